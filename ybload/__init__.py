@@ -1,0 +1,1 @@
+"""A bulk loader of Parquet, delimited text and ORC into PostgreSQL."""

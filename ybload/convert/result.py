@@ -1,0 +1,69 @@
+"""What a conversion is, and what it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Rows of one column that do not fit, all for one reason."""
+
+    rows: NDArray[np.intp]
+    """Ascending indexes; never empty, and never of a NULL."""
+    reason: str
+    """Without the value or the column, which the caller adds: "out of range for smallint"."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A column in the form that the server's binary input takes. NULL and faulty rows hold anything."""
+
+    values: NDArray[Any] | pa.Array
+    """One element a row: numpy for a fixed width (plain or structured, in any byte order: the encoder
+    makes it big-endian), else an Arrow binary array of the bytes to send, or a dictionary array of one."""
+    valid: Mask | None = None
+    """False for NULL; None when no row is."""
+    faults: Sequence[Fault] = ()
+
+
+Convert = Callable[[pa.Array], Converted]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How one field reaches one column. It is chosen once, and used by many threads."""
+
+    convert: Convert
+    spell: Callable[[pa.Array], pa.Array]
+    """The source's values as a binary array of text, for the `.bad` file. A string field that holds this
+    text converts to the same column with the same result."""
+    fixed_width: bool = False
+    """Encoding is cheapest when such columns stand together."""
+    parsed_by_server: bool = False
+    """`convert` gives text, which the server must cast to the column's type."""
+    uses_zone: bool = False
+    """The result may depend on `Rules.zone`."""
+
+
+class Unconvertible(Exception):
+    """No value of the field's type makes sense in the column. The argument says why."""
+
+
+def faults_where(bad: Mask, reason: str, valid: Mask | None = None) -> list[Fault]:
+    rows = np.flatnonzero(bad if valid is None else bad & valid)
+    return [Fault(rows, reason)] if len(rows) else []
+
+
+def validity(array: pa.Array) -> Mask | None:
+    """Which rows of a plain (not dictionary) array are not NULL."""
+    if not array.null_count:
+        return None
+    valid: Mask = array.is_valid().to_numpy(zero_copy_only=False)
+    return valid

@@ -1,0 +1,1 @@
+"""Converted columns to binary COPY bytes. Nothing here touches a connection."""

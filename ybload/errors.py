@@ -1,0 +1,59 @@
+"""Every failure that ybload reports, under one root."""
+
+from collections.abc import Sequence
+
+
+class YbloadError(Exception):
+    """A failure with a known cause. Nothing was committed unless the subclass says so.
+
+    `message` is one line. `details` are further lines: they are kept apart so that a line break inside
+    a value or a file name can be escaped while ours are kept.
+    """
+
+    exit_code = 1
+
+    def __init__(self, message: str, details: Sequence[str] = ()) -> None:
+        super().__init__(message, tuple(details))
+        self.message = message
+        self.details = tuple(details)
+
+    def __str__(self) -> str:
+        return "\n".join((self.message, *self.details))
+
+
+class UsageError(YbloadError):
+    """The options are wrong, whatever the sources and the database hold."""
+
+    exit_code = 2
+
+
+class SourceError(YbloadError):
+    """A source is missing, unreadable, damaged or ambiguous."""
+
+
+class MismatchError(YbloadError):
+    """The sources do not fit the table, or the role may not do what the load needs."""
+
+
+class DatabaseError(YbloadError):
+    """The server refused something other than a row, or could not be reached."""
+
+
+class TooManyBadRows(YbloadError):
+    """More rows were bad than the options allow."""
+
+
+class PartlyCommitted(YbloadError):
+    """The load ended with some rows committed. The message says which, and how to finish."""
+
+    exit_code = 3
+
+
+class UnknownOutcome(YbloadError):
+    """The connection was lost during the commit. The message says how to check."""
+
+    exit_code = 4
+
+
+class Cancelled(YbloadError):
+    """A signal or `ybjobs cancel` ended the run."""

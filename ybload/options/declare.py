@@ -1,0 +1,103 @@
+"""How an option is declared: a dataclass field that carries its flags, help and allowed values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, dataclass, field, fields
+from os import PathLike, fspath
+from typing import Any, Self, TypeVar
+
+from ybload.errors import UsageError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    flags: tuple[str, ...]
+    help: str
+    kind: type
+    """bool, int, float or str; for a repeatable option, of each value."""
+    metavar: str | None
+    choices: tuple[str, ...]
+    minimum: float | None
+    maximum: float | None
+    repeatable: bool
+    secret: bool
+
+
+def option(
+    default: T,
+    flags: str,
+    help: str,
+    *,
+    kind: type = str,
+    metavar: str | None = None,
+    choices: str = "",
+    minimum: float | None = None,
+    maximum: float | None = None,
+    secret: bool = False,
+) -> T:
+    """Declare an option. With no `flags` it can be given from Python only."""
+    declaration = Declaration(
+        tuple(flags.split()),
+        help,
+        bool if isinstance(default, bool) else kind,
+        metavar,
+        tuple(choices.split()),
+        minimum,
+        maximum,
+        isinstance(default, tuple),
+        secret,
+    )
+    return field(default=default, repr=not secret, metadata={"option": declaration})
+
+
+@dataclass(frozen=True)
+class Group:
+    """Options that belong together. A subclass's docstring is its heading in the help."""
+
+    @classmethod
+    def declared(cls) -> Iterator[tuple[Field[Any], Declaration]]:
+        return ((each, each.metadata["option"]) for each in fields(cls))
+
+    @classmethod
+    def flag(cls, name: str) -> str:
+        """The spelling of an option for use in a message."""
+        flags = next(declaration.flags for each, declaration in cls.declared() if each.name == name)
+        return next((flag for flag in flags if flag.startswith("--")), name)
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Build the group from those of `values` that are its own. None stands for the default."""
+        return cls(
+            **{
+                each.name: _checked(cls.flag(each.name), declaration, values[each.name])
+                for each, declaration in cls.declared()
+                if values.get(each.name) is not None
+            }
+        )
+
+
+def _checked(flag: str, declaration: Declaration, value: Any) -> Any:
+    if not declaration.repeatable:
+        return _checked_one(flag, declaration, value)
+    values = [value] if isinstance(value, str) else value
+    return tuple(_checked_one(flag, declaration, each) for each in values)
+
+
+def _checked_one(flag: str, declaration: Declaration, value: Any) -> Any:
+    if isinstance(value, PathLike):
+        value = fspath(value)
+    kinds = (int, float) if declaration.kind is float else declaration.kind
+    if not isinstance(value, kinds):
+        raise UsageError(f"{flag} takes a value of type {declaration.kind.__name__}")
+    checked: Any = value
+    if declaration.choices:
+        for choice in declaration.choices:
+            if choice.lower() == checked.lower():
+                return choice
+        raise UsageError(f"{flag} takes one of {', '.join(declaration.choices)}, not {value!r}")
+    if declaration.minimum is not None and not checked >= declaration.minimum:
+        raise UsageError(f"{flag} must be at least {declaration.minimum}, not {value}")
+    if declaration.maximum is not None and not checked <= declaration.maximum:
+        raise UsageError(f"{flag} must be at most {declaration.maximum}, not {value}")
+    return value

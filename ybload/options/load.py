@@ -1,0 +1,269 @@
+"""The option groups of a load."""
+
+from dataclasses import dataclass
+
+from ybload.options.declare import Group, option
+
+
+@dataclass(frozen=True)
+class SourceOptions(Group):
+    """Sources"""
+
+    format: str | None = option(
+        None,
+        "--format",
+        "Default: parquet or orc by magic bytes or extension, anything else csv.",
+        choices="parquet csv text orc",
+    )
+    ignore_missing_path: bool = option(
+        False, "--ignore-missing-path", "A source that matches nothing is not an error."
+    )
+    source_compression: str | None = option(
+        None,
+        "--source-compression",
+        "Compression of delimited text. Default: by extension.",
+        choices="none gzip bzip2 zstd lz4",
+    )
+    calendar: str = option(
+        "auto",
+        "--calendar",
+        "How to read Parquet dates before 1582; auto follows Spark's footer keys.",
+        choices="auto julian gregorian",
+    )
+    only_rows: tuple[str, ...] = option(
+        (),
+        "--only-rows",
+        "Load only these rows (lines, for text). A load that stops halfway prints what to give here.",
+        metavar="SOURCE:FIRST-[LAST]",
+    )
+
+
+@dataclass(frozen=True)
+class LineOptions(Group):
+    """Lines of delimited text"""
+
+    parse_header_line: bool | None = option(
+        None,
+        "--parse-header-line",
+        "Take the field names from each file's header. Default: when a leading line names the columns.",
+        kind=bool,
+    )
+    num_header_lines: int | None = option(
+        None, "--num-header-lines", "Lines before the data in each file.", kind=int, metavar="N", minimum=0
+    )
+    csv_skip_header_line: bool = option(False, "--csv-skip-header-line", "The same as --num-header-lines 1.")
+    emptymarker: str | None = option(
+        None, "--emptymarker", "Text that means an empty string.", metavar="STRING"
+    )
+    null_if_empty: str | None = option(
+        None,
+        "--null-if-empty",
+        "Which empty fields are NULL. Default: unquoted for csv, neither for text.",
+        choices="unquoted quoted both neither",
+    )
+    force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
+    trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")
+    skip_comment_lines: bool = option(False, "--skip-comment-lines", "Skip lines that start with #.")
+    on_extra_field: str = option(
+        "ERROR",
+        "--on-extra-field",
+        "What to do with a line that has too many fields.",
+        choices="ERROR REMOVE",
+    )
+    on_missing_field: str = option(
+        "ERROR", "--on-missing-field", "What to do with a line that has too few.", choices="ERROR SUPPLYNULL"
+    )
+
+
+@dataclass(frozen=True)
+class ColumnOptions(Group):
+    """Columns"""
+
+    field_defs: str | None = option(
+        None,
+        "--field-defs",
+        "Rename all source fields by position, as in 'a, b int primary key'.",
+        metavar="DEFS",
+    )
+    allow_unmatched_fields: bool = option(
+        False, "--allow-unmatched-fields", "Load even though a field and a column both go unmatched."
+    )
+    serialize_nested_as_json: bool = option(
+        False, "--serialize-nested-as-json", "Load nested fields into text columns as compact JSON."
+    )
+    ignore_unsupported_schema: bool = option(
+        False, "--ignore-unsupported-schema", "Treat nested fields that their column cannot hold as absent."
+    )
+    ignore_unsupported_types: bool = option(
+        False, "--ignore-unsupported-types", "Treat fields of a type that their column cannot hold as absent."
+    )
+    set: tuple[str, ...] = option(
+        (), "--set", "Compute a column from the source fields, on the server.", metavar="COLUMN=SQL"
+    )
+    only_set_columns: bool = option(False, "", "Load only the columns that `set` names.")
+
+
+@dataclass(frozen=True)
+class ValueOptions(Group):
+    """Values"""
+
+    time_zone: str | None = option(
+        None,
+        "--time-zone",
+        "Zone for conversions between zoned and zoneless times. Default: the database's TimeZone.",
+        metavar="ZONE",
+    )
+    date_style: str | None = option(
+        None, "--date-style", "Order of the parts in dates such as 03/04/2016.", choices="YMD DMY MDY"
+    )
+    decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
+    on_zero_char: str = option(
+        "ERROR", "--on-zero-char", "What to do with a NUL character in text.", choices="ERROR REMOVE"
+    )
+    on_invalid_char: str = option(
+        "ERROR",
+        "--on-invalid-char",
+        "What to do with bytes that are not valid text.",
+        choices="ERROR REPLACE",
+    )
+    on_string_too_long: str = option(
+        "ERROR",
+        "--on-string-too-long",
+        "What to do with text longer than its column.",
+        choices="ERROR TRUNCATE",
+    )
+
+
+@dataclass(frozen=True)
+class WriteOptions(Group):
+    """Writing"""
+
+    table: str | None = option(
+        None, "-t --table", "Target table, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
+    )
+    write_op: str = option(
+        "insert", "--write-op", "What to do with each row.", choices="insert update upsert delete insert-new"
+    )
+    key_field_names: str | None = option(
+        None,
+        "--key-field-names",
+        "Keys to match on. Default: those marked in --field-defs, else the primary key.",
+        metavar="A,B",
+    )
+    duplicate_handler: str | None = option(
+        None,
+        "--duplicate-handler",
+        "Which source row wins a key: none, random or 'order by ...'. "
+        "Default: the last, or for insert-new the first.",
+        metavar="RULE",
+    )
+    update_columns: tuple[str, ...] = option((), "", "The only columns that an update changes.")
+    update_condition: str | None = option(None, "", "SQL that a table row must satisfy to be updated.")
+    truncate_before_insert: bool = option(
+        False, "--truncate-before-insert", "Replace the table's rows, in the load's transaction."
+    )
+    allow_empty: bool = option(False, "--allow-empty", "Let a replacement leave the table empty.")
+    create_table: bool = option(False, "--create-table", "Create the table from the sources if it is absent.")
+    before_sql: tuple[str, ...] = option(
+        (), "--before-sql", "Run before the rows, in the load's transaction.", metavar="SQL"
+    )
+    after_sql: tuple[str, ...] = option(
+        (), "--after-sql", "Run after the rows, in the load's transaction.", metavar="SQL"
+    )
+    dryrun: bool = option(
+        False, "--dryrun --dry-run", "Read and convert everything, report bad rows, and change nothing."
+    )
+    rows_per_transaction: int | None = option(
+        None, "--rows-per-transaction", "Commit after every N rows.", kind=int, metavar="N", minimum=1
+    )
+    bytes_per_transaction: int | None = option(
+        None, "--bytes-per-transaction", "Commit after every N bytes sent.", kind=int, metavar="N", minimum=1
+    )
+
+    @property
+    def keyed(self) -> bool:
+        return self.write_op != "insert" or self.duplicate_handler not in (None, "none")
+
+    @property
+    def stepwise(self) -> bool:
+        return bool(self.rows_per_transaction or self.bytes_per_transaction)
+
+
+@dataclass(frozen=True)
+class BadRowOptions(Group):
+    """Bad rows"""
+
+    max_bad_rows: int | None = option(
+        None,
+        "--max-bad-rows",
+        "Set aside up to N bad rows and commit the rest; -1 is no limit. Default: 0.",
+        kind=int,
+        metavar="N",
+        minimum=-1,
+    )
+    max_bad_ratio: float | None = option(
+        None,
+        "--max-bad-ratio",
+        "The same, as a share of the rows read, from 0 to 1.",
+        kind=float,
+        metavar="R",
+        minimum=0,
+        maximum=1,
+    )
+    bad_row_file: str | None = option(
+        None, "--bad-row-file", "Where bad rows go. Default: SOURCE.yyyyMMddHHmmss.bad.", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True)
+class ParallelOptions(Group):
+    """Parallelism"""
+
+    num_cores: int | None = option(
+        None,
+        "--num-cores",
+        "Threads that read and convert. Default: the machine's cores, up to 16.",
+        kind=int,
+        metavar="N",
+        minimum=1,
+        maximum=1024,
+    )
+    connections: int | None = option(
+        None,
+        "--connections",
+        "COPY connections. Default: chosen from the cores and the size of the load.",
+        kind=int,
+        metavar="N",
+        minimum=1,
+        maximum=1024,
+    )
+    num_readers: int | None = option(
+        None, "--num-readers", "A hint: threads = readers x parsers.", kind=int, metavar="N", minimum=1
+    )
+    num_parsers_per_reader: int | None = option(
+        None, "--num-parsers-per-reader", "The other factor of that hint.", kind=int, metavar="N", minimum=1
+    )
+    read_sources_concurrently: str | None = option(
+        None,
+        "--read-sources-concurrently",
+        "A hint: NEVER uses one thread, a number at most that many, ALWAYS and ALLOW the default.",
+        metavar="WHEN",
+    )
+    dask_scheduler: str | None = option(
+        None, "--dask-scheduler", "Run the load on this Dask cluster.", metavar="ADDRESS"
+    )
+
+
+@dataclass(frozen=True)
+class JobOptions(Group):
+    """Cron and jobs"""
+
+    history: bool = option(False, "--history", "Record the load in the database's ybload schema.")
+    label: str | None = option(None, "--label", "A name for the record. Implies --history.", metavar="TEXT")
+    skip_loaded: bool = option(
+        False, "--skip-loaded", "Load only what this table has not received. Implies --history."
+    )
+
+    @property
+    def recorded(self) -> bool:
+        return self.history or self.skip_loaded or self.label is not None

@@ -1,0 +1,88 @@
+"""All the options of one load, and the combinations that make no sense."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, cast
+
+from ybload.errors import UsageError
+from ybload.options.declare import Group
+from ybload.options.load import (
+    BadRowOptions,
+    ColumnOptions,
+    JobOptions,
+    LineOptions,
+    ParallelOptions,
+    SourceOptions,
+    ValueOptions,
+    WriteOptions,
+)
+from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions, StoreOptions
+
+
+@dataclass(frozen=True)
+class Settings:
+    connection: ConnectionOptions
+    write: WriteOptions
+    source: SourceOptions
+    columns: ColumnOptions
+    values: ValueOptions
+    bad_rows: BadRowOptions
+    dialect: DialectOptions
+    lines: LineOptions
+    store: StoreOptions
+    parallel: ParallelOptions
+    job: JobOptions
+    log: LogOptions
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Group]]:
+        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Check and group options that are given by their Python names."""
+        known = {each.name for group in cls.groups().values() for each, _ in group.declared()}
+        if unknown := sorted(set(values) - known):
+            raise UsageError(f"Unknown option: {', '.join(unknown)}")
+        groups: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
+        settings = cls(**groups)
+        if handler := settings.write.duplicate_handler:
+            settings = replace(settings, write=replace(settings.write, duplicate_handler=_handler(handler)))
+        settings._refuse_conflicts()
+        return settings
+
+    def _refuse_conflicts(self) -> None:
+        write = self.write
+        replaces = write.truncate_before_insert
+        ranks = write.duplicate_handler not in (None, "none", "random")
+        conflicts = {
+            "--truncate-before-insert cannot be used with --skip-loaded: it would remove the rows of the "
+            "skipped files": replaces and self.job.skip_loaded,
+            "--truncate-before-insert cannot be used with stepwise commits: a failure would lose the old "
+            "rows. Use --before-sql 'DELETE FROM ...' if that is acceptable": replaces and write.stepwise,
+            f"--truncate-before-insert leaves no row to {write.write_op}": (
+                replaces and write.write_op in ("update", "delete")
+            ),
+            "--allow-empty needs --truncate-before-insert": write.allow_empty and not replaces,
+            "--key-field-names needs --write-op or --duplicate-handler: a plain insert has no key": (
+                write.key_field_names and not write.keyed
+            ),
+            "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
+                write.stepwise and (ranks or (write.keyed and write.write_op == "insert"))
+            ),
+            f"--create-table makes an empty table, which has no row to {write.write_op}": (
+                write.create_table and write.write_op in ("update", "delete")
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise UsageError(message)
+
+
+def _handler(text: str) -> str:
+    words = text.lower().split()
+    if words in (["none"], ["random"]):
+        return words[0]
+    if words[:2] == ["order", "by"] and words[2:]:
+        return "order by " + text.split(None, 2)[2]
+    raise UsageError(f"--duplicate-handler takes none, random or 'order by ...', not {text!r}")

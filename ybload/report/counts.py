@@ -1,0 +1,29 @@
+"""The numbers of a run."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+
+@dataclass
+class Counts:
+    """At the end of a load, rows read = rows loaded + bad rows + rows skipped."""
+
+    rows_read: int = 0
+    bad_rows: int = 0
+    rows_inserted: int = 0
+    rows_updated: int = 0
+    rows_deleted: int = 0
+    rows_skipped: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+
+    @property
+    def good_rows(self) -> int:
+        return self.rows_read - self.bad_rows
+
+    @property
+    def rows_loaded(self) -> int:
+        return self.rows_inserted + self.rows_updated + self.rows_deleted
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))

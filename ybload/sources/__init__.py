@@ -1,0 +1,1 @@
+"""Names, globs and URIs to files that can be opened."""

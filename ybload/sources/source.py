@@ -1,0 +1,39 @@
+"""One file or stream to load."""
+
+from abc import ABC, abstractmethod
+
+import pyarrow as pa
+
+
+class Source(ABC):
+    """Sources are shared between threads. Those that can be read twice are also pickled for Dask workers."""
+
+    name: str
+    """For logs and history: an absolute path, or a URI with no secret in it."""
+    size: int | None = None
+    """Bytes as stored; unknown for a stream."""
+    stamp: str = ""
+    """Changes whenever the content may have, and costs no read."""
+    partitions: tuple[tuple[str, str | None], ...] = ()
+    """The decoded `key=value` directories above the file."""
+    path: str | None = None
+    """Set for a regular file on this machine."""
+    remote: bool = False
+    """Each read costs a round trip, so reads should be few, large and concurrent."""
+    rereadable: bool = True
+
+    @abstractmethod
+    def head(self, size: int) -> bytes:
+        """The first stored bytes. A stream keeps them for its reader."""
+
+    @abstractmethod
+    def open_stream(self) -> pa.NativeFile:
+        """The stored bytes from the start, not decompressed. Only once unless `rereadable`."""
+
+    @abstractmethod
+    def open_file(self) -> pa.NativeFile:
+        """The stored bytes with random access. Only if `rereadable`."""
+
+    def spooled(self) -> "Source":
+        """The same content under the same name, rereadable: a stream is copied to a temporary file."""
+        return self
