@@ -1,0 +1,53 @@
+"""Running the installed commands, and finding the other programs that tests start."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools"
+SCRIPTS = Path(sys.executable).parent
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def log(self):
+        return self.out + self.err
+
+
+def run(command, *args, stdin=None, env=None):
+    """Run a command of this environment, or one given by its full path. `env` adds to the environment."""
+    done = subprocess.run(
+        [SCRIPTS / command, *map(str, args)],
+        input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        timeout=120,
+        # Without a terminal, a password prompt cannot reach whoever runs the tests.
+        start_new_session=True,
+    )
+    outcome = Outcome(done.returncode, *(s.decode(errors="replace") for s in (done.stdout, done.stderr)))
+    assert "Traceback (most recent call last)" not in outcome.log, outcome.log
+    return outcome
+
+
+def _find(name, *places):
+    found = shutil.which(name, path=os.pathsep.join(map(str, places)))
+    assert found, f"{name} is not installed: run `make test`, which installs it"
+    return Path(found).resolve()
+
+
+def find_pgbouncer():
+    return _find("pgbouncer", *os.get_exec_path(), "/usr/sbin", TOOLS / "pgbouncer/bin")
+
+
+def find_azurite():
+    return _find("azurite-blob", TOOLS / "azurite/node_modules/.bin")
