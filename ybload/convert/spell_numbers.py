@@ -1,0 +1,72 @@
+"""The shortest exact text of floats and decimals."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ybload.convert.spell_bytes import assemble, cast_text, either, join, stored, with_nulls_of, zero_padded
+
+
+def spell_floats(array: pa.Array) -> pa.Array:
+    texts = float_texts(array, quote=b"")
+    whole = pc.ends_with(texts, ".0")
+    return pc.if_else(whole, pc.binary_slice(texts, 0, -2), texts) if whole.true_count else texts
+
+
+def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
+    """As JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
+    values = stored(array, f"f{array.type.byte_width}")
+    if values.itemsize == 2:
+        values = _shortest_halves()[values.view(np.uint16)]
+    texts = _dumped(values)
+    finite = np.isfinite(values)
+    if not finite.all():
+        names = pa.array([quote + name + quote for name in (b"NaN", b"Infinity", b"-Infinity")])
+        texts = either(finite, texts, names.take(np.isposinf(values) + 2 * np.isneginf(values)))
+    return with_nulls_of(array, texts)
+
+
+def _dumped(values: NDArray[Any]) -> pa.Array:
+    """orjson takes a quarter to a half of the time of Arrow's cast, which also writes 1e10 for 10000000000."""
+    if not len(values):
+        return pa.array([], pa.binary())
+    listed = np.frombuffer(orjson.dumps(np.require(values, requirements="A"), option=_NUMPY), np.uint8)
+    offsets = np.concatenate(([0], np.flatnonzero(listed == ord(",")), [len(listed) - 1]))
+    return pc.binary_replace_slice(assemble(offsets, listed), 0, 1, "")
+
+
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+
+
+@cache
+def _shortest_halves() -> NDArray[np.float64]:
+    """For each float16, the double with the same shortest digits. Only numpy finds them for this width."""
+    positive = np.arange(2**15, dtype=np.uint16).view(np.float16).astype("S").astype(np.float64)
+    return np.concatenate((positive, -positive))
+
+
+def spell_decimals(array: pa.Array) -> pa.Array:
+    """Arrow's cast would give an exponent to small values and to negative scales."""
+    scale = array.type.scale
+    words = stored(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))
+    if (words[:, 1:] == words[:, :1] >> 63).all():  # Integers are spelled four times as fast.
+        texts = with_nulls_of(array, cast_text(np.ascontiguousarray(words[:, 0])))
+    else:
+        unscaled = pa.decimal128(38) if array.type.byte_width == 16 else pa.decimal256(76)
+        texts = cast_text(array.view(unscaled))
+    if scale == 0:
+        return texts
+    if scale < 0:
+        return either(words.any(axis=1), join(texts, b"0" * -scale), texts)
+    negative = words[:, -1] < 0
+    if negative.any():
+        digits = zero_padded(pc.ascii_ltrim(texts.view(pa.string()), "-"), scale + 1)
+        texts = either(negative, pc.binary_replace_slice(digits, 0, 0, "-"), digits)
+    else:
+        texts = zero_padded(texts, scale + 1)
+    return pc.binary_replace_slice(texts, -scale, -scale, ".")

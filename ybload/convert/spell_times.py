@@ -1,0 +1,113 @@
+"""The text of dates, times and intervals, as PostgreSQL writes them, over all that Arrow can hold."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ybload.convert.spell_bytes import cast_text, either, join, split, stored, with_nulls_of, zero_padded
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAY = 86_400
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
+"""0001-01-01 and 9999-12-31, between which Arrow's spelling is PostgreSQL's."""
+_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400
+"""The Gregorian calendar repeats after this long."""
+
+
+def spell_dates(array: pa.Array) -> pa.Array:
+    days = _ticks(array) // (_DAY * 1000) if pa.types.is_date64(array.type) else _ticks(array)
+    days, cycles = _within_reach(days, 1)
+    return with_nulls_of(array, _true_years(cast_text(pa.array(days.astype(np.int32), pa.date32())), cycles))
+
+
+def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
+    """With `iso`, a T stands before the time and the offset has its minutes."""
+    ticks, unit = _coarsened(_ticks(array), array.type.unit)
+    ticks, cycles = _within_reach(ticks, _DAY * _PER_SECOND[unit])
+    texts = _trimmed(cast_text(pa.array(ticks, pa.timestamp(unit))), unit)
+    if iso:
+        offsets, data = split(texts)
+        data[offsets[:-1] + len("1970-01-01")] = ord("T")  # The buffer is new, and ours alone.
+    if array.type.tz:
+        texts = join(texts, b"+00:00" if iso else b"+00")
+    return with_nulls_of(array, _true_years(texts, cycles))
+
+
+def spell_clocks(array: pa.Array) -> pa.Array:
+    """Times of day and durations."""
+    return with_nulls_of(array, _clocks(_ticks(array), array.type.unit))
+
+
+def spell_intervals(array: pa.Array) -> pa.Array:
+    """Parts that are zero are left out, as in `3 days 00:00:01`."""
+    nothing = np.zeros(len(array), np.int64)
+    if array.type.byte_width == 16:
+        parts = stored(array, "i4,i4,i8")
+        months, days, nanoseconds = parts["f0"], parts["f1"], parts["f2"]
+    elif array.type.byte_width == 8:
+        parts = stored(array, "i4,i4")
+        months, days, nanoseconds = nothing, parts["f0"], parts["f1"].astype(np.int64) * 10**6
+    else:
+        months, days, nanoseconds = stored(array, "i4"), nothing, nothing
+    # Under IntervalStyle sql_standard, a leading minus spreads to the parts that have no sign of their own.
+    texts = join(
+        _counted(months, b" mon"),
+        either((months < 0) & (days > 0), b"+", b""),
+        _counted(days, b" day"),
+        either(((months < 0) | (days < 0)) & (nanoseconds > 0), b"+", b""),
+        either((nanoseconds != 0) | ((months == 0) & (days == 0)), _clocks(nanoseconds, "ns"), b""),
+    )
+    return with_nulls_of(array, pc.ascii_rtrim(texts.view(pa.string()), " ").view(pa.binary()))
+
+
+def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
+    return either(counts == 0, b"", join(cast_text(counts), either(counts == 1, noun + b" ", noun + b"s ")))
+
+
+def _ticks(array: pa.Array) -> NDArray[np.int64]:
+    """NULLs become zero, so that what they hide cannot force a slower way."""
+    ticks = stored(array, f"i{array.type.byte_width}").astype(np.int64, copy=False)
+    return ticks * array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else ticks
+
+
+def _coarsened(ticks: NDArray[Any], unit: str) -> tuple[NDArray[Any], str]:
+    """Whole seconds as seconds, which have no fraction to write and trim."""
+    seconds = ticks // _PER_SECOND[unit]
+    return (seconds, "s") if (seconds * _PER_SECOND[unit] == ticks).all() else (ticks, unit)
+
+
+def _trimmed(texts: pa.Array, unit: str) -> pa.Array:
+    if unit == "s":
+        return texts
+    return pc.ascii_rtrim(pc.ascii_rtrim(texts.view(pa.string()), "0"), ".").view(pa.binary())
+
+
+def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """If any is out of Arrow's reach, all moved by whole cycles to just after 1970, and by how many."""
+    if int(ticks.min(initial=0)) >= _FIRST_DAY * per_day and int(ticks.max(initial=0)) < _LAST_DAY * per_day:
+        return ticks, None
+    cycles, moved = np.divmod(ticks, _CYCLE_DAYS * per_day)
+    return moved, cycles
+
+
+def _true_years(texts: pa.Array, cycles: NDArray[Any] | None) -> pa.Array:
+    if cycles is None:
+        return texts
+    years = pc.binary_slice(texts, 0, 4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
+    digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
+    return join(digits, pc.binary_replace_slice(texts, 0, 4, ""), either(years < 1, b" BC", b""))
+
+
+def _clocks(ticks: NDArray[Any], unit: str) -> pa.Array:
+    """`[-]HH:MM:SS[.F]`, with as many hours as it takes."""
+    ticks, unit = _coarsened(ticks, unit)
+    per_hour = 3600 * _PER_SECOND[unit]
+    if ticks.min(initial=0) >= 0 and ticks.max(initial=0) < 24 * per_hour:
+        kind = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
+        return _trimmed(cast_text(pa.array(ticks.astype(f"i{kind.byte_width}"), kind)), unit)
+    hours, rest = np.divmod(np.abs(ticks).view(np.uint64), per_hour)  # Unsigned, for the least int64.
+    minutes_on = pc.binary_replace_slice(_clocks(rest.view(np.int64), unit), 0, 2, "")
+    return join(either(ticks < 0, b"-", b""), zero_padded(cast_text(hours), 2), minutes_on)
