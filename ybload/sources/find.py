@@ -1,0 +1,26 @@
+"""The sources that a command line names."""
+
+from collections.abc import Sequence
+
+from ybload.errors import SourceError
+from ybload.options.settings import Settings
+from ybload.sources.local import Disk, printable
+from ybload.sources.source import Source
+
+
+def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
+    """In order of argument, then of name, each file once."""
+    found: dict[str, Source] = {}
+    missing = []
+    for name in dict.fromkeys(names):
+        sources = Disk().find(name)
+        if not sources:
+            missing.append(printable(name))
+        for identity, source in sources.items():
+            found.setdefault(identity, source)
+    if missing and not settings.source.ignore_missing_path:
+        advice = "Check the spelling, or give --ignore-missing-path if there may be nothing to load"
+        if len(missing) == 1:
+            raise SourceError(f"No file to load at {missing[0]}", [advice])
+        raise SourceError(f"No file to load at {len(missing)} sources:", [*missing, advice])
+    return list(found.values())
