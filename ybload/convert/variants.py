@@ -1,0 +1,61 @@
+"""Arrow has many layouts for the same values. Conversions see only one of each."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ybload.encode.buffers import offsets_for
+
+_TYPES = pa.types
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type that `plain` gives. Only the top level changes; uuid and JSON keep their extension type."""
+    if _TYPES.is_dictionary(kind) or _TYPES.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        meant = {"arrow.uuid": pa.uuid(), "arrow.json": pa.json_(), "arrow.bool8": pa.bool_()}
+        return meant.get(kind.extension_name) or plain_type(kind.storage_type)
+    if _TYPES.is_large_string(kind) or _TYPES.is_string_view(kind):
+        return pa.string()
+    if _TYPES.is_large_binary(kind) or _TYPES.is_binary_view(kind) or _TYPES.is_fixed_size_binary(kind):
+        return pa.binary()
+    if isinstance(kind, pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType):
+        return pa.list_(kind.value_field)
+    return kind
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values with no dictionary, runs, views, fixed sizes or 64-bit offsets at the top level."""
+    kind, wanted = array.type, plain_type(array.type)
+    if kind == wanted:
+        return array
+    if _TYPES.is_dictionary(kind):
+        return plain(array.dictionary).take(array.indices)
+    if _TYPES.is_run_end_encoded(kind):
+        return plain(runs_as_dictionary(array))
+    if isinstance(kind, pa.BaseExtensionType):
+        if isinstance(wanted, pa.BaseExtensionType):
+            storage = array.storage if wanted == pa.uuid() else plain(array.storage)
+            return pa.ExtensionArray.from_storage(wanted, storage)
+        return plain(array.storage).cast(wanted)
+    if _TYPES.is_list(wanted):
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        offsets = pa.array(offsets_for(lengths), pa.int32())
+        nulls = array.is_null() if array.null_count else None
+        return pa.ListArray.from_arrays(offsets, array.flatten(), wanted, mask=nulls)
+    if array.get_total_buffer_size() >= 2**31 and not _TYPES.is_fixed_size_binary(kind):
+        # A slice keeps its parent's offsets, which may not fit in 32 bits until it is copied.
+        array = pa.concat_arrays([array])
+    return array.cast(wanted)
+
+
+def runs_as_dictionary(array: pa.Array) -> pa.Array:
+    """Arrow cannot expand runs of every type, but it can look up any."""
+    rows = np.arange(array.offset, array.offset + len(array))
+    runs = np.searchsorted(array.run_ends.to_numpy(), rows, "right")
+    return pa.DictionaryArray.from_arrays(pa.array(runs), array.values, safe=False)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_decimal(kind))
