@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 # Controls, Unicode's line separators and direction overrides, and the surrogates that stand for the bytes
 # of a name that is not UTF-8.
@@ -25,6 +26,15 @@ def text_lines(entry: Mapping[str, Any]) -> str:
 def json_line(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=_plain)
     return _UNSAFE.sub(_json_escape, text) + "\n"
+
+
+def write_quietly(stream: TextIO | None, text: str) -> None:
+    """Write to a standard stream that may be closed, full or in a narrow encoding."""
+    if stream is not None:
+        with suppress(OSError, ValueError):
+            encoding = stream.encoding or "utf-8"
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
 
 
 def _escape(match: re.Match[str]) -> str:

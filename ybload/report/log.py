@@ -4,15 +4,15 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 import structlog
 
 from ybload.errors import YbloadError
 from ybload.options.shared import LogOptions
-from ybload.report.lines import json_line, text_lines
+from ybload.report.lines import json_line, text_lines, write_quietly
 from ybload.version import __version__
 
 _RANK = {"DEBUG": 0, "INFO": 1, "WARN": 2, "ERROR": 3, "FATAL": 4, "OFF": 5}
@@ -78,15 +78,6 @@ def open_log(options: LogOptions, *, console: bool = True) -> Iterator[Log]:
         if file:
             log.info("logfile", f"Logfile written to {options.logfile}", path=options.logfile)
         yield log
-
-
-def write_quietly(stream: TextIO | None, text: str) -> None:
-    """Write to a standard stream that may be closed, full or in a narrow encoding."""
-    if stream is not None:
-        with suppress(OSError, ValueError):
-            encoding = stream.encoding or "utf-8"
-            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-            stream.flush()
 
 
 def _stamped(_logger: Any, _method: str, entry: Entry) -> tuple[tuple[Entry], dict[str, Any]]:

@@ -1,0 +1,66 @@
+"""What a command says about itself: the one source of its options, its --help and its man page."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ybload.options.declare import Declaration, Group
+
+CONNECTION_VARIABLES = {
+    "YBHOST, YBPORT, YBUSER, YBDATABASE": "Used when -h, -p, -U or -d is not given.",
+    "YBPASSWORD": "The password, unless -W is given.",
+    "PGHOST, PGPASSFILE, PGSERVICE, ...": "libpq's own variables and files supply the rest.",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An option that can be given on the command line."""
+
+    name: str
+    default: Any
+    declaration: Declaration
+
+    @property
+    def flags(self) -> str:
+        return ", ".join(self.declaration.flags)
+
+    @property
+    def value(self) -> str:
+        return "|".join(self.declaration.choices) or self.declaration.metavar or ""
+
+    @property
+    def help(self) -> str:
+        if self.declaration.repeatable:
+            return f"{self.declaration.help} Repeatable."
+        return f"{self.declaration.help} Default: {self.default}." if self.default else self.declaration.help
+
+
+@dataclass(frozen=True)
+class Manual:
+    name: str
+    summary: str
+    usage: Sequence[str]
+    """Each way to call the command, without its name."""
+    description: Sequence[str]
+    groups: Sequence[type[Group]]
+    """Groups with the same heading are shown as one."""
+    examples: Mapping[str, str]
+    """What is done, and the command that does it."""
+    exit_codes: Mapping[str, str]
+    variables: Mapping[str, str]
+    actions: Sequence[str] = ()
+    """The words that the shell offers as first argument. Without any it offers file names."""
+
+    def sections(self) -> dict[str, list[Entry]]:
+        sections: dict[str, list[Entry]] = {}
+        for group in self.groups:
+            sections.setdefault(group.__doc__ or "Options", []).extend(
+                Entry(each.name, each.default, declaration)
+                for each, declaration in group.declared()
+                if declaration.flags
+            )
+        return sections
+
+    def entries(self) -> Iterator[Entry]:
+        return (entry for section in self.sections().values() for entry in section)

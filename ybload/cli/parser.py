@@ -1,0 +1,102 @@
+"""A manual's options as a click command: parsing, --help, --version and shell completion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ybload.cli.habits import plain_arguments
+from ybload.cli.manual import Entry, Manual
+from ybload.errors import UsageError
+from ybload.version import __version__
+
+# Longer spellings get a line of their own, which leaves room for the help in 80 columns.
+_FLAG_COLUMNS = 26
+
+
+def parse(manual: Manual, arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]] | None:
+    """The positional arguments, and the options that were given, by name.
+
+    None if the request has been answered already, as --help is.
+    """
+    plain, switches = plain_arguments(arguments, manual.entries())
+    try:
+        values = _Command(manual).main(
+            plain, manual.name, standalone_mode=False, windows_expand_args=False, max_content_width=110
+        )
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    if not isinstance(values, dict):
+        return None
+    words = list(values.pop("words"))
+    return words, {name: value for name, value in values.items() if value not in (None, ())} | switches
+
+
+class _Command(click.Command):
+    def __init__(self, manual: Manual) -> None:
+        words = click.Argument(["words"], nargs=-1, type=_Word(str, manual.actions))
+        super().__init__(manual.name, callback=dict, params=[*map(_option, manual.entries()), words])
+        click.version_option(__version__, message="%(prog)s %(version)s")(self)
+        self._manual = manual
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        manual = self._manual
+        for number, usage in enumerate(manual.usage):
+            formatter.write_usage(manual.name, usage, "       " if number else "Usage: ")
+        with formatter.indentation():
+            for paragraph in manual.description:
+                formatter.write_paragraph()
+                formatter.write_text(paragraph)
+        for heading, entries in manual.sections().items():
+            with formatter.section(heading):
+                rows = [(f"{entry.flags} {entry.value}".strip(), entry.help) for entry in entries]
+                formatter.write_dl(rows, _FLAG_COLUMNS)
+        with formatter.section("Help"):
+            formatter.write_dl([("--help", "Show this text."), ("--version", "Show the version.")])
+        with formatter.section("Examples"):
+            for purpose, command in manual.examples.items():
+                formatter.write_text(f"{purpose}:")
+                formatter.write(f"    {command}\n")
+        with formatter.section("Exit codes"):
+            formatter.write_dl(list(manual.exit_codes.items()))
+
+
+def _option(entry: Entry) -> click.Option:
+    declaration = entry.declaration
+    names = [entry.name, *declaration.flags]
+    if declaration.kind is bool:
+        return click.Option(names, is_flag=True, default=None, help=entry.help)
+    completes = declaration.choices or (() if declaration.metavar in ("FILE", "DIR") else None)
+    word = _Word(declaration.kind, completes)
+    return click.Option(names, type=word, multiple=declaration.repeatable, help=entry.help)
+
+
+class _Word(click.ParamType):
+    """Only makes numbers of words: the option groups check ranges and choices, for Python callers too."""
+
+    name = "word"
+
+    def __init__(self, kind: type, completes: Sequence[str] | None) -> None:
+        """The shell offers `completes`; file names if that is empty; nothing if it is None."""
+        self._kind = kind
+        self._completes = completes
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._kind(value)
+        except ValueError:
+            # Without the value: to someone used to MySQL, -p takes the password.
+            self.fail(f"it takes a {'whole ' * (self._kind is int)}number", param, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        if self._completes is None:
+            return []
+        if not self._completes:
+            return [CompletionItem(incomplete, type="file")]
+        return [
+            CompletionItem(each) for each in self._completes if each.lower().startswith(incomplete.lower())
+        ]

@@ -1,0 +1,56 @@
+"""-W: asking for the password."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ybload.cli.process import quick_imports
+from ybload.errors import UsageError
+from ybload.options.declare import Group, option
+from ybload.options.shared import ConnectionOptions
+from ybload.report.lines import escaped, write_quietly
+
+
+@dataclass(frozen=True)
+class PromptOptions(Group):
+    """Connection"""
+
+    prompt: bool = option(False, "-W", "Ask for the password. Default: YBPASSWORD, else libpq's; never ask.")
+
+
+def with_password(values: Mapping[str, Any], *, stdin_is_data: bool = False) -> dict[str, Any]:
+    """`values` without -W, and with the password if -W asks for it."""
+    rest = dict(values)
+    if rest.pop("prompt", False):
+        with quick_imports():
+            from ybload.database.endpoint import user_name
+
+        user = user_name(ConnectionOptions.pick(rest))
+        rest["password"] = _ask(f"Password for user {escaped(user)}: ", stdin_is_data)
+    return rest
+
+
+def _ask(prompt: str, stdin_is_data: bool) -> str:
+    import getpass
+
+    try:
+        if _has_terminal():
+            return getpass.getpass(prompt)
+        if stdin_is_data:
+            raise UsageError("-W has no terminal to ask on, and standard input is a source. Set YBPASSWORD")
+        write_quietly(sys.stderr, f"{prompt}\n")
+        if sys.stdin and (line := sys.stdin.readline()):
+            return line.rstrip("\r\n")
+    except EOFError:
+        pass
+    raise UsageError("-W got no password. Where nobody can type one, set YBPASSWORD or use ~/.pgpass")
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY))
+    except OSError:
+        return sys.stdin is not None and sys.stdin.isatty()
+    return True

@@ -1,0 +1,181 @@
+"""The ybload command."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from ybload.cli import process
+from ybload.cli.detach import Fork
+from ybload.cli.manual import CONNECTION_VARIABLES, Manual
+from ybload.cli.password import PromptOptions, with_password
+from ybload.cli.signals import Signals
+from ybload.errors import UsageError, YbloadError
+from ybload.options.declare import Group, option
+from ybload.options.settings import Settings
+from ybload.options.shared import LogOptions
+from ybload.report.lines import escaped, json_line, write_quietly
+
+_STANDARD_INPUT = {"-", "/dev/stdin", "/dev/fd/0"}
+_CONSOLE = {"/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
+_GPLOAD_WARNING, _GPLOAD_FAILURE = 1, 2
+
+
+@dataclass(frozen=True)
+class ModeOptions(Group):
+    """Other ways to run"""
+
+    describe: bool = option(
+        False, "--describe", "Without a database: show the sources, their schema and their first rows."
+    )
+    detach: bool = option(
+        False, "--detach", "Check the load, print its job id and go on in the background. Implies --history."
+    )
+    control_file: str | None = option(
+        None, "-f", "Take the load from a gpload control file, and use gpload's exit codes.", metavar="FILE"
+    )
+
+
+MANUAL = Manual(
+    name="ybload",
+    summary="load Parquet, delimited text and ORC into PostgreSQL",
+    usage=(
+        "[OPTIONS] -t [SCHEMA.]TABLE SOURCE...",
+        "[OPTIONS] --describe SOURCE...",
+        "[OPTIONS] -f CONTROL.yml",
+    ),
+    description=(
+        "Load Parquet, delimited text or ORC into a PostgreSQL table. Fields match columns by name. A value "
+        "that does not fit makes a bad row, and by default the load commits whole or not at all.",
+        "A SOURCE is a file, a directory, a glob, - for standard input, or a URI that starts with s3://, "
+        "gs://, azure://, oss:// or gpfdist://.",
+        "Options may follow the sources. Listed values may be in any case, and a flag may be followed by "
+        "true or false. @FILE reads more arguments from a file, where they are separated by blanks or line "
+        "ends and quoted with ' or \"; a line that starts with # is a comment.",
+    ),
+    groups=(*Settings.groups().values(), PromptOptions, ModeOptions),
+    examples={
+        "Load a file": "ybload -d premdb -U bobr -W -t match match.snappy.parquet",
+        "Try it without a server": "ybload --embedded db --create-table -t match match.snappy.parquet",
+        "Replace a table's rows with a bucket's": "ybload -t sales --truncate-before-insert s3://lake/sales/",
+        "Update or insert by key": "ybload -t users --write-op upsert --key-field-names id users.csv.gz",
+        "Read a pipe, and set up to 10 bad rows aside": "zcat hits.gz | ybload -t hits --max-bad-rows 10 -",
+        "From cron, load each new file once": "ybload -q -l load.log -t events --skip-loaded /data/events",
+    },
+    exit_codes={
+        "0": "Committed, with no more bad rows than allowed.",
+        "1": "Failed, and nothing was committed.",
+        "2": "Wrong usage.",
+        "3": "Failed or stopped with part committed; the message says how to finish.",
+        "4": "The outcome of the commit is unknown; the message says how to check.",
+        "128+N": "Ended by signal N, and nothing was committed.",
+        "With -f": "0 loaded, 1 loaded with bad rows under LOG_ERRORS, 2 any failure.",
+    },
+    variables=CONNECTION_VARIABLES,
+)
+
+
+def main() -> NoReturn:
+    process.run(MANUAL, _run)
+
+
+def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
+    mode = ModeOptions.pick(values)
+    values = {name: value for name, value in values.items() if not hasattr(mode, name)}
+    if mode.control_file is None:
+        return _start(sources, values, mode, signals)
+    raise UsageError("-f is not available yet")
+
+
+def _start(
+    sources: list[str], values: dict[str, Any], mode: ModeOptions, signals: Signals, bad_rows_code: int = 0
+) -> int:
+    settings = _settings(sources, values, mode)
+    if mode.describe:
+        return _describe(sources, settings, signals)
+    on_checked = None
+    if mode.detach:
+        fork = Fork(signals)
+        if fork.in_parent:
+            return _announce(fork, settings.log)
+        on_checked = fork.let_go
+    return _load(sources, settings, signals, on_checked, bad_rows_code)
+
+
+def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> Settings:
+    if mode.detach:
+        # The job id is all that standard output gets, so that a script can capture it.
+        values = values | {"history": True, "quiet": True}
+    settings = Settings.of({name: value for name, value in values.items() if name != "prompt"})
+    faults = {
+        "Name the target table with -t": not settings.write.table and not mode.describe,
+        "Name at least one source: a file, a directory, a URI, or - for standard input": not sources,
+        "--detach needs a load to run, which --describe and --dryrun are not": (
+            mode.detach and (mode.describe or settings.write.dryrun)
+        ),
+        "--detach leaves the console, so --bad-row-file must be a file": (
+            mode.detach and settings.bad_rows.bad_row_file in _CONSOLE
+        ),
+    }
+    for message, applies in faults.items():
+        if applies:
+            raise UsageError(message)
+    if mode.describe:
+        return settings
+    # Asked last, so that nobody types a password only to be told of a mistake.
+    password = with_password(values, stdin_is_data=not _STANDARD_INPUT.isdisjoint(sources)).get("password")
+    return replace(settings, connection=replace(settings.connection, password=password))
+
+
+def _announce(fork: Fork, options: LogOptions) -> int:
+    job_id = fork.job_id()
+    if job_id is None:
+        return fork.exit_code()
+    as_json = options.log_format == "json"
+    write_quietly(
+        sys.stdout, json_line({"event": "detached", "job_id": job_id}) if as_json else f"{job_id}\n"
+    )
+    return 0
+
+
+def _load(
+    sources: list[str],
+    settings: Settings,
+    signals: Signals,
+    on_checked: Callable[[int], None] | None,
+    bad_rows_code: int,
+) -> int:
+    stop = signals.stop()
+    with process.quick_imports():
+        from ybload.job import run_load
+        from ybload.report.log import open_log
+
+    with open_log(settings.log) as log:
+        try:
+            result = run_load(sources, settings, log, stop, on_checked)
+        except YbloadError as error:
+            return process.exit_code(error, signals)
+        except Exception as error:
+            failure = process.log_unexpected(log, error, stop)
+            log.fatal("failed", f"FAILED BULK LOAD: {failure.message}")
+            return failure.exit_code
+    return bad_rows_code if result.bad_rows else 0
+
+
+def _describe(sources: list[str], settings: Settings, signals: Signals) -> int:
+    stop = signals.stop()
+    with process.quick_imports():
+        from ybload.describe import describe
+        from ybload.report.log import open_log
+
+    # The description is the output, so INFO lines stay out of it.
+    with open_log(replace(settings.log, quiet=True)) as log:
+        try:
+            lines = describe(sources, settings, log, stop)
+        except YbloadError as error:
+            log.fatal("fatal", error.message, error.details)
+            return process.exit_code(error, signals)
+        except Exception as error:
+            return process.log_unexpected(log, error, stop).exit_code
+    write_quietly(sys.stdout, "".join(f"{escaped(line)}\n" for line in lines))
+    return 0
