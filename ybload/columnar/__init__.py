@@ -1,0 +1,1 @@
+"""What the readers of Parquet, ORC and Arrow data share."""

@@ -1,0 +1,88 @@
+"""A file that is opened many times: once for its footer, then once for each unit."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from ybload.errors import SourceError
+from ybload.reader import Batch, Reader, Unit
+from ybload.sources.source import Source
+
+
+class Damaged(Exception):
+    """What is wrong with a file, without its name."""
+
+
+class FileReader(Reader):
+    """Makes sure that every opening sees the same content, and that every failure names the file."""
+
+    rows: int
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._version: object = None
+
+    @abstractmethod
+    def explain(self, message: str) -> str:
+        """The cause of a failure, from what pyarrow said of it."""
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (Damaged, pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            cause = error if isinstance(error, Damaged) else self.explain(" ".join(str(error).split()))
+            raise SourceError(f"Cannot read {self.source.name} as {self.format}: {cause}") from None
+
+    @contextmanager
+    def opened(self) -> Iterator[pa.NativeFile]:
+        with self.failures(), self.source.open_file() as file:
+            self._check(file)
+            try:
+                yield file
+            except Exception:
+                self._check(file)  # A file that is being rewritten looks damaged.
+                raise
+
+    def unit(
+        self, start: int, rows: int, size: int, decode: Callable[[pa.NativeFile], Iterator[Batch]]
+    ) -> Unit:
+        def read() -> Iterator[Batch]:
+            with self.opened() as file:
+                count = 0
+                for batch in decode(file):
+                    self._check(file)
+                    count += len(batch.numbers)
+                    if count > rows:
+                        break
+                    yield batch
+                if count != rows:
+                    raise Damaged(
+                        f"it is damaged: its footer promises {rows} rows from row {start}, "
+                        f"and the data holds {count if count < rows else 'more'}"
+                    )
+
+        before, after = (
+            (self.source.size or 0) * done // self.rows for done in (start - 1, start - 1 + rows)
+        )
+        return Unit(start, start + rows, size, after - before, read)
+
+    def _check(self, file: pa.NativeFile) -> None:
+        version = _version(file)
+        if self._version is None and self.source.size in (None, version[0]):
+            self._version = version
+        if version != self._version:
+            raise SourceError(
+                f"{self.source.name} changed while it was being loaded. Load it again once it is complete"
+            )
+
+
+def _version(file: pa.NativeFile) -> tuple[object, ...]:
+    if not isinstance(file, pa.OSFile):
+        return (file.size(),)
+    # The inode number is left out because Dask workers may mount the same file under different ones.
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,101 @@
+"""Correcting the scalars that pyarrow reads as something else, however deep they lie in a field."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.columnar.batches import row_numbers, thinned
+from ybload.convert.result import Mask, faults_where
+from ybload.convert.variants import plain
+from ybload.encode.buffers import offsets_for
+from ybload.reader import Batch
+
+Doubts = list[tuple[Mask, str]]
+"""Values that cannot be corrected, and why."""
+Mend = Callable[[pa.Array], tuple[pa.Array, Doubts]]
+Mends = Sequence[Mend | None]
+"""For each leaf of a field, depth first."""
+
+
+def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    inner = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    if not pa.types.is_nested(inner):
+        return [kind]
+    return [leaf for index in range(inner.num_fields) for leaf in leaf_types(inner.field(index).type)]
+
+
+def mended_type(kind: pa.DataType, mends: Mends) -> pa.DataType:
+    return mended(pa.nulls(0, kind), mends)[0].type
+
+
+def mended(array: pa.Array, mends: Mends) -> tuple[pa.Array, Doubts]:
+    if not any(mends):
+        return array, []
+    array = plain(array)
+    if pa.types.is_struct(array.type):
+        return _struct(array, mends)
+    if pa.types.is_list(array.type) or pa.types.is_map(array.type):
+        return _list(array, mends)
+    if pa.types.is_union(array.type):
+        return _union(array, mends)
+    assert mends[0]
+    return mends[0](array)
+
+
+def _members(array: pa.Array, mends: Mends) -> Iterator[tuple[pa.Array, Doubts]]:
+    for index, field in enumerate(array.type):
+        count = len(leaf_types(field.type))
+        yield mended(array.field(index), mends[:count])
+        mends = mends[count:]
+
+
+def _struct(array: pa.Array, mends: Mends) -> tuple[pa.Array, Doubts]:
+    members, doubts = zip(*_members(array, mends), strict=True)
+    names = [field.name for field in array.type]
+    result = pa.StructArray.from_arrays(members, names, mask=_nulls(array))
+    return result, [doubt for each in doubts for doubt in each]
+
+
+def _union(array: pa.Array, mends: Mends) -> tuple[pa.Array, Doubts]:
+    """Only ORC has unions, which are read as sparse ones with NULL in the members that are not chosen."""
+    members, doubts = zip(*_members(array, mends), strict=True)
+    codes = pa.Array.from_buffers(pa.int8(), len(array), [None, array.buffers()[1]], offset=array.offset)
+    names = [field.name for field in array.type]
+    result = pa.UnionArray.from_sparse(
+        pa.array(codes.to_numpy()), list(members), names, array.type.type_codes
+    )
+    return result, [doubt for each in doubts for doubt in each]
+
+
+def _list(array: pa.Array, mends: Mends) -> tuple[pa.Array, Doubts]:
+    offsets = array.offsets.to_numpy()
+    values, doubts = mended(array.values[offsets[0] : offsets[-1]], mends)
+    offsets = offsets - offsets[0]
+    if pa.types.is_map(array.type):
+        result = pa.MapArray.from_arrays(offsets, values.field(0), values.field(1), mask=_nulls(array))
+    else:
+        result = pa.ListArray.from_arrays(offsets, values, mask=_nulls(array))
+    return result, [(np.diff(offsets_for(bad)[offsets]) > 0, reason) for bad, reason in doubts]
+
+
+def _nulls(array: pa.Array) -> pa.Array | None:
+    return array.is_null() if array.null_count else None
+
+
+def as_batches(
+    decoded: Iterable[tuple[pa.RecordBatch, int]],
+    start: int,
+    order: Sequence[int],
+    mends: Mapping[int, Mends],
+) -> Iterator[Batch]:
+    """Number the rows from `start`, put the columns in `order`, and mend those at the places in `mends`."""
+    for batch, _ in decoded:
+        read = batch.columns
+        columns = [thinned(read[index]) for index in order]
+        faults = []
+        for place, each in mends.items():
+            columns[place], doubts = mended(columns[place], each)
+            faults += [(place, fault) for bad, reason in doubts for fault in faults_where(bad, reason)]
+        yield Batch(columns, row_numbers(start, batch.num_rows), faults=faults)
+        start += batch.num_rows

@@ -1,0 +1,49 @@
+"""Decoding a run of row groups, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from ybload.columnar.batches import Sized, buffer_size, decoded_size, rows_per_batch
+from ybload.parquet.fields import Leaf
+from ybload.parquet.footer import Footer, decoder
+from ybload.parquet.groups import Group
+from ybload.reader import BATCH_BYTES
+
+_HELD_BYTES = 16 << 20
+"""Up to this much stored data is read at once; more is read through a buffer for each leaf."""
+_HELD_REMOTE_BYTES = 64 << 20
+_FIRST_ROWS, _GROWTH = 32, 16
+"""Rows of unknown size are read in steps that grow only while the rows prove small."""
+
+
+def decode(
+    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], remote: bool
+) -> Iterator[Sized]:
+    shared = set.intersection(*(group.shared for group in groups))
+    reader = decoder(file, footer, read_dictionary=shared, **_buffering(groups, len(leaves), remote))
+    measure = decoded_size if shared or any(leaf.shared for leaf in leaves) else buffer_size
+    rows = sum(group.rows for group in groups)
+    planned = rows_per_batch(rows, sum(group.size for group in groups))
+    wary = any(group.may_swell or group.shared != shared for group in groups)
+    step = min(planned, _FIRST_ROWS) if wary else planned
+
+    # pyarrow cannot make one nested array from the dictionaries of two row groups.
+    apart = any(leaf.shared and not leaf.may_share for leaf in leaves)
+    indexes = [group.index for group in groups]
+    for span in [[index] for index in indexes] if apart else [indexes]:
+        for batch in reader.iter_batches(step, span, [leaf.index for leaf in leaves], use_threads=False):
+            size = measure(batch)
+            rows -= batch.num_rows
+            step = min(step * _GROWTH, rows_per_batch(rows, rows * size // batch.num_rows))
+            if size < BATCH_BYTES:  # Small rows so far do not mean that the footer's total is wrong.
+                step = min(step, planned)
+            reader.set_batch_size(step)
+            yield batch, size
+
+
+def _buffering(groups: Sequence[Group], leaves: int, remote: bool) -> dict[str, int]:
+    held = _HELD_REMOTE_BYTES if remote else _HELD_BYTES
+    if sum(group.stored for group in groups) <= held:
+        return {"pre_buffer": remote}
+    return {"buffer_size": max(64 << 10, held // max(8, leaves))}

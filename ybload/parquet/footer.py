@@ -1,0 +1,55 @@
+"""Finding and checking a Parquet file's footer.
+
+pyarrow's compiled module is used directly: `pyarrow.parquet` takes 33 ms to import, and this takes 1.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+from pyarrow._parquet import ParquetReader, _reconstruct_filemetadata
+
+from ybload.columnar.files import Damaged
+
+Footer = Any
+"""A `pyarrow.parquet.FileMetaData`."""
+
+_TAIL_BYTES = 64 << 10
+"""Most footers fit, so that one read finds them."""
+_SIGNATURE_BYTES = 28
+"""What follows a plain footer when the columns are encrypted."""
+_ENCRYPTED = "it is encrypted. Decrypt it first, with the program that has the keys"
+
+
+def read_footer(file: pa.NativeFile) -> Footer:
+    size = file.size()
+    if not size:
+        raise Damaged("it is empty (0 bytes). Its writer may have failed, or may not have finished")
+    tail = file.read_at(min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
+    if tail.endswith(b"PARE"):
+        raise Damaged(_ENCRYPTED)
+    if size < 12 or not tail.endswith(b"PAR1"):
+        if file.read_at(4, 0) in (b"PAR1", b"PARE"):
+            raise Damaged("it is cut off: it has no footer. Its writer or its transfer may not have finished")
+        raise Damaged("it is not a Parquet file: it has no PAR1 at either end. Name its format with --format")
+    length = int.from_bytes(tail[-8:-4], "little")
+    if length > size - 12:
+        raise Damaged(f"it is damaged: its footer claims {length} of its {size} bytes")
+    stored = tail[-8 - length : -8] if length + 8 <= len(tail) else file.read_at(length, size - 8 - length)
+    footer = _reconstruct_filemetadata(pa.py_buffer(stored))
+    if length - footer.serialized_size == _SIGNATURE_BYTES:
+        raise Damaged(_ENCRYPTED)
+    return footer
+
+
+def decoder(file: pa.NativeFile, footer: Footer, **options: Any) -> ParquetReader:
+    """pyarrow's reader. Its defaults skip checksums, and wrap INT96 times outside 1677 to 2262."""
+    reader = ParquetReader()
+    reader.open(
+        file,
+        metadata=footer,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",
+        arrow_extensions_enabled=True,
+        **{"pre_buffer": False, **options},
+    )
+    return reader

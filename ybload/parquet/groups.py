@@ -1,0 +1,75 @@
+"""What the footer tells of a row group's wanted leaves, and so how to decode them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ybload.columnar.batches import ROW_BYTES
+from ybload.columnar.files import Damaged
+from ybload.parquet.fields import Leaf
+from ybload.parquet.footer import Footer
+from ybload.reader import BATCH_BYTES
+
+_SHARING_ROWS = 4096
+"""Each row group has its own dictionaries, which do not pay for fewer rows than this."""
+_SHARING_BYTES = 64 << 10
+"""The largest stored dictionary to keep. A larger one may have overflowed into plain pages, whose values
+pyarrow would hash and hold until the group ends."""
+
+
+@dataclass(slots=True)
+class Group:
+    index: int
+    rows: int
+    size: int
+    """An estimate of the decoded bytes."""
+    stored: int = 0
+    """Of the wanted leaves alone."""
+    shared: set[int] = field(default_factory=set)
+    """The leaves with few distinct strings. As dictionaries, lineitem's four cut its reading by a third."""
+    may_swell: bool = False
+    """Whether `size` may be far too low, because long strings can be stored once and used often."""
+
+
+def groups_of(footer: Footer, leaves: Sequence[Leaf]) -> Iterator[Group]:
+    """The row groups that have rows."""
+    for index in range(footer.num_row_groups):
+        described = footer.row_group(index)
+        if rows := described.num_rows:
+            group = Group(index, rows, ROW_BYTES * rows)
+            for leaf in leaves:
+                _add(group, leaf, described.column(leaf.index))
+            yield group
+
+
+def _add(group: Group, leaf: Leaf, chunk: Any) -> None:
+    values = chunk.num_values
+    # pyarrow stops at the group's row count, and would drop any further values without a word.
+    if values != group.rows and (values < group.rows or not leaf.repeated):
+        raise Damaged(
+            f"it is damaged: row group {group.index + 1} has {group.rows} rows, "
+            f"but {values} values of {chunk.path_in_schema}"
+        )
+    group.size += values * leaf.width
+    group.stored += max(0, chunk.total_compressed_size)
+    if not leaf.variable:
+        return
+    encoded = max(0, chunk.total_uncompressed_size)
+    group.size += encoded
+    if leaf.may_share and values >= _SHARING_ROWS and _few_distinct(chunk):
+        group.shared.add(leaf.index)
+    elif values * encoded > 2 * BATCH_BYTES and any(
+        name.endswith("DICTIONARY") or name == "DELTA_BYTE_ARRAY" for name in chunk.encodings
+    ):
+        group.may_swell = True
+
+
+def _few_distinct(chunk: Any) -> bool:
+    if not chunk.has_dictionary_page or any(name.startswith("DELTA") for name in chunk.encodings):
+        return False
+    dictionary = chunk.data_page_offset - chunk.dictionary_page_offset
+    # A plain string takes 4 bytes for its length alone.
+    return bool(
+        0 < dictionary <= min(_SHARING_BYTES, chunk.num_values)
+        and chunk.total_uncompressed_size <= 4 * chunk.num_values
+    )

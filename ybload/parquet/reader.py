@@ -1,0 +1,122 @@
+"""One Parquet file as units of row groups."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from ybload.columnar.batches import evened, runs
+from ybload.columnar.files import Damaged, FileReader
+from ybload.columnar.leaves import as_batches
+from ybload.parquet.decode import decode
+from ybload.parquet.fields import fields_of
+from ybload.parquet.footer import Footer, read_footer
+from ybload.parquet.groups import Group, groups_of
+from ybload.reader import Batch, Unit
+from ybload.sources.source import Source
+
+MAX_LEVELS = 100
+"""The deepest schema that pyarrow parses. A struct takes one level, and a list or a map two."""
+
+
+class _Allowance:
+    """How many stored bytes of footers may stay parsed between the check of a load and its reading."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self._lock = threading.RLock()
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            granted = size <= self._left
+            self._left -= size * granted
+            return granted
+
+    def give_back(self, size: int) -> None:
+        with self._lock:
+            self._left += size
+
+
+_footers = _Allowance(8 << 20)
+"""Parsing again would add a fifth to a small file's time, but a parsed footer is 5 times its stored size."""
+
+
+class ParquetReader(FileReader):
+    format = "Parquet"
+    _footer: Footer | None = None
+
+    def __init__(self, source: Source, calendar: str = "auto") -> None:
+        super().__init__(source)
+        with self.opened() as file:
+            footer = read_footer(file)
+            self._fields = fields_of(file, footer, calendar)
+            self.rows, encoded = _totals(footer)
+        self.schema = self._fields.schema
+        self.index_fields = self._fields.index_fields
+        self.size = max(encoded, self.rows * self._fields.row_width)
+        if _footers.take(footer.serialized_size):
+            self._footer = footer
+
+    def __del__(self) -> None:
+        if self._footer is not None:
+            _footers.give_back(self._footer.serialized_size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_footer": None}
+
+    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        wanted = sorted(set(fields))
+        places = {field: place for place, field in enumerate(wanted)}
+        order = [places[field] for field in fields]
+        leaves = [leaf for field in wanted for leaf in self._fields.leaves[field]]
+        known = self._fields.mends
+        mends = {place: known[field] for place, field in enumerate(fields) if field in known}
+
+        footer = self._footer
+        if footer is None:
+            with self.opened() as file:
+                footer = read_footer(file)
+        with self.failures():
+            groups = [(group, group.size) for group in groups_of(footer, leaves)]
+
+        def batches(run: list[Group], start: int, file: pa.NativeFile) -> Iterator[Batch]:
+            return as_batches(
+                evened(decode(file, footer, run, leaves, self.source.remote)), start, order, mends
+            )
+
+        start = 1
+        for run, size in runs(groups):
+            rows = sum(group.rows for group in run)
+            yield self.unit(start, rows, size, partial(batches, run, start))
+            start += rows
+
+    def describe_field(self, index: int) -> Sequence[str]:
+        from ybload.parquet.notation import declarations
+
+        declared = declarations(self._fields.printed)
+        # A name with a line break can pass for a declaration.
+        return declared[index] if len(declared) == len(self.schema) else super().describe_field(index)
+
+    def explain(self, message: str) -> str:
+        if "CRC" in message:
+            return "it is damaged: a page does not match its checksum"
+        if "too deep" in message:
+            return f"its fields are nested deeper than the limit of {MAX_LEVELS} Parquet levels"
+        return f"it is damaged, or uses a feature that cannot be read ({message})"
+
+
+def _totals(footer: Footer) -> tuple[int, int]:
+    """The rows of all row groups, and their bytes before compression."""
+    rows = encoded = 0
+    for index in range(footer.num_row_groups):
+        group = footer.row_group(index)
+        if group.num_rows < 0 or group.num_columns != footer.num_columns:
+            raise Damaged(f"it is damaged: row group {index + 1} does not fit the schema")
+        rows += group.num_rows
+        encoded += group.total_byte_size
+    # Early versions of parquet-rs left the total at zero.
+    if footer.num_rows not in (0, rows):
+        raise Damaged(f"it is damaged: its footer counts {footer.num_rows} rows, and its row groups {rows}")
+    return rows, encoded
