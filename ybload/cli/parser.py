@@ -73,7 +73,7 @@ def _option(entry: Entry) -> click.Option:
     return click.Option(names, type=word, multiple=declaration.repeatable, help=entry.help)
 
 
-class _Word(click.ParamType):
+class _Word(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent versions of click.
     """Only makes numbers of words: the option groups check ranges and choices, for Python callers too."""
 
     name = "word"

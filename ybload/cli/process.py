@@ -5,7 +5,7 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,7 +13,7 @@ from ybload.cli.manual import Manual
 from ybload.cli.parser import parse
 from ybload.cli.signals import Signals
 from ybload.errors import Cancelled, UnknownOutcome, UsageError, YbloadError
-from ybload.report.lines import escaped, write_quietly
+from ybload.report.lines import escaped, write_quietly, write_text
 from ybload.stop import Stop
 
 if TYPE_CHECKING:
@@ -43,6 +43,16 @@ def run(manual: Manual, action: Action) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         write_quietly(stream, "")
     os._exit(code)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Print a command's answer. Unlike a log line, it must not be lost unnoticed."""
+    try:
+        write_text(sys.stdout, "".join(f"{escaped(line)}\n" for line in lines))
+    except BrokenPipeError:
+        pass  # The reader, such as head, has all that it wants.
+    except OSError as error:
+        raise YbloadError(f"Cannot write to standard output: {error.strerror}") from None
 
 
 def explained(error: BaseException, signals: Signals) -> YbloadError:

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ybload.cli import process
 from ybload.cli.detach import Fork
@@ -14,7 +15,10 @@ from ybload.errors import UsageError, YbloadError
 from ybload.options.declare import Group, option
 from ybload.options.settings import Settings
 from ybload.options.shared import LogOptions
-from ybload.report.lines import escaped, json_line, write_quietly
+from ybload.report.lines import json_line, write_quietly
+
+if TYPE_CHECKING:
+    from ybload.gpload import Control
 
 _STANDARD_INPUT = {"-", "/dev/stdin", "/dev/fd/0"}
 _CONSOLE = {"/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
@@ -84,11 +88,34 @@ def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
     values = {name: value for name, value in values.items() if not hasattr(mode, name)}
     if mode.control_file is None:
         return _start(sources, values, mode, signals)
-    raise UsageError("-f is not available yet")
+    try:
+        from ybload.gpload import read_control
+
+        if sources:
+            raise UsageError("-f takes its sources from the control file, and none from the command line")
+        control = read_control(mode.control_file, values)
+        return _start(control.sources, control.values, mode, signals, control)
+    except (Exception, KeyboardInterrupt) as error:
+        failure = process.explained(error, signals)
+        process.complain(MANUAL, failure)
+        _note_in_logfile(failure, values)
+        return _GPLOAD_FAILURE
+
+
+def _note_in_logfile(failure: YbloadError, values: dict[str, Any]) -> None:
+    """Whoever runs a control file from a tool such as Kettle looks for the reason in the log."""
+    from ybload.report.log import open_log
+
+    with suppress(YbloadError), open_log(LogOptions.pick(values), console=False) as log:
+        log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
 
 
 def _start(
-    sources: list[str], values: dict[str, Any], mode: ModeOptions, signals: Signals, bad_rows_code: int = 0
+    sources: list[str],
+    values: dict[str, Any],
+    mode: ModeOptions,
+    signals: Signals,
+    control: "Control | None" = None,
 ) -> int:
     settings = _settings(sources, values, mode)
     if mode.describe:
@@ -99,7 +126,7 @@ def _start(
         if fork.in_parent:
             return _announce(fork, settings.log)
         on_checked = fork.let_go
-    return _load(sources, settings, signals, on_checked, bad_rows_code)
+    return _load(sources, settings, signals, on_checked, control)
 
 
 def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> Settings:
@@ -143,7 +170,7 @@ def _load(
     settings: Settings,
     signals: Signals,
     on_checked: Callable[[int], None] | None,
-    bad_rows_code: int,
+    control: "Control | None",
 ) -> int:
     stop = signals.stop()
     with process.quick_imports():
@@ -151,15 +178,17 @@ def _load(
         from ybload.report.log import open_log
 
     with open_log(settings.log) as log:
+        for warning in control.warnings if control else ():
+            log.warn("control_file", warning)
         try:
             result = run_load(sources, settings, log, stop, on_checked)
+            return _GPLOAD_WARNING if control and control.logs_errors and result.bad_rows else 0
         except YbloadError as error:
-            return process.exit_code(error, signals)
+            failure = error
         except Exception as error:
             failure = process.log_unexpected(log, error, stop)
             log.fatal("failed", f"FAILED BULK LOAD: {failure.message}")
-            return failure.exit_code
-    return bad_rows_code if result.bad_rows else 0
+    return _GPLOAD_FAILURE if control else process.exit_code(failure, signals)
 
 
 def _describe(sources: list[str], settings: Settings, signals: Signals) -> int:
@@ -177,5 +206,5 @@ def _describe(sources: list[str], settings: Settings, signals: Signals) -> int:
             return process.exit_code(error, signals)
         except Exception as error:
             return process.log_unexpected(log, error, stop).exit_code
-    write_quietly(sys.stdout, "".join(f"{escaped(line)}\n" for line in lines))
+    process.print_lines(lines)
     return 0

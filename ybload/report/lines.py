@@ -28,13 +28,18 @@ def json_line(value: Any) -> str:
     return _UNSAFE.sub(_json_escape, text) + "\n"
 
 
-def write_quietly(stream: TextIO | None, text: str) -> None:
-    """Write to a standard stream that may be closed, full or in a narrow encoding."""
+def write_text(stream: TextIO | None, text: str) -> None:
+    """Write to a standard stream, which may be absent or in a narrow encoding."""
     if stream is not None:
-        with suppress(OSError, ValueError):
-            encoding = stream.encoding or "utf-8"
-            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-            stream.flush()
+        encoding = stream.encoding or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+
+
+def write_quietly(stream: TextIO | None, text: str) -> None:
+    """The same, for text that is not worth a failure if the stream is closed or full."""
+    with suppress(OSError, ValueError):
+        write_text(stream, text)
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -1,0 +1,117 @@
+"""The ybjobs command."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NoReturn
+
+from ybload.cli import process
+from ybload.cli.manual import CONNECTION_VARIABLES, Manual
+from ybload.cli.password import PromptOptions, with_password
+from ybload.cli.signals import Signals
+from ybload.errors import UsageError
+from ybload.options.declare import Group, option
+from ybload.options.shared import ConnectionOptions
+from ybload.report.lines import escaped, json_line
+
+Job = Mapping[str, Any]
+
+_LISTED = ("id", "state", "progress", "table_name", "label", "rows_loaded", "rows_bad", "started_at")
+
+
+@dataclass(frozen=True)
+class ListOptions(Group):
+    """Listing"""
+
+    table: str | None = option(
+        None, "-t --table", "Only the loads of this table, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
+    )
+    label: str | None = option(None, "--label", "Only the loads with this label.", metavar="TEXT")
+    limit: int = option(20, "--limit", "Only the newest N.", kind=int, metavar="N", minimum=1, maximum=10**9)
+
+
+@dataclass(frozen=True)
+class OutputOptions(Group):
+    """Output"""
+
+    json: bool = option(False, "--json", "Print one JSON value: an array for list, else an object.")
+
+
+MANUAL = Manual(
+    name="ybjobs",
+    summary="list, show and cancel the loads that ybload recorded",
+    usage=("[OPTIONS] list", "[OPTIONS] show ID", "[OPTIONS] cancel ID"),
+    description=(
+        "Look at the loads that were run with --history, --label, --skip-loaded or --detach, which are "
+        "recorded in the database's ybload schema.",
+        "list prints the newest loads, show prints all that is known of one, with its files, and cancel "
+        "stops one that is running, on whichever machine.",
+    ),
+    groups=(ConnectionOptions, PromptOptions, ListOptions, OutputOptions),
+    examples={
+        "See the latest loads of a table": "ybjobs -d premdb list -t match",
+        "Ask for the state of a background load": "ybjobs -d premdb show 42 --json | jq -r .state",
+        "Stop it": "ybjobs -d premdb cancel 42",
+    },
+    exit_codes={
+        "0": "Done, whatever the state of the loads shown.",
+        "1": "Failed: no such load, nothing to cancel, or no connection.",
+        "2": "Wrong usage.",
+        "128+N": "Ended by signal N.",
+    },
+    variables=CONNECTION_VARIABLES,
+    actions=("list", "show", "cancel"),
+)
+
+
+def main() -> NoReturn:
+    process.run(MANUAL, _run)
+
+
+def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
+    action, job_id = _request(words)
+    listing = ListOptions.pick(values)
+    if action != "list" and listing != ListOptions():
+        raise UsageError("--table, --label and --limit are options of list")
+    connection = ConnectionOptions.pick(with_password(values))
+    with process.quick_imports():
+        from ybload import jobs
+
+    answer: Any
+    if action == "list":
+        answer = jobs.list_jobs(connection, table=listing.table, label=listing.label, limit=listing.limit)
+        lines = _table(_LISTED, answer)
+    else:
+        answer = (jobs.show_job if action == "show" else jobs.cancel_job)(connection, job_id)
+        lines = _record(answer)
+    process.print_lines([json_line(answer).rstrip("\n")] if values.get("json") else lines)
+    return 0
+
+
+def _request(words: Sequence[str]) -> tuple[str, int]:
+    match [word.lower() for word in words]:
+        case ["list"]:
+            return "list", 0
+        case ["show" | "cancel" as action, number] if number.isdecimal() and len(number) < 19:
+            return action, int(number)
+    raise UsageError("Give one of: list, show ID, cancel ID. An ID is a number from the list")
+
+
+def _record(job: Job) -> list[str]:
+    width = max(map(len, job))
+    lines = [f"{key:{width}}  {_cell(key, value)}" for key, value in job.items() if key != "files"]
+    return [*lines, "", *_table(("source", "size", "rows"), job["files"])] if job.get("files") else lines
+
+
+def _table(keys: Sequence[str], rows: Sequence[Job]) -> list[str]:
+    cells = [[key.upper() for key in keys], *([_cell(key, row[key]) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def _cell(key: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    return f"{value:.0%}" if key == "progress" else escaped(str(value))
