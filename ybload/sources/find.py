@@ -6,16 +6,25 @@ from ybload.errors import SourceError
 from ybload.options.settings import Settings
 from ybload.sources.local import Disk, printable
 from ybload.sources.source import Source
+from ybload.sources.uris import scheme_of, without_secrets
 
 
 def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
     """In order of argument, then of name, each file once."""
     found: dict[str, Source] = {}
     missing = []
+    stores = None
     for name in dict.fromkeys(names):
-        sources = Disk().find(name)
+        if scheme_of(name) is None:
+            sources = Disk().find(name)
+        else:
+            # Importing pyarrow.fs starts the clouds' libraries, which a local load should not wait for.
+            from ybload.sources.stores import Stores
+
+            stores = stores or Stores(settings.store)
+            sources = stores.find(name)
         if not sources:
-            missing.append(printable(name))
+            missing.append(printable(without_secrets(name)))
         for identity, source in sources.items():
             found.setdefault(identity, source)
     if missing and not settings.source.ignore_missing_path:

@@ -1,0 +1,157 @@
+"""Reaching a bucket, and finding the objects that a URI stands for."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
+
+from pyarrow import fs
+
+from ybload.errors import SourceError
+from ybload.options.shared import StoreOptions
+from ybload.sources import clouds, faults, uris
+from ybload.sources.objects import StoredObject
+from ybload.sources.source import Source
+from ybload.sources.tree import Entry, Tree
+from ybload.sources.uris import Bucket
+
+FIRST_RETRY_SECONDS = 4
+"""A store that has not answered yet is more likely misnamed than briefly down."""
+
+FIRST_ANSWER_SECONDS = 20
+"""Azure's and Google's libraries would wait minutes for a silent server."""
+
+
+def locate(uri: str, options: StoreOptions) -> tuple[fs.FileSystem, str]:
+    """A filesystem that has answered, in whose bucket the path may be written. Use it under `explaining`."""
+    bucket, key = uris.parse(uri, options)
+    tree = BucketTree(bucket)
+    if tree.entry(key) is None or not key:
+        tree.check_exists()
+    return clouds.filesystem(tree.bucket, patient=True), f"{bucket.name}/{key}".rstrip("/")
+
+
+def explaining(verb: str, uri: str, options: StoreOptions) -> AbstractContextManager[None]:
+    """Turn a store's faults into a SourceError, `Cannot VERB URI: cause`, that has no secret in it."""
+    return faults.explaining(f"{verb} {uris.without_secrets(uri)}", uris.parse(uri, options)[0])
+
+
+class Stores:
+    """The buckets of one load, each reached once."""
+
+    def __init__(self, options: StoreOptions) -> None:
+        self._options = options
+        self._trees: dict[Bucket, BucketTree] = {}
+
+    def find(self, uri: str) -> dict[str, Source]:
+        bucket, key = uris.parse(uri, self._options)
+        if bucket not in self._trees:
+            self._trees[bucket] = BucketTree(bucket)
+        found = self._trees[bucket].find(key)
+        if not found:
+            self._trees[bucket].check_exists()
+        return found
+
+
+class BucketTree(Tree):
+    """A path is a key. An object and a directory may share one, so a directory's identity ends in a slash."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        known = clouds.completed(bucket)
+        # Dask workers find their own secrets, but must ask the same server for the same account.
+        self.bucket = replace(bucket, endpoint=known.endpoint)
+        if bucket.cloud in ("azure", "gs"):
+            self.bucket = replace(self.bucket, identity=known.identity)
+        account = known.identity if bucket.cloud == "azure" else known.endpoint
+        self._root = f"{bucket.cloud} {account} {bucket.name}/"
+        self._answered = False
+        self._files: dict[str, fs.FileInfo] = {}
+        self._listed: dict[str, set[Entry]] = {}
+
+    def check_exists(self) -> None:
+        # An identity that may not ask this may still use the objects.
+        with suppress(*faults.FAULTS):
+            if clouds.filesystem(self.bucket).get_file_info(self.bucket.name).type == fs.FileType.NotFound:
+                advice = "Check its name, and --object-store-endpoint"
+                raise SourceError(f"The bucket {self.bucket.uri} does not exist", [advice])
+
+    def entry(self, path: str) -> Entry | None:
+        key = path.strip("/")
+        # Asking about the bucket itself takes a privilege that readers often lack.
+        info = self._info(key or "_")
+        if not key or info.type == fs.FileType.Directory:
+            return self._directory(key)
+        if not info.is_file:
+            return None
+        # Some tools mark a directory with an empty object of the same name.
+        if path.endswith("/") or (info.size == 0 and self.entries(self._directory(key), deep=False)):
+            return self._directory(key)
+        return self._file(key, info)
+
+    def entries(self, directory: Entry, *, deep: bool) -> Iterable[Entry]:
+        if directory.path not in self._listed:
+            # pyarrow's listing of one level of Google's store leaves out the directories.
+            self._list(directory.path, deep or self.bucket.cloud == "gs")
+        found = self._listed[directory.path]
+        return [
+            each
+            for each in found
+            if each.is_directory or self._files[each.path].size or self._directory(each.path) not in found
+        ]
+
+    def source(self, file: Entry) -> Source:
+        info = self._files[file.path]
+        return StoredObject(self.bucket, file.path, info.size, info.mtime_ns)
+
+    def _list(self, directory: str, deep: bool) -> None:
+        selector = fs.FileSelector(f"{self.bucket.name}/{directory}", recursive=deep, allow_not_found=True)
+        with faults.explaining(f"list {self.bucket.uri}/{directory}", self.bucket):
+            infos = faults.retried(partial(clouds.filesystem(self.bucket).get_file_info, selector))
+        listed: dict[str, set[Entry]] = {directory: set()}
+        for info in infos:
+            key = info.path.partition("/")[2].rstrip("/")
+            entry = self._file(key, info) if info.is_file else self._directory(key)
+            if deep and entry.is_directory:
+                listed.setdefault(key, set())
+            for parent, child in self._upwards(entry, directory):
+                listed.setdefault(parent, set()).add(child)
+        self._listed.update(listed)
+
+    def _upwards(self, entry: Entry, top: str) -> Iterator[tuple[str, Entry]]:
+        """An entry in its directory, that in the next, and so on: a store need not list directories."""
+        while len(entry.path) > len(top):
+            parent = entry.path.rpartition("/")[0]
+            yield parent, entry
+            entry = self._directory(parent)
+
+    def _directory(self, key: str) -> Entry:
+        return Entry(key, f"{self._root}{key}/", True)
+
+    def _file(self, key: str, info: fs.FileInfo) -> Entry:
+        self._files[key] = info
+        return Entry(key, self._root + key, False)
+
+    def _info(self, key: str) -> fs.FileInfo:
+        path = f"{self.bucket.name}/{key}"
+        with faults.explaining(f"reach {self.bucket.uri}/{'' if key == '_' else key}", self.bucket):
+            if self._answered:
+                return faults.retried(lambda: clouds.filesystem(self.bucket).get_file_info(path))
+            asking = partial(faults.retried, partial(self._first_info, path), FIRST_RETRY_SECONDS)
+            try:
+                info = faults.in_background(asking).result(FIRST_ANSWER_SECONDS)
+            except TimeoutError:
+                raise OSError(f"no answer in {FIRST_ANSWER_SECONDS} seconds") from None
+        self._answered = True
+        return info
+
+    def _first_info(self, path: str) -> fs.FileInfo:
+        try:
+            return clouds.filesystem(self.bucket).get_file_info(path)
+        except OSError as error:
+            # AWS answers for a bucket in another region with the name of that region.
+            found = re.search(r"bucket is located in '([\w-]+)'", str(error))
+            if self.bucket.region or not found:
+                raise
+            self.bucket = replace(self.bucket, region=found[1])
+            return clouds.filesystem(self.bucket).get_file_info(path)
