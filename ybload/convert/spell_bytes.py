@@ -8,51 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.errors import SourceError
-
-MAX_ARRAY_BYTES = 2**31 - 2
-"""What the 32-bit offsets of an Arrow binary array can address."""
-
-
-def too_much_text() -> SourceError:
-    return SourceError(
-        "One batch of a field takes more than 2 GB as text, which is the limit. "
-        "Write the source with smaller values or smaller row groups."
-    )
-
-
-def stored(array: pa.Array, dtype: Any) -> NDArray[Any]:
-    """The values buffer of a fixed-width array. A NULL's place holds anything."""
-    width = np.dtype(dtype).itemsize
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * width)
-
-
-def split(texts: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-    """The offsets, from 0, and the bytes of a binary array or of a slice of one."""
-    if not len(texts):
-        return np.zeros(1, np.int32), np.zeros(0, np.uint8)
-    _, ends, data = texts.buffers()
-    offsets = np.frombuffer(ends, np.int32, len(texts) + 1, texts.offset * 4)
-    used = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-    return (offsets - offsets[0] if offsets[0] else offsets), used
-
-
-def assemble(offsets: NDArray[Any], data: Any) -> pa.Array:
-    """The binary array that cuts `data` at `offsets`."""
-    if offsets[-1] > MAX_ARRAY_BYTES:
-        raise too_much_text()
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int32)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+from ybload.convert.result import validity
+from ybload.encode.buffers import binary, only, split
 
 
 def with_nulls_of(array: pa.Array, texts: pa.Array) -> pa.Array:
-    """`texts`, which are not a slice and have no NULLs, with NULL where `array` has it."""
-    if not array.null_count:
-        return texts
-    buffers = [array.is_valid().buffers()[1], *texts.buffers()[1:]]
-    if array.offset:  # The answer of is_valid shares the bitmap, and so its offset.
-        buffers[0] = pc.invert(array.is_null()).buffers()[1]
-    return pa.Array.from_buffers(pa.binary(), len(texts), buffers)
+    """`texts`, which have no NULLs of their own, with NULL where `array` has it."""
+    return only(texts, validity(array)) if array.null_count else texts
 
 
 def constant(text: bytes) -> pa.Scalar:
@@ -79,7 +41,7 @@ def zero_padded(digits: pa.Array, width: int) -> pa.Array:
 
 def spell_hex(array: pa.Array) -> pa.Array:
     offsets, data = split(array)
-    digits = assemble(offsets.astype(np.int64) * 2, binascii.hexlify(data.data))
+    digits = binary(offsets.astype(np.int64) * 2, binascii.hexlify(data.data))
     return with_nulls_of(array, digits)
 
 
@@ -99,4 +61,4 @@ def spell_base64(array: pa.Array) -> pa.Array:
     ends = offsets.astype(np.int64) // 3 * 4
     for place in (1, 2):
         encoded[ends[1:][missing >= place] - place] = ord("=")
-    return with_nulls_of(array, assemble(ends, encoded))
+    return with_nulls_of(array, binary(ends, encoded))

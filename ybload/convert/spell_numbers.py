@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.convert.spell_bytes import assemble, cast_text, either, join, stored, with_nulls_of, zero_padded
+from ybload.convert.spell_bytes import cast_text, either, join, with_nulls_of, zero_padded
+from ybload.encode.buffers import binary, numbers_of
 
 
 def spell_floats(array: pa.Array) -> pa.Array:
@@ -20,7 +21,7 @@ def spell_floats(array: pa.Array) -> pa.Array:
 
 def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
     """As JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
-    values = stored(array, f"f{array.type.byte_width}")
+    values = numbers_of(array, f"f{array.type.byte_width}")
     if values.itemsize == 2:
         values = _shortest_halves()[values.view(np.uint16)]
     texts = _dumped(values)
@@ -32,12 +33,12 @@ def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
 
 
 def _dumped(values: NDArray[Any]) -> pa.Array:
-    """orjson takes a quarter to a half of the time of Arrow's cast, which also writes 1e10 for 10000000000."""
+    """orjson takes a quarter to a half of the time of Arrow's cast."""
     if not len(values):
         return pa.array([], pa.binary())
     listed = np.frombuffer(orjson.dumps(np.require(values, requirements="A"), option=_NUMPY), np.uint8)
     offsets = np.concatenate(([0], np.flatnonzero(listed == ord(",")), [len(listed) - 1]))
-    return pc.binary_replace_slice(assemble(offsets, listed), 0, 1, "")
+    return pc.binary_replace_slice(binary(offsets, listed), 0, 1, "")
 
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
@@ -53,7 +54,7 @@ def _shortest_halves() -> NDArray[np.float64]:
 def spell_decimals(array: pa.Array) -> pa.Array:
     """Arrow's cast would give an exponent to small values and to negative scales."""
     scale = array.type.scale
-    words = stored(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))
+    words = numbers_of(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))
     if (words[:, 1:] == words[:, :1] >> 63).all():  # Integers are spelled four times as fast.
         texts = with_nulls_of(array, cast_text(np.ascontiguousarray(words[:, 0])))
     else:

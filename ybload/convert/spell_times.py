@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.convert.spell_bytes import cast_text, either, join, split, stored, with_nulls_of, zero_padded
+from ybload.convert.spell_bytes import cast_text, either, join, with_nulls_of, zero_padded
+from ybload.encode.buffers import numbers_of, split
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
@@ -45,13 +46,13 @@ def spell_intervals(array: pa.Array) -> pa.Array:
     """Parts that are zero are left out, as in `3 days 00:00:01`."""
     nothing = np.zeros(len(array), np.int64)
     if array.type.byte_width == 16:
-        parts = stored(array, "i4,i4,i8")
+        parts = numbers_of(array, "i4,i4,i8")
         months, days, nanoseconds = parts["f0"], parts["f1"], parts["f2"]
     elif array.type.byte_width == 8:
-        parts = stored(array, "i4,i4")
+        parts = numbers_of(array, "i4,i4")
         months, days, nanoseconds = nothing, parts["f0"], parts["f1"].astype(np.int64) * 10**6
     else:
-        months, days, nanoseconds = stored(array, "i4"), nothing, nothing
+        months, days, nanoseconds = numbers_of(array, "i4"), nothing, nothing
     # Under IntervalStyle sql_standard, a leading minus spreads to the parts that have no sign of their own.
     texts = join(
         _counted(months, b" mon"),
@@ -69,7 +70,7 @@ def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
 
 def _ticks(array: pa.Array) -> NDArray[np.int64]:
     """NULLs become zero, so that what they hide cannot force a slower way."""
-    ticks = stored(array, f"i{array.type.byte_width}").astype(np.int64, copy=False)
+    ticks = numbers_of(array, f"i{array.type.byte_width}").astype(np.int64, copy=False)
     return ticks * array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else ticks
 
 
