@@ -34,7 +34,7 @@ class Item:
         return UsageError(f"{_place(self.path, self.node and self.node.start_mark)}: {self.key} {what}")
 
     def required(self) -> "Item":
-        if not self:
+        if not self or (self.node and self.node.value == []):
             raise self.fault("is missing")
         return self
 
@@ -118,7 +118,7 @@ def read_yaml(path: str) -> Item:
     except yaml.MarkedYAMLError as error:
         problem = (error.problem or "").partition("'")[0].strip()
         raise UsageError(f"{_place(path, error.problem_mark)}: not valid YAML ({problem})") from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError, OverflowError):
         raise UsageError(f"{path} is not UTF-8 text, or holds a control character") from None
 
 

@@ -38,7 +38,7 @@ def run(manual: Manual, action: Action) -> NoReturn:
         failure = explained(error, signals)
         complain(manual, failure)
         code = exit_code(failure, signals)
-    # Taking the interpreter apart costs about 40 ms, and would wait for a thread that is stuck in a read.
+    # Taking the interpreter apart takes time, and would wait for a thread that is stuck in a read.
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         write_quietly(stream, "")
@@ -93,14 +93,16 @@ def quick_imports() -> Iterator[None]:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Imports make many objects and no garbage.
     gc.disable()
-    # structlog imports much of rich if it can, for a traceback renderer that we do not use.
-    hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+    # Where they are installed, pyarrow imports pandas on making its first array, and structlog imports much
+    # of rich, for tracebacks. We use neither feature. None in sys.modules says that a module is absent.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("pandas", None)
+    modules.setdefault("rich", None)
     try:
         import structlog  # noqa: F401
-    finally:
-        if hidden:
-            del sys.modules["rich"]
-    try:
+
+        if modules["rich"] is None:
+            del modules["rich"]  # The progress bar needs it.
         yield
     finally:
         gc.freeze()
