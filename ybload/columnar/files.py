@@ -23,7 +23,7 @@ class FileReader(Reader):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._version: object = None
+        self._version: tuple[int, ...] = ()
 
     @abstractmethod
     def explain(self, message: str) -> str:
@@ -41,6 +41,8 @@ class FileReader(Reader):
     def opened(self) -> Iterator[pa.NativeFile]:
         with self.failures(), self.source.open_file() as file:
             self._check(file)
+            if not self._version[0]:
+                raise Damaged("it is empty (0 bytes). Its writer may have failed, or may not have finished")
             try:
                 yield file
             except Exception:
@@ -72,7 +74,7 @@ class FileReader(Reader):
 
     def _check(self, file: pa.NativeFile) -> None:
         version = _version(file)
-        if self._version is None and self.source.size in (None, version[0]):
+        if not self._version and self.source.size in (None, version[0]):
             self._version = version
         if version != self._version:
             raise SourceError(
@@ -80,7 +82,8 @@ class FileReader(Reader):
             )
 
 
-def _version(file: pa.NativeFile) -> tuple[object, ...]:
+def _version(file: pa.NativeFile) -> tuple[int, ...]:
+    """The size, then whatever else shows a change. An object in a store checks its own version."""
     if not isinstance(file, pa.OSFile):
         return (file.size(),)
     # The inode number is left out because Dask workers may mount the same file under different ones.

@@ -6,6 +6,21 @@ from functools import lru_cache
 
 import pyarrow as pa
 
+from ybload.convert.variants import plain_type
+from ybload.errors import SourceError
+
+
+def check_depth(schema: pa.Schema, source: str) -> None:
+    """Refuse what would overflow the stack of the code that walks a field."""
+    for field in schema:
+        if pa.types.is_nested(plain_type(field.type)):
+            from ybload.convert.json import MAX_DEPTH, depth
+
+            if depth(field.type) > MAX_DEPTH:
+                raise SourceError(
+                    f'Field "{field.name}" of {source} is nested deeper than the limit of {MAX_DEPTH} levels'
+                )
+
 
 def shown_schema(schema: pa.Schema) -> pa.Schema:
     """Without dictionaries, which a batch may or may not have. Equal schemas become one object."""

@@ -1,6 +1,7 @@
 """Decoding a run of row groups, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -9,19 +10,22 @@ from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer, decoder
 from ybload.parquet.groups import Group
 from ybload.reader import BATCH_BYTES
+from ybload.sources.source import Source
 
 _HELD_BYTES = 16 << 20
 """Up to this much stored data is read at once; more is read through a buffer for each leaf."""
 _HELD_REMOTE_BYTES = 64 << 20
+_BUFFER_BYTES = 64 << 10
 _FIRST_ROWS, _GROWTH = 32, 16
 """Rows of unknown size are read in steps that grow only while the rows prove small."""
 
 
 def decode(
-    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], remote: bool
+    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], source: Source
 ) -> Iterator[Sized]:
     shared = set.intersection(*(group.shared for group in groups))
-    reader = decoder(file, footer, read_dictionary=shared, **_buffering(groups, len(leaves), remote))
+    file, buffer = _buffered(file, footer, groups, leaves, source)
+    reader = decoder(file, footer, read_dictionary=shared, buffer_size=buffer)
     measure = decoded_size if shared or any(leaf.shared for leaf in leaves) else buffer_size
     rows = sum(group.rows for group in groups)
     planned = rows_per_batch(rows, sum(group.size for group in groups))
@@ -42,8 +46,22 @@ def decode(
             yield batch, size
 
 
-def _buffering(groups: Sequence[Group], leaves: int, remote: bool) -> dict[str, int]:
-    held = _HELD_REMOTE_BYTES if remote else _HELD_BYTES
-    if sum(group.stored for group in groups) <= held:
-        return {"pre_buffer": remote}
-    return {"buffer_size": max(64 << 10, held // max(8, leaves))}
+def _buffered(
+    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], source: Source
+) -> tuple[pa.NativeFile, int]:
+    """The file to read, and the buffer for each leaf: with none, pyarrow reads a leaf's chunk whole."""
+    held = _HELD_REMOTE_BYTES if source.remote else _HELD_BYTES
+    if sum(group.stored for group in groups) > held:
+        return file, max(_BUFFER_BYTES, held // max(8, len(leaves)))
+    if not source.remote or isinstance(file, pa.BufferReader):
+        return file, 0
+    from ybload.columnar.remote import prefetched
+
+    described = (footer.row_group(group.index) for group in groups)
+    spans = [_span(group.column(leaf.index)) for group in described for leaf in leaves]
+    return prefetched(source, spans, all_needed=True), _BUFFER_BYTES
+
+
+def _span(chunk: Any) -> tuple[int, int]:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size

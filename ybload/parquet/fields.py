@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ybload.columnar.files import Damaged
 from ybload.columnar.leaves import Mends, leaf_types, mended_type
-from ybload.columnar.schemas import pandas_index, shown_schema
+from ybload.columnar.schemas import check_depth, pandas_index, shown_schema
 from ybload.parquet.footer import Footer, decoder
 from ybload.parquet.meanings import SPARK_KEYS, mend_for
 
@@ -48,16 +48,16 @@ class Fields:
 _known: dict[object, Fields] = {}
 
 
-def fields_of(file: pa.NativeFile, footer: Footer, calendar: str) -> Fields:
+def fields_of(file: pa.NativeFile, footer: Footer, calendar: str, source: str) -> Fields:
     keys = footer.metadata or {}
     identity = (footer.schema, calendar, *map(keys.get, _KEYS))
     fields = _known.get(identity)
     if fields is None:
         if len(_known) >= _REMEMBERED:
             _known.clear()
-        fields = _known[identity] = _work_out(
-            decoder(file, footer).schema_arrow, footer.schema, keys, calendar
-        )
+        read = decoder(file, footer).schema_arrow
+        check_depth(read, source)
+        fields = _known[identity] = _work_out(read, footer.schema, keys, calendar)
     return fields
 
 

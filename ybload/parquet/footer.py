@@ -6,7 +6,7 @@ pyarrow's compiled module is used directly: `pyarrow.parquet` takes 33 ms to imp
 from typing import Any
 
 import pyarrow as pa
-from pyarrow._parquet import ParquetReader, _reconstruct_filemetadata
+from pyarrow._parquet import ParquetReader
 
 from ybload.columnar.files import Damaged
 
@@ -17,13 +17,13 @@ _TAIL_BYTES = 64 << 10
 """Most footers fit, so that one read finds them."""
 _SIGNATURE_BYTES = 28
 """What follows a plain footer when the columns are encrypted."""
+_MAX_LEVELS = 256
+"""Room for a field at the limit of nesting, where each list takes two levels."""
 _ENCRYPTED = "it is encrypted. Decrypt it first, with the program that has the keys"
 
 
 def read_footer(file: pa.NativeFile) -> Footer:
     size = file.size()
-    if not size:
-        raise Damaged("it is empty (0 bytes). Its writer may have failed, or may not have finished")
     tail = file.read_at(min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     if tail.endswith(b"PARE"):
         raise Damaged(_ENCRYPTED)
@@ -34,14 +34,15 @@ def read_footer(file: pa.NativeFile) -> Footer:
     length = int.from_bytes(tail[-8:-4], "little")
     if length > size - 12:
         raise Damaged(f"it is damaged: its footer claims {length} of its {size} bytes")
-    stored = tail[-8 - length : -8] if length + 8 <= len(tail) else file.read_at(length, size - 8 - length)
-    footer = _reconstruct_filemetadata(pa.py_buffer(stored))
+    if length + 8 > len(tail):
+        tail = file.read_at(length + 8, size - 8 - length)
+    footer = decoder(pa.BufferReader(tail), None).metadata
     if length - footer.serialized_size == _SIGNATURE_BYTES:
         raise Damaged(_ENCRYPTED)
     return footer
 
 
-def decoder(file: pa.NativeFile, footer: Footer, **options: Any) -> ParquetReader:
+def decoder(file: pa.NativeFile, footer: Footer | None, **options: Any) -> ParquetReader:
     """pyarrow's reader. Its defaults skip checksums, and wrap INT96 times outside 1677 to 2262."""
     reader = ParquetReader()
     reader.open(
@@ -50,6 +51,8 @@ def decoder(file: pa.NativeFile, footer: Footer, **options: Any) -> ParquetReade
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",
         arrow_extensions_enabled=True,
-        **{"pre_buffer": False, **options},
+        pre_buffer=False,
+        schema_depth_limit=_MAX_LEVELS,
+        **options,
     )
     return reader

@@ -4,8 +4,8 @@ import re
 
 _LINE = re.compile(r"\n(?= *(?:(?:required|optional|repeated) \S+ field_id=|\}$))", re.MULTILINE)
 _ANNOTATION = re.compile(
-    r" \((String|List|Map|Enum|Decimal|Date|Timestamp|Time|Interval|Int|Null|Float16|Variant|Geometry|Geography)"
-    r"(?:\(([^()]*)\))?\)(?=(?:;| \{)$)"
+    r" \((String|List|Map|Enum|Decimal|Date|Timestamp|Time|Interval|Int|Null|Float16"
+    r"|Variant|Geometry|Geography)(?:\(([^()]*)\))?\)(?=(?:;| \{)$)"
 )
 _UNITS = {"milliseconds": "MILLIS", "microseconds": "MICROS", "nanoseconds": "NANOS"}
 

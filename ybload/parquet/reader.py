@@ -17,9 +17,6 @@ from ybload.parquet.groups import Group, groups_of
 from ybload.reader import Batch, Unit
 from ybload.sources.source import Source
 
-MAX_LEVELS = 100
-"""The deepest schema that pyarrow parses. A struct takes one level, and a list or a map two."""
-
 
 class _Allowance:
     """How many stored bytes of footers may stay parsed between the check of a load and its reading."""
@@ -51,7 +48,7 @@ class ParquetReader(FileReader):
         super().__init__(source)
         with self.opened() as file:
             footer = read_footer(file)
-            self._fields = fields_of(file, footer, calendar)
+            self._fields = fields_of(file, footer, calendar, source.name)
             self.rows, encoded = _totals(footer)
         self.schema = self._fields.schema
         self.index_fields = self._fields.index_fields
@@ -82,9 +79,7 @@ class ParquetReader(FileReader):
             groups = [(group, group.size) for group in groups_of(footer, leaves)]
 
         def batches(run: list[Group], start: int, file: pa.NativeFile) -> Iterator[Batch]:
-            return as_batches(
-                evened(decode(file, footer, run, leaves, self.source.remote)), start, order, mends
-            )
+            return as_batches(evened(decode(file, footer, run, leaves, self.source)), start, order, mends)
 
         start = 1
         for run, size in runs(groups):
@@ -103,7 +98,9 @@ class ParquetReader(FileReader):
         if "CRC" in message:
             return "it is damaged: a page does not match its checksum"
         if "too deep" in message:
-            return f"its fields are nested deeper than the limit of {MAX_LEVELS} Parquet levels"
+            from ybload.convert.json import MAX_DEPTH
+
+            return f"a field is nested deeper than the limit of {MAX_DEPTH} levels"
         return f"it is damaged, or uses a feature that cannot be read ({message})"
 
 

@@ -1,0 +1,83 @@
+"""Serving a decoder's many small reads from a few large requests to a store."""
+
+import io
+import os
+from bisect import bisect_right
+from collections.abc import Iterable
+from concurrent.futures import Future
+from functools import partial
+
+import pyarrow as pa
+
+from ybload.sources.faults import in_background
+from ybload.sources.source import Source
+
+Span = tuple[int, int]
+"""The first byte, and the one after the last."""
+
+_BLOCK_BYTES = 8 << 20
+_GAP_BYTES = 1 << 20
+"""Fetching this much for nothing takes less time than another request."""
+_AHEAD = 3
+
+
+def prefetched(source: Source, spans: Iterable[Span], *, all_needed: bool) -> pa.NativeFile:
+    """The source as a file that fetches these spans in blocks, and holds them while it lives."""
+    return pa.PythonFile(_Blocks(source, _blocks(spans), _AHEAD if all_needed else 0), mode="r")
+
+
+def _blocks(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1] + _GAP_BYTES:
+            start, earlier = merged.pop()
+            stop = max(stop, earlier)
+        merged.append((start, stop))
+    return [
+        (at, min(at + _BLOCK_BYTES, stop))
+        for start, stop in merged
+        for at in range(start, stop, _BLOCK_BYTES)
+    ]
+
+
+class _Blocks(io.RawIOBase):
+    def __init__(self, source: Source, blocks: list[Span], ahead: int) -> None:
+        self._source = source
+        self._size = source.size or 0
+        self._blocks = blocks
+        self._ahead = ahead
+        self._fetched: dict[Span, Future[bytes]] = {}
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        stop = self._size if size is None or size < 0 else min(self._position + size, self._size)
+        parts = []
+        while self._position < stop and (part := self._part(self._position, stop)):
+            parts.append(part)
+            self._position += len(part)
+        return b"".join(parts)
+
+    def _part(self, start: int, stop: int) -> memoryview:
+        index = bisect_right(self._blocks, start, key=lambda block: block[0]) - 1
+        if index < 0 or start >= self._blocks[index][1]:
+            return memoryview(self._fetch(start, stop))
+        for block in self._blocks[index : index + 1 + self._ahead]:
+            if block not in self._fetched:
+                self._fetched[block] = in_background(partial(self._fetch, *block))
+        block = self._blocks[index]
+        return memoryview(self._fetched[block].result())[start - block[0] : stop - block[0]]
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        with self._source.open_file() as file:
+            content: bytes = file.read_at(stop - start, start)
+        return content

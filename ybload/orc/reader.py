@@ -1,0 +1,95 @@
+"""One ORC file as units of stripes."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+from pyarrow._orc import ORCReader
+
+from ybload.columnar.batches import ROW_BYTES, buffer_size, evened, rows_per_batch, runs
+from ybload.columnar.calendar import FromJulian
+from ybload.columnar.files import Damaged, FileReader
+from ybload.columnar.leaves import Mends, as_batches, leaf_types, mended_type
+from ybload.columnar.schemas import check_depth, shown_schema
+from ybload.orc.tail import Stripe, parse_tail
+from ybload.reader import Batch, Unit
+from ybload.sources.source import Source
+
+_HELD_REMOTE_BYTES = 256 << 20
+"""The largest stripe that writers make by default. A larger one is fetched as the decoder asks for it."""
+_TAIL_BYTES = 256 << 10
+"""pyarrow reads the footer again for every unit, in up to three reads that this makes one."""
+
+
+class OrcReader(FileReader):
+    format = "ORC"
+
+    def __init__(self, source: Source, calendar: str = "auto") -> None:
+        super().__init__(source)
+        with self.opened() as file:
+            decoder = _decoder(file)
+            read = decoder.schema()
+            self._tail = parse_tail(decoder.serialized_file_tail())
+            self.rows = sum(stripe.rows for stripe in self._tail.stripes)
+            if self.rows != decoder.nrows():
+                raise Damaged(
+                    f"it is damaged: its footer counts {decoder.nrows()} rows, and its stripes {self.rows}"
+                )
+        check_depth(read, source.name)
+        self._mends: dict[int, Mends] = {}
+        if calendar == "julian" or (calendar == "auto" and self._tail.julian):
+            mend = FromJulian(forced=calendar == "julian")
+            for index, kind in enumerate(read.types):
+                if any(mends := [mend if pa.types.is_date(leaf) else None for leaf in leaf_types(kind)]):
+                    self._mends[index] = mends
+                    read = read.set(index, read[index].with_type(mended_type(kind, mends)))
+        self.schema = shown_schema(read)
+        self.size = self._size_of(range(len(read)))
+
+    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        names = self.schema.names
+        # Fields are chosen by name, where a dot or a backquote may mean a member of a struct.
+        plain = len(set(names)) == len(names) and all(name and not {".", "`"} & set(name) for name in names)
+        wanted = sorted(set(fields)) if plain or not fields else list(range(len(names)))
+        chosen = [names[field] for field in wanted] if len(wanted) < len(names) else None
+        places = {field: place for place, field in enumerate(wanted)}
+        order = [places[field] for field in fields]
+        mends = {place: self._mends[field] for place, field in enumerate(fields) if field in self._mends}
+        size = self._size_of(wanted)
+
+        def batches(run: list[Stripe], start: int, file: pa.NativeFile) -> Iterator[Batch]:
+            if self.source.remote and run[-1].stop - run[0].start <= _HELD_REMOTE_BYTES:
+                from ybload.columnar.remote import prefetched
+
+                spans = [(run[0].start, run[-1].stop), (max(0, file.size() - _TAIL_BYTES), file.size())]
+                file = prefetched(self.source, spans, all_needed=chosen is None)
+            rows = sum(stripe.rows for stripe in run)
+            step = rows_per_batch(rows, size * rows // self.rows)
+            read = _decoder(file).iter_batches(step, [stripe.index for stripe in run], chosen)
+            return as_batches(evened((batch, buffer_size(batch)) for batch in read), start, order, mends)
+
+        start = 1
+        for run, share in runs((stripe, size * stripe.rows // self.rows) for stripe in self._tail.stripes):
+            rows = sum(stripe.rows for stripe in run)
+            yield self.unit(start, rows, share, partial(batches, run, start))
+            start += rows
+
+    def _size_of(self, fields: Sequence[int]) -> int:
+        least = ROW_BYTES * self.rows
+        return least + sum(max(least, self._tail.sizes[field]) for field in fields)
+
+    def explain(self, message: str) -> str:
+        if "out of range for nanosecond" in message:
+            return (
+                "it holds a timestamp outside 1677-09-21 to 2262-04-11, the limit for ORC. "
+                f"Export the data as Parquet or as text ({message})"
+            )
+        if "top-level struct" in message:
+            return "it holds bare values, not rows: its top-level type must be a struct"
+        return f"it is cut off or damaged, or uses a feature that cannot be read ({message})"
+
+
+def _decoder(file: pa.NativeFile) -> ORCReader:
+    decoder = ORCReader()
+    decoder.open(file)
+    return decoder
