@@ -77,6 +77,8 @@ class Reader(ABC):
     """What the reader decided that the log should tell, such as a skipped title."""
     layout: Mapping[str, Any] | None = None
     """For text: what a `.bad` file must record, as JSON, to split a malformed line again."""
+    field_types: Mapping[str, str] = {}
+    """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
 
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:

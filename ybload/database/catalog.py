@@ -1,0 +1,177 @@
+"""What the server's catalog says about a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ybload.convert.target import ColumnType
+from ybload.database.failures import ServerError
+from ybload.database.session import Session
+from ybload.database.sql import literal, quote
+from ybload.database.types import column_types
+from ybload.errors import MismatchError
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    not_null: bool
+    default: str
+    """none, constant or computed."""
+    generated: bool
+    always_identity: bool
+    collation: str | None
+    """Quoted, where it is not the type's own."""
+    sequence: str | None
+    """Quoted: the one that fills the column."""
+    may_default: bool
+    privileges: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    oid: int
+    name: str
+    """Without schema or quotes, for messages."""
+    sql: str
+    kind: str
+    """As in `pg_class`: r, p, v or f."""
+    columns: tuple[Column, ...]
+    privileges: frozenset[str]
+    """Those on the whole table, with OWNER, and TEMP for the database."""
+    row_security: bool
+    triggers: bool
+    self_referencing: bool
+    referenced_by: tuple[str, ...]
+    deferrable: tuple[str, ...]
+    """Quoted: constraints that a write to the table could otherwise break only at the commit."""
+    primary_key: tuple[str, ...]
+    unique_keys: tuple[frozenset[str], ...]
+    revision: str
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+
+_TABLE = """
+WITH RECURSIVE tree(oid) AS (
+  SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+)
+SELECT nspname, relname, relkind::text, row_security_active(c.oid),
+  ARRAY(SELECT p FROM unnest(ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
+        WHERE has_table_privilege(c.oid, p)
+        UNION ALL SELECT 'OWNER' WHERE pg_has_role(relowner, 'USAGE')
+        UNION ALL SELECT 'TEMP' WHERE has_database_privilege(current_database(), 'TEMP')),
+  EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
+  ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
+        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
+  ARRAY(SELECT connamespace::regnamespace || '.' || quote_ident(conname) FROM pg_constraint
+        WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'USAGE')
+          AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree)))
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
+"""
+
+# In a default's parse tree, call formats 1 and 2 are casts, which leave a constant constant.
+_COLUMNS = """
+SELECT attnum, attname, atttypid, atttypmod, attnotnull OR typnotnull,
+  CASE WHEN attidentity <> '' OR tree ~ ':funcformat [03]|SQLVALUEFUNCTION' THEN 'computed'
+       WHEN tree IS NOT NULL THEN 'constant' ELSE 'none' END,
+  {generated}, attidentity = 'a',
+  (SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
+   WHERE oid = attcollation AND attcollation <> typcollation),
+  coalesce(drawn, owned)::regclass::text, coalesce(has_sequence_privilege(drawn, 'USAGE, UPDATE'), true),
+  ARRAY(SELECT p FROM unnest(ARRAY['INSERT', 'UPDATE', 'SELECT']) p
+        WHERE has_column_privilege(attrelid, attnum, p))
+FROM (
+  SELECT a.*, typnotnull, typcollation, coalesce(adbin::text, typdefaultbin::text) AS tree,
+    (SELECT min(refobjid::int8)::oid FROM pg_depend JOIN pg_sequence ON seqrelid = refobjid
+     WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass) AS drawn,
+    CASE WHEN attidentity <> '' THEN
+      pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass::oid END AS owned
+  FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+  LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
+  WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
+) columns ORDER BY attnum
+"""
+
+_KEYS = """
+SELECT indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
+WHERE indrelid = {oid} AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+"""
+
+
+def find_table(session: Session, name: str) -> tuple[int, bool] | None:
+    """The oid of the relation with this quoted name, and whether the role can LOCK it."""
+    found = session.rows(
+        "SELECT oid, relkind IN ('r', 'p') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE') "
+        f"FROM pg_class WHERE oid = to_regclass({literal(name)})"
+    )
+    return (found[0][0], found[0][1]) if found else None
+
+
+def similar_tables(session: Session, name: str) -> list[str]:
+    """Those whose name differs only in case, or that are in another schema."""
+    rows = session.rows(
+        "SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'f') "
+        f"AND lower(relname) = lower({literal(name)}) ORDER BY 1 LIMIT 5"
+    )
+    return [row[0] for row in rows]
+
+
+def revision_of(session: Session, name: str) -> str:
+    """Changes when the table is replaced by another or a column is altered."""
+    revision: str = session.value(
+        "SELECT concat(min(attrelid::int8), ' ', string_agg(xmin::text, ' ' ORDER BY attnum)) "
+        f"FROM pg_attribute WHERE attrelid = to_regclass({literal(name)}) AND attnum > 0"
+    )
+    return revision
+
+
+def read_table(session: Session, oid: int) -> Table:
+    [facts] = session.rows(_TABLE.format(oid=oid))
+    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by, deferrable = facts
+    if kind not in "rpvf":
+        raise MismatchError(f"{name} is not a table, so it cannot be loaded")
+    generated = "attgenerated <> ''" if session.version >= 120000 else "false"
+    rows = session.rows(_COLUMNS.format(oid=oid, generated=generated))
+    with session.guarded() as connection:
+        types = column_types(connection, [(row[2], row[3]) for row in rows])
+    columns = {
+        row[0]: Column(row[1], column_type, *row[4:11], frozenset(row[11]))  # type: ignore[call-arg,arg-type]
+        for row, column_type in zip(rows, types, strict=True)
+    }
+    keys = [
+        (primary, tuple(columns[number].name for number in numbers))
+        for primary, numbers in session.rows(_KEYS.format(oid=oid))
+    ]
+    return Table(
+        oid=oid,
+        name=name,
+        sql=quote(schema, name),
+        kind=kind,
+        columns=tuple(columns.values()),
+        privileges=frozenset(privileges),
+        row_security=row_security,
+        triggers=triggers,
+        self_referencing=self_referencing,
+        referenced_by=tuple(referenced_by),
+        deferrable=tuple(deferrable),
+        primary_key=next((names for primary, names in keys if primary), ()),
+        unique_keys=tuple(frozenset(names) for _, names in keys),
+        revision=revision_of(session, quote(schema, name)),
+    )
+
+
+def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:
+    """Types by the names that a user or a `.bad` file gave."""
+    pairs = {}
+    for name in dict.fromkeys(names):
+        try:
+            # The cast takes nothing but a type's name, so the text is safe to use as one afterwards.
+            session.run(f"SELECT {literal(name)}::regtype")
+            [pairs[name]] = session.types_of(f"SELECT NULL::{name}")
+        except ServerError as error:
+            raise MismatchError(f"{name!r} cannot be the type of a field: {error.reason}") from None
+    with session.guarded() as connection:
+        return dict(zip(pairs, column_types(connection, list(pairs.values())), strict=True))

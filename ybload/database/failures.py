@@ -1,0 +1,68 @@
+"""What the server's errors mean to a load. Only the SQLSTATE decides, since messages are translated."""
+
+import re
+from collections.abc import Collection
+
+from psycopg.pq import DiagnosticField
+from psycopg.pq.abc import PGresult
+
+from ybload.errors import DatabaseError
+
+DEADLOCK = "40P01"
+LOCK_TIMEOUT = "55P03"
+NO_PRIVILEGE = "42501"
+FOREIGN_KEY = "23503"
+
+# Data, integrity, a trigger's own change or RAISE, a view's check option, a value too large or deep.
+_ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")
+_SERVER_CLASSES = re.compile("[0-5F]|72|HV|XX")
+_BAD_COPY_FORMAT = "22P04"
+
+
+class ConnectionLost(DatabaseError):
+    """The server could not be reached, or went away."""
+
+
+class ServerError(DatabaseError):
+    """A statement failed, and the connection still works."""
+
+    code = ""
+    reason = ""
+    """The cause in one line, for a bad row."""
+    column: str | None = None
+    line: int | None = None
+    """The row of a COPY that the server was reading. Only a hint."""
+
+    def blames_a_row(self, also: Collection[str] = ()) -> bool:
+        invented = not _SERVER_CLASSES.match(self.code)
+        return (self.code.startswith(_ROW_FAULTS) and self.code != _BAD_COPY_FORMAT) or invented or self.code in also
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def failure_of(result: PGresult) -> ServerError | ConnectionLost:
+    def part(field: DiagnosticField) -> str:
+        return (result.error_field(field) or b"").decode(errors="replace")
+
+    code, message = part(DiagnosticField.SQLSTATE), part(DiagnosticField.MESSAGE_PRIMARY)
+    severity = part(DiagnosticField.SEVERITY_NONLOCALIZED) or part(DiagnosticField.SEVERITY)
+    if not code or severity in ("FATAL", "PANIC"):
+        cause = one_line(message or result.error_message.decode(errors="replace"))
+        return ConnectionLost(f"Lost the connection to the database: {cause}")
+    detail, hint = part(DiagnosticField.MESSAGE_DETAIL), part(DiagnosticField.MESSAGE_HINT)
+    if code == LOCK_TIMEOUT:
+        failure = ServerError(
+            f"Gave up waiting for another session's lock: {message}",
+            ["Try again when that session has finished, or raise --lock-timeout."],
+        )
+    else:
+        failure = ServerError(f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))])
+    failure.code = code
+    # For NOT NULL and CHECK the detail only repeats the row.
+    failure.reason = f"{message}: {detail}" if detail and code not in ("23502", "23514") else message
+    failure.column = part(DiagnosticField.COLUMN_NAME) or None
+    if found := re.search(r"^COPY .*?, \D*(\d+)", part(DiagnosticField.CONTEXT), re.MULTILINE):
+        failure.line = int(found[1])
+    return failure

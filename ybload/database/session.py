@@ -1,0 +1,205 @@
+"""One connection: statements, savepoints and COPY, with waits that notice a stop and a dead server.
+
+Everything goes by the simple query protocol and nothing is set outside a transaction, so that a pooler
+in transaction mode changes nothing.
+"""
+
+import select
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from ybload.database.endpoint import Endpoint
+from ybload.database.failures import ConnectionLost, ServerError, failure_of, one_line
+from ybload.database.sql import literal
+from ybload.errors import DatabaseError
+from ybload.stop import Stop
+
+# libpq copies what it is given, and moves what is left after each partial send: this keeps both in cache.
+PIECE_BYTES = 128 << 10
+SILENCE_SECONDS = 20.0
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
+
+
+def _connect(endpoint: Endpoint) -> psycopg.Connection[Any]:
+    parameters: dict[str, Any] = endpoint.parameters | {"client_encoding": "UTF8"}
+    return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+
+
+class Session:
+    def __init__(self, endpoint: Endpoint, stop: Stop) -> None:
+        self.endpoint = endpoint
+        self.stop = stop
+        try:
+            self.connection = _connect(endpoint)
+        except psycopg.Error as error:
+            cause = one_line(str(error).partition("Multiple connection attempts")[0])
+            advice = ["Give -W, or set YBPASSWORD."] if "no password supplied" in cause else []
+            cause = cause.removeprefix("connection failed: ").removeprefix("connection is bad: ")
+            raise ConnectionLost(f"Cannot connect to the database: {cause}", advice) from None
+        self._libpq = self.connection.pgconn
+        self.version = self._libpq.server_version
+        # Ending one savepoint rides with the next statement, which saves a round trip a try.
+        self._owed = ""
+        self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._libpq.transaction_status == TransactionStatus.ACTIVE:
+            # A backend that is busy or waits for a lock would not notice the socket closing.
+            with suppress(psycopg.Error):
+                self.connection.cancel_safe(timeout=0.5)
+        self.connection.close()
+
+    def begin(self) -> None:
+        """Start a transaction that the server's time limits and display settings cannot disturb."""
+        settings = {
+            "lock_timeout": str(max(1, round(self.endpoint.lock_timeout * 1000))),
+            "statement_timeout": "0",
+            "idle_in_transaction_session_timeout": "0",
+            "client_min_messages": "error",
+            "DateStyle": "ISO",
+            "IntervalStyle": "postgres",
+            "extra_float_digits": "3",
+            "tcp_keepalives_idle": "20",
+            "tcp_keepalives_interval": "5",
+            "tcp_keepalives_count": "4",
+        }
+        if self.version >= 170000:
+            settings["transaction_timeout"] = "0"
+        if self._checks_client:
+            settings["client_connection_check_interval"] = "500"
+        local = "".join(f"; SET LOCAL {name} = {literal(value)}" for name, value in settings.items())
+        self.run("BEGIN ISOLATION LEVEL READ COMMITTED" + local)
+
+    def commit(self) -> None:
+        if self._execute("COMMIT").command_status != b"COMMIT":
+            raise DatabaseError("The server rolled the transaction back")
+
+    def run(self, statements: str) -> int:
+        """The number of rows that the last statement touched."""
+        return self._execute(statements).command_tuples or 0
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        result = self._execute(query)
+        loader = Transformer(self.connection)
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
+
+    def value(self, query: str) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(query)
+        return rows[0][0] if rows else None
+
+    def types_of(self, query: str) -> list[tuple[int, int]]:
+        """The type and modifier of each column of a query's result."""
+        result = self._execute(query)
+        return [(result.ftype(each), result.fmod(each)) for each in range(result.nfields)]
+
+    def savepoint(self) -> None:
+        self._owed += "SAVEPOINT ybload; "
+
+    def release(self) -> None:
+        self._owed += "RELEASE ybload; "
+
+    def undo(self) -> None:
+        self._owed += "ROLLBACK TO ybload; RELEASE ybload; "
+
+    def start_copy(self, statement: str) -> None:
+        self._execute(statement)
+
+    def put(self, data: bytes | memoryview) -> None:
+        """Send COPY data, no faster than the server takes it."""
+        with self.guarded():
+            for start in range(0, len(data), PIECE_BYTES):
+                while not self._libpq.put_copy_data(data[start : start + PIECE_BYTES]):
+                    self._flush()
+                self._flush()
+
+    def end_copy(self) -> int:
+        with self.guarded():
+            while not self._libpq.put_copy_end():
+                self._flush()
+            return self._result().command_tuples or 0
+
+    @contextmanager
+    def guarded(self) -> Iterator[psycopg.Connection[Any]]:
+        """The connection, with its errors turned into ours."""
+        self.stop.check()
+        try:
+            yield self.connection
+        except psycopg.Error as error:
+            if self._libpq.status == ConnStatus.BAD:
+                raise ConnectionLost(f"Lost the connection to the database: {one_line(str(error))}") from None
+            raise DatabaseError(one_line(str(error))) from None
+
+    def wait(self, *, writing: bool = False) -> None:
+        """Block until the server has sent something, or can take more."""
+        poll = select.poll()
+        poll.register(self._libpq.socket, select.POLLIN | (select.POLLOUT if writing else 0))
+        heard = time.monotonic()
+        while not (events := poll.poll(50)):
+            self.stop.check()
+            if time.monotonic() - heard > SILENCE_SECONDS:
+                if not (self._server_answers() or self._server_answers()):
+                    raise ConnectionLost("Lost the connection to the database: the server stopped answering")
+                heard = time.monotonic()
+        if events[0][1] != select.POLLOUT:
+            self._libpq.consume_input()
+
+    def _server_answers(self) -> bool:
+        """Tells a long statement from a frozen server or a silent network. A refusal is an answer."""
+        try:
+            _connect(self.endpoint).close()
+        except psycopg.Error as error:
+            return not isinstance(error, psycopg.errors.ConnectionTimeout)
+        return True
+
+    def _accepts(self, setting: str) -> bool:
+        try:
+            self.run(f"SELECT set_config({literal(setting)}, '500', true)")
+        except ServerError:
+            return False
+        except BaseException:
+            self.__exit__()
+            raise
+        return True
+
+    def _execute(self, statements: str) -> PGresult:
+        statements, self._owed = self._owed + statements, ""
+        with self.guarded():
+            self._libpq.send_query(statements.encode(errors="backslashreplace"))
+            return self._result()
+
+    def _flush(self) -> None:
+        while self._libpq.flush():
+            self.wait(writing=True)
+
+    def _result(self) -> PGresult:
+        self._flush()
+        last = None
+        while True:
+            while self._libpq.is_busy():
+                self.wait()
+            result = self._libpq.get_result()
+            if result is None:
+                break
+            last = result
+            if result.status in _COPYING:
+                return result
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure_of(result)
+                if isinstance(failure, ConnectionLost):
+                    raise failure
+        assert last is not None
+        if last.status == ExecStatus.FATAL_ERROR:
+            raise failure
+        return last

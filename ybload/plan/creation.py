@@ -1,0 +1,69 @@
+"""The table that --create-table makes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+
+from ybload.database.sql import clipped, quote, quote_all
+from ybload.errors import MismatchError
+from ybload.new_table import merged_columns
+from ybload.options.settings import Settings
+from ybload.plan.field_defs import parse_set
+from ybload.plan.fields import fields_of, match_names
+from ybload.plan.intent import field_defs, named_keys
+from ybload.reader import Reader
+
+
+def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]:
+    """Names and SQL types, without those that only --set makes."""
+    defs = field_defs(settings)
+    partition_types = _partition_types(readers)
+    schemas: dict[tuple[int, tuple[str, ...]], tuple[pa.Schema, pa.Schema]] = {}
+    for reader in readers:
+        schema = reader.inferred_schema()
+        key = (id(schema), tuple(key for key, _ in reader.source.partitions))
+        if key not in schemas:
+            fields = [
+                (each.name, partition_types[each.name] if each.place is None else each.type)
+                for each in fields_of(reader, schema, defs)
+                if not each.name.startswith("__index_level_")
+            ]
+            # Holding the schema keeps its id from being given to another.
+            schemas[key] = (schema, pa.schema(fields))
+    columns = dict(merged_columns(schema for _, schema in schemas.values()))
+    if not columns:
+        raise MismatchError("The sources have no fields to make a table from")
+    return columns | {each.name: each.type for each in defs if each.type}
+
+
+def only_computed(columns: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """The --set expressions whose column is not a field."""
+    expressions = parse_set(settings.columns.set)
+    known = {name.casefold() for name in columns}
+    return {name: sql for name, sql in expressions.items() if name.casefold() not in known}
+
+
+def create_statement(table: str, columns: Mapping[str, str], settings: Settings) -> str:
+    lines = [f"{quote(name)} {sql_type}" for name, sql_type in columns.items()]
+    keys = named_keys(settings)
+    claims = match_names(keys, map(clipped, columns))
+    if keys and len(claims) == len(keys):
+        lines.append(f"PRIMARY KEY ({quote_all(sorted(claims, key=claims.__getitem__))})")
+    return f"CREATE TABLE {table} (\n" + ",\n".join(f"    {line}" for line in lines) + "\n)"
+
+
+def _partition_types(readers: Sequence[Reader]) -> dict[str, pa.DataType]:
+    values: dict[str, set[str | None]] = {}
+    for reader in readers:
+        for key, value in reader.source.partitions:
+            values.setdefault(key, set()).add(value)
+    return {key: _lossless_type(pa.array(list(texts), pa.string())) for key, texts in values.items()}
+
+
+def _lossless_type(texts: pa.Array) -> pa.DataType:
+    for candidate in (pa.int64(), pa.date32()) if texts.null_count < len(texts) else ():
+        with suppress(pa.ArrowInvalid):
+            if texts.cast(candidate).cast(pa.string()).equals(texts):
+                return candidate
+    return pa.string()

@@ -1,0 +1,56 @@
+"""The options that name fields and columns in SQL's way: --field-defs and --set."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ybload.database.sql import NAME, unquote
+from ybload.errors import UsageError
+
+
+@dataclass(frozen=True)
+class FieldDef:
+    name: str
+    type: str | None
+    key: bool
+
+
+def parse_field_defs(text: str) -> list[FieldDef]:
+    defs = []
+    for item in _split(text):
+        found = re.fullmatch(rf"\s*({NAME})(?:\s+(.+?))??(\s+primary\s+key)?\s*", item, re.I | re.S)
+        if not found:
+            raise UsageError(
+                f"--field-defs cannot take {item.strip()!r}",
+                ["Give each field as NAME [TYPE] [primary key], with double quotes around an unusual name."],
+            )
+        defs.append(FieldDef(unquote(found[1]), (found[2] or "").strip() or None, bool(found[3])))
+    names = [each.name for each in defs]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UsageError(f"--field-defs names {twice} more than once")
+    return defs
+
+
+def parse_set(items: Sequence[str]) -> dict[str, str]:
+    """Column names and their expressions."""
+    expressions: dict[str, str] = {}
+    for item in items:
+        found = re.fullmatch(rf"\s*({NAME})\s*=\s*(\S.*)", item, re.S)
+        if not found:
+            raise UsageError(f"--set takes COLUMN=EXPRESSION, not {item!r}")
+        if unquote(found[1]) in expressions:
+            raise UsageError(f"--set gives column {found[1]} more than once")
+        expressions[unquote(found[1])] = found[2]
+    return expressions
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside quotes and brackets."""
+    items = [""]
+    for token in re.findall(r'"[^"]*"|\([^()]*\)|.', text, re.S):
+        if token == ",":
+            items.append("")
+        else:
+            items[-1] += token
+    return items

@@ -1,0 +1,73 @@
+"""The fields that a source offers, under the names that the load knows them by."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ybload.database.sql import clipped
+from ybload.errors import MismatchError
+from ybload.plan.field_defs import FieldDef
+from ybload.reader import Reader
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: pa.DataType
+    place: int | None
+    """Its index in the source's schema; None for a partition directory."""
+    declared: str | None = None
+    """An SQL type, from --field-defs or a `.bad` file."""
+    incidental: bool = False
+    """Nobody expects it to have a column."""
+
+
+def fields_of(
+    reader: Reader, schema: pa.Schema, defs: Sequence[FieldDef], by_position: Sequence[Sequence[str]] = ()
+) -> list[Field]:
+    """`by_position` offers names for a source that has none; the first list of the right length is used."""
+    names = schema.names
+    declared = [reader.field_types.get(name) for name in names]
+    if defs:
+        if len(defs) != len(names):
+            raise MismatchError(
+                f"--field-defs names {len(defs)} field(s), but {reader.source.name} has {len(names)}",
+                ["Source Fields:", *(f"   {name}" for name in names)],
+            )
+        names, declared = [each.name for each in defs], [each.type for each in defs]
+    elif not reader.named and by_position:
+        fitting = [columns for columns in by_position if len(columns) == len(names)]
+        if not fitting:
+            raise MismatchError(
+                f"{reader.source.name} has no header and {len(names)} field(s), but the table has "
+                f"{len(by_position[0])} column(s) to fill",
+                ["Name the fields with --field-defs."],
+            )
+        names = fitting[0]
+    fields = [
+        Field(name, each.type, place, sql, each.name in reader.index_fields)
+        for place, (name, each, sql) in enumerate(zip(names, schema, declared, strict=True))
+    ]
+    taken = {name.casefold() for name in names}
+    keys = [key for key in dict(reader.source.partitions) if key.casefold() not in taken]
+    return fields + [Field(key, pa.string(), None, incidental=True) for key in keys]
+
+
+def match_names(names: Sequence[str], columns: Iterable[str]) -> dict[str, list[int]]:
+    """For each column, the indexes of the names that claim it: exactly, else ignoring case."""
+    claims: dict[str, list[int]] = {column: [] for column in columns}
+    left = []
+    for index, name in enumerate(map(clipped, names)):
+        if name in claims:
+            claims[name].append(index)
+        else:
+            left.append((index, name.casefold()))
+    free: dict[str, list[str]] = {}
+    for column, claimed in claims.items():
+        if not claimed:
+            free.setdefault(column.casefold(), []).append(column)
+    for index, folded in left:
+        for column in free.get(folded, ()):
+            claims[column].append(index)
+    return {column: claimed for column, claimed in claims.items() if claimed}

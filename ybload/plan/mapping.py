@@ -1,0 +1,238 @@
+"""Matching one schema's fields to the table's columns."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ybload.convert.result import Unconvertible
+from ybload.convert.target import ColumnType
+from ybload.convert.variants import plain_type
+from ybload.database.catalog import Column
+from ybload.database.sql import names_in, shown
+from ybload.errors import MismatchError
+from ybload.plan.fields import Field, fields_of, match_names
+from ybload.plan.intent import Intent
+from ybload.plan.shape import Shape, Slot, raw_name
+from ybload.reader import Reader
+
+
+def fillable(columns: tuple[Column, ...], partitions: tuple[tuple[str, str | None], ...]) -> list[str]:
+    """The columns that a source's own fields are expected to fill."""
+    names = [column.name for column in columns if not column.generated]
+    from_path = match_names([key for key, _ in partitions], names)
+    return [name for name in names if name not in from_path]
+
+
+class Mapping:
+    """The shape for one reader's schema, with everything that is wrong or worth a warning."""
+
+    def __init__(self, intent: Intent, reader: Reader, named_type: Callable[[str], ColumnType]) -> None:
+        self.problems: list[MismatchError] = []
+        self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self._intent, self._reader, self._named_type = intent, reader, named_type
+        self._options = intent.settings.columns
+        self._table = intent.table
+        columns = fillable(self._table.columns, reader.source.partitions)
+        unset = [name for name in columns if name not in intent.expressions]
+        self.fields = fields_of(reader, reader.schema, intent.defs, [columns, unset])
+        self._ignored: dict[str, Field] = {}
+        self._matched = self._match()
+        self._operands = self._named_in(set().union(*map(names_in, intent.expressions.values())))
+        self._direct = self._direct_slots()
+        self._ranking = self._named_in(intent.ranked_by - {*self._direct, *intent.expressions})
+        self.shape = self._shape()
+        self._check_unmatched()
+
+    def destination(self, field: Field) -> str:
+        """Where a field goes, in words."""
+        for name, slot in self._direct.items():
+            if slot.field is field:
+                return f"{name} {self._table.column(name).type.sql}"
+        return "used in SQL" if any(field is each for each in self.shape.fields) else "not loaded"
+
+    def _match(self) -> dict[str, Field]:
+        claims = match_names([each.name for each in self.fields], (c.name for c in self._table.columns))
+        uses = Counter(index for claimed in claims.values() for index in claimed)
+        for column, claimed in claims.items():
+            names = " and ".join(self.fields[index].name for index in claimed)
+            if len(claimed) > 1:
+                self._refuse(f"Fields {names} all match column {column}", "Rename them with --field-defs.")
+            elif uses[claimed[0]] > 1:
+                self._refuse(
+                    f"Field {names} matches column {column} and another that differs only in case",
+                    "Give its exact name, in double quotes, with --field-defs.",
+                )
+        return {column: self.fields[claimed[0]] for column, claimed in claims.items()}
+
+    def _named_in(self, words: set[str]) -> dict[str, Field]:
+        claims = match_names([each.name for each in self.fields], sorted(words))
+        return {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
+
+    def _direct_slots(self) -> dict[str, Slot]:
+        intent, slots = self._intent, {}
+        needed = {*intent.keys, *intent.ranked_by}
+        only_needed = intent.settings.write.write_op == "delete" or self._options.only_set_columns
+        for name, field in self._matched.items():
+            column = self._table.column(name)
+            if name in intent.expressions or (only_needed and name not in needed):
+                continue
+            if column.generated and name not in intent.keys:
+                self.notes.append(f"Field {field.name} is left out: column {name} is generated")
+            elif slot := self._slot(name, field, self._first_type(field, column)):
+                slot.sequenced = bool(column.sequence) and slot.type.kind in ("int2", "int4", "int8")
+                if name in intent.keys:
+                    slot.null_reason = "a key cannot be NULL"
+                elif column.not_null and not self._table.triggers:
+                    slot.null_reason = "the column is NOT NULL"
+                slots[name] = slot
+        return slots
+
+    def _first_type(self, field: Field, column: Column) -> ColumnType:
+        """The type that a field is read as: the column's, unless another is declared for it."""
+        remembered_for_sql = not self._intent.defs and field in self._operands.values()
+        if field.declared is None or remembered_for_sql:
+            return column.type
+        declared = self._named_type(field.declared)
+        plain_text = declared.kind in ("text", "varchar") and declared.typmod < 0
+        same = (declared.kind, declared.typmod) == (column.type.kind, column.type.typmod)
+        return column.type if plain_text or (same and declared.kind not in ("array", "other")) else declared
+
+    def _own_type(self, field: Field) -> ColumnType:
+        """The type under which SQL expressions see a field."""
+        from ybload.new_table import sql_type
+
+        if field.declared:
+            return self._named_type(field.declared)
+        if self._reader.typed and field.place is not None:
+            return self._named_type(sql_type(field.type))
+        types = (slot.type for slot in self._direct.values() if slot.field is field)
+        return next((each for each in types if each.kind != "other"), None) or self._named_type("text")
+
+    def _slot(self, name: str, field: Field, column_type: ColumnType) -> Slot | None:
+        slot = Slot(name, field, column_type, self._intent.rules)
+        try:
+            slot.conversion  # noqa: B018
+        except Unconvertible as why:
+            nested = pa.types.is_nested(plain_type(field.type))
+            flag = "--ignore-unsupported-schema" if nested else "--ignore-unsupported-types"
+            self._ignored[name] = field
+            if self._options.ignore_unsupported_schema if nested else self._options.ignore_unsupported_types:
+                self.warnings.append(f"Field {field.name} is not loaded ({flag})")
+            elif nested and field.place is not None:
+                self._refuse(
+                    f"{self._reader.format} Error: Nested structure not supported, at field: ",
+                    *self._reader.describe_field(field.place),
+                    f"Column {name} is {column_type.sql}: {why}.",
+                    f"Give --serialize-nested-as-json to load JSON into a text column, or {flag} to leave it out.",
+                )
+            else:
+                self._refuse(
+                    f"Field {field.name} ({field.type}) cannot load into column {name} ({column_type.sql}): {why}",
+                    f"Compute the column with --set, or give {flag} to leave the field out.",
+                )
+            return None
+        return slot
+
+    def _shape(self) -> Shape:
+        intent, table = self._intent, self._table
+        for_sql = {
+            name: slot
+            for name, field in (self._operands | self._ranking).items()
+            if (slot := self._slot(name, field, self._own_type(field)))
+        }
+        slots = sorted([*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width)
+        number = {id(slot): index for index, slot in enumerate(slots)}
+
+        def value(slot: Slot, wanted: ColumnType) -> str:
+            raw = raw_name(number[id(slot)])
+            if slot.conversion.parsed_by_server:
+                raw += f"::{slot.type.input_sql}"
+            return raw if slot.type == wanted else f"{raw}::text::{wanted.input_sql}"
+
+        values = {name: value(slot, table.column(name).type) for name, slot in self._direct.items()}
+        values |= {name: value(slot, slot.type) for name, slot in for_sql.items() if name in self._ranking}
+        values |= {name: f"({expression}\n)" for name, expression in intent.expressions.items()}
+        needs_sql = bool(intent.expressions) or not all(map(str.isidentifier, values.values()))
+        # COPY is refused under row-level security and into views; and rows that refer to each other
+        # must arrive in one statement.
+        needs_insert = table.row_security or table.kind == "v" or table.self_referencing
+        staged = needs_sql or (needs_insert and not intent.keys)
+        own_types = {id(slot.field): slot.type.sql for slot in for_sql.values()}
+        used = {id(slot.field) for slot in slots}
+        fields = [each for each in self.fields if id(each) in used]
+        return Shape(
+            fields=fields,
+            types=tuple(own_types.get(id(each), each.declared) for each in fields),
+            slots=slots,
+            columns=[*self._direct, *intent.expressions],
+            computed=values if staged else {},
+            aliases={name: value(slot, slot.type) for name, slot in for_sql.items()},
+            carried={name: slot.type.sql for name, slot in for_sql.items() if name in self._ranking},
+            positioned=staged or bool(intent.keys),
+        )
+
+    def _check_unmatched(self) -> None:
+        intent, given = self._intent, set(self.shape.columns)
+        known = {id(each) for each in (*self._matched.values(), *self.shape.fields)}
+        spare = [each for each in self.fields if id(each) not in known and not each.incidental]
+        if intent.settings.write.write_op == "delete" or self._options.only_set_columns:
+            spare = []
+        if spare:
+            self.warnings.append(f"Not loaded, for want of a column: field(s) {', '.join(f.name for f in spare)}")
+        if self._options.ignore_unsupported_schema:
+            spare = [each for each in spare if not pa.types.is_nested(plain_type(each.type))]
+        refused = set(self._ignored) if self.problems else set()
+        empty = [c for c in self._table.columns if c.name not in given | refused and not c.generated]
+        # A trigger may fill a NOT NULL column, and an update leaves it as it is.
+        fills = intent.inserts and not self._table.triggers
+        missing = [c.name for c in empty if c.not_null and c.default == "none" and fills]
+        missing += [name for name in (*intent.keys, *intent.update_columns) if name not in {*given, *refused}]
+        blank = [c.name for c in empty if c.default != "computed" and c.name not in self._ignored]
+        fix = self._renaming(spare, blank) if spare and blank else []
+        if missing:
+            names = (f"   {name}" for name in dict.fromkeys(missing))
+            message = "No source field found for the following destination columns:"
+            self._refuse(message, *names, *self._both_lists(), *fix)
+        elif not self.shape.fields and not self.problems:
+            self._refuse(f"No source field matches a column of {self._table.name}", *self._both_lists(), *fix)
+        elif fix and intent.inserts and not self._options.allow_unmatched_fields:
+            self._refuse(
+                f"Field(s) {', '.join(each.name for each in spare)} match no column, and column(s) "
+                f"{', '.join(blank)} would get no value from the source. Is a name different?",
+                *fix,
+                "To load as it is, with NULL or the default in those columns, give --allow-unmatched-fields.",
+            )
+
+    def _both_lists(self) -> list[str]:
+        ignored = {id(each) for each in self._ignored.values()}
+        return [
+            "Source Fields:",
+            *(f"   {each.name}" for each in self.fields if id(each) not in ignored),
+            "Destination Columns:",
+            *(f"   {column.name}" for column in self._table.columns),
+        ]
+
+    def _renaming(self, spare: list[Field], blank: list[str]) -> list[str]:
+        """The --field-defs that gives each spare field the free column with the nearest name."""
+        from difflib import SequenceMatcher
+
+        # Hundreds of strangers on both sides are another table, not a spelling; their order will do.
+        pairs = [(field, column) for field in spare for column in blank]
+        if len(pairs) <= 10_000:
+            pairs.sort(key=lambda pair: -SequenceMatcher(None, pair[0].name.lower(), pair[1].lower()).ratio())
+        renamed: dict[int, Field] = {}
+        free = set(blank)
+        for field, column in pairs:
+            if id(field) not in renamed and column in free:
+                renamed[id(field)] = replace(field, name=column)
+                free.remove(column)
+        own = (renamed.get(id(each), each) for each in self.fields if each.place is not None)
+        defs = ",".join(f"{shown(each.name)} {each.declared or ''}".strip() for each in own)
+        return [f"To rename the fields, give: --field-defs {shlex.quote(defs)}"]
+
+    def _refuse(self, message: str, *details: str) -> None:
+        self.problems.append(MismatchError(message, details))

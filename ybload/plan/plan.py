@@ -1,0 +1,169 @@
+"""Everything that a load will do, worked out and checked before it changes anything."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping as Lookup
+from dataclasses import dataclass
+from functools import cached_property
+
+from ybload.badrows.row import Origin
+from ybload.convert.target import ColumnType
+from ybload.database.catalog import Column
+from ybload.errors import MismatchError
+from ybload.plan.intent import Intent
+from ybload.plan.mapping import Mapping
+from ybload.plan.shape import Shape
+from ybload.reader import Reader
+
+SCHEMAS_REPORTED = 10
+
+
+@dataclass
+class Input:
+    """A source with its way into the table."""
+
+    index: int
+    reader: Reader
+    shape: Shape
+
+    @cached_property
+    def origin(self) -> Origin:
+        fields, partitions = self.shape.fields, dict(self.reader.source.partitions)
+        return Origin(
+            index=self.index,
+            name=self.reader.source.name,
+            fields=tuple(each.name for each in fields),
+            types=self.shape.types,
+            places=tuple(each.place for each in fields),
+            constants=tuple(partitions[each.name] if each.place is None else None for each in fields),
+            layout=self.reader.layout,
+        )
+
+
+@dataclass
+class Plan:
+    intent: Intent
+    inputs: dict[int, Input]
+    shapes: list[Shape]
+    warnings: list[str]
+    notes: list[str]
+
+    @cached_property
+    def rereadable(self) -> bool:
+        return all(each.reader.source.rereadable for each in self.inputs.values())
+
+    @cached_property
+    def size(self) -> int | None:
+        """An estimate of the decoded bytes."""
+        sizes = [each.reader.size for each in self.inputs.values()]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def given(self) -> list[Column]:
+        """The columns that some source fills."""
+        names = {name for shape in self.shapes for name in shape.columns}
+        return [column for column in self.intent.table.columns if column.name in names]
+
+    @property
+    def defaulted(self) -> list[Column]:
+        """The columns that some source leaves to their default."""
+        always = set.intersection(*(set(shape.columns) for shape in self.shapes))
+        columns = self.intent.table.columns if self.intent.inserts else ()
+        return [column for column in columns if column.name not in always]
+
+    def updated(self, columns: list[str]) -> list[str]:
+        """Which of a source's columns an update changes."""
+        intent = self.intent
+        fixed = {*intent.keys, *(column.name for column in intent.table.columns if column.always_identity)}
+        return [name for name in intent.update_columns or columns if name not in fixed]
+
+
+def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    # Hashing a schema is slow, and thousands of readers may share one object.
+    known: dict[int, Hashable] = {}
+    for index, reader in readers.items():
+        schema = reader.schema
+        if id(schema) not in known:
+            known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
+        keys = tuple(key for key, _ in reader.source.partitions)
+        traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
+        groups.setdefault((known[id(schema)], traits), []).append(index)
+    return list(groups.values())
+
+
+def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
+    """Raises one MismatchError that holds every problem."""
+    plan = Plan(intent, {}, [], [], [])
+    problems: list[MismatchError] = []
+    failed = 0
+    for indexes in group_by_schema(readers):
+        first = readers[indexes[0]]
+        try:
+            mapping = Mapping(intent, first, named_type)
+        except MismatchError as error:
+            problems.append(error)
+            continue
+        plan.shapes.append(mapping.shape)
+        plan.warnings += mapping.warnings
+        plan.notes += mapping.notes
+        plan.inputs |= {index: Input(index, readers[index], mapping.shape) for index in indexes}
+        failed += bool(mapping.problems)
+        if mapping.problems and failed <= SCHEMAS_REPORTED:
+            problems += mapping.problems
+            if len(readers) > 1:
+                others = f" and {len(indexes) - 1} more with its schema" if indexes[1:] else ""
+                problems.append(MismatchError(f"That concerns {first.source.name}{others}."))
+    if failed > SCHEMAS_REPORTED:
+        problems.append(MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either."))
+    if plan.shapes:
+        problems += [*_unfit_operation(plan), *_missing_privileges(plan)]
+    if problems:
+        lines = [line for problem in problems for line in (problem.message, *problem.details)]
+        raise MismatchError(lines[0], lines[1:])
+    plan.inputs = dict(sorted(plan.inputs.items()))
+    if intent.updates:
+        kept = [c.name for c in plan.given if c.always_identity and c.name not in intent.keys]
+        plan.warnings += [f"Column {name} is GENERATED ALWAYS, so updated rows keep its value" for name in kept]
+    return plan
+
+
+def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
+    table, write = plan.intent.table, plan.intent.settings.write
+    if write.write_op == "update" and not all(plan.updated(shape.columns) for shape in plan.shapes):
+        yield MismatchError("There is nothing to update: the source fills no column besides the keys")
+    for name in plan.intent.expressions:
+        if table.column(name).generated:
+            yield MismatchError(f"--set cannot fill column {name}, which is generated")
+    obstacles = {
+        "row-level security applies to it": table.row_security,
+        f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by,
+        "it is a view": table.kind == "v",
+    }
+    for obstacle, applies in obstacles.items():
+        if write.truncate_before_insert and applies:
+            yield MismatchError(
+                f"--truncate-before-insert cannot replace {table.name}: {obstacle}",
+                [f"Use --before-sql 'DELETE FROM {write.table}' instead."],
+            )
+
+
+def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
+    intent = plan.intent
+    table, write = intent.table, intent.settings.write
+    given = [column.name for column in plan.given]
+    on_columns = {
+        "INSERT": given if intent.inserts else [],
+        "UPDATE": plan.updated(given) if intent.updates else [],
+        "SELECT": intent.keys if write.write_op != "insert" else [],
+    }
+    lacking = [
+        f"{privilege} on {table.name} ({', '.join(denied)})"
+        for privilege, names in on_columns.items()
+        if (denied := [name for name in names if privilege not in table.column(name).privileges])
+    ]
+    on_table = {"DELETE": write.write_op == "delete", "TRUNCATE": write.truncate_before_insert}
+    lacking += [f"{p} on {table.name}" for p, needed in on_table.items() if needed and p not in table.privileges]
+    lacking += [f"USAGE on sequence {column.sequence}" for column in plan.defaulted if not column.may_default]
+    if any(shape.positioned for shape in plan.shapes) and "TEMP" not in table.privileges:
+        lacking.append("TEMPORARY on the database, since these rows go through a staging table")
+    if lacking:
+        yield MismatchError("Permission denied: the role needs these privileges:", [f"   {x}" for x in lacking])

@@ -1,0 +1,78 @@
+"""How the fields of sources with one schema reach the table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from ybload.convert.choose import choose
+from ybload.convert.result import Conversion
+from ybload.convert.target import ColumnType, Rules
+from ybload.plan.fields import Field
+
+POSITION = "ybload_position"
+"""The column of a staging table that says where each row came from."""
+
+
+@dataclass
+class Slot:
+    """One column of a COPY, and the field that fills it."""
+
+    name: str
+    """Of the table's column, or else the name under which SQL sees the field."""
+    field: Field
+    type: ColumnType
+    rules: Rules
+    null_reason: str | None = None
+    """Why NULL makes a bad row, if it does."""
+    sequenced: bool = False
+    """It brings its own values to a column that has a sequence."""
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        return choose(self.field.type, self.type, self.rules)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A conversion is made of closures, so a Dask worker chooses it again.
+        return Slot, tuple(getattr(self, each.name) for each in fields(self))
+
+
+@dataclass(eq=False)
+class Shape:
+    fields: list[Field]
+    """Those in use: the source's own in their order, then partitions."""
+    types: tuple[str | None, ...]
+    """For each field, the SQL type that a `.bad` file must remember."""
+    slots: list[Slot]
+    """In the order of the COPY."""
+    columns: list[str]
+    """The table's columns that get a value."""
+    computed: Mapping[str, str] = field(default_factory=dict)
+    """Empty when COPY can fill the columns itself. Otherwise the slots go to a staging table, in which the
+    nth is `raw_name(n)`, and this has the SQL for each column."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The names by which --set knows fields, each with its SQL over that table."""
+    carried: Mapping[str, str] = field(default_factory=dict)
+    """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
+    positioned: bool = False
+    """Each row starts with its position."""
+
+    @cached_property
+    def places(self) -> list[int]:
+        """The fields to ask the reader for."""
+        return [each.place for each in self.fields if each.place is not None]
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """For each slot, the index of its field."""
+        index = {id(each): number for number, each in enumerate(self.fields)}
+        return [index[id(slot.field)] for slot in self.slots]
+
+    def spell(self, index: int, values: pa.Array) -> pa.Array:
+        return self.slots[self.sources.index(index)].conversion.spell(values)
+
+
+def raw_name(slot: int) -> str:
+    return f"ybload_{slot}"
