@@ -33,7 +33,8 @@ def temporal_type_of(strings: pa.Array, values: ValueOptions) -> pa.DataType | N
     if not len(strings) or matches(strings, r"^\s*\d+\s*$").any():
         return None
     grammar = Grammar(False, values.date_style, "UTC")
-    if grammar.layout(strings[0].as_py().translate(bytes.maketrans(b"123456789", b"0" * 9))).refusal:
+    # Most text is no date, and one row says so without the cost of looking at every shape.
+    if Texts(strings[:1], grammar).refusals():
         return None
     texts = Texts(strings, grammar)
     dated = [layout for layout in texts.layouts if layout.dated]

@@ -41,7 +41,7 @@ def _with_units(text: pa.Array, typmod: int) -> pa.Array:
     """
     fields = [name for name, bit in _FIELD_BITS.items() if typmod >> 16 & bit]
     if fields == ["second", "minute"]:
-        return pc.replace_substring_regex(text, r"(^|[^\d:])(\d+:\d+)($|[^\d:.])", r"\10:\2\3")
+        return pc.replace_substring_regex(text, r"(^|[^\d:T])(\d+:\d+)($|[^\d:.])", r"\10:\2\3")
     if fields[0] != "second":
         return pc.replace_substring_regex(text, r"((?:^|[\s@a-z])[+-]?[\d.]+)\s*$", rf"\1 {fields[0]}")
     return text

@@ -30,7 +30,7 @@ _WEEKDAY = (
 )
 _NAME = "|".join(_MONTH_NUMBERS)
 _FRACTION = r"(?:\.(?P<fraction>0+))?"
-_CLOCK = rf"(?P<hour>00?):(?P<minute>00?)(?::(?P<second>00?){_FRACTION})?(?:\s*(?P<half>am|pm)\b)?"
+_CLOCK = rf"(?P<hour>00?):(?P<minute>00?)(?::(?P<second>00?){_FRACTION})?(?:\s*(?P<half>am|pm)(?!\S))?"
 _PACKED_CLOCK = rf"(?P<hour>00)(?P<minute>00)(?:(?P<second>00){_FRACTION})?"
 _ZONE = (
     r"(?:\s*(?P<sign>[+-])(?P<offset_hour>00?)(?::?(?P<offset_minute>00)(?:(?<=:00):(?P<offset_second>00))?)?"
@@ -40,16 +40,18 @@ _ERA = r"(?:\s+(?P<era>ad|bc))?"
 _DATES = (
     r"(?P<a>0+)(?P<mark>[-/.])(?P<b>0+)(?P=mark)(?P<c>0+)",
     r"(?P<a>0000|00)(?P<b>00)(?P<c>00)(?P<packed>)",
-    rf"(?P<a>0+)(?P<mark>[-/]|)\s*(?P<name>{_NAME})(?P=mark)[\s,]*(?P<c>0+)",
-    rf"(?P<name>{_NAME})(?P<mark>[-/]|\s)\s*(?P<a>00?)(?:(?P=mark)|,)\s*(?P<c>0+)",
+    rf"(?P<a>0{{1,5}})(?P<mark>[-/]|)(?P<name>{_NAME})(?P=mark)(?P<c>0{{1,5}})",
+    rf"(?P<a>0{{1,5}})\s+(?P<name>{_NAME})[\s,]+(?P<c>0{{1,5}})",
+    rf"(?P<name>{_NAME})(?P<mark>[-/])(?P<a>00?)(?P=mark)(?P<c>0{{1,5}})",
+    rf"(?P<name>{_NAME})\s+(?P<a>00?)[\s,]+(?P<c>0{{1,5}})",
 )
 _BEFORE_CLOCK = r"(?:t|[\s,]+)"
 _SPELLINGS = (
     *(rf"{date}(?:{_BEFORE_CLOCK}{_CLOCK}{_ZONE})?{_ERA}" for date in _DATES[:2]),
     *(rf"{_WEEKDAY}{date}(?:[\s,]+{_CLOCK}{_ZONE})?{_ERA}" for date in _DATES[2:]),
     *(rf"{date}{_BEFORE_CLOCK}{_PACKED_CLOCK}{_ZONE}{_ERA}" for date in _DATES[:2]),
-    rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}{_ZONE}\s+(?P<c>0000+){_ERA}",
-    rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}\s+(?P<c>0000+){_ZONE}{_ERA}",
+    rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}{_ZONE}\s+(?P<c>0000){_ERA}",
+    rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}\s+(?P<c>0000){_ZONE}{_ERA}",
 )
 _CLOCK_SPELLINGS = (rf"t?{_CLOCK}{_ZONE}", rf"t?{_PACKED_CLOCK}{_ZONE}")
 _CLOCK_PARTS = ("hour", "minute", "second", "fraction", "offset_hour", "offset_minute", "offset_second")

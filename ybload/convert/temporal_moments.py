@@ -64,10 +64,9 @@ def to_column(moments: Moments, kind: str, zone: str) -> Converted:
     days, clock = _in_utc(moments, zone) if kind == "timestamptz" else _in_zone(moments, zone)
     if kind == "time":
         return moments.column(clock, np.int64, moments.infinite != 0, "not a time of day")
-    if kind == "date":
-        values, dtype = days - EPOCH_DAY, np.dtype(np.int32)
-    else:
-        values, dtype = (days - EPOCH_DAY) * DAY_MICROS + clock, np.dtype(np.int64)
+    values, dtype = days - EPOCH_DAY, np.int32 if kind == "date" else np.int64
+    if kind != "date":
+        values = values * DAY_MICROS + clock
         days = days + (clock == DAY_MICROS)
     outside = (days < FIRST_DAY) | (days >= END_DAYS[kind])
     if np.any(moments.infinite):

@@ -36,9 +36,9 @@ class Rule:
         ends = _days(last, years) * DAY + last_clock - self.daylight
         lengths = (first_days(years + 1, 1) - first_days(years, 1)) * DAY
         real = (starts != ends) & (ends - starts < lengths + self.daylight - self.standard)
-        changes = np.append(starts[real], ends[real])
+        changes = np.append(ends[real], starts[real])  # At a tie, the next summer has begun.
         order = np.argsort(changes, kind="stable")
-        return changes[order], np.repeat([self.daylight, self.standard], real.sum())[order]
+        return changes[order], np.repeat([self.standard, self.daylight], real.sum())[order]
 
 
 def posix_rule(text: str) -> Rule | None:
