@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.convert.json_nested import Builder, spell_nested
-from ybload.convert.result import Conversion, Converted, Fault, Unconvertible, faults_where, validity
+from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where, validity
 from ybload.convert.spell_bytes import join
 from ybload.convert.target import ColumnType, Rules
 from ybload.convert.text import clean_text, matches, replace_rows
@@ -27,7 +27,7 @@ _OUTLINE = (
 
 def depth(kind: pa.DataType) -> int:
     """How many structs, lists and maps lie within one another; 0 for a scalar."""
-    return max(level + pa.types.is_nested(each) for each, level in _walk(kind))
+    return max(level + bool(pa.types.is_nested(each)) for each, level in _walk(kind))
 
 
 def _walk(kind: pa.DataType) -> Iterator[tuple[pa.DataType, int]]:
@@ -105,14 +105,14 @@ def _from_text(array: pa.Array, binary: bool, rules: Rules) -> Converted:
     return Converted(join(_JSONB_VERSION, text.view(pa.binary())), valid, faults)
 
 
-def _bracketed(text: pa.Array) -> np.typing.NDArray[np.bool_]:
+def _bracketed(text: pa.Array) -> Mask:
     """Rows that start and end like an object or an array, which spares nearly all the regular expression."""
     offsets, data = split(text)
     if not len(data):
         return np.zeros(len(text), np.bool_)
     first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
     pairs = ((first == ord("{")) & (last == ord("}"))) | ((first == ord("[")) & (last == ord("]")))
-    bracketed: np.typing.NDArray[np.bool_] = pairs & (np.diff(offsets) > 1)
+    bracketed: Mask = pairs & (np.diff(offsets) > 1)
     return bracketed
 
 

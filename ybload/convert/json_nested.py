@@ -7,7 +7,7 @@ is then one call of Arrow's join. Only a list or a NULL makes its parts be joine
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -25,7 +25,7 @@ from ybload.errors import SourceError
 from ybload.options.load import ValueOptions
 
 types = pa.types
-Part = bytes | pa.Array
+Part: TypeAlias = bytes | pa.Array
 """The same text in every row, or a binary array in which NULL stands for `null`."""
 
 
@@ -156,8 +156,8 @@ def _joined(parts: Sequence[Part], count: int) -> pa.Array:
             merged.append(constant(text))
             size += len(text) * count
             continue
-        for part in run:
-            merged.append(part)
+        merged += (arrays := list[Any](run))
+        for part in arrays:
             offsets = offsets_of(part)
             size += int(offsets[-1] - offsets[0]) + len("null") * part.null_count
     if size >= MAX_OFFSET:

@@ -63,7 +63,7 @@ def spell_decimals(array: pa.Array) -> pa.Array:
     if scale == 0:
         return texts
     if scale < 0:
-        return either(words.any(axis=1), join(texts, b"0" * -scale), texts)
+        return either(np.count_nonzero(words, axis=1) > 0, join(texts, b"0" * -scale), texts)
     negative = words[:, -1] < 0
     if negative.any():
         digits = zero_padded(pc.ascii_ltrim(texts.view(pa.string()), "-"), scale + 1)

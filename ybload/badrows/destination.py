@@ -1,0 +1,182 @@
+"""Where a `.bad` file goes, and getting its bytes safely there."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+
+from ybload.badrows.syntax import HEADING
+from ybload.errors import UsageError, YbloadError
+from ybload.sources.source import Source
+
+_STEM_BYTES = 200
+"""Leaves room for the time and a counter in a name of 255 bytes."""
+_STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
+
+
+class Destination:
+    """Nothing is created, renamed or opened before the first `append`."""
+
+    def __init__(self, given: str | None, sources: Sequence[Source], time: datetime) -> None:
+        self._stamp = f"{time:%Y%m%d%H%M%S}"
+        self._given = given is not None
+        self._descriptor: int | None = None
+        self._own = False
+        """Whether this is a regular file that only we write, which can be synced and cut back."""
+        if given is None:
+            self._names = _unused(_default_stem(sources), self._stamp)
+            self.path = next(self._names)
+        else:
+            self.path = os.path.abspath(given)
+            try:
+                self._check(sources)
+            except (OSError, ValueError) as error:
+                raise self.failure(error) from None
+
+    def failure(self, error: Exception) -> YbloadError:
+        cause = getattr(error, "strerror", None) or error
+        advice = "Give --bad-row-file a place that can be written and has room"
+        return YbloadError(f"Cannot write bad rows to {self.path}: {cause}", [advice])
+
+    def append(self, chunks: Iterable[bytes]) -> None:
+        """Write all of `chunks` through to the disk, or take back what was written."""
+        size = None
+        try:
+            if self._descriptor is None:
+                self._descriptor = self._open()
+            if self._own:
+                size = os.fstat(self._descriptor).st_size
+            for chunk in chunks:
+                rest = memoryview(chunk)
+                while rest:
+                    rest = rest[os.write(self._descriptor, rest) :]
+            if self._own:
+                os.fsync(self._descriptor)
+                if not size:
+                    _sync_folder(os.path.dirname(os.path.realpath(self.path)))
+        except BaseException as error:
+            if size is not None and self._descriptor is not None:
+                with suppress(OSError):
+                    os.ftruncate(self._descriptor, size)
+            if isinstance(error, OSError):
+                raise self.failure(error) from None
+            raise
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _inherited(self) -> int | None:
+        """Opening such a name again would write over a redirected log, and fails for a socket."""
+        found = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", self.path)
+        return int(found[1]) if found else _STANDARD.get(self.path)
+
+    def _check(self, sources: Sequence[Source]) -> None:
+        if (descriptor := self._inherited()) is not None:
+            os.fstat(descriptor)
+            return
+        needed = [folder := os.path.dirname(os.path.realpath(self.path))]
+        if status := _status(self.path):
+            if stat.S_ISDIR(status.st_mode):
+                raise UsageError(f"--bad-row-file takes a file, and {self.path} is a directory")
+            if any(source.path and _is_same(source.path, status) for source in sources):
+                raise UsageError(f"--bad-row-file names {self.path}, which is a source of this load")
+            if _is_earlier_file(status):
+                self._refuse_foreign()
+            else:
+                needed = [self.path]
+        elif not stat.S_ISDIR(os.stat(folder).st_mode):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        if not all(os.access(each, os.W_OK) for each in needed):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    def _refuse_foreign(self) -> None:
+        with open(self.path, "rb") as file:
+            if not has_heading(file.read(64)):
+                raise UsageError(
+                    f"--bad-row-file names {self.path}, which holds something other than bad rows",
+                    ["Give another name, or remove that file"],
+                )
+
+    def _open(self) -> int:
+        if (descriptor := self._inherited()) is not None:
+            return os.dup(descriptor)
+        if self._given and (status := _status(self.path)):
+            if not _is_earlier_file(status):
+                return self._open_existing(status)
+            self._refuse_foreign()
+            real = os.path.realpath(self.path)
+            os.rename(real, next(_unused(real.removesuffix(".bad"), self._stamp)))
+        while True:
+            try:
+                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
+                descriptor = os.open(os.path.realpath(self.path) if self._given else self.path, flags, 0o600)
+            except FileExistsError:
+                if self._given:
+                    raise
+                self.path = next(self._names)  # Another load took the name in the same second.
+            else:
+                self._own = True
+                return descriptor
+
+    def _open_existing(self, status: os.stat_result) -> int:
+        """A device, a pipe, or an empty file such as mktemp makes."""
+        self._own = stat.S_ISREG(status.st_mode)
+        if self._own:
+            os.chmod(self.path, 0o600)
+        # Without O_NONBLOCK, a pipe that nobody reads would hold the load and its locks for ever.
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+
+def has_heading(head: bytes) -> bool:
+    return head.removeprefix(b"\xef\xbb\xbf").startswith(HEADING)
+
+
+def _default_stem(sources: Sequence[Source]) -> str:
+    name = sources[0].name.rstrip("/").rpartition("/")[2] if sources else ""
+    name = re.sub(r"[\x00-\x1f]", "_", name) or "ybload"
+    if len(sources) == 1 and sources[0].path and os.access(os.path.dirname(sources[0].path), os.W_OK):
+        return os.path.join(os.path.dirname(sources[0].path), name)
+    return os.path.abspath(name)
+
+
+def _unused(stem: str, stamp: str) -> Iterator[str]:
+    folder, name = os.path.split(stem)
+    stem = os.path.join(folder, os.fsencode(name)[:_STEM_BYTES].decode(errors="ignore"))
+    names = (f"{stem}.{stamp}{f'-{number}' if number > 1 else ''}.bad" for number in count(1))
+    return (name for name in names if not os.path.lexists(name))
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None
+
+
+def _is_same(path: str, status: os.stat_result) -> bool:
+    return (other := _status(path)) is not None and os.path.samestat(other, status)
+
+
+def _is_earlier_file(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) and status.st_size > 0
+
+
+def _sync_folder(folder: str) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # A drop box cannot be opened for reading, and some network filesystems cannot sync a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise

@@ -1,0 +1,143 @@
+"""The options that a `.bad` file records, the command that loads it again, and the check of that command."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ybload.badrows.syntax import VERSION
+from ybload.options.declare import Group
+from ybload.options.load import ValueOptions
+from ybload.options.settings import Settings
+from ybload.options.shared import ConnectionOptions
+
+_REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "update_condition")
+"""These decide what is done to the table, or hold SQL, so a file is never trusted with them."""
+_VALUES = tuple(each.name for each, _ in ValueOptions.declared())
+_ADOPTED = (*_VALUES, "serialize_nested_as_json", "update_columns", "only_set_columns")
+_SPENT = ("field_defs", "truncate_before_insert", "format", "source_compression", "calendar")
+"""With the dialect, these did their work in the first load."""
+_GROUPS = {
+    each.name: (name, group, each.default)
+    for name, group in Settings.groups().items()
+    for each, _ in group.declared()
+}
+
+
+def recorded_options(settings: Settings, keys: Sequence[str], zone: str) -> dict[str, Any]:
+    """The write operation, the keys and the zone, and whichever others are not the default."""
+    recorded = {
+        "version": VERSION,
+        "write_op": settings.write.write_op,
+        "keys": list(keys),
+        "time_zone": zone,
+    }
+    given = _given(settings, (*_REPEATED, *_ADOPTED, "dryrun"))
+    if settings.write.keyed and keys and settings.columns.field_defs:
+        # They may have been marked in --field-defs, which a reload does not take.
+        given["key_field_names"] = _key_list(keys)
+    return {**recorded, **given, "time_zone": zone}
+
+
+def checked_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as read from a file, as `Settings` would hold them. Raises UsageError or TypeError."""
+    names = (*_REPEATED, *_ADOPTED, "dryrun")
+    settings = Settings.of({name: recorded.get(name) for name in names})
+    return {**_given(settings, names), "keys": [str(key) for key in recorded["keys"]]}
+
+
+def objections(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
+    """Why a file with these `checked_options` may not be loaded with these settings."""
+    spent = [name for name, (group, *_) in _GROUPS.items() if group in ("dialect", "lines") or name in _SPENT]
+    found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, spent)]
+    given = _given(settings, (*_REPEATED, *_ADOPTED))
+    if recorded["keys"] and _names(given.get("key_field_names", "")) == recorded["keys"]:
+        given["key_field_names"] = recorded.get("key_field_names")
+    for name in (*_REPEATED, "time_zone", "date_style", "update_columns"):
+        now, then = given.get(name), recorded.get(name)
+        if now != then and (name in _REPEATED or (now and then)):
+            before = f"with {shlex.join(_words(name, then))}" if then else f"without {_flag(name)}"
+            found.append(f"Its rows were loaded {before}")
+    return found
+
+
+def adopted(settings: Settings, recorded: Mapping[str, Any]) -> Settings:
+    groups: dict[str, Any] = {}
+    for name in _ADOPTED:
+        if name in recorded:
+            group = _GROUPS[name][0]
+            groups[group] = replace(groups.get(group, getattr(settings, group)), **{name: recorded[name]})
+    return replace(settings, **groups)
+
+
+def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], paths: Sequence[str]) -> str:
+    options = _connection(settings.connection)
+    options |= {name: recorded[name] for name in _REPEATED if recorded.get(name) not in (None, "insert")}
+    if recorded["keys"] and ("write_op" in options or options.get("duplicate_handler", "none") != "none"):
+        options["key_field_names"] = _key_list(recorded["keys"])
+    table = settings.write.table or table
+    if "update_condition" in options:  # It has no flag.
+        arguments = "".join(f", {name}={value!r}" for name, value in options.items())
+        return shlex.join(
+            ["python3", "-c", f"import ybload; ybload.load({list(paths)!r}, {table!r}{arguments})"]
+        )
+    words = [word for name, value in options.items() for word in _words(name, value)]
+    prompt = ["-W"] if settings.connection.password is not None else []
+    return shlex.join(["ybload", *words, *prompt, "-t", table, *paths])
+
+
+def _given(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
+    values = {name: getattr(getattr(settings, _GROUPS[name][0]), name) for name in names}
+    return {name: value for name, value in values.items() if value != _GROUPS[name][2]}
+
+
+def _flag(name: str) -> str:
+    group: type[Group] = _GROUPS[name][1]
+    return group.flag(name)
+
+
+def _words(name: str, value: Any) -> list[str]:
+    if value is True:
+        return [_flag(name)]
+    return [
+        word for each in (value if isinstance(value, tuple) else [value]) for word in (_flag(name), str(each))
+    ]
+
+
+def _key_list(keys: Sequence[str]) -> str:
+    return ",".join(
+        key if re.fullmatch(r"[a-z_][a-z0-9_]*", key) else '"' + key.replace('"', '""') + '"' for key in keys
+    )
+
+
+def _names(text: str) -> list[str]:
+    found = re.findall(r'"((?:[^"]|"")*)"|([^,"\s]+)', text)
+    return [quoted.replace('""', '"') or bare.lower() for quoted, bare in found]
+
+
+def _connection(connection: ConnectionOptions) -> dict[str, Any]:
+    names = ("host", "port", "username", "dbname", "secured", "cacert", "disable_trust", "embedded")
+    options = {name: getattr(connection, name) for name in names}
+    if connection.dbname and ("://" in connection.dbname or "=" in connection.dbname):
+        options["dbname"] = _without_secrets(connection.dbname)
+    return {name: value for name, value in options.items() if value}
+
+
+def _without_secrets(uri: str) -> str | None:
+    """Built anew from what libpq reads in it and does not mark as secret, since it has many spellings."""
+    import psycopg
+
+    try:
+        parsed = psycopg.pq.Conninfo.parse(uri.encode())
+        shown = {
+            each.keyword.decode(): each.val.decode() for each in parsed if each.val and not each.dispchar
+        }
+    except (psycopg.Error, UnicodeError):
+        return None
+    # A password with a bare @ or / spills over into these.
+    if any("@" in shown.get(name, "") for name in ("host", "port", "dbname")):
+        return None
+    path = quote(shown.pop("dbname", ""), safe="")
+    return f"postgresql:///{path}?{urlencode(shown, quote_via=quote, safe='/')}".removesuffix("?")

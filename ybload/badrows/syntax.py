@@ -1,0 +1,105 @@
+r"""The lines of a `.bad` file.
+
+    # Bulk Loading SOURCE into TABLE NAME at TIME
+    #options: {JSON}       how the load wrote and shaped its rows
+    #transaction: ID       opens a section
+    #fields: {JSON}        names the values of the rows below
+    #layout: {JSON}        says how to split the malformed lines below
+    #error: and #reason:   are for people only
+    a row
+    #outcome: committed    closes a section
+
+A row is written as for COPY's text format, except that nothing in it is lost to an editor that trims lines.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ybload.report import lines
+
+VERSION = 1
+HEADING = b"# Bulk Loading "
+OUTCOMES = ("committed", "rolled back", "dry run")
+UNSPLIT = rb"\L"
+"""Starts a row that is a malformed line, whole."""
+
+_NULL, _EMPTY = rb"\N", rb"\E"
+_SHORT = {"\\": "\\\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
+_MEANINGS = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r", b"#": b"#"}
+# Surrogates stand for bytes that are not UTF-8; the rest would be hidden, or break or reorder a line.
+_SPECIAL = re.compile("[\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]")
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.?))", re.DOTALL)
+_NAME = r'(?:[^\W\d][\w$]*|"(?:[^"\x00]|"")+")'
+_TYPE_WORDS = r"(?: (?:precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to))*"
+_TYPE_NAME = re.compile(
+    rf"{_NAME}(?:\.{_NAME})?{_TYPE_WORDS}(?: ?\([\w, -]+\){_TYPE_WORDS})?(?:\[\d*\])*", re.IGNORECASE
+)
+
+
+def remark(text: str) -> bytes:
+    return f"#{lines.escaped(text)}\n".encode()
+
+
+def directive(name: str, value: Any) -> bytes:
+    # Escaping all but ASCII is the one way that keeps any string exact and on one line.
+    return f"#{name}: {json.dumps(value)}\n".encode()
+
+
+def declared_fields(names: Sequence[str], types: Sequence[str | None], typed: bool) -> dict[str, Any]:
+    return {"names": names} | ({"types": types} if any(types) else {}) | ({"typed": True} if typed else {})
+
+
+def row_line(values: Sequence[bytes | None]) -> bytes:
+    cells = [_NULL if value is None else _escaped(value) for value in values]
+    return _guarded(b"\t".join([*cells[:-1], cells[-1] or _EMPTY] if cells else [_EMPTY]))
+
+
+def unsplit_line(text: bytes) -> bytes:
+    return _guarded(UNSPLIT + _escaped(text))
+
+
+def is_row(line: bytes) -> bool:
+    return not line.startswith(b"#") and line not in (b"", b"\n", b"\r", b"\r\n")
+
+
+def is_type_name(text: str) -> bool:
+    """A field's type goes into SQL, so a file may hold nothing there but the name of a type."""
+    return len(text) < 300 and _TYPE_NAME.fullmatch(text) is not None
+
+
+def row_values(line: bytes) -> list[bytes | None]:
+    """Raises ValueError with the reason."""
+    cells = line.split(b"\t")
+    if b"\\" not in line:
+        return list(cells)
+    return [None if cell == _NULL else b"" if cell == _EMPTY else unescaped(cell) for cell in cells]
+
+
+def unescaped(cell: bytes) -> bytes:
+    return _ESCAPE.sub(_meaning, cell) if b"\\" in cell else cell
+
+
+def _guarded(line: bytes) -> bytes:
+    if line.startswith(b"#"):
+        line = b"\\" + line
+    return (line[:-1] + rb"\x20" if line.endswith(b" ") else line) + b"\n"
+
+
+def _escaped(value: bytes) -> bytes:
+    return _SPECIAL.sub(_escape, value.decode(errors="surrogateescape")).encode()
+
+
+def _escape(match: re.Match[str]) -> str:
+    return _SHORT.get(match[0]) or "".join(
+        rf"\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape")
+    )
+
+
+def _meaning(match: re.Match[bytes]) -> bytes:
+    if match[1]:
+        return bytes([int(match[1], 16)])
+    if match[2] not in _MEANINGS:
+        raise ValueError(rf"{match[0].decode(errors='replace')} is not an escape; write a backslash as \\")
+    return _MEANINGS[match[2]]

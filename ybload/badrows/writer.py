@@ -1,0 +1,185 @@
+"""Collecting bad rows from many threads, and writing them in source order before each commit."""
+
+import threading
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from ybload.badrows import syntax
+from ybload.badrows.destination import Destination
+from ybload.badrows.options import recorded_options, reload_command
+from ybload.badrows.row import BadRow
+from ybload.errors import YbloadError
+from ybload.options.settings import Settings
+from ybload.sources.source import Source
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_CHUNK_BYTES = 1 << 16
+
+
+class BadRowFile:
+    def __init__(
+        self, settings: Settings, sources: Sequence[Source], table: str, keys: Sequence[str], zone: str
+    ) -> None:
+        now = datetime.now().astimezone()
+        self._destination = Destination(settings.bad_rows.bad_row_file, sources, now)
+        self._settings = settings
+        self._table = table
+        self._options = recorded_options(settings, keys, zone)
+        named = sources[0].name if sources else "nothing"
+        named += f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+        self._heading = f" Bulk Loading {named} into TABLE {table} at {now.isoformat(' ', 'seconds')}"
+        self._lock = threading.Lock()
+        self._spool: sqlite3.Connection | None = None
+        self._section_is_open = False
+        self._transaction: int | None = None
+        self.written = False
+
+    @property
+    def path(self) -> str:
+        """Until a row is written, a default name changes if another load takes it."""
+        return self._destination.path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._forget()
+            self._destination.close()
+
+    def add(self, rows: Iterable[BadRow]) -> None:
+        """From any thread, in any order."""
+        declared: dict[tuple[int, bool], tuple[bytes, bytes]] = {}
+        rows = list(rows)  # Keeps each origin alive for as long as its id is a key.
+        entries = [
+            (row.origin.index, int(row.number), *_declarations(row, declared), _lines(row)) for row in rows
+        ]
+        if entries:
+            with self._lock, self._spooling() as spool:
+                spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", self._compact(entries))
+
+    def discard(self) -> None:
+        """Forget the rows that have not been flushed."""
+        with self._lock:
+            self._forget()
+
+    def flush(self, transaction: int | None) -> None:
+        """Put the pending rows on disk, in the section of this transaction."""
+        with self._lock:
+            if transaction != self._transaction and (transaction is not None or self._spool):
+                self._section_is_open = False
+            if not self._spool:
+                return
+            with self._spooling() as spool:
+                self._destination.append(_chunks(self._section(spool, transaction)))
+            self._forget()
+            self._transaction = transaction
+            self.written = self._section_is_open = True
+
+    def outcome(self, outcome: str) -> None:
+        """Mark the section just flushed, if it had rows, with one of `syntax.OUTCOMES`."""
+        with self._lock:
+            if self._section_is_open:
+                self._section_is_open = False
+                # The load's result stands even if this cannot be written; the transaction id then settles it.
+                with suppress(YbloadError):
+                    self._destination.append([syntax.remark(f"outcome: {outcome}")])
+
+    def reload_command(self) -> str:
+        return reload_command(self._settings, self._table, self._options, [self.path])
+
+    def _section(self, spool: "sqlite3.Connection", transaction: int | None) -> Iterator[bytes]:
+        if not self.written:
+            yield syntax.remark(self._heading) + syntax.directive("options", self._options)
+        if not self._section_is_open:
+            yield syntax.directive("transaction", transaction)
+        known = list(self._known)
+        last_fields = last_layout = None
+        for fields, layout, lines in spool.execute(
+            "SELECT fields, layout, lines FROM pending ORDER BY source, number, rowid"
+        ):
+            if fields != last_fields:
+                yield known[fields]
+                last_fields, last_layout = fields, None
+            if known[layout] and layout != last_layout:
+                yield known[layout]
+                last_layout = layout
+            yield lines
+
+    def _compact(self, entries: list[tuple[int, int, bytes, bytes, bytes]]) -> Iterator[tuple[object, ...]]:
+        """Declarations are long and few, so the spool holds only their numbers."""
+        known = self._known
+        for source, number, fields, layout, lines in entries:
+            yield (
+                source,
+                number,
+                known.setdefault(fields, len(known)),
+                known.setdefault(layout, len(known)),
+                lines,
+            )
+
+    @contextmanager
+    def _spooling(self) -> Iterator["sqlite3.Connection"]:
+        """A database with no name keeps 2 MB in memory, and the rest in a private file that is unlinked."""
+        import sqlite3
+
+        try:
+            if not self._spool:
+                self._known: dict[bytes, int] = {}
+                self._spool = sqlite3.connect("", check_same_thread=False)
+                self._spool.execute("CREATE TABLE pending (source, number, fields, layout, lines)")
+            yield self._spool
+        except (sqlite3.Error, OverflowError) as error:
+            advice = "Point TMPDIR at a folder with room, or lower --max-bad-rows"
+            raise YbloadError(f"Cannot keep bad rows in a temporary file: {error}", [advice]) from None
+
+    def _forget(self) -> None:
+        if self._spool:
+            self._spool.close()
+            self._spool = None
+
+
+def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
+    """The `#fields:` line that a row needs above it, and for a malformed one the `#layout:` line."""
+    origin, malformed = row.origin, row.values is None
+    earlier = (origin.layout or {}).get("bad_file")
+    if earlier and malformed:
+        # The line is copied from the earlier `.bad` file, so what was declared for it there still holds.
+        starts, layouts = earlier["starts"], earlier["layouts"]
+        place = bisect(starts, row.number)
+        layout = syntax.directive("layout", layouts[place - 1]) if place else b""
+        return syntax.directive("fields", earlier["fields"]), layout
+    if (id(origin), malformed) not in made:
+        typed = "typed" in earlier["fields"] if earlier else origin.layout is None
+        fields = syntax.declared_fields(origin.fields, origin.types, typed)
+        split = {"places": origin.places, "constants": origin.constants, "text": origin.layout}
+        layout = syntax.directive("layout", split) if malformed else b""
+        made[id(origin), malformed] = syntax.directive("fields", fields), layout
+    return made[id(origin), malformed]
+
+
+def _lines(row: BadRow) -> bytes:
+    column = "" if row.column is None else f", column {row.column}"
+    lines = syntax.remark(f"error: {row.origin.name}, row {row.number}{column}")
+    lines += syntax.remark(f"reason: {row.reason}")
+    if row.values is not None:
+        return lines + syntax.row_line(row.values)
+    if "bad_file" in (row.origin.layout or {}):
+        return lines + (row.text or b"") + b"\n"
+    return lines + syntax.unsplit_line(row.text or b"")
+
+
+def _chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Each ends at the end of a line, so that on /dev/stdout a log line cannot land inside a row."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
