@@ -2,14 +2,14 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ybload.convert.result import Conversion, Converted, Unconvertible, faults_where, validity
-from ybload.convert.spell import spell
+from ybload.convert.result import Conversion, Converted, Unconvertible, faults_where
 from ybload.convert.target import ColumnType, Rules
 from ybload.convert.temporal_ticks import microseconds
 from ybload.convert.text import clean_text
-from ybload.encode.buffers import bitmap, numbers_of
+from ybload.convert.variants import spelled
+from ybload.encode.buffers import bitmap, numbers_of, valid_of
+from ybload.encode.kernels import call
 
 _INTERVAL = np.dtype([("clock", np.int64), ("days", np.int32), ("months", np.int32)])
 _ARROW_INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np.int64)])
@@ -29,7 +29,7 @@ def choose_interval_text(column: ColumnType, rules: Rules) -> Conversion:
 
     def convert(array: pa.Array) -> Converted:
         text, faults = clean_text(array, rules.values)
-        return Converted(_with_units(text, column.typmod).view(pa.binary()), validity(text), faults)
+        return Converted(_with_units(text, column.typmod).view(pa.binary()), valid_of(text), faults)
 
     return Conversion(convert, lambda array: array.view(pa.binary()), parsed_by_server=True)
 
@@ -41,14 +41,16 @@ def _with_units(text: pa.Array, typmod: int) -> pa.Array:
     """
     fields = [name for name, bit in _FIELD_BITS.items() if typmod >> 16 & bit]
     if fields == ["second", "minute"]:
-        return pc.replace_substring_regex(text, r"(^|[^\d:T])(\d+:\d+)($|[^\d:.])", r"\10:\2\3")
-    if fields[0] != "second":
-        return pc.replace_substring_regex(text, r"((?:^|[\s@a-z])[+-]?[\d.]+)\s*$", rf"\1 {fields[0]}")
-    return text
+        pattern, replacement = r"(^|[^\d:T])(\d+:\d+)($|[^\d:.])", r"\10:\2\3"
+    elif fields[0] != "second":
+        pattern, replacement = r"((?:^|[\s@a-z])[+-]?[\d.]+)\s*$", rf"\1 {fields[0]}"
+    else:
+        return text
+    return call("replace_substring_regex", text, pattern=pattern, replacement=replacement)
 
 
 def _to_interval(array: pa.Array) -> Converted:
-    values, valid = np.zeros(len(array), _INTERVAL), validity(array)
+    values, valid = np.zeros(len(array), _INTERVAL), valid_of(array)
     if array.type == pa.month_day_nano_interval():
         parts = numbers_of(array, _ARROW_INTERVAL)
         values["months"], values["days"] = parts["months"], parts["days"]
@@ -65,10 +67,10 @@ def _spell_floored(array: pa.Array) -> pa.Array:
         # The floor of the very least values does not fit in nanoseconds; they keep theirs.
         floored = parts["nanoseconds"] // 1000 * 1000
         parts["nanoseconds"] = np.minimum(floored, parts["nanoseconds"])
-        return spell(
-            pa.Array.from_buffers(array.type, len(array), [bitmap(validity(array)), pa.py_buffer(parts)])
+        return spelled(
+            pa.Array.from_buffers(array.type, len(array), [bitmap(valid_of(array)), pa.py_buffer(parts)])
         )
     if array.type.unit == "ns":
-        buffers = [bitmap(validity(array)), pa.py_buffer(numbers_of(array, np.int64) // 1000)]
-        return spell(pa.Array.from_buffers(pa.duration("us"), len(array), buffers))
-    return spell(array)
+        buffers = [bitmap(valid_of(array)), pa.py_buffer(numbers_of(array, np.int64) // 1000)]
+        return spelled(pa.Array.from_buffers(pa.duration("us"), len(array), buffers))
+    return spelled(array)

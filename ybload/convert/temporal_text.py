@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ybload.convert.result import Fault, Mask, faults_where, validity
+from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.temporal_layouts import Grammar
 from ybload.convert.temporal_moments import DAY_MICROS, OFFSET_LIMIT, SECOND, Moments
 from ybload.convert.zones import find_zone
 from ybload.convert.zones_posix import CYCLE_DAYS, CYCLE_YEARS, DAY, first_days
-from ybload.encode.buffers import binary, split
+from ybload.encode.buffers import binary, split, valid_of
+from ybload.encode.kernels import call
 
 _CYCLE_MONTHS = CYCLE_YEARS * 12
 _MONTH_STARTS = first_days(np.array(0), np.arange(1, _CYCLE_MONTHS + 2))
@@ -29,7 +30,7 @@ class Texts:
     """A batch of texts. Whatever is the same for all of its readable rows is given as one scalar."""
 
     def __init__(self, array: pa.Array, grammar: Grammar) -> None:
-        self.count, self.valid = len(array), validity(array)
+        self.count, self.valid = len(array), valid_of(array)
         offsets, data = split(array)
         self._digits = np.zeros(len(data) + 1, np.uint8)
         digits = np.subtract(data, ord("0"), out=self._digits[:-1])
@@ -40,7 +41,7 @@ class Texts:
         if width and (np.diff(offsets) == width).all() and (shapes[width:] == shapes[:-width]).all():
             self.layouts = [grammar.layout(shapes[:width].tobytes())]
         else:
-            encoded = binary(offsets, shapes).dictionary_encode()
+            encoded = call("dictionary_encode", binary(offsets, shapes))
             self.layouts = [grammar.layout(shape) for shape in encoded.dictionary.to_pylist()]
             self._starts = offsets[:-1].astype(np.intp)
             self._codes = encoded.indices.to_numpy().astype(np.intp)

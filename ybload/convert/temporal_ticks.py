@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ybload.convert.result import Converted, Mask, faults_where, validity
-from ybload.convert.spell import spell
+from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.temporal_moments import DAY_MICROS, END_DAYS, EPOCH_DAY, FIRST_DAY, SECOND, Moments
+from ybload.convert.variants import spelled
 from ybload.convert.zones_posix import DAY, Ints
-from ybload.encode.buffers import numbers_of
+from ybload.encode.buffers import numbers_of, valid_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -33,11 +33,11 @@ def same_kind(array: pa.Array, kind: str) -> Converted | None:
     else:
         most = min(END_DAYS[kind] * DAY_MICROS, 2**63 - 1) - 1
         values, outside = microseconds(array, FIRST_DAY * DAY_MICROS, most, EPOCH_DAY * DAY_MICROS)
-    return None if outside.any() else Converted(values, validity(array))
+    return None if outside.any() else Converted(values, valid_of(array))
 
 
 def moments_of(array: pa.Array) -> Moments:
-    count, valid, kind = len(array), validity(array), array.type
+    count, valid, kind = len(array), valid_of(array), array.type
     if pa.types.is_time(kind) or pa.types.is_duration(kind):
         clock, outside = microseconds(array, 0, DAY_MICROS)
         faults = faults_where(outside, "no such time of day", valid)
@@ -54,7 +54,7 @@ def moments_of(array: pa.Array) -> Moments:
 
 
 def spell_ticks(array: pa.Array) -> pa.Array:
-    texts, infinite = spell(array), _infinite(array)
+    texts, infinite = spelled(array), _infinite(array)
     if not np.any(infinite):
         return texts
     order = np.where(infinite == 0, np.arange(len(array)), len(array) + (infinite > 0))

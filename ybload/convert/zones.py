@@ -4,10 +4,8 @@ Arrow's zone kernels stop following daylight saving after 2037 and know no POSIX
 takes one value at a time, so the transitions are read here and searched with numpy.
 """
 
-import importlib.resources
 import re
 import struct
-import zoneinfo
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -93,7 +91,11 @@ def named_zone(name: str) -> Zone | None:
         return None
     if parts in (["utc"], ["etc", "utc"]):
         return Zone(np.empty(0, np.int64), np.zeros(1, np.int64))
-    for root in (*zoneinfo.TZPATH, str(importlib.resources.files("tzdata") / "zoneinfo")):
+    import zoneinfo
+
+    import tzdata  # type: ignore[import-untyped]
+
+    for root in (*zoneinfo.TZPATH, f"{tzdata.__path__[0]}/zoneinfo"):
         path: Path | None = Path(root)
         for part in parts:
             entries = path.iterdir() if path and path.is_dir() else ()
