@@ -5,6 +5,7 @@ import pyarrow as pa
 from ybload.convert.spell_bytes import cast_text, join, spell_hex, spell_uuid
 from ybload.convert.spell_numbers import spell_decimals, spell_floats
 from ybload.convert.spell_times import spell_clocks, spell_dates, spell_intervals, spell_timestamps
+from ybload.convert.variants import runs_as_dictionary
 
 types = pa.types
 
@@ -17,6 +18,8 @@ def spell(array: pa.Array) -> pa.Array:
     kind = array.type
     if not len(array) or types.is_null(kind):
         return pa.nulls(len(array), pa.binary())
+    if types.is_run_end_encoded(kind):
+        return spell(runs_as_dictionary(array))
     if types.is_dictionary(kind):
         return spell(array.dictionary).take(array.indices)
     if isinstance(kind, pa.UuidType):
@@ -25,7 +28,7 @@ def spell(array: pa.Array) -> pa.Array:
         return spell(array.storage.cast(pa.bool_()))
     if isinstance(kind, pa.BaseExtensionType):
         return spell(array.storage)
-    if types.is_nested(kind) or types.is_run_end_encoded(kind):
+    if types.is_nested(kind):
         from ybload.convert.json_nested import spell_nested
 
         return spell_nested(array)
