@@ -1,0 +1,1 @@
+"""Times ybload beside other loaders: python -m bench --help"""

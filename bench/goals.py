@@ -1,0 +1,76 @@
+"""The targets that are not a lead over the fastest peer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bench.cases import HEADLINE
+from bench.loaders import OURS
+from bench.results import Race, Run
+
+Races = dict[str, Race]
+
+
+class Goal(NamedTuple):
+    title: str
+    figure: Callable[[Races], float]
+    limit: float
+    at_least: bool = False
+
+    @property
+    def target(self) -> str:
+        return f"{'≥' if self.at_least else '≤'} {self.limit:g}"
+
+    def cell(self, races: Races) -> str:
+        """The figure, or nothing when a case that it needs has none."""
+        try:
+            figure = self.figure(races)
+        except (KeyError, ZeroDivisionError):
+            return ""
+        return judged(figure, figure >= self.limit if self.at_least else figure <= self.limit)
+
+
+def judged(figure: float, met: bool) -> str:
+    return f"{figure:.{0 if figure > 50 else 2}f}{'' if met else ' (missed)'}"
+
+
+def _ratio(case: str, loader: str, other: str, figure: str = "seconds") -> Callable[[Races], float]:
+    def ratio(races: Races) -> float:
+        medians = races[case].medians
+        return float(getattr(medians[loader], figure) / getattr(medians[other], figure))
+
+    return ratio
+
+
+def _thread_gain(races: Races) -> float:
+    one, two, start_up = (races["dryrun"].medians[name] for name in ("1 thread", "2 threads", "start-up"))
+    return (one.seconds - start_up.seconds) / (two.seconds - start_up.seconds)
+
+
+def _peak(races: Races) -> float:
+    return max(races[case.name].medians[OURS].peak_mb for case in HEADLINE)
+
+
+def _growth(figure: Callable[[Run, int], float]) -> Callable[[Races], float]:
+    def growth(races: Races) -> float:
+        large, small = (
+            figure(races[name].medians[OURS], races[name].rows) for name in ("tenfold", "lineitem")
+        )
+        return large / small
+
+    return growth
+
+
+GOALS = [
+    Goal("Client CPU on lineitem / DuckDB's", _ratio("lineitem", OURS, "DuckDB", "cpu_seconds"), 0.6),
+    Goal("`--dryrun` on 1 thread / on 2, start-up aside", _thread_gain, 1.7, at_least=True),
+    Goal("Highest peak memory of the headline loads, MB", _peak, 400),
+    Goal("Peak memory at ten times the rows / before", _growth(lambda run, _: run.peak_mb), 1.1),
+    Goal("Time a row at ten times the rows / before", _growth(lambda run, rows: run.seconds / rows), 1),
+    Goal('`--help` / `python -c "import click"`', _ratio("start-up", "--help", "import click"), 3),
+    Goal('`--version` / `python -c "import click"`', _ratio("start-up", "--version", "import click"), 3),
+    Goal("lineitem on one connection / DuckDB", _ratio("one-connection", OURS, "DuckDB"), 1.15),
+    Goal("0.1% bad rows that the client sees / clean", _ratio("bad-rows", "client", "clean"), 1.15),
+    Goal("0.1% bad rows that only the server sees / clean", _ratio("bad-rows", "server", "clean"), 3),
+    Goal(r"`ybunload` as text / psql's `\copy`", _ratio("unload-text", OURS, "psql"), 1.2),
+    Goal("Two Dask workers / threads", _ratio("cluster", "Dask", "threads"), 1.3),
+]

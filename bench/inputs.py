@@ -1,0 +1,176 @@
+"""The input files, made on first use and kept in a folder."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.orc
+import pyarrow.parquet as pq
+
+from bench import shapes
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = Path(sys.executable).parent
+
+# DuckDB's default, and near what Spark's 128 MB gives for rows like these.
+ROW_GROUP = 122_880
+
+
+class Inputs:
+    def __init__(self, folder: Path, scale: float) -> None:
+        self.folder = folder.absolute() / f"scale-{scale:g}"
+        self.scale = scale
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __getitem__(self, name: str) -> Path:
+        suffix, make = RECIPES[name]
+        return self.cached(name + suffix, lambda path: make(self, path))
+
+    def cached(self, name: str, make: Callable[[Path], object]) -> Path:
+        """The rename comes last, so a file that exists is whole."""
+        path, drafts = self.folder / name, self.folder / f"draft-{name}"
+        if not path.exists():
+            print(f"  making {name}", file=sys.stderr)
+            shutil.rmtree(drafts, ignore_errors=True)
+            drafts.mkdir()
+            make(drafts / name)
+            (drafts / name).rename(path)
+            shutil.rmtree(drafts)
+        return path
+
+    def rows(self, at_full_scale: int) -> int:
+        return max(10, round(at_full_scale * self.scale))
+
+    def lineitem(self, rows: int | None = None, skip: int = 0) -> pa.Table:
+        """Some of lineitem's rows, with plain strings, as most writers have."""
+        table = pq.read_table(self["lineitem"])
+        table = table.slice(round(skip * self.scale), rows and self.rows(rows))
+        plain = {pa.string_view(): pa.string()}
+        return table.cast(
+            pa.schema({field.name: plain.get(field.type, field.type) for field in table.schema})
+        )
+
+
+Make = Callable[[Inputs, Path], object]
+Rows = Callable[[Inputs], pa.Table]
+
+
+def tpch(scale_factor: float) -> tuple[str, Make]:
+    def make(inputs: Inputs, path: Path) -> None:
+        options = ["--quiet", "--tables=lineitem", f"--scale-factor={scale_factor * inputs.scale:f}"]
+        subprocess.run([SCRIPTS / "tpchgen-cli", "parquet", *options, "-o", path.parent], check=True)
+        (path.parent / "lineitem.parquet").rename(path)
+
+    return ".parquet", make
+
+
+def parquet(rows: Rows, row_group: int = ROW_GROUP, *, short_decimals: bool = True) -> tuple[str, Make]:
+    return ".parquet", lambda inputs, path: pq.write_table(
+        rows(inputs), path, row_group_size=row_group, store_decimal_as_integer=short_decimals
+    )
+
+
+def shape(rows: Callable[[int], pa.Table], count: int, row_group: int = ROW_GROUP) -> tuple[str, Make]:
+    return parquet(lambda inputs: rows(inputs.rows(count)), row_group, short_decimals=False)
+
+
+def million(inputs: Inputs) -> pa.Table:
+    return inputs.lineitem(1_000_000)
+
+
+def small_files(inputs: Inputs, path: Path) -> None:
+    path.mkdir()
+    table = million(inputs)
+    for number, first in enumerate(range(0, len(table), 500)):
+        pq.write_table(table.slice(first, 500), path / f"{number:04}.parquet", store_decimal_as_integer=True)
+
+
+def write_csv(table: pa.Table, path: Path) -> None:
+    with pa.output_stream(path) as file:
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(quoting_style="needed"))
+
+
+def long_delimiter(inputs: Inputs, path: Path) -> None:
+    options = pyarrow.csv.WriteOptions(delimiter="\t", quoting_style="none", include_header=False)
+    pyarrow.csv.write_csv(million(inputs), path, options)
+    path.write_bytes(path.read_bytes().replace(b"\t", b"|~|"))
+
+
+def _replace(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, values)
+
+
+def _one_in(step: int, table: pa.Table) -> pa.Array:
+    return pa.array(np.random.default_rng(1).permutation(len(table)) % step == 0)
+
+
+def changes(inputs: Inputs) -> pa.Table:
+    """A sixth of the first half of lineitem, changed, and as many rows that it lacks."""
+    old = inputs.lineitem(1_500_000)
+    changed = old.filter(_one_in(6, old))
+    changed = _replace(changed, "l_comment", pc.utf8_upper(changed["l_comment"]))
+    return pa.concat_tables([changed, inputs.lineitem(250_000, skip=1_500_000)])
+
+
+def merged(inputs: Inputs) -> pa.Table:
+    old = inputs.lineitem(1_500_000)
+    return pa.concat_tables([old.filter(pc.invert(_one_in(6, old))), changes(inputs)])
+
+
+def spoiled(column: str, value: object) -> Rows:
+    def rows(inputs: Inputs) -> pa.Table:
+        table = inputs.lineitem()
+        bad = pa.scalar(value, table[column].type)
+        return _replace(table, column, pc.if_else(_one_in(1000, table), bad, table[column]))
+
+    return rows
+
+
+def unspoiled(inputs: Inputs) -> pa.Table:
+    table = inputs.lineitem()
+    return table.filter(pc.invert(_one_in(1000, table)))
+
+
+RECIPES: dict[str, tuple[str, Make]] = {
+    "lineitem": tpch(0.5),
+    "tenfold": tpch(5),
+    "match": (".parquet", lambda _, path: shutil.copy(ROOT / "fixtures/match.snappy.parquet", path)),
+    "few": parquet(lambda inputs: inputs.lineitem().slice(0, 10)),
+    "million": parquet(million),
+    "two_million": parquet(lambda inputs: inputs.lineitem(2_000_000)),
+    "first_half": parquet(lambda inputs: inputs.lineitem(1_500_000)),
+    "second_half": parquet(lambda inputs: inputs.lineitem(skip=1_500_000)),
+    "changes": parquet(changes),
+    "merged": parquet(merged),
+    "too_long": parquet(spoiled("l_shipmode", "CARRIER PIGEON")),
+    "fails_check": parquet(spoiled("l_linenumber", 0)),
+    "unspoiled": parquet(unspoiled),
+    "one_group": parquet(Inputs.lineitem, 64_000_000),
+    "tiny_groups": parquet(million, 200),
+    "small_files": ("", small_files),
+    "csv": (".csv", lambda inputs, path: write_csv(inputs.lineitem(2_000_000), path)),
+    "gzip": (".csv.gz", lambda inputs, path: write_csv(million(inputs), path)),
+    "long_delimiter": (".txt", long_delimiter),
+    "orc": (
+        ".orc",
+        lambda inputs, path: pyarrow.orc.write_table(million(inputs), path, compression="snappy"),
+    ),
+    "taxi": shape(shapes.taxi, 3_000_000),
+    "orders": shape(shapes.orders, 1_000_000),
+    "embeddings": shape(shapes.embeddings, 150_000, 20_000),
+    "strings": shape(shapes.strings, 1_000_000),
+    "wide": shape(shapes.wide, 40_000, 20_000),
+    "sparse": shape(shapes.sparse, 800_000),
+    "decimals": shape(shapes.decimals, 1_000_000),
+    "long_decimals": shape(shapes.long_decimals, 800_000),
+    "views": shape(shapes.views, 2_000_000),
+    "uuids": shape(shapes.uuids, 2_500_000),
+    "documents": shape(shapes.documents, 8_000, 2_000),
+    "deep": shape(shapes.deep, 400_000),
+}

@@ -1,0 +1,1 @@
+"""The programs that load through each peer. Each imports only what its peer needs."""
