@@ -30,6 +30,9 @@ MARKER = "ybload.lock"
 SUPERUSER = "postgres"
 SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
+# How the socket's folder begins. Its path is limited to about 100 bytes, which DIR or TMPDIR may exceed.
+SOCKETS = Path("/tmp/ybload-")
+
 # Crash recovery and the last checkpoint can take minutes after a large load on a slow disk.
 PATIENCE_SECONDS = 600
 
@@ -83,6 +86,7 @@ class Server:
             if not self._running():
                 if not self.data.exists():
                     self._create()
+                self._forget_crashed_server()
                 self._launch()
             if postmaster := self._postmaster():
                 self._port, self._sockets = postmaster.port, postmaster.sockets
@@ -143,6 +147,15 @@ class Server:
             raise self._failure("could not be created")
         draft.rename(self.data)
 
+    def _forget_crashed_server(self) -> None:
+        """PostgreSQL will not start while the process id in postmaster.pid exists, even reused or unreaped.
+
+        running.lock has shown that our server is gone. One that someone started by hand has other sockets.
+        """
+        record = self.data / "postmaster.pid"
+        if record.exists() and f"\n{SOCKETS}".encode() in record.read_bytes().split(b"\n", 3)[-1]:
+            record.unlink()
+
     def _launch(self) -> None:
         self._make_socket_folder()
         settings = {**self._settings, "port": self._port, "unix_socket_directories": self._sockets}
@@ -160,14 +173,11 @@ class Server:
             raise
 
     def _make_socket_folder(self) -> None:
-        """The server trusts whoever reaches its socket, so the folder's mode is what keeps others out.
-
-        It is in /tmp because a socket's path is limited to about 100 bytes, which DIR or TMPDIR may exceed.
-        """
+        """The server trusts whoever reaches its socket, so the folder's mode is what keeps others out."""
         try:
             os.mkdir(self._sockets, 0o700)
         except OSError:
-            self._sockets = tempfile.mkdtemp(prefix="ybload-", dir="/tmp")
+            self._sockets = tempfile.mkdtemp(prefix=SOCKETS.name, dir=SOCKETS.parent)
         if os.geteuid() == 0:
             os.chown(self._sockets, self.data.stat().st_uid, -1)
 
