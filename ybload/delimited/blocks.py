@@ -1,0 +1,117 @@
+"""Cutting text into blocks of whole rows. One thread does it for all, so it looks at little of each."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from ybload.delimited.content import Text
+from ybload.delimited.layout import Layout
+from ybload.delimited.scan import Scan, count_line_ends
+from ybload.errors import SourceError
+
+MAX_ROW_BYTES = 128 << 20
+_WINDOW_BYTES = 2048
+"""Enough text before the last quote to hold the start of its field, nearly always."""
+
+
+class Blocks:
+    """The text from a row's start on, as blocks with the lines that each holds."""
+
+    def __init__(self, name: str, layout: Layout, size: int, *, drop_padding: bool) -> None:
+        self._name, self._layout, self._size, self._drop_padding = name, layout, size, drop_padding
+        self.padding = range(0)
+        """The last lines, if they held nothing but delimiters and were left out."""
+
+    def cut(self, text: Text, offset: int, line: int) -> Iterator[tuple[bytes, range]]:
+        held = b""
+        while not text.ended:
+            # Reading as much again as is held keeps the time linear in the length of a row.
+            chunk = text.read(max(self._size, min(len(held), MAX_ROW_BYTES + 1 - len(held))))
+            held, offset = held + chunk[offset:], max(offset - len(chunk), 0)
+            stop = len(held) if text.ended else _last_row_stop(held, self._layout)
+            if self._drop_padding and len(held) <= MAX_ROW_BYTES:
+                stop = _before_padding(held, stop, self._layout)
+            if stop:
+                block, held = held[:stop], held[stop:]
+                lines = self._lines(block, line, last=text.ended and not held)
+                yield block, lines
+                line = lines.stop
+            elif len(held) > MAX_ROW_BYTES:
+                raise too_long(self._name, line, self._layout)
+        self.padding = self._lines(held, line, last=True) if held else range(0)
+
+    def _lines(self, block: bytes, first: int, *, last: bool) -> range:
+        unended = last and not block.endswith(_line_ends(self._layout))
+        return range(first, first + count_line_ends(block, self._layout) + unended)
+
+
+def too_long(name: str, line: int, layout: Layout) -> SourceError:
+    causes = "a quote that is never closed, or for " if layout.quote else ""
+    return SourceError(
+        f"{name}: the row that starts on line {line} is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
+        f"Look there for {causes}a row separator that --linesep should name"
+    )
+
+
+def unclosed(name: str, line: int) -> SourceError:
+    return SourceError(
+        f"{name}: the quote that opens a field on line {line} is not closed, so the rows after it cannot be "
+        "told apart. Close it, or give --quote-char off if quotes are data here, or --escape-char if they "
+        "are escaped rather than doubled"
+    )
+
+
+def _line_ends(layout: Layout) -> tuple[bytes, ...]:
+    if layout.linesep:
+        return (layout.linesep,)
+    return (b"\n", b"\r") if layout.bare_cr else (b"\n",)
+
+
+def _last_row_stop(text: bytes, layout: Layout) -> int:
+    """Where the last whole row stops, or one near it; 0 if there is none."""
+    if not any(end in text for end in _line_ends(layout)):
+        return 0
+    if not (layout.linesep or layout.bare_cr) and (stop := _by_the_tail(text, layout)):
+        return stop
+    stops = Scan(text, layout).finished
+    # A CR at the very end may be half of a CRLF.
+    stops = stops[stops < len(text)]
+    return int(stops[-1]) if len(stops) else 0
+
+
+def _by_the_tail(text: bytes, layout: Layout) -> int:
+    """As `_last_row_stop` for lines that end in LF, and also 0 where the end of the text does not tell."""
+    stop = text.rfind(b"\n") + 1
+    quote = text.rfind(layout.quote, 0, stop) if layout.quote else -1
+    if layout.escapes_anywhere:
+        escaped = text.endswith((layout.escape + b"\n", layout.escape + b"\r\n"), 0, stop)
+        return 0 if escaped or quote >= 0 else stop
+    if quote < 0:
+        return stop
+    start = text.rfind(b"\n", 0, max(quote - _WINDOW_BYTES, 0)) + 1
+    window = text[start : text.index(b"\n", quote) + 1]
+    # The window starts either outside quotes or inside. A row stop that both readings share is a true one.
+    stops = Scan(window, layout).finished
+    if start:
+        stops = np.intersect1d(stops, Scan(layout.quote + b"\n" + window, layout).finished - 2)
+    if not len(stops):
+        return 0
+    return stop if stops[-1] == len(window) else start + int(stops[-1])
+
+
+def _before_padding(text: bytes, stop: int, layout: Layout) -> int:
+    """Where the rows before `stop` end, less any last ones that spreadsheets fill with bare delimiters."""
+    marks = layout.delimiter + (layout.linesep or b"\r\n")
+    tail = text[max(stop - _WINDOW_BYTES, 0) : stop]
+    kept = stop - len(tail) + len(tail.rstrip(marks))
+    if kept == stop - len(tail):
+        kept = len(text[:kept].rstrip(marks))
+    if layout.delimiter not in text[kept:stop]:
+        return stop
+    line_end = re.escape(layout.linesep) or (rb"\r\n?|\n" if layout.bare_cr else rb"\r?\r?\n")
+    if kept:
+        found = re.compile(line_end).search(text, kept, stop)
+        kept = found.end() if found else stop
+    padding = re.compile(b"(?:%b|%b)*+" % (line_end, re.escape(layout.delimiter)))
+    return kept if layout.delimiter in text[kept:stop] and padding.fullmatch(text, kept, stop) else stop

@@ -1,0 +1,101 @@
+"""A source's content as UTF-8: decompressed, decoded, and with no byte-order mark."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from ybload.errors import SourceError
+from ybload.options.settings import Settings
+from ybload.sources.source import Source
+
+_EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
+INVALID = b"\xff"
+"""Stands before bytes that the encoding does not have, so that they can never pass for UTF-8."""
+
+
+def _mark_invalid(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    kept = bytes(byte for byte in error.object[error.start : error.end] if byte > 127)
+    return (INVALID + kept).decode("ascii", "surrogateescape"), error.end
+
+
+codecs.register_error("ybload-mark", _mark_invalid)
+
+
+class Content:
+    def __init__(self, source: Source, settings: Settings, encoding: str) -> None:
+        self.source, self.encoding = source, encoding
+        extension = source.name.rpartition(".")[2].lower()
+        self.compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
+        self._errors = "replace" if settings.values.on_invalid_char == "REPLACE" else "ybload-mark"
+
+    @contextmanager
+    def open(self, *, peek: bool = False) -> Iterator["Text"]:
+        """A peek leaves a stream unread. Whatever fails inside the block is a SourceError."""
+        try:
+            with _Peek(self.source) if peek else self.source.open_stream() as stored:
+                yield Text(stored, self.compression, self.encoding, self._errors)
+        except UnicodeError as error:
+            raise SourceError(f"Cannot read {self.source.name} as {self.encoding}: {error}") from None
+        except (OSError, pa.ArrowException) as error:
+            message = f"Cannot read {self.source.name}: {error}"
+            if self.compression != "none":
+                message += f". It may be cut off, damaged or not {self.compression}; see --source-compression"
+            raise SourceError(message) from None
+
+
+class Text:
+    def __init__(self, stored: Any, compression: str, encoding: str, errors: str) -> None:
+        self._stored = self._plain = stored
+        if compression != "none":
+            self._plain = pa.CompressedInputStream(stored, compression.replace("bzip2", "bz2"))
+        self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors)
+        self._started = False
+        self.ended = False
+
+    @property
+    def stored_bytes(self) -> int:
+        """How much of the source has been read."""
+        return int(self._stored.tell())
+
+    def read(self, size: int) -> bytes:
+        """About this many bytes, and perhaps none before the text has `ended`."""
+        size = max(size, 4)
+        data: bytes = self._plain.read(size)
+        while 0 < len(data) < size and (more := self._plain.read(size - len(data))):
+            data += more
+        self.ended = len(data) < size
+        if self._decoder:
+            data = self._decoder.decode(data, self.ended).encode(errors="surrogateescape")
+        if data and not self._started:
+            self._started = True
+            return data.removeprefix(codecs.BOM_UTF8)
+        return data
+
+
+class _Peek(io.RawIOBase):
+    """A source's first bytes as a file."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._head = source, b""
+        self._asked = self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._position + size
+        if stop > self._asked == len(self._head):
+            # Each call starts from the first byte again, so the calls must be few.
+            self._asked = max(stop, 2 * self._asked)
+            self._head = self._source.head(self._asked)
+        data = self._head[self._position : stop]
+        self._position += len(data)
+        return data

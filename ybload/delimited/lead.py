@@ -1,0 +1,146 @@
+"""The first rows of a source, from which its delimiter and header are told."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ybload.delimited.blocks import MAX_ROW_BYTES, too_long, unclosed
+from ybload.delimited.content import Content
+from ybload.delimited.layout import MAX_FIELDS, Layout
+from ybload.delimited.scan import Scan, count_line_ends
+from ybload.delimited.split import Rows
+from ybload.delimited.values import values_at
+from ybload.errors import SourceError
+
+DELIMITERS = (b",", b";", b"|", b"\t")
+LEAD_ROWS = 16
+"""Room for a title, a header and enough rows to judge them by."""
+_FIRST_BYTES = 4096
+_ENOUGH_BYTES = 1 << 20
+"""Past this, fewer rows will do."""
+_NOT_TEXT = {
+    rb"\x1f\x8b": "is compressed; give --source-compression gzip",
+    rb"BZh\d1AY&SY": "is compressed; give --source-compression bzip2",
+    rb"\x28\xb5\x2f\xfd": "is compressed; give --source-compression zstd",
+    rb"\x04\x22\x4d\x18": "is compressed; give --source-compression lz4",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a spreadsheet or a zip archive; save it as CSV, or unpack it",
+    rb"\xff\xfe|\xfe\xff": "is not UTF-8; name its encoding, as in --encoding UTF-16",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """One of the first rows that is not blank or a comment."""
+
+    number: int
+    text: bytes
+    stop: int
+    """Where the next row starts."""
+    fields: list[str]
+    """Without the blanks around them, and empty for NULL. Only for judging, never for loading."""
+    sound: bool
+    """False if text follows a closing quote."""
+
+    @property
+    def filled(self) -> list[str]:
+        return [field for field in self.fields if field]
+
+    @property
+    def used(self) -> int:
+        """The number of fields, less the empty ones at the end."""
+        return next((count for count in range(len(self.fields), 0, -1) if self.fields[count - 1]), 0)
+
+
+class Lead:
+    def __init__(self, content: Content, layout: Layout, skipped: int) -> None:
+        """Reads enough for `skipped` lines and the rows after them."""
+        self.name = content.source.name
+        self.text, self.wanted = b"", skipped + LEAD_ROWS
+        with content.open(peek=True) as text:
+            while True:
+                self.text += text.read(_next_size(self.text))
+                self.ended = text.ended
+                self.layout = replace(layout, bare_cr=not layout.linesep and self._has_bare_cr(layout))
+                self._refuse_other_files()
+                if self.ended or self._is_enough(skipped):
+                    break
+
+    def lines(self, layout: Layout) -> list[Line]:
+        scan = Scan(self.text, layout)
+        rows = Rows(scan)
+        count = len(scan.starts) if self.ended else len(scan.finished)
+        if self.ended and len(scan.closes) and scan.closes[-1] > len(self.text):
+            count -= 1
+        kept = (~(rows.blank() | rows.comments))[:count].nonzero()[0]
+        kept = kept[max(len(kept[: self.wanted]) - 2 * LEAD_ROWS, 0) : self.wanted]
+        if not len(kept):
+            return []
+        counts, starts, ends = rows.counts[kept], scan.starts[kept], scan.ends[kept]
+        if counts.max() > MAX_FIELDS:
+            raise SourceError(f"{self.name} has a line with more than the limit of {MAX_FIELDS:,} fields")
+        firsts = rows.first[kept].tolist()
+        inner = np.concatenate(
+            [scan.delimiters[first : first + n - 1] for first, n in zip(firsts, counts.tolist(), strict=True)]
+        )
+        values = values_at(
+            scan,
+            np.sort(np.concatenate((starts, inner + len(layout.delimiter)))),
+            np.sort(np.concatenate((inner, ends))),
+        )
+        fields = [
+            (each or b"").decode(errors="replace").strip() for each in values.view("binary").to_pylist()
+        ]
+        stops = np.append(scan.finished, len(self.text))[kept]
+        columns = (scan.lines(starts) + 1, starts, ends, stops, counts.cumsum(), counts, rows.overrun[kept])
+        return [
+            Line(number, self.text[start:end], stop, fields[last - n : last], not overrun)
+            for number, start, end, stop, last, n, overrun in zip(*(c.tolist() for c in columns), strict=True)
+        ]
+
+    def after(self, rows: int, layout: Layout) -> int:
+        """Where the text goes on after so many rows, blank or not."""
+        if not rows:
+            return 0
+        stops = Scan(self.text, layout).finished
+        return int(stops[rows - 1]) if rows <= len(stops) else len(self.text)
+
+    def refuse_runaway_quote(self, layout: Layout, stop: int) -> None:
+        """Lines that are skipped must not take rows with them."""
+        skipped = self.text[:stop]
+        if layout.quote and layout.quote in skipped:
+            line = Scan(skipped, layout).runaway_quote()
+            if line is not None:
+                raise unclosed(self.name, line + 1)
+
+    def _has_bare_cr(self, layout: Layout) -> bool:
+        """The first row's end decides, as it does for COPY."""
+        if b"\r" not in self.text:
+            return False
+        layout = replace(layout, delimiter=self._likely_delimiter(layout), bare_cr=True)
+        ends = Scan(self.text, layout).ends
+        return bool(re.compile(rb"\r(?!\r?\n)").match(self.text, ends[0]))
+
+    def _likely_delimiter(self, layout: Layout) -> bytes:
+        return layout.delimiter or max(DELIMITERS, key=self.text[:_FIRST_BYTES].count)
+
+    def _is_enough(self, skipped: int) -> bool:
+        layout, plenty = self.layout, len(self.text) >= _ENOUGH_BYTES
+        layout = replace(layout, delimiter=self._likely_delimiter(layout))
+        wanted, whole = skipped + 1 if plenty else self.wanted, 0
+        if count_line_ends(self.text, layout) >= wanted:
+            rows = Rows(Scan(self.text, layout))
+            passed = rows.comments if plenty else rows.comments | rows.blank()
+            whole = len(rows.scan.finished) - int(passed[: len(rows.scan.finished)].sum())
+        if whole < wanted and len(self.text) > MAX_ROW_BYTES:
+            raise too_long(self.name, whole + 1, layout)
+        return whole >= wanted
+
+    def _refuse_other_files(self) -> None:
+        for magic, reason in _NOT_TEXT.items():
+            if re.match(magic, self.text):
+                raise SourceError(f"{self.name} {reason}")
+
+
+def _next_size(text: bytes) -> int:
+    return max(min(3 * len(text), MAX_ROW_BYTES + 1 - len(text)), _FIRST_BYTES)

@@ -1,0 +1,256 @@
+"""What the start of a file and the options together say: its delimiter, its fields and its first row."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ybload.delimited.dialect import shown
+from ybload.delimited.header import (
+    Names,
+    could_be_names,
+    first_full,
+    is_title,
+    misplaces,
+    stands_out,
+    usual_width,
+)
+from ybload.delimited.layout import Layout
+from ybload.delimited.lead import DELIMITERS, Lead, Line
+from ybload.delimited.scan import count_line_ends
+from ybload.errors import SourceError, UsageError
+from ybload.options.load import ColumnOptions, LineOptions
+from ybload.options.settings import Settings
+from ybload.plan.field_defs import parse_field_defs, parse_set
+
+_EXCEL_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\\])"?[,;]*(?:\r\n?|\n)')
+_HEADER_OPTIONS = (
+    "Give --parse-header-line to match its names with the columns, --num-header-lines {} to skip it and take "
+    "the fields by position, or --num-header-lines 0 if the file has no header"
+)
+
+
+@dataclass(frozen=True)
+class Opening:
+    layout: Layout
+    names: Sequence[str]
+    header: Line | None
+    offset: int
+    """Where the rows start in the text."""
+    line: int
+    notes: Sequence[str]
+
+
+def header_lines(options: LineOptions) -> int | None:
+    count = options.num_header_lines
+    if options.csv_skip_header_line and count not in (None, 1):
+        raise UsageError(f"--csv-skip-header-line skips one line, but --num-header-lines says {count}")
+    if options.parse_header_line and count == 0:
+        raise UsageError("--parse-header-line needs a header, but --num-header-lines is 0")
+    return 1 if options.csv_skip_header_line else count
+
+
+@lru_cache(maxsize=8)
+def _expected(
+    options: ColumnOptions, columns: tuple[str, ...] | None
+) -> tuple[tuple[str, ...], Names | None]:
+    """The fields of a file with no header, unless they are its own affair, and what a header would name."""
+    defined = tuple(each.name for each in parse_field_defs(options.field_defs)) if options.field_defs else ()
+    words = re.findall(r"[^\W\d]\w*", " ".join(parse_set(options.set).values()))
+    lists = [names for names in (defined, columns) if names]
+    return defined or (() if options.set else columns or ()), Names(*lists, others=words) if lists else None
+
+
+class Opener:
+    def __init__(
+        self, lead: Lead, settings: Settings, columns: Sequence[str] | None, partitions: Sequence[str]
+    ) -> None:
+        self._lead, self._options, self._has_table = lead, settings.lines, columns is not None
+        self._skipped = header_lines(settings.lines)
+        expected, self._names = _expected(settings.columns, None if columns is None else tuple(columns))
+        self._shapes = [expected] if expected else []
+        """The lists of fields that a file with no header may hold."""
+        keys = {key.lower() for key in partitions}
+        if expected and keys and not settings.columns.field_defs:
+            self._shapes.append(tuple(name for name in expected if name.lower() not in keys) or expected)
+        self._columns = columns or ()
+        self._notes: list[str] = []
+        self._start = 0
+
+    def open(self) -> Opening:
+        lead = self._lead
+        layout, lines = self._delimited()
+        offset = max(self._start, lead.after(self._skipped or 0, layout))
+        header = self._header(lines, offset)
+        if header:
+            offset = max(offset, header.stop)
+        if header and not (lead.layout.delimiter or layout.trim) and _is_spaced(header, layout):
+            self._notes.append(
+                "The header has a blank after each delimiter, so blanks around fields are dropped"
+            )
+            layout = replace(layout, trim=True)
+            lines = lead.lines(layout)
+            header = next(line for line in lines if line.number == header.number)
+        lead.refuse_runaway_quote(layout, offset)
+        rows = [line for line in lines if line.stop > offset and line.filled]
+        names = self._named_by(header, rows) if header else self._unnamed(rows)
+        spare = _spare(rows, len(names), header)
+        if spare:
+            self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
+        line = count_line_ends(lead.text[:offset], layout) + 1
+        return Opening(
+            replace(layout, width=len(names), spare=spare), names, header, offset, line, self._notes
+        )
+
+    def _delimited(self) -> tuple[Layout, list[Line]]:
+        lead, given = self._lead, self._lead.layout
+        delimiters = [given.delimiter]
+        if (hint := _EXCEL_HINT.match(lead.text)) and hint[1].isascii():
+            self._start, delimiters = hint.end(), [given.delimiter or hint[1]]
+            self._notes.append(f"Line 1 is skipped: it says that the delimiter is {shown(hint[1])}")
+        elif not given.delimiter:
+            taken = given.quote + given.escape + given.linesep + (given.nullmarker or b"")
+            others = [each for each in DELIMITERS if each in lead.text and each not in taken]
+            usual = [] if given.usual_delimiter in taken else [given.usual_delimiter]
+            delimiters = list(dict.fromkeys(usual + others)) or [b"\t"]
+        layouts = [replace(given, delimiter=each) for each in delimiters]
+        readings = [
+            (each, [line for line in lead.lines(each) if line.stop > self._start]) for each in layouts
+        ]
+        if len(readings) == 1:
+            return readings[0]
+        scores = [self._fit(lines, index == 0) for index, (_, lines) in enumerate(readings)]
+        best = [reading for reading, score in zip(readings, scores, strict=True) if score == max(scores)]
+        usual_wins = given.format == "text" and best[0][0].delimiter == given.usual_delimiter
+        if len(best) > 1 and any(max(scores)) and not usual_wins:
+            found = " and ".join(shown(layout.delimiter) for layout, _ in best)
+            raise SourceError(f"{lead.name} fits the delimiters {found} alike; choose one with --delimiter")
+        return best[0]
+
+    def _fit(self, lines: list[Line], usual: bool) -> tuple[float, ...]:
+        """How well a delimiter splits these lines: by the header, by the table, then by the lines alone."""
+        header = self._names.header_among(lines) if self._names else None
+        if self._names and header and (header.used > 1 or usual):
+            return (self._names.count_in(header), header.used > 1, 0)
+        rows = [line for line in lines if line.number > (self._skipped or 0)] or lines
+        widths = [len(shape) for shape in self._shapes]
+        # Any delimiter that its values happen to lack would fit a file of one field.
+        if widths == [1] or not rows:
+            return (0, usual, 0)
+        width = usual_width(rows)
+        if not self._shapes and len(lines[0].fields) == 1:
+            top = first_full(lines)
+            if not stands_out(lines[top], lines[top + 1 :]):
+                return (0, 0, 0)
+        sound = [line for line in rows if line.sound and len(line.fields) > 1]
+        exact = sum(len(line.fields) in widths for line in sound)
+        fitting = sum(any(line.used <= each <= len(line.fields) for each in widths) for line in sound)
+        even = sum(len(line.fields) == width for line in sound)
+        if exact or fitting:
+            return (0, fitting / len(rows), exact / len(rows))
+        return (0, 0, (even + len(sound)) / len(rows))
+
+    def _header(self, lines: list[Line], offset: int) -> Line | None:
+        parse = self._options.parse_header_line
+        if not lines or self._skipped == 0 or (parse is False and self._skipped is None):
+            return None
+        if self._skipped:
+            above = [line for line in lines if line.stop <= offset]
+            return self._among_skipped(above, lines[len(above) :])
+        header = self._names.header_among(lines) if self._names else None
+        if header is None:
+            top = first_full(lines)
+            header, below = lines[top], lines[top + 1 :]
+            titled = all(is_title(line, header) for line in lines[:top])
+            if not (titled and stands_out(header, below)):
+                header, below = lines[0], lines[1:]
+            if not (parse or self._seems_header(header, below)):
+                return None
+        return self._below_title(header, lines)
+
+    def _seems_header(self, line: Line, below: list[Line]) -> bool:
+        """Whether a line that names few of the columns, or none, is the header all the same."""
+        if self._names is None:
+            seems = could_be_names(line) or stands_out(line, below)
+            if seems:
+                self._notes.append(
+                    f"Line {line.number} is taken as the header (--num-header-lines 0 loads it)"
+                )
+            return seems
+        # COPY's text has no header as a rule, and must load whatever its first row holds.
+        unlike_rows = self._lead.layout.format == "csv" and stands_out(line, below)
+        if unlike_rows or (could_be_names(line) and self._names.count_in(line)):
+            raise SourceError(
+                f"{self._lead.name}: line {line.number} looks like a header, but does not name most of the "
+                f"columns: {_excerpt(line)}",
+                [_HEADER_OPTIONS.format(line.number)],
+            )
+        return False
+
+    def _below_title(self, header: Line, lines: list[Line]) -> Line:
+        above = [line for line in lines if line.stop < header.stop]
+        for line in above:
+            if not is_title(line, header):
+                raise SourceError(
+                    f"{self._lead.name}: line {header.number} looks like a header, but line {line.number} "
+                    f"above it looks like a row: {_excerpt(line)}",
+                    [
+                        f"Give --num-header-lines {header.number} --parse-header-line to skip all above the "
+                        "header, or --num-header-lines 0 if the file has no header"
+                    ],
+                )
+        self._notes += [f"Line {line.number} is skipped as a title: {_excerpt(line)}" for line in above]
+        return header
+
+    def _among_skipped(self, above: list[Line], below: list[Line]) -> Line | None:
+        parse, names = self._options.parse_header_line, self._names
+        header = names.header_among(above) if names else None
+        if above and (parse or (parse is None and names is None)):
+            return header or above[min(first_full([*above, *below]), len(above) - 1)]
+        if header and self._shapes and misplaces(header, self._shapes[0]):
+            self._notes.append(
+                f"Fields go by position, though line {header.number} names them in another order "
+                "(--parse-header-line would match them by name)"
+            )
+        if names and below and parse is None and not header and names.header_among(below[:1]):
+            raise SourceError(
+                f"{self._lead.name}: line {below[0].number} is a header, but --num-header-lines skips only "
+                f"{self._skipped}; give --num-header-lines {below[0].number}, or leave the option out"
+            )
+        return None
+
+    def _named_by(self, header: Line, rows: list[Line]) -> list[str]:
+        if any("\ufffd" in name for name in header.fields) and "\ufffd".encode() not in header.text:
+            raise SourceError(
+                f"{self._lead.name}: the header on line {header.number} is not valid "
+                f"{self._lead.layout.encoding.upper()}; name the file's encoding with --encoding"
+            )
+        width = max(header.used, 1, *(min(row.used, len(header.fields)) for row in rows))
+        return [name or f"column{index}" for index, name in enumerate(header.fields[:width], 1)]
+
+    def _unnamed(self, rows: list[Line]) -> Sequence[str]:
+        width = usual_width(rows)
+        if self._shapes:
+            return next((shape for shape in self._shapes if len(shape) == width), self._shapes[0])
+        if not rows and self._columns:
+            return self._columns
+        if len(rows) > 1 and all(row.used == width - 1 for row in rows) and not self._has_table:
+            width -= 1
+        return [f"column{index}" for index in range(1, (width or not self._lead.ended) + 1)]
+
+
+def _is_spaced(header: Line, layout: Layout) -> bool:
+    return header.used > 1 and header.text.count(layout.delimiter + b" ") >= header.used - 1
+
+
+def _spare(rows: list[Line], width: int, header: Line | None) -> int:
+    """How many empty fields end every row. One row alone may instead have a delimiter too many inside it."""
+    usual = usual_width(rows or ([header] if header else []))
+    if usual <= width or (header and len(rows) == 1 and len(header.fields) != usual):
+        return 0
+    agreed = all(len(row.fields) != width and (len(row.fields) != usual or row.used <= width) for row in rows)
+    return usual - width if agreed else 0
+
+
+def _excerpt(line: Line) -> str:
+    return line.text[:100].decode(errors="replace") + "..." * (len(line.text) > 100)

@@ -1,0 +1,84 @@
+"""Finding marks in bytes, many at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ybload.convert.result import Mask
+from ybload.encode.buffers import Bytes
+
+Positions = NDArray[np.intp]
+NOWHERE: Positions = np.empty(0, np.intp)
+LF, CR = 10, 13
+FILLER = 0xFF
+"""Part of no mark, because marks are UTF-8."""
+
+
+def view(data: bytes) -> Bytes:
+    return np.frombuffer(data, np.uint8)
+
+
+def find(data: Bytes, mark: bytes) -> Positions:
+    """Where each occurrence starts. Of two that overlap, the first counts."""
+    count = max(len(data) - len(mark) + 1, 0)
+    found = data[:count] == mark[0]
+    for index in range(1, len(mark)):
+        found &= data[index : count + index] == mark[index]
+    places: Positions = found.nonzero()[0]
+    if mark[0] in mark[1:] and (np.diff(places) < len(mark)).any():
+        return np.flatnonzero(view(data.tobytes().replace(mark, bytes([FILLER]) + mark[1:])) != data)
+    return places
+
+
+def holds(data: Bytes, places: Positions, mark: bytes) -> Mask:
+    """Whether the mark starts at each place, which may lie outside the data."""
+    found = (places >= 0) & (places <= len(data) - len(mark))
+    for index, byte in enumerate(mark if len(data) else b""):
+        found &= data.take(places + index, mode="clip") == byte
+    return found
+
+
+def runs(places: Positions) -> tuple[Positions, Positions]:
+    """Where each run of adjacent places starts and stops."""
+    edges = np.ones(len(places) + 1, bool)
+    edges[1:-1] = places[1:] != places[:-1] + 1
+    return places[edges[:-1]], places[edges[1:]] + 1
+
+
+def unescaped(escapes: Positions) -> Positions:
+    """Those escapes that the one before does not escape."""
+    starts, stops = runs(escapes)
+    if len(starts) == len(escapes):
+        return escapes
+    return np.compress((escapes - starts.repeat(stops - starts)) & 1 == 0, escapes)
+
+
+def outside(places: Positions, starts: Positions, stops: Positions) -> Mask:
+    """Which places lie in none of the spans. All ascend, and no two spans overlap."""
+    found: Mask
+    if len(starts) > len(places):
+        found = stops.searchsorted(places, "right") == starts.searchsorted(places, "right")
+    else:  # A search for each span is then the cheaper.
+        edges = places.searchsorted(np.column_stack((starts, stops)).ravel())
+        lengths = np.diff(edges, prepend=0, append=len(places))
+        found = (np.arange(len(lengths)) & 1 == 0).repeat(lengths)
+    return found
+
+
+class Blanks:
+    """The runs of blanks in some bytes, so that a place steps over one at once however long it is."""
+
+    def __init__(self, data: Bytes, blanks: bytes) -> None:
+        self._blank = np.zeros(len(data) + 1, bool)
+        for byte in blanks:
+            self._blank[:-1] |= data == byte
+        self._starts, self._stops = runs(self._blank.nonzero()[0])
+
+    def forward(self, places: Positions) -> Positions:
+        moved, which = places.copy(), self._blank[places].nonzero()[0]
+        moved[which] = self._stops[self._stops.searchsorted(places[which], "right")]
+        return moved
+
+    def back(self, places: Positions) -> Positions:
+        moved, which = places.copy(), self._blank[places - 1].nonzero()[0]
+        moved[which] = self._starts[self._starts.searchsorted(places[which]) - 1]
+        return moved

@@ -1,0 +1,162 @@
+"""Where the rows, delimiters and quotes of some text are, with no loop over its rows."""
+
+import numpy as np
+
+from ybload.convert.result import Mask
+from ybload.delimited.layout import Layout
+from ybload.delimited.positions import (
+    CR,
+    FILLER,
+    LF,
+    NOWHERE,
+    Blanks,
+    Positions,
+    find,
+    holds,
+    outside,
+    runs,
+    unescaped,
+    view,
+)
+from ybload.encode.buffers import Bytes
+
+
+def line_ends(data: Bytes, layout: Layout) -> tuple[Positions, Positions]:
+    """Where each line end starts and stops, whether or not it ends a row."""
+    if layout.linesep:
+        starts = find(data, layout.linesep)
+        return starts, starts + len(layout.linesep)
+    last = data == LF
+    if layout.bare_cr:
+        last |= (data == CR) & ~np.append(last[1:], False)
+    starts = last.nonzero()[0]
+    stops = starts + 1
+    starts = starts - holds(data, starts - 1, b"\r\n")
+    # Python's csv module writes CR CR LF to a file that was opened as text on Windows.
+    return starts if layout.bare_cr else starts - holds(data, starts - 1, b"\r\r\n"), stops
+
+
+def count_line_ends(text: bytes, layout: Layout) -> int:
+    if layout.linesep or layout.bare_cr:
+        return len(line_ends(view(text), layout)[0])
+    return int(np.count_nonzero(view(text) == LF))
+
+
+class Scan:
+    """Text that starts where a row does. Its last row may be unfinished.
+
+    A quote opens a field only at the field's start; anywhere else outside quotes it is data.
+    """
+
+    def __init__(self, text: bytes, layout: Layout) -> None:
+        self.text, self.layout = text, layout
+        self.data = view(text)
+        self.masked = self._with_escaped_hidden()
+        """The data, with a filler in place of whatever is escaped."""
+        self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
+        ends, stops = line_ends(self.masked, layout)
+        self.delimiters = find(self.masked, layout.delimiter)
+        if set(layout.delimiter) & set(layout.linesep):
+            for byte in (0, len(layout.delimiter) - 1):
+                self.delimiters = self.delimiters[outside(self.delimiters + byte, ends, stops)]
+        self.opens = self.closes = NOWHERE
+        """Where each quoted field starts and stops. One that is never closed stops past the end."""
+        self.overrun = NOWHERE
+        """The indexes of those that have more text after the closing quote."""
+        self._line_stops = stops if self.masked is self.data else line_ends(self.data, layout)[1]
+        if layout.quote and layout.quote in text:
+            self._find_quoted(ends, stops)
+            self.delimiters = self.delimiters[outside(self.delimiters, self.opens, self.closes)]
+            unquoted = outside(ends, self.opens, self.closes)
+            ends, stops = ends[unquoted], stops[unquoted]
+        self.finished = stops
+        """Where each row that has its line end stops."""
+        self.starts = np.concatenate(([0], stops))
+        self.ends = np.concatenate((ends, [len(text)]))
+        if self.starts[-1] == len(text):
+            self.starts, self.ends = self.starts[:-1], self.ends[:-1]
+
+    def lines(self, places: Positions) -> Positions:
+        """The line of each place, from 0."""
+        return self._line_stops.searchsorted(places, "right")
+
+    def runaway_quote(self) -> int | None:
+        """The line of the first quote that is never closed, or only by what opens a later row's field."""
+        first, last = self.lines(self.opens[self.overrun]), self.lines(self.closes[self.overrun])
+        runaways = self.overrun[first != last]
+        if not len(runaways) and len(self.closes) and self.closes[-1] > len(self.text):
+            return int(self.lines(self.opens[-1:])[0])
+        return int(self.lines(self.opens[runaways[:1]])[0]) if len(runaways) else None
+
+    def _with_escaped_hidden(self) -> Bytes:
+        layout, data = self.layout, self.data
+        if not layout.escape or layout.doubles_quotes or layout.escape not in self.text:
+            return data
+        escaped = unescaped(find(data, layout.escape)) + 1
+        masked = data.copy()
+        if not layout.escapes_anywhere:
+            masked[escaped[holds(data, escaped, layout.quote)]] = FILLER
+            return masked
+        masked[escaped[escaped < len(data)]] = FILLER
+        for mark in (layout.delimiter, layout.linesep or b"\r\n"):
+            if len(mark) > 1:
+                masked[escaped[holds(data, escaped, mark), None] + np.arange(len(mark))] = FILLER
+        return masked
+
+    def _find_quoted(self, ends: Positions, stops: Positions) -> None:
+        layout = self.layout
+        starts = find(self.masked, layout.quote)
+        starts, after = runs(starts) if layout.doubles_quotes else (starts, starts + 1)
+        first, last = (starts, after)
+        if self.blanks:
+            first, last = self.blanks.back(starts), self.blanks.forward(after)
+        at_start = self._among(first, 0, stops, self.delimiters + len(layout.delimiter))
+        at_end = self._among(last, len(self.text), ends, self.delimiters)
+        odd = (after - starts) & 1 == 1
+        # With no escape, only its place tells a closing quote from one that is data.
+        enters, leaves = at_start & odd, odd if layout.escape else at_end
+        if layout.comments:
+            real = ~self._in_comments(starts, stops, enters, leaves)
+            at_start, enters, leaves = at_start & real, enters & real, leaves & real
+        inside = _inside_before(enters, leaves)
+        opening = ~inside[:-1] & at_start
+        closing = (inside[:-1] & leaves) | (opening & ~odd)
+        self.opens, self.closes = starts[opening], after[closing]
+        self.overrun = (~at_end[closing]).nonzero()[0]
+        if inside[-1]:
+            self.closes = np.append(self.closes, len(self.text) + 1)
+
+    def _among(self, places: Positions, *known: Positions | int) -> Mask:
+        marked = np.zeros(len(self.text) + 1, bool)
+        for each in known:
+            marked[each] = True
+        return marked.take(places)
+
+    def _in_comments(self, quotes: Positions, stops: Positions, enters: Mask, leaves: Mask) -> Mask:
+        """A line that starts with # is a comment only outside quotes, which depends on those before it."""
+        lines = stops.searchsorted(quotes, "right")
+        found = self.masked[np.append(0, stops)[lines]] == ord("#")
+        if not found.any():
+            return found
+        inside, comment, previous, result = False, False, -1, []
+        columns = (each.tolist() for each in (lines, found, enters, leaves))
+        for line, marked, entering, leaving in zip(*columns, strict=True):
+            if line != previous:
+                comment, previous = marked and not inside, line
+            if not comment:
+                inside = not leaving if inside else entering
+            result.append(comment)
+        return np.array(result)
+
+
+def _inside_before(enters: Mask, leaves: Mask) -> Mask:
+    """Whether each quote, and then the end of the text, is inside a quoted field.
+
+    A quote that can both enter and leave flips the state; one that can do only either sets it. So the
+    state is what it was last set to, flipped once for each flip since.
+    """
+    flips = np.logical_xor.accumulate(np.append(False, enters & leaves))
+    setters = np.append(True, enters != leaves).nonzero()[0]
+    bases = np.append(False, enters)[setters] ^ flips[setters]
+    inside: Mask = bases.repeat(np.diff(setters, append=len(flips))) ^ flips
+    return inside
