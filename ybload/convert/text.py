@@ -2,18 +2,27 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.convert.result import Converted, Fault, faults_where, validity
+from ybload.convert.result import Converted, Fault, faults_where
 from ybload.convert.target import ColumnType
-from ybload.encode.buffers import offsets_of, rows_holding, split
+from ybload.encode.buffers import (
+    lengths_of,
+    mask_of,
+    numbers_of,
+    replace_rows,
+    rows_holding,
+    split,
+    take,
+    valid_of,
+)
+from ybload.encode.kernels import call
 from ybload.options.load import ValueOptions
 
 BLANKS = " \t\n\r\v\f"
 """What PostgreSQL's input functions skip around a value."""
 _BYTE_LIMITS = {"name": 63, "char": 1}
-_TYPMOD_BIAS = 4
+TYPMOD_BIAS = 4
 
 
 def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fault]]:
@@ -23,7 +32,7 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
     # As signed bytes, NUL and everything outside ASCII are the ones below 1.
     if data.view(np.int8).min(initial=1) > 0:
         return text, []
-    valid = validity(text)
+    valid = valid_of(text)
     faults = []
     if len(rows := _not_null(_invalid_rows(text), valid)):
         if values.on_invalid_char == "REPLACE":
@@ -33,7 +42,9 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
             faults.append(Fault(rows, "not valid UTF-8 (--on-invalid-char REPLACE would repair it)"))
     if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
-            text = replace_rows(text, rows, pc.replace_substring(text.take(rows), "\0", ""))
+            text = replace_rows(
+                text, rows, call("replace_substring", text.take(rows), pattern="\0", replacement="")
+            )
         else:
             faults.append(Fault(rows, "holds a NUL character (--on-zero-char REMOVE would drop it)"))
     for fault in faults:
@@ -62,24 +73,16 @@ def _invalid_rows(text: pa.Array) -> NDArray[np.intp]:
 
 def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     """Which rows match; a NULL does not."""
-    return mask_of(pc.match_substring_regex(text, pattern))
+    return mask_of(call("match_substring_regex", text, pattern=pattern))
 
 
-def mask_of(flags: pa.Array) -> NDArray[np.bool_]:
-    """An Arrow boolean array as a mask in which NULL is false."""
-    mask: NDArray[np.bool_] = (flags.fill_null(False) if flags.null_count else flags).to_numpy(False)
-    return mask
-
-
-def replace_rows(array: pa.Array, rows: NDArray[np.intp], others: pa.Array) -> pa.Array:
-    order = np.arange(len(array))
-    order[rows] = np.arange(len(array), len(array) + len(rows))
-    return pa.concat_arrays([array, others.cast(array.type)]).take(order)
+def trimmed(text: pa.Array) -> pa.Array:
+    return call("ascii_trim", text.view(pa.string()), characters=BLANKS)
 
 
 def to_text(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
-    valid = validity(text)
+    valid = valid_of(text)
     if len(rows := _not_null(_too_long(text, column), valid)):
         if values.on_string_too_long == "TRUNCATE":
             text = replace_rows(text, rows, _cut(text.take(rows), column))
@@ -91,27 +94,28 @@ def to_text(array: pa.Array, column: ColumnType, values: ValueOptions) -> Conver
 
 def _too_long(text: pa.Array, column: ColumnType) -> NDArray[np.intp]:
     if column.kind in _BYTE_LIMITS:
-        return np.flatnonzero(np.diff(offsets_of(text)) > _BYTE_LIMITS[column.kind])
-    if column.kind not in ("varchar", "bpchar") or column.typmod < _TYPMOD_BIAS:
+        return np.flatnonzero(lengths_of(text) > _BYTE_LIMITS[column.kind])
+    if column.kind not in ("varchar", "bpchar") or column.typmod < TYPMOD_BIAS:
         return np.empty(0, np.intp)
-    limit = column.typmod - _TYPMOD_BIAS
-    rows = np.flatnonzero(np.diff(offsets_of(text)) > limit)
+    limit = column.typmod - TYPMOD_BIAS
+    rows = np.flatnonzero(lengths_of(text) > limit)
     if not len(rows):
         return rows
     # The server itself drops blanks that are past the limit.
-    return rows[mask_of(pc.greater(pc.utf8_length(pc.ascii_rtrim(text.take(rows), " ")), limit))]
+    characters = call("utf8_length", call("ascii_rtrim", take(text, rows), characters=" "))
+    return rows[numbers_of(characters, np.int32) > limit]
 
 
 def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
     if limit := _BYTE_LIMITS.get(column.kind):
-        heads = pc.binary_slice(text.view(pa.binary()), 0, limit).to_pylist()
+        heads = call("binary_slice", text.view(pa.binary()), start=0, stop=limit).to_pylist()
         return pa.array([head.decode(errors="ignore") for head in heads])
-    return pc.utf8_slice_codeunits(text, 0, column.typmod - _TYPMOD_BIAS)
+    return call("utf8_slice_codeunits", text, start=0, stop=column.typmod - TYPMOD_BIAS)
 
 
 def to_enum(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
-    valid = validity(text)
-    known = mask_of(pc.is_in(text, pa.array(column.labels, pa.string())))
+    valid = valid_of(text)
+    known = mask_of(call("is_in", text, value_set=pa.array(column.labels, pa.string())))
     faults += faults_where(~known, f"not a label of {column.sql}", valid)
     return Converted(text.view(pa.binary()), valid, faults)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ybload.encode.buffers import offsets_for
+from ybload.encode.kernels import call, cast
 
 _TYPES = pa.types
 
@@ -31,7 +31,7 @@ def plain(array: pa.Array) -> pa.Array:
     if kind == wanted:
         return array
     if _TYPES.is_dictionary(kind):
-        return plain(array.dictionary).take(array.indices)
+        return call("take", plain(array.dictionary), array.indices)
     if _TYPES.is_run_end_encoded(kind):
         return plain(runs_as_dictionary(array))
     if isinstance(kind, pa.BaseExtensionType):
@@ -40,14 +40,14 @@ def plain(array: pa.Array) -> pa.Array:
             return pa.ExtensionArray.from_storage(wanted, storage)
         return plain(array.storage).cast(wanted)
     if _TYPES.is_list(wanted):
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        lengths = call("list_value_length", array).fill_null(0).to_numpy()
         offsets = pa.array(offsets_for(lengths), pa.int32())
         nulls = array.is_null() if array.null_count else None
         return pa.ListArray.from_arrays(offsets, array.flatten(), wanted, mask=nulls)
     if array.get_total_buffer_size() >= 2**31 and not _TYPES.is_fixed_size_binary(kind):
         # A slice keeps its parent's offsets, which may not fit in 32 bits until it is copied.
         array = pa.concat_arrays([array])
-    return array.cast(wanted)
+    return cast(array, wanted)
 
 
 def runs_as_dictionary(array: pa.Array) -> pa.Array:
@@ -59,3 +59,19 @@ def runs_as_dictionary(array: pa.Array) -> pa.Array:
 
 def is_number(kind: pa.DataType) -> bool:
     return bool(_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_decimal(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    """Of a plain type: whether it may hold text. Some writers store strings as unannotated binary."""
+    return bool(kind == pa.string() or kind == pa.binary())
+
+
+def spelled(array: pa.Array) -> pa.Array:
+    """`spell`, which most loads never need to import."""
+    from ybload.convert.spell import spell
+
+    return spell(array)
+
+
+def as_bytes(array: pa.Array) -> pa.Array:
+    return array.view(pa.binary())

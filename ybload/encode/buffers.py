@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from ybload.encode.kernels import call, cast
 
 Bytes = NDArray[np.uint8]
 MAX_OFFSET = 2**31 - 1
@@ -34,6 +35,34 @@ def numbers_of(array: pa.Array, dtype: Any) -> NDArray[Any]:
     """The values of a fixed-width array, with whatever lies under its NULLs."""
     dtype = np.dtype(dtype)
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+
+
+def arrow_of(numbers: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """`pa.array` would try to import pandas."""
+    buffers = [bitmap(valid), pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def bits_of(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    skipped, start = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[skipped:]
+    return np.unpackbits(packed, count=start + len(array), bitorder="little")[start:].view(np.bool_)
+
+
+def valid_of(array: pa.Array) -> NDArray[np.bool_] | None:
+    """Which rows are not NULL, from the bitmap; None when all are."""
+    return bits_of(array, 0) if array.null_count else None
+
+
+def mask_of(flags: pa.Array) -> NDArray[np.bool_]:
+    """An Arrow boolean array as a mask in which NULL is false."""
+    return bits_of(flags, 1) & bits_of(flags, 0) if flags.null_count else bits_of(flags, 1)
+
+
+def lengths_of(array: pa.Array) -> NDArray[Any]:
+    offsets = offsets_of(array)
+    lengths: NDArray[Any] = offsets[1:] - offsets[:-1]
+    return lengths
 
 
 def offsets_for(lengths: NDArray[Any]) -> NDArray[np.int64]:
@@ -73,21 +102,38 @@ def as_binary(values: NDArray[Any] | pa.Array, valid: NDArray[np.bool_] | None =
 
 def take(array: pa.Array, indices: Any) -> pa.Array:
     """Binary elements by index, even when repeats add up to more than 32-bit offsets can hold."""
-    if int(np.diff(offsets_of(array)).max(initial=0)) * len(indices) > MAX_OFFSET:
-        array = array.cast(pa.large_binary())
-    return array.take(indices)
+    if int(lengths_of(array).max(initial=0)) * len(indices) > MAX_OFFSET:
+        array = cast(array, pa.large_binary())
+    return call("take", array, arrow_of(indices) if isinstance(indices, np.ndarray) else indices)
+
+
+def cut(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
+    """A binary array of ascending stretches of `data`, without what lies between them."""
+    edges = np.zeros(2 * len(starts) + 1, np.int64)
+    edges[1::2], edges[2::2] = starts, ends
+    return call("take", binary(edges, data), arrow_of(np.arange(1, len(edges), 2)))
+
+
+def replace_rows(array: pa.Array, rows: NDArray[np.intp], others: pa.Array) -> pa.Array:
+    order = np.arange(len(array))
+    order[rows] = np.arange(len(array), len(array) + len(rows))
+    return call("take", pa.concat_arrays([array, cast(others, array.type)]), arrow_of(order))
+
+
+def allocate(size: int) -> Bytes:
+    """Arrow's pool reuses large blocks, where malloc would map and fault them in afresh."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
 def join(pieces: list[pa.Array]) -> pa.Array:
     """Each row's pieces end to end. A NULL piece adds nothing."""
     if len(pieces) == 1 and not pieces[0].null_count:
         return pieces[0]
-    kind = pa.binary()
+    nothing = binary(np.zeros(2, np.int32), b"")
     spans = [offsets_of(piece) for piece in pieces]
     if any(map(is_large, pieces)) or sum(int(span[-1] - span[0]) for span in spans) >= MAX_OFFSET:
-        kind = pa.large_binary()
-        pieces = [piece.cast(kind) for piece in pieces]
-    return pc.binary_join_element_wise(*pieces, pa.scalar(b"", kind), null_handling="replace")
+        nothing, *pieces = (cast(piece, pa.large_binary()) for piece in (nothing, *pieces))
+    return call("binary_join_element_wise", *pieces, nothing[0], null_handling="replace")
 
 
 def windows(data: Bytes, dtype: Any) -> NDArray[Any]:

@@ -1,0 +1,133 @@
+"""Array columns and pgvector's `vector`, from lists and from text."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.convert import shapes
+from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.numbers import UNDERFLOW
+from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
+from ybload.convert.shapes import Shape
+from ybload.convert.target import ColumnType, Rules
+from ybload.convert.text import to_text
+from ybload.convert.variants import as_bytes, is_number, plain, plain_type
+from ybload.encode.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
+from ybload.encode.kernels import call
+from ybload.encode.rows import encode_cells, record
+
+_MAX_VECTOR_SIZE = 16_000
+_VECTOR_ELEMENT = ColumnType("float4", "real")
+
+Choose = Callable[[pa.DataType, ColumnType, Rules], Conversion]
+
+
+def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Choose) -> Conversion:
+    """`kind` is a plain list, string or binary. `choose` picks the conversion of the elements."""
+    target = column.element or _VECTOR_ELEMENT
+    # Within an array a comma separates elements, so numbers have points whatever the option says.
+    rules = replace(rules, values=replace(rules.values, decimal_comma=False))
+    rank, leaf = 0, kind
+    while pa.types.is_list(leaf) and not (rank and target.kind in shapes.WHOLE_ELEMENTS):
+        rank, leaf = rank + 1, plain_type(leaf.value_type)
+    if rank > (most := shapes.MAX_RANK if column.element else 1):
+        raise Unconvertible(f"it has {rank} dimensions, and the limit for {column.sql} is {most}")
+    element = choose(leaf if rank else pa.string(), target, rules)
+    encode = partial(_as_array if column.element else _as_vector, column=column, element=element)
+    spell = partial(_literals, rank=rank, element=element, bare=is_number(leaf)) if rank else as_bytes
+
+    def from_lists(lists: pa.Array) -> Converted:
+        shape = shapes.of_lists(lists, rank)
+        if element.parsed_by_server:
+            return with_faults(to_text(spell(lists), column, rules.values), shape.faults)
+        return _only_in(valid_of(lists), encode(shape), valid_of(lists))
+
+    def from_text(array: pa.Array) -> Converted:
+        text = as_bytes(array)
+        if element.parsed_by_server:
+            return to_text(text, column, rules.values)
+        flat = shapes.flat_rows(text, json_too=target.kind not in ("bytea", *shapes.WHOLE_ELEMENTS))
+        quick = _only_in(flat, encode(shapes.of_flat_text(text, flat)), valid_of(text))
+        return redone(quick, ~flat, text, lambda rest: encode(shapes.of_any_text(rest, target.kind)))
+
+    convert = from_lists if rank else from_text
+    return Conversion(convert, spell, parsed_by_server=element.parsed_by_server, uses_zone=element.uses_zone)
+
+
+def _only_in(meant: Mask | None, converted: Converted, valid: Mask | None) -> Converted:
+    """Without the faults of the rows that were empty only as stand-ins."""
+    faults = converted.faults
+    if meant is not None:
+        faults = [Fault(rows, each.reason) for each in faults if len(rows := each.rows[meant[each.rows]])]
+    return Converted(converted.values, valid, faults)
+
+
+def _owners(shape: Shape, faults: list[Fault]) -> list[Fault]:
+    """Faults of elements as faults of their rows."""
+    return [
+        Fault(np.unique(np.searchsorted(shape.offsets, each.rows, "right") - 1), f"an element: {each.reason}")
+        for each in faults
+    ]
+
+
+def _as_array(shape: Shape, column: ColumnType, element: Conversion) -> Converted:
+    """The header is the rank, a flag that the server ignores, the element's type, then sizes and bounds."""
+    assert column.element
+    count, rank = shape.sizes.shape
+    bounds = np.empty((count, rank, 2), ">i4")
+    bounds[..., 0], bounds[..., 1] = shape.sizes, shape.lower_bounds
+    parts = [rank.to_bytes(4) if shape.ranks is None else shape.ranks, column.element.oid.to_bytes(8)]
+    header = record([*parts, bounds.ravel().view(f"V{8 * rank}")], count)
+    if shape.ranks is None:
+        headers = as_binary(header)
+    else:
+        starts = np.arange(count) * header.itemsize
+        headers = cut(header.view(np.uint8), starts, starts + 12 + 8 * shape.ranks)
+    converted = element.convert(shape.elements)
+    cells = encode_cells([converted], len(shape.elements))
+    bodies = binary(offsets_of(cells)[shape.offsets], cells.buffers()[2])
+    faults = [*shape.faults, *_owners(shape, list(converted.faults))]
+    return with_faults(Converted(join([headers, bodies])), faults)
+
+
+def _as_vector(shape: Shape, column: ColumnType, element: Conversion) -> Converted:
+    converted = element.convert(shape.elements)
+    values = np.asarray(converted.values, np.float32)
+    sizes = np.diff(shape.offsets)
+    # pgvector's own input rounds a tiny number to zero, where `real` refuses it.
+    wrong = [fault for fault in converted.faults if not fault.reason.startswith(UNDERFLOW)]
+    wrong += faults_where(~among(np.isfinite(values), converted.valid), "NULL, NaN or infinite")
+    faults = [*shape.faults, *_owners(shape, wrong)]
+    if shape.ranks is not None:
+        faults += faults_where(shape.ranks > 1, f"has inner lists, which {column.sql} cannot hold")
+    if column.typmod > 0:
+        faults += faults_where(
+            sizes != column.typmod, f"does not have the {column.typmod} elements of {column.sql}"
+        )
+    else:
+        reason = f"a vector needs from 1 to {_MAX_VECTOR_SIZE} elements"
+        faults += faults_where((sizes < 1) | (sizes > _MAX_VECTOR_SIZE), reason)
+    headers = as_binary(record([sizes.astype(np.int16), bytes(2)], len(sizes)))
+    return with_faults(Converted(join([headers, binary(shape.offsets * 4, values.astype(">f4"))])), faults)
+
+
+def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa.Array:
+    """PostgreSQL's array literals, made of the very text that each element would be read back from."""
+    lengths, items = shapes.list_level(lists)
+    if rank > 1:
+        texts = _literals(plain(items), rank - 1, element, bare)
+    else:
+        texts = element.spell(items)
+        if not bare:
+            for special in '\\"':
+                texts = call("replace_substring", texts, pattern=special, replacement="\\" + special)
+            texts = _between(b'"', texts, b'"')
+    grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(b"NULL"))
+    return only(_between(b"{", call("binary_join", grouped, b","), b"}"), valid_of(lists))
+
+
+def _between(opening: bytes, texts: pa.Array, closing: bytes) -> pa.Array:
+    return call("binary_join_element_wise", opening, texts, closing, b"")

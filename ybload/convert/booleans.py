@@ -1,0 +1,28 @@
+"""`boolean` columns."""
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.convert.numbers import numbers_in
+from ybload.convert.result import Converted, faults_where
+from ybload.convert.text import trimmed
+from ybload.convert.variants import is_bytes, spelled
+from ybload.encode.buffers import bits_of, valid_of
+from ybload.encode.kernels import call
+
+_FALSE = ["f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0"]
+_TRUE = ["t", "tr", "tru", "true", "y", "ye", "yes", "on", "1"]
+_REASON = "not a valid boolean"
+
+
+def to_boolean(array: pa.Array) -> Converted:
+    valid = valid_of(array)
+    if pa.types.is_boolean(array.type):
+        return Converted(bits_of(array, 1), valid)
+    if pa.types.is_integer(array.type):
+        values = numbers_in(array)
+        return Converted(values == 1, valid, faults_where((values < 0) | (values > 1), _REASON, valid))
+    text = call("ascii_lower", trimmed(array if is_bytes(array.type) else spelled(array)))
+    places = call("index_in", text, value_set=pa.array(_FALSE + _TRUE))
+    unknown = ~bits_of(places, 0) if places.null_count else np.zeros(len(array), np.bool_)
+    return Converted(numbers_in(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))

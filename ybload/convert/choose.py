@@ -1,0 +1,178 @@
+"""Which conversion takes a field's type to a column's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.convert import digits, numbers
+from ybload.convert.booleans import to_boolean
+from ybload.convert.combine import looked_up, with_faults
+from ybload.convert.numeric import to_numeric
+from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
+from ybload.convert.target import ColumnType, Rules
+from ybload.convert.text import to_enum, to_text
+from ybload.convert.variants import (
+    as_bytes,
+    is_bytes,
+    is_number,
+    plain,
+    plain_type,
+    runs_as_dictionary,
+    spelled,
+)
+from ybload.encode.buffers import lengths_of, valid_of
+from ybload.encode.kernels import call, cast
+
+MAX_VALUE_BYTES = 512 * 2**20
+"""Half of what PostgreSQL allows, so that the value's row, and its hexadecimal text, still fit."""
+
+TEXTUAL = ("text", "varchar", "bpchar", "name")
+JSON = ("json", "jsonb")
+TEMPORAL = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
+NUMERIC = (*numbers.INTEGERS, *numbers.FLOATS, "numeric")
+
+_types = pa.types
+
+
+def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
+    """The conversion for arrays of `field_type`, or of any other layout of the same values."""
+    kind = plain_type(field_type)
+    if _types.is_null(kind):
+        return Conversion(lambda array: _nulls(len(array)), spelled, fixed_width=True)
+    chosen = _for_plain(kind, column, rules)
+    return replace(
+        chosen,
+        convert=partial(_any_layout, convert=chosen.convert),
+        spell=lambda array: chosen.spell(plain(array)),
+    )
+
+
+def _nulls(count: int) -> Converted:
+    return Converted(np.zeros(count, np.uint8), np.zeros(count, np.bool_))
+
+
+def _any_layout(array: pa.Array, convert: Convert) -> Converted:
+    if _types.is_run_end_encoded(array.type):
+        array = runs_as_dictionary(array)
+    if array.null_count == len(array):
+        return _nulls(len(array))
+    if _types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
+        return looked_up(array, _any_layout(array.dictionary, convert))
+    reason = f"larger than {MAX_VALUE_BYTES // 2**20} MB, which is the limit for one value"
+    faults = []
+    if is_bytes(plain_type(array.type)) and array.get_total_buffer_size() > MAX_VALUE_BYTES:
+        array = cast(array, pa.large_binary() if plain_type(array.type) == pa.binary() else pa.large_string())
+        huge = lengths_of(array) > MAX_VALUE_BYTES
+        if faults := faults_where(huge, reason, valid_of(array)):
+            array = call("if_else", pa.array(huge), pa.scalar("", array.type), array)
+    converted = convert(plain(array))
+    values = converted.values
+    if (
+        isinstance(values, pa.BinaryArray | pa.LargeBinaryArray)
+        and values.get_total_buffer_size() > MAX_VALUE_BYTES
+    ):
+        faults += faults_where(lengths_of(values) > MAX_VALUE_BYTES, reason, converted.valid)
+    return with_faults(converted, faults)
+
+
+def _for_plain(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
+    if _types.is_nested(kind):
+        return _for_nested(kind, column, rules)
+    if column.kind in JSON:
+        from ybload.convert.json import choose_json
+
+        return choose_json(kind, column, rules)
+    if isinstance(kind, pa.JsonType):
+        inner = _for_plain(pa.string(), column, rules)
+        return replace(inner, convert=lambda array: inner.convert(array.storage), spell=spelled)
+    if column.kind in TEMPORAL:
+        from ybload.convert.temporal import choose_temporal
+
+        return choose_temporal(kind, column, rules)
+    spell = as_bytes if is_bytes(kind) else spelled
+    if column.kind in NUMERIC and (is_bytes(kind) or is_number(kind)):
+        return _for_number(kind, column, rules, spell)
+    if column.kind == "bool" and (is_bytes(kind) or is_number(kind) or _types.is_boolean(kind)):
+        return Conversion(to_boolean, spell, fixed_width=True)
+    if column.kind in ("uuid", "bytea") and (is_bytes(kind) or isinstance(kind, pa.UuidType)):
+        return _for_octets(kind, column, rules)
+    if column.kind == "macaddr" and is_bytes(kind):
+        from ybload.convert.octets import to_macaddr
+
+        return Conversion(to_macaddr, spell, fixed_width=True)
+    if column.kind in ("inet", "cidr") and is_bytes(kind):
+        from ybload.convert.network import to_network
+
+        return Conversion(partial(to_network, column=column), spell)
+    if column.kind in ("array", "vector") and is_bytes(kind):
+        from ybload.convert.arrays import choose_array
+
+        return choose_array(kind, column, rules, choose)
+    if column.kind in (*NUMERIC, "bool", "uuid", "bytea", "macaddr", "inet", "cidr", "array", "vector"):
+        raise Unconvertible(f"no value of type {kind} makes sense as {column.sql}")
+    store = to_enum if column.kind == "enum" else to_text
+    return Conversion(
+        lambda array: store(spell(array), column, rules.values),
+        spell,
+        parsed_by_server=column.kind not in (*TEXTUAL, "enum"),
+    )
+
+
+def _for_nested(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
+    from ybload.convert import json
+
+    if json.depth(kind) > json.MAX_DEPTH:
+        raise Unconvertible(f"it is nested more than {json.MAX_DEPTH} levels deep, which is the limit")
+    if column.kind in JSON:
+        return json.choose_json(kind, column, rules)
+    if column.kind in ("array", "vector") and _types.is_list(kind):
+        from ybload.convert.arrays import choose_array
+
+        return choose_array(kind, column, rules, choose)
+    if column.kind not in TEXTUAL:
+        raise Unconvertible(f"a nested value makes no sense as {column.sql}")
+    if not rules.nested_as_text:
+        raise Unconvertible(f"a nested value goes into {column.sql} only with --serialize-nested-as-json")
+
+    def convert(array: pa.Array) -> Converted:
+        text, faults = json.json_text(array, rules)
+        return with_faults(to_text(text, column, rules.values), faults)
+
+    return Conversion(convert, spelled)
+
+
+def _for_number(
+    kind: pa.DataType, column: ColumnType, rules: Rules, spell: Callable[[pa.Array], pa.Array]
+) -> Conversion:
+    if column.kind in numbers.INTEGERS:
+        convert = partial(numbers.to_integer, column=column)
+        spell = numbers.spell_whole_floats if _types.is_floating(kind) else spell
+    else:
+        convert = partial(to_numeric if column.kind == "numeric" else numbers.to_float, column=column)
+    if not rules.values.decimal_comma:
+        return Conversion(convert, spell, fixed_width=True)
+
+    def convert_commas(array: pa.Array) -> Converted:
+        text, faults = digits.with_decimal_points(array)
+        return with_faults(convert(text), faults)
+
+    def spell_commas(array: pa.Array) -> pa.Array:
+        """The `.bad` file is read with the same option, to which 1.234 is a thousand and more."""
+        return call("replace_substring", spell(array), pattern=".", replacement=",")
+
+    if is_bytes(kind):
+        return Conversion(convert_commas, spell, fixed_width=True)
+    return Conversion(convert, spell_commas, fixed_width=True)
+
+
+def _for_octets(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
+    from ybload.convert import octets
+
+    if column.kind == "uuid":
+        spell = octets.spell_binary_uuid if kind == pa.binary() else spelled
+        return Conversion(octets.to_uuid, spell, fixed_width=True)
+    spell = (lambda array: spelled(array.storage)) if isinstance(kind, pa.UuidType) else spelled
+    return Conversion(partial(octets.to_bytea, values=rules.values), spell)

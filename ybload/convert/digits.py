@@ -1,0 +1,151 @@
+"""Numbers in text, taken apart a column at a time.
+
+`scan` finds the rows that are plain, like -12.50, from their bytes. `parse` reads any row that PostgreSQL
+would, and takes ten times as long, so it is given only the others.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.convert.combine import among
+from ybload.convert.result import Fault, Mask, faults_where
+from ybload.convert.text import matches, trimmed
+from ybload.encode.buffers import (
+    binary,
+    cut,
+    lengths_of,
+    mask_of,
+    numbers_of,
+    only,
+    replace_rows,
+    rows_holding,
+    split,
+    take,
+    valid_of,
+)
+from ybload.encode.kernels import call, cast
+
+POWERS = 10 ** np.arange(20, dtype=np.uint64)
+FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_EXACT_DIGITS = 15
+"""A float64 tells apart all decimals of this many digits."""
+_FEW = 0.02
+"""Leaving this share of the rows to `parse` is cheaper than looking for the point in every row."""
+
+
+class Scan(NamedTuple):
+    plain: Mask
+    negative: Mask
+    length: NDArray[Any]
+    """In digits."""
+    scale: NDArray[Any] | None
+    """Digits after the point; None when no plain row has a point."""
+
+
+def scan(text: pa.Array) -> Scan:
+    offsets, data = split(text)
+    if not len(data):
+        return Scan(np.zeros(len(text), np.bool_), np.zeros(len(text), np.bool_), lengths_of(text), None)
+    starts, ends = offsets[:-1], offsets[1:]
+    count = ends - starts
+    odd = data - np.uint8(ord("0")) > 9
+    negative, scale = np.zeros(len(text), np.bool_), None
+    if odd.any():
+        if np.count_nonzero(data == ord(".")) > _FEW * len(text):
+            pointed, scale = _points(text, ends, count, data)
+            odd[(ends - scale - 1)[pointed]] = False
+            count -= pointed
+        if (data == ord("-")).any():
+            negative = (data.take(starts, mode="clip") == ord("-")) & (count > 0)
+            odd[starts.compress(negative)] = False
+            count -= negative
+    plain = among(count > 0, valid_of(text))
+    plain[rows_holding(offsets, odd)] = False
+    return Scan(plain, negative, count, scale)
+
+
+def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, NDArray[Any]]:
+    """Which rows have a point, and how far from the end. Mostly it is as far as in the first rows."""
+    guess = max(len((row or b"").partition(b".")[2]) for row in text[:3].view(pa.binary()).to_pylist())
+    pointed = (data.take(ends - (guess + 1), mode="clip") == ord(".")) & (lengths > guess)
+    if np.count_nonzero(pointed) >= (1 - _FEW) * len(text) - text.null_count:
+        return pointed, pointed * np.int32(guess)
+    places = numbers_of(call("find_substring", only(text, None), pattern="."), np.int32)
+    pointed = places >= 0
+    return pointed, (lengths - 1 - places) * pointed
+
+
+def unscaled(text: pa.Array, found: Scan) -> tuple[NDArray[np.uint64], Mask]:
+    """Each plain row's digits as one integer, without point or sign, and the rows that were short enough."""
+    if found.scale is None:
+        done = found.plain & (found.length < len(POWERS))
+        if found.negative.any():
+            offsets, data = split(text)
+            text = binary(offsets, np.maximum(data, np.uint8(ord("0"))))  # A minus becomes a leading zero.
+        return numbers_of(cast(only(text, done), pa.uint64()), np.uint64) * done, done
+    done = found.plain & (found.length <= _EXACT_DIGITS)
+    values = np.abs(numbers_of(cast(only(text, done), pa.float64()), np.float64))
+    values *= POWERS.astype(np.float64).take(found.scale, mode="clip")
+    return np.rint(values).astype(np.int64).view(np.uint64), done
+
+
+class Parsed(NamedTuple):
+    """Each finite row is `digits` times ten to the `exponent`. Any other row is as if zero."""
+
+    finite: Mask
+    negative: Mask
+    digits: pa.Array
+    """With no leading zero, so none at all for zero."""
+    exponent: NDArray[np.int64]
+
+
+def parse(text: pa.Array) -> Parsed:
+    text = trimmed(text)
+    finite = matches(text.view(pa.binary()), f"^{FINITE}$")
+    if not finite.all():
+        text = replace_rows(text, np.flatnonzero(~finite), pa.repeat("0", np.count_nonzero(~finite)))
+    negative = mask_of(call("starts_with", text, pattern="-"))
+    offsets, data = split(text)
+    starts, ends = offsets[:-1], offsets[1:].copy()
+    exponent = np.zeros(len(text), np.int64)
+    if len(marks := np.flatnonzero(data > ord("9"))):
+        rows = np.searchsorted(offsets, marks, "right") - 1
+        # As floats, which take a plus sign and any number of digits.
+        exponent[rows] = cast(cut(data, marks + 1, ends[rows]), pa.float64()).to_numpy().clip(-(2**40), 2**40)
+        ends[rows] = marks
+        text = cut(data, starts, ends).view(pa.string())
+    points = numbers_of(call("find_substring", text, pattern="."), np.int32)
+    exponent -= (ends - starts - 1 - points) * (points >= 0)
+    digits = call(
+        "ascii_ltrim", call("replace_substring", text, pattern=".", replacement=""), characters="+-0"
+    )
+    return Parsed(finite, negative, digits, exponent)
+
+
+def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:
+    if not bad.any():
+        return []
+    commas = bad & matches(text.view(pa.binary()), r"^\s*[+-]?[0-9.]*,[0-9]+\s*$")
+    hint = "if its comma is the decimal mark, give --decimal-comma"
+    return faults_where(commas, f"not a valid {sql} ({hint})") + faults_where(
+        bad & ~commas, f"not a valid {sql}"
+    )
+
+
+def with_decimal_points(text: pa.Array) -> tuple[pa.Array, list[Fault]]:
+    """1.234,56 as 1234.56. A point that does not stand between thousands may be a decimal point: a fault."""
+    text = text.view(pa.binary())
+    offsets, data = split(text)
+    faults = []
+    if len(rows := rows_holding(offsets, data == ord("."))):
+        bad = np.zeros(len(text), np.bool_)
+        grouped = r"^[\s\v]*[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]*)?[\s\v]*$"
+        bad[rows] = ~matches(take(text, rows), grouped)
+        reason = "has a point that does not separate thousands, as --decimal-comma says it must"
+        faults = faults_where(bad, reason, valid_of(text))
+        offsets, data = split(call("replace_substring", text, pattern=".", replacement=""))
+    pointed = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
+    return binary(offsets, pointed, valid_of(text)), faults
