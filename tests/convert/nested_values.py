@@ -106,7 +106,9 @@ def parsed(text, sort=False):
     def refuse(name):
         raise ValueError(name)
 
-    tree = json.loads(text, parse_float=Decimal, parse_constant=refuse, object_pairs_hook=lambda p: ("object", p))
+    tree = json.loads(
+        text, parse_float=Decimal, parse_constant=refuse, object_pairs_hook=lambda p: ("object", p)
+    )
     return normal(tree, sort)
 
 

@@ -46,7 +46,9 @@ def test_any_nesting_is_stored_exactly_and_again_from_its_spelling(module_db, co
     sort = column == "jsonb"
     found = stored(module_db, array, column)
     assert [each is None for each in found] == [each is None for each in values]
-    assert [parsed(each or "null", sort) for each in found] == [normal(meaning(each), sort) for each in values]
+    assert [parsed(each or "null", sort) for each in found] == [
+        normal(meaning(each), sort) for each in values
+    ]
     assert reloaded(module_db, array, column) == found
 
 
@@ -59,7 +61,11 @@ def test_null_empty_and_holding_null_stay_distinct():
     assert texts(pa.array([None, [], [None], [[]], [[None]]], pa.list_(pa.list_(pa.int8())))) == [
         None, "[]", "[null]", "[[]]", "[[null]]",
     ]  # fmt: skip
-    assert texts(pa.array([None, {"a": None}, {"a": {"b": None}}])) == [None, '{"a":null}', '{"a":{"b":null}}']
+    assert texts(pa.array([None, {"a": None}, {"a": {"b": None}}])) == [
+        None,
+        '{"a":null}',
+        '{"a":{"b":null}}',
+    ]
     assert texts(pa.array([None, {}], pa.struct([]))) == [None, "{}"]
     assert texts(pa.array([], pa.list_(pa.int8()))) == []
 
@@ -93,7 +99,9 @@ def test_values_inside_json(array, expected):
 def test_a_union_is_its_member():
     codes = pa.array([5, 2, 5, 2], pa.int8())
     places = pa.array([0, 0, 1, 1], pa.int32())
-    dense = pa.UnionArray.from_dense(codes, places, [pa.array([1, 2]), pa.array(["a", None])], ["n", "s"], [5, 2])
+    dense = pa.UnionArray.from_dense(
+        codes, places, [pa.array([1, 2]), pa.array(["a", None])], ["n", "s"], [5, 2]
+    )
     members = [pa.array([1, 0, 2, 0]), pa.array(["", "a", "", None])]
     sparse = pa.UnionArray.from_sparse(codes, members, ["n", "s"], [5, 2])
     assert texts(dense.slice(1)) == texts(sparse.slice(1)) == ['"a"', "2", None]
@@ -119,11 +127,16 @@ def test_strings_are_escaped_whether_few_or_most_need_it(values, plain):
 
 @BOTH
 def test_nul_and_invalid_utf8_spoil_only_their_own_rows(module_db, column):
-    array = lists([0, 1, 3, 4, 5, 6], strings(b"ok", b"", b"a\0b", b"\xffc", b"\0", b"z"), [False] * 3 + [True, False])
+    array = lists(
+        [0, 1, 3, 4, 5, 6], strings(b"ok", b"", b"a\0b", b"\xffc", b"\0", b"z"), [False] * 3 + [True, False]
+    )
     repairs = rules(on_zero_char="REMOVE", on_invalid_char="REPLACE")
     for load in (stored, reloaded):
         assert load(module_db, array, column) == ['["ok"]', BAD, BAD, None, '["z"]']
-        assert [parsed(each) for each in load(module_db, array, column, repairs)[1:3]] == [["", "ab"], ["\ufffdc"]]
+        assert [parsed(each) for each in load(module_db, array, column, repairs)[1:3]] == [
+            ["", "ab"],
+            ["\ufffdc"],
+        ]
 
 
 def test_a_character_split_between_two_strings_is_invalid():
@@ -138,6 +151,7 @@ def test_a_repeated_map_key_is_kept_by_json_and_a_bad_row_in_jsonb(module_db):
     found = stored(module_db, array, "jsonb")
     assert found == ['{"v": [{"a": 1}, {"a": 1}]}', BAD, '{"v": null}', '{"v": [{"a": 1}]}']
     assert "key twice" in found[1].reason
+    assert reloaded(module_db, array, "jsonb") == found
     assert stored(module_db, array, "json")[1] == '{"v":[{"a":1,"b":2,"a":3}]}'
     looked_up = pa.DictionaryArray.from_arrays([1, 0, None, 1, 0, 2], maps)
     assert [each == BAD for each in stored(module_db, looked_up, "jsonb")] == [0, 1, 0, 0, 1, 0]
@@ -158,7 +172,9 @@ def test_a_struct_with_a_repeated_name_is_refused_for_jsonb_only():
 
 @BOTH
 def test_json_inside_a_struct_cannot_change_its_parent(module_db, column):
-    found = stored(module_db, within(pa.array(['1,"w":2', "", "[1]"], pa.json_())), column)
+    array = within(pa.array(['1,"w":2', "", "[1]"], pa.json_()))
+    found = stored(module_db, array, column)
+    assert reloaded(module_db, array, column) == found
     assert found[:2] == [BAD, BAD]
     assert parsed(found[2]) == ("object", [("v", [1])])
 
@@ -175,10 +191,30 @@ def test_scalars_become_json_scalars(module_db, column):
         assert stored(module_db, array, column) == reloaded(module_db, array, column) == expected
 
 
-FRAGMENTS = ["{", "}", "[", "]", '"', ":", ",", " ", "\n", "0", "1", "-", ".", "e", "true", "null", '"a"', "\\"]
+FRAGMENTS = [
+    "{",
+    "}",
+    "[",
+    "]",
+    '"',
+    ":",
+    ",",
+    " ",
+    "\n",
+    "0",
+    "1",
+    "-",
+    ".",
+    "e",
+    "true",
+    "null",
+    '"a"',
+    "\\",
+]
 SAMPLES = [
-    None, "", " ", "NaN", "01", "1.", "-0", "1E+5", "1e400", " [ 1 , 2 ] ", "\t{}\r\n", "{", "[1,]", "{'a':1}", '"é"',
-    "12345678901234567890123.10", '{"a":1,"a":2}', r'"\u0000"', r'"\\u0000"', r'"\\\u0000"', r'"\ud800"', '"a\0"',
+    None, "", " ", "NaN", "01", "1.", "-0", "1E+5", "1e400", " [ 1 , 2 ] ", "\t{}\r\n",
+    "{", "[1,]", "{'a':1}", '"é"', r'"\ud800"', '"a\0"',
+    "12345678901234567890123.10", '{"a":1,"a":2}', r'"\u0000"', r'"\\u0000"', r'"\\\u0000"',
     "\ufeff{}", "\f1", "TRUE", "١",
 ]  # fmt: skip
 

@@ -68,7 +68,12 @@ def test_any_bits_store_the_same_as_text(module_db, kind, column, limit):
 
 
 def test_intervals_mean_the_same_in_every_interval_style(module_db):
-    parts = [(months, days, 1500 * 10**6 * sign) for months in (-14, 0, 1) for days in (-1, 0, 3) for sign in (-1, 0, 1)]
+    parts = [
+        (months, days, 1500 * 10**6 * sign)
+        for months in (-14, 0, 1)
+        for days in (-1, 0, 3)
+        for sign in (-1, 0, 1)
+    ]
     array = pa.array(parts, pa.month_day_nano_interval())
     for style in ("sql_standard", "postgres"):
         module_db.run(f"SET IntervalStyle = {style}")
@@ -93,7 +98,10 @@ def test_every_half_float_reads_back():
         (pa.array([-86_400_000], pa.date64()), ["1969-12-31"]),
         (pa.array([-1, 0], pa.timestamp("ns")), ["1969-12-31 23:59:59.999999999", "1970-01-01 00:00:00"]),
         (pa.array([-(2**63)], pa.duration("ns")), ["-2562047:47:16.854775808"]),
-        (pa.array([struct.pack("ii", 1, -1)], pa.binary(8)).view(pa.day_time_interval()), ["1 day -00:00:00.001"]),
+        (
+            pa.array([struct.pack("ii", 1, -1)], pa.binary(8)).view(pa.day_time_interval()),
+            ["1 day -00:00:00.001"],
+        ),
         (pa.array([None, uuid.UUID(int=255).bytes], pa.uuid()), [None, str(uuid.UUID(int=255))]),
         (pa.array([b"", b"\0\xff"]), ["\\x", "\\x00ff"]),
         (pa.RunEndEncodedArray.from_arrays([2, 3], ["a", None]), ["a", "a", None]),

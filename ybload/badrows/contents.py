@@ -140,9 +140,7 @@ def _fields(declared: dict[str, Any]) -> Fields:
     names = tuple(declared["names"])
     types = tuple(declared.get("types") or [None] * len(names))
     for name, kind in zip(names, types, strict=True):
-        name.encode()  # Raises unless it is a string that Arrow can hold.
-        if kind is not None and not syntax.is_type_name(kind):
-            raise ValueError(kind)
+        (name + (kind or "")).encode()  # Raises unless both are text.
     return Fields(names, types, bool(declared.get("typed")))
 
 

@@ -1,6 +1,5 @@
 """The options that a `.bad` file records, the command that loads it again, and the check of that command."""
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ybload.badrows.syntax import VERSION
+from ybload.database.sql import parse_names, shown
 from ybload.options.declare import Group
 from ybload.options.load import ValueOptions
 from ybload.options.settings import Settings
@@ -37,7 +37,7 @@ def recorded_options(settings: Settings, keys: Sequence[str], zone: str) -> dict
     given = _given(settings, (*_REPEATED, *_ADOPTED, "dryrun"))
     if settings.write.keyed and keys and settings.columns.field_defs:
         # They may have been marked in --field-defs, which a reload does not take.
-        given["key_field_names"] = _key_list(keys)
+        given.setdefault("key_field_names", ",".join(map(shown, keys)))
     return {**recorded, **given, "time_zone": zone}
 
 
@@ -53,7 +53,8 @@ def objections(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
     spent = [name for name, (group, *_) in _GROUPS.items() if group in ("dialect", "lines") or name in _SPENT]
     found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, spent)]
     given = _given(settings, (*_REPEATED, *_ADOPTED))
-    if recorded["keys"] and _names(given.get("key_field_names", "")) == recorded["keys"]:
+    keys = given.get("key_field_names")
+    if keys and parse_names(keys, ",", "--key-field-names") == recorded["keys"]:
         given["key_field_names"] = recorded.get("key_field_names")
     for name in (*_REPEATED, "time_zone", "date_style", "update_columns"):
         now, then = given.get(name), recorded.get(name)
@@ -76,7 +77,7 @@ def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], 
     options = _connection(settings.connection)
     options |= {name: recorded[name] for name in _REPEATED if recorded.get(name) not in (None, "insert")}
     if recorded["keys"] and ("write_op" in options or options.get("duplicate_handler", "none") != "none"):
-        options["key_field_names"] = _key_list(recorded["keys"])
+        options["key_field_names"] = ",".join(map(shown, recorded["keys"]))
     table = settings.write.table or table
     if "update_condition" in options:  # It has no flag.
         arguments = "".join(f", {name}={value!r}" for name, value in options.items())
@@ -106,17 +107,6 @@ def _words(name: str, value: Any) -> list[str]:
     ]
 
 
-def _key_list(keys: Sequence[str]) -> str:
-    return ",".join(
-        key if re.fullmatch(r"[a-z_][a-z0-9_]*", key) else '"' + key.replace('"', '""') + '"' for key in keys
-    )
-
-
-def _names(text: str) -> list[str]:
-    found = re.findall(r'"((?:[^"]|"")*)"|([^,"\s]+)', text)
-    return [quoted.replace('""', '"') or bare.lower() for quoted, bare in found]
-
-
 def _connection(connection: ConnectionOptions) -> dict[str, Any]:
     names = ("host", "port", "username", "dbname", "secured", "cacert", "disable_trust", "embedded")
     options = {name: getattr(connection, name) for name in names}
@@ -131,13 +121,13 @@ def _without_secrets(uri: str) -> str | None:
 
     try:
         parsed = psycopg.pq.Conninfo.parse(uri.encode())
-        shown = {
+        public = {
             each.keyword.decode(): each.val.decode() for each in parsed if each.val and not each.dispchar
         }
     except (psycopg.Error, UnicodeError):
         return None
     # A password with a bare @ or / spills over into these.
-    if any("@" in shown.get(name, "") for name in ("host", "port", "dbname")):
+    if any("@" in public.get(name, "") for name in ("host", "port", "dbname")):
         return None
-    path = quote(shown.pop("dbname", ""), safe="")
-    return f"postgresql:///{path}?{urlencode(shown, quote_via=quote, safe='/')}".removesuffix("?")
+    path = quote(public.pop("dbname", ""), safe="")
+    return f"postgresql:///{path}?{urlencode(public, quote_via=quote, safe='/')}".removesuffix("?")

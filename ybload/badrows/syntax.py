@@ -31,11 +31,6 @@ _MEANINGS = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r", b"#": b"#"}
 # Surrogates stand for bytes that are not UTF-8; the rest would be hidden, or break or reorder a line.
 _SPECIAL = re.compile("[\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]")
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.?))", re.DOTALL)
-_NAME = r'(?:[^\W\d][\w$]*|"(?:[^"\x00]|"")+")'
-_TYPE_WORDS = r"(?: (?:precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to))*"
-_TYPE_NAME = re.compile(
-    rf"{_NAME}(?:\.{_NAME})?{_TYPE_WORDS}(?: ?\([\w, -]+\){_TYPE_WORDS})?(?:\[\d*\])*", re.IGNORECASE
-)
 
 
 def remark(text: str) -> bytes:
@@ -62,11 +57,6 @@ def unsplit_line(text: bytes) -> bytes:
 
 def is_row(line: bytes) -> bool:
     return not line.startswith(b"#") and line not in (b"", b"\n", b"\r", b"\r\n")
-
-
-def is_type_name(text: str) -> bool:
-    """A field's type goes into SQL, so a file may hold nothing there but the name of a type."""
-    return len(text) < 300 and _TYPE_NAME.fullmatch(text) is not None
 
 
 def row_values(line: bytes) -> list[bytes | None]:

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ybload.convert.json_nested import Builder, spell_nested
+from ybload.convert.json_nested import Builder
 from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where, validity
-from ybload.convert.spell_bytes import join
+from ybload.convert.spell_bytes import either, join
 from ybload.convert.target import ColumnType, Rules
-from ybload.convert.text import clean_text, matches, replace_rows
+from ybload.convert.text import clean_text, matches
 from ybload.convert.variants import plain, plain_type
-from ybload.encode.buffers import split
+from ybload.encode.buffers import replace_rows, split
 
 MAX_DEPTH = 100
 """Levels of nesting. Real schemas have a dozen at most, and this many fit in Python's stack."""
@@ -66,7 +66,9 @@ def choose_json(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Co
         raise Unconvertible(f"it is nested {levels} levels deep, and the limit is {MAX_DEPTH}")
     if binary:
         _refuse_repeated_names(field_type)
-    return Conversion(partial(_from_values, binary=binary, rules=rules), spell_nested)
+    builder = Builder(unique_keys=rules.values if binary else None)
+    prefix = _JSONB_VERSION if binary else b""
+    return Conversion(partial(_from_values, builder, prefix, rules), partial(_spelled, builder))
 
 
 def _refuse_repeated_names(field_type: pa.DataType) -> None:
@@ -76,10 +78,18 @@ def _refuse_repeated_names(field_type: pa.DataType) -> None:
             raise Unconvertible(f"a struct has two members named {name!r}; jsonb keeps one, json keeps both")
 
 
-def _from_values(array: pa.Array, binary: bool, rules: Rules) -> Converted:
-    builder = Builder(unique_keys=rules.values if binary else None)
-    text, faults = _built(array, builder, _JSONB_VERSION if binary else b"", rules)
+def _from_values(builder: Builder, prefix: bytes, rules: Rules, array: pa.Array) -> Converted:
+    text, faults = _built(array, builder, prefix, rules)
     return Converted(text.view(pa.binary()), validity(text), faults)
+
+
+def _spelled(builder: Builder, array: pa.Array) -> pa.Array:
+    """The server would take a repeated key, and drop a value. A ! keeps the row bad until it is edited."""
+    text, faults = builder.text(array)
+    marked = np.zeros(len(array), np.bool_)
+    for fault in faults:
+        marked[fault.rows] = True
+    return join(either(marked, b"!", b""), text)
 
 
 def _bytes_of(array: pa.Array) -> pa.Array:

@@ -27,6 +27,7 @@ from ybload.options.load import ValueOptions
 types = pa.types
 Part: TypeAlias = bytes | pa.Array
 """The same text in every row, or a binary array in which NULL stands for `null`."""
+_TWICE = "a map holds a key twice, and jsonb keeps only the last (in the .bad file, a ! marks the value)"
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Builder:
         faults = list(values.faults)
         if self.unique_keys:
             repeated = _repeated(clean_text(names, self.unique_keys), bounds)
-            faults += faults_where(repeated, "a map holds a key twice, and jsonb would keep only the last")
+            faults += faults_where(repeated, _TWICE)
         return Json([b'"', names, b'":', *values.parts], faults)
 
     def _union(self, array: pa.Array) -> Json:

@@ -9,9 +9,8 @@ from ybload.convert.spell import spell
 from ybload.convert.spell_bytes import spell_base64
 from ybload.convert.spell_numbers import float_texts
 from ybload.convert.spell_times import spell_timestamps
-from ybload.convert.text import replace_rows
 from ybload.convert.variants import is_number
-from ybload.encode.buffers import rows_holding, split
+from ybload.encode.buffers import replace_rows, rows_holding, split
 
 types = pa.types
 _QUOTE, _BACKSLASH = b'"\\'
