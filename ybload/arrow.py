@@ -1,6 +1,7 @@
 """Arrow data that is already in this process, as a reader."""
 
 import mmap
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -121,7 +122,8 @@ class SpooledReader(_ArrowReader):
         self._pieces: list[tuple[int, int, int, int]] = []
         """The offset of each piece's batch, its first row there, its rows and its decoded size."""
         try:
-            self._file = pa.PythonFile(tempfile.TemporaryFile(prefix="ybload-", buffering=0))  # noqa: SIM115
+            with tempfile.TemporaryFile(prefix="ybload-") as nameless:
+                self._file = pa.OSFile(os.dup(nameless.fileno()), "wb")
             for batch, size in batches:
                 self._store(batch, size)
         except OSError as error:

@@ -126,7 +126,8 @@ def _size(array: pa.Array) -> int:
     if types.is_fixed_size_list(kind):
         return _size(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
     if types.is_list_view(kind) or types.is_large_list_view(kind):
-        return 4 * count + _share(array.values, int(array.sizes.to_numpy().sum(dtype=np.int64)))
+        first = int(array.offsets.to_numpy().min())
+        return 4 * count + _share(array.values[first:], int(array.sizes.to_numpy().sum(dtype=np.int64)))
     if types.is_union(kind):
         return sum(_share(array.field(index), count) for index in range(kind.num_fields))
     return count if types.is_null(kind) else count * max(1, int(kind.bit_width) // 8)

@@ -3,12 +3,14 @@
 import io
 import os
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
 
+from ybload.errors import SourceError
 from ybload.sources.faults import in_background
 from ybload.sources.source import Source
 
@@ -21,9 +23,17 @@ _GAP_BYTES = 1 << 20
 _AHEAD = 3
 
 
-def prefetched(source: Source, spans: Iterable[Span], *, all_needed: bool) -> pa.NativeFile:
-    """The source as a file that fetches these spans in blocks, and holds them while it lives."""
-    return pa.PythonFile(_Blocks(source, _blocks(spans), _AHEAD if all_needed else 0), mode="r")
+@contextmanager
+def prefetched(source: Source, spans: Iterable[Span], *, all_needed: bool) -> Iterator[pa.NativeFile]:
+    """The source as a file that fetches these spans in blocks and holds them. Other reads go straight on."""
+    blocks = _Blocks(source, _blocks(spans), _AHEAD if all_needed else 0)
+    try:
+        yield pa.PythonFile(blocks, mode="r")
+    except (OSError, pa.ArrowException):
+        # The ORC decoder passes a store's failure off as its own, which would read as damage.
+        if blocks.failure:
+            raise blocks.failure from None
+        raise
 
 
 def _blocks(spans: Iterable[Span]) -> list[Span]:
@@ -48,6 +58,7 @@ class _Blocks(io.RawIOBase):
         self._ahead = ahead
         self._fetched: dict[Span, Future[bytes]] = {}
         self._position = 0
+        self.failure: SourceError | None = None
 
     def readable(self) -> bool:
         return True
@@ -78,6 +89,10 @@ class _Blocks(io.RawIOBase):
         return memoryview(self._fetched[block].result())[start - block[0] : stop - block[0]]
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        with self._source.open_file() as file:
-            content: bytes = file.read_at(stop - start, start)
+        try:
+            with self._source.open_file() as file:
+                content: bytes = file.read_at(stop - start, start)
+        except SourceError as error:
+            self.failure = error
+            raise
         return content

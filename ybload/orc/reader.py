@@ -1,6 +1,7 @@
 """One ORC file as units of stripes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pyarrow as pa
@@ -26,8 +27,7 @@ class OrcReader(FileReader):
 
     def __init__(self, source: Source, calendar: str = "auto") -> None:
         super().__init__(source)
-        with self.opened() as file:
-            decoder = _decoder(file)
+        with self.opened() as file, self._decoder(file, []) as decoder:
             read = decoder.schema()
             self._tail = parse_tail(decoder.serialized_file_tail())
             self.rows = sum(stripe.rows for stripe in self._tail.stripes)
@@ -35,7 +35,8 @@ class OrcReader(FileReader):
                 raise Damaged(
                     f"it is damaged: its footer counts {decoder.nrows()} rows, and its stripes {self.rows}"
                 )
-        check_depth(read, source.name)
+            check_depth(read, source.name)
+            _check_names(read)
         self._mends: dict[int, Mends] = {}
         if calendar == "julian" or (calendar == "auto" and self._tail.julian):
             mend = FromJulian(forced=calendar == "julian")
@@ -58,21 +59,33 @@ class OrcReader(FileReader):
         size = self._size_of(wanted)
 
         def batches(run: list[Stripe], start: int, file: pa.NativeFile) -> Iterator[Batch]:
-            if self.source.remote and run[-1].stop - run[0].start <= _HELD_REMOTE_BYTES:
-                from ybload.columnar.remote import prefetched
-
-                spans = [(run[0].start, run[-1].stop), (max(0, file.size() - _TAIL_BYTES), file.size())]
-                file = prefetched(self.source, spans, all_needed=chosen is None)
             rows = sum(stripe.rows for stripe in run)
             step = rows_per_batch(rows, size * rows // self.rows)
-            read = _decoder(file).iter_batches(step, [stripe.index for stripe in run], chosen)
-            return as_batches(evened((batch, buffer_size(batch)) for batch in read), start, order, mends)
+            with self._decoder(file, run, all_needed=chosen is None) as decoder:
+                read = decoder.iter_batches(step, [stripe.index for stripe in run], chosen)
+                yield from as_batches(evened((each, buffer_size(each)) for each in read), start, order, mends)
 
         start = 1
         for run, share in runs((stripe, size * stripe.rows // self.rows) for stripe in self._tail.stripes):
             rows = sum(stripe.rows for stripe in run)
             yield self.unit(start, rows, share, partial(batches, run, start))
             start += rows
+
+    @contextmanager
+    def _decoder(
+        self, file: pa.NativeFile, run: list[Stripe], *, all_needed: bool = False
+    ) -> Iterator[ORCReader]:
+        with ExitStack() as stack:
+            if self.source.remote and not isinstance(file, pa.BufferReader):
+                from ybload.columnar.remote import prefetched
+
+                spans = [(max(0, file.size() - _TAIL_BYTES), file.size())]
+                if run and run[-1].stop - run[0].start <= _HELD_REMOTE_BYTES:
+                    spans.append((run[0].start, run[-1].stop))
+                file = stack.enter_context(prefetched(self.source, spans, all_needed=all_needed))
+            decoder = ORCReader()
+            decoder.open(file)
+            yield decoder
 
     def _size_of(self, fields: Sequence[int]) -> int:
         least = ROW_BYTES * self.rows
@@ -89,7 +102,8 @@ class OrcReader(FileReader):
         return f"it is cut off or damaged, or uses a feature that cannot be read ({message})"
 
 
-def _decoder(file: pa.NativeFile) -> ORCReader:
-    decoder = ORCReader()
-    decoder.open(file)
-    return decoder
+def _check_names(fields: Iterable[pa.Field]) -> None:
+    """pyarrow decodes a name, and fails if it is not UTF-8, only when the name is asked for."""
+    for field in fields:
+        _ = field.name
+        _check_names(field.type.field(index) for index in range(field.type.num_fields))

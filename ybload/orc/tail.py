@@ -40,7 +40,7 @@ class Tail:
 
 def parse_tail(serialized: bytes) -> Tail:
     footer = _message(_last(_message(serialized), _FOOTER, b""))
-    stripes = (_stripe(index, _message(each)) for index, each in enumerate(footer[_STRIPES]))
+    stripes = (_stripe(index, each) for index, each in enumerate(_messages(footer, _STRIPES)))
     # Java's writer counted Julian days before it began to record its calendar.
     unmarked = _JULIAN_GREGORIAN if _last(footer, _WRITER, _JAVA_WRITER) == _JAVA_WRITER else 0
     julian = (_last(footer, _CALENDAR, 0) or unmarked) == _JULIAN_GREGORIAN
@@ -56,9 +56,9 @@ def _stripe(index: int, stripe: Message) -> Stripe:
 def _sizes(footer: Message) -> tuple[int, ...]:
     """Columns are numbered depth first, so a field's own run up to the next field's."""
     firsts = []
-    for subtypes in _message(footer[_TYPES][0])[_SUBTYPES]:
+    for subtypes in _messages(footer, _TYPES)[0][_SUBTYPES]:
         firsts += [subtypes] if isinstance(subtypes, int) else _packed(subtypes)
-    columns = [_column_size(_message(each)) for each in footer[_STATISTICS]]
+    columns = [_column_size(each) for each in _messages(footer, _STATISTICS)]
     return tuple(sum(columns[first:stop]) for first, stop in zip(firsts, [*firsts[1:], None], strict=False))
 
 
@@ -71,6 +71,10 @@ def _column_size(statistics: Message) -> int:
 
 def _last(message: Message, number: int, default: Any) -> Any:
     return next((value for value in reversed(message[number]) if type(value) is type(default)), default)
+
+
+def _messages(message: Message, number: int) -> list[Message]:
+    return [_message(value) for value in message[number] if isinstance(value, bytes)]
 
 
 def _message(data: bytes) -> Message:

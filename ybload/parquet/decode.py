@@ -1,11 +1,12 @@
 """Decoding a run of row groups, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from ybload.columnar.batches import Sized, buffer_size, decoded_size, rows_per_batch
+from ybload.columnar.files import Damaged
 from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer, decoder
 from ybload.parquet.groups import Group
@@ -23,8 +24,25 @@ _FIRST_ROWS, _GROWTH = 32, 16
 def decode(
     file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], source: Source
 ) -> Iterator[Sized]:
+    held = _HELD_REMOTE_BYTES if source.remote else _HELD_BYTES
+    if sum(group.stored for group in groups) > held:
+        yield from _decode(file, footer, groups, leaves, max(_BUFFER_BYTES, held // max(8, len(leaves))))
+    elif source.remote and not isinstance(file, pa.BufferReader):
+        from ybload.columnar.remote import prefetched
+
+        described = (footer.row_group(group.index) for group in groups)
+        spans = [_span(group.column(leaf.index)) for group in described for leaf in leaves]
+        with prefetched(source, spans, all_needed=True) as fetched:
+            yield from _decode(fetched, footer, groups, leaves, _BUFFER_BYTES)
+    else:
+        yield from _decode(file, footer, groups, leaves, 0)
+
+
+def _decode(
+    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], buffer: int
+) -> Iterator[Sized]:
+    """Each leaf gets a buffer of this size. With none, pyarrow reads a leaf's chunk whole."""
     shared = set.intersection(*(group.shared for group in groups))
-    file, buffer = _buffered(file, footer, groups, leaves, source)
     reader = decoder(file, footer, read_dictionary=shared, buffer_size=buffer)
     measure = decoded_size if shared or any(leaf.shared for leaf in leaves) else buffer_size
     rows = sum(group.rows for group in groups)
@@ -37,6 +55,8 @@ def decode(
     indexes = [group.index for group in groups]
     for span in [[index] for index in indexes] if apart else [indexes]:
         for batch in reader.iter_batches(step, span, [leaf.index for leaf in leaves], use_threads=False):
+            if measure is decoded_size:
+                _check_indexes(batch.columns)
             size = measure(batch)
             rows -= batch.num_rows
             step = min(step * _GROWTH, rows_per_batch(rows, rows * size // batch.num_rows))
@@ -46,20 +66,17 @@ def decode(
             yield batch, size
 
 
-def _buffered(
-    file: pa.NativeFile, footer: Footer, groups: Sequence[Group], leaves: Sequence[Leaf], source: Source
-) -> tuple[pa.NativeFile, int]:
-    """The file to read, and the buffer for each leaf: with none, pyarrow reads a leaf's chunk whole."""
-    held = _HELD_REMOTE_BYTES if source.remote else _HELD_BYTES
-    if sum(group.stored for group in groups) > held:
-        return file, max(_BUFFER_BYTES, held // max(8, len(leaves)))
-    if not source.remote or isinstance(file, pa.BufferReader):
-        return file, 0
-    from ybload.columnar.remote import prefetched
-
-    described = (footer.row_group(group.index) for group in groups)
-    spans = [_span(group.column(leaf.index)) for group in described for leaf in leaves]
-    return prefetched(source, spans, all_needed=True), _BUFFER_BYTES
+def _check_indexes(arrays: Iterable[pa.Array]) -> None:
+    """pyarrow checks a dictionary's indexes only when it looks them up itself."""
+    for array in arrays:
+        if isinstance(array, pa.DictionaryArray):
+            indexes = array.indices.drop_null().to_numpy()
+            if len(indexes) and not 0 <= indexes.min() <= indexes.max() < len(array.dictionary):
+                raise Damaged("it is damaged: a value lies outside its dictionary")
+        elif isinstance(array, pa.StructArray):
+            _check_indexes(array.field(index) for index in range(array.type.num_fields))
+        elif pa.types.is_nested(array.type):
+            _check_indexes([array.values])
 
 
 def _span(chunk: Any) -> tuple[int, int]:

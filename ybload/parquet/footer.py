@@ -36,22 +36,44 @@ def read_footer(file: pa.NativeFile) -> Footer:
         raise Damaged(f"it is damaged: its footer claims {length} of its {size} bytes")
     if length + 8 > len(tail):
         tail = file.read_at(length + 8, size - 8 - length)
-    footer = decoder(pa.BufferReader(tail), None).metadata
+    parser = decoder(pa.BufferReader(tail), None, pre_buffer=True)
+    footer = parser.metadata
     if length - footer.serialized_size == _SIGNATURE_BYTES:
         raise Damaged(_ENCRYPTED)
+    if len(tail) < size:
+        # Only this buffer's size is used: it is closed before anything could read from it.
+        parser = decoder(pa.BufferReader(pa.foreign_buffer(0, size)), footer, pre_buffer=True)
+    _check_chunks(parser)
     return footer
 
 
-def decoder(file: pa.NativeFile, footer: Footer | None, **options: Any) -> ParquetReader:
+def _check_chunks(parser: ParquetReader) -> None:
+    """Have pyarrow check each column chunk's entry, and that the chunk lies within the file.
+
+    Looking at a damaged entry through the footer aborts the process, where planning a read raises an error.
+    So a read is planned on a closed file, and gets no further than the plan.
+    """
+    footer = parser.metadata
+    parser.close()
+    try:
+        next(parser.iter_batches(1, range(footer.num_row_groups), range(footer.num_columns), False), None)
+    except pa.ArrowInvalid as error:
+        if "closed BufferReader" not in str(error):
+            raise
+
+
+def decoder(
+    file: pa.NativeFile, footer: Footer | None, pre_buffer: bool = False, **options: Any
+) -> ParquetReader:
     """pyarrow's reader. Its defaults skip checksums, and wrap INT96 times outside 1677 to 2262."""
     reader = ParquetReader()
     reader.open(
         file,
         metadata=footer,
+        pre_buffer=pre_buffer,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",
         arrow_extensions_enabled=True,
-        pre_buffer=False,
         schema_depth_limit=_MAX_LEVELS,
         **options,
     )

@@ -35,17 +35,17 @@ def groups_of(footer: Footer, leaves: Sequence[Leaf]) -> Iterator[Group]:
     """The row groups that have rows."""
     for index in range(footer.num_row_groups):
         described = footer.row_group(index)
-        if rows := described.num_rows:
-            group = Group(index, rows, ROW_BYTES * rows)
-            for leaf in leaves:
-                _add(group, leaf, described.column(leaf.index))
+        group = Group(index, described.num_rows, ROW_BYTES * described.num_rows)
+        for leaf in leaves:
+            _add(group, leaf, described.column(leaf.index))
+        if group.rows:
             yield group
 
 
 def _add(group: Group, leaf: Leaf, chunk: Any) -> None:
     values = chunk.num_values
     # pyarrow stops at the group's row count, and would drop any further values without a word.
-    if values != group.rows and (values < group.rows or not leaf.repeated):
+    if values != group.rows and not (leaf.repeated and values > group.rows > 0):
         raise Damaged(
             f"it is damaged: row group {group.index + 1} has {group.rows} rows, "
             f"but {values} values of {chunk.path_in_schema}"

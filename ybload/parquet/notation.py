@@ -1,6 +1,7 @@
 """A field's declaration as parquet-tools writes it, made from the schema that pyarrow prints."""
 
 import re
+from functools import lru_cache
 
 _LINE = re.compile(r"\n(?= *(?:(?:required|optional|repeated) \S+ field_id=|\}$))", re.MULTILINE)
 _ANNOTATION = re.compile(
@@ -10,6 +11,7 @@ _ANNOTATION = re.compile(
 _UNITS = {"milliseconds": "MILLIS", "microseconds": "MICROS", "nanoseconds": "NANOS"}
 
 
+@lru_cache(maxsize=1)
 def declarations(printed: str) -> list[list[str]]:
     """The lines of each top-level field."""
     fields: list[list[str]] = []

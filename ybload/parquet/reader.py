@@ -1,6 +1,7 @@
 """One Parquet file as units of row groups."""
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -55,10 +56,7 @@ class ParquetReader(FileReader):
         self.size = max(encoded, self.rows * self._fields.row_width)
         if _footers.take(footer.serialized_size):
             self._footer = footer
-
-    def __del__(self) -> None:
-        if self._footer is not None:
-            _footers.give_back(self._footer.serialized_size)
+            weakref.finalize(self, _footers.give_back, footer.serialized_size).atexit = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footer": None}
