@@ -1,1 +1,7 @@
-"""A bulk loader of Parquet, delimited text and ORC into PostgreSQL."""
+"""Bulk loading of Parquet, delimited text and ORC into PostgreSQL."""
+
+from ybload.api import load
+from ybload.errors import PartlyCommitted, TooManyBadRows, UnknownOutcome, YbloadError
+from ybload.version import __version__
+
+__all__ = ["PartlyCommitted", "TooManyBadRows", "UnknownOutcome", "YbloadError", "__version__", "load"]

@@ -57,3 +57,10 @@ class UnknownOutcome(YbloadError):
 
 class Cancelled(YbloadError):
     """A signal or `ybjobs cancel` ended the run."""
+
+
+def unexpected(error: BaseException) -> str:
+    """One line for a fault of our own."""
+    if isinstance(error, MemoryError):
+        return "Out of memory"
+    return f"Unexpected {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

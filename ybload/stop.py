@@ -13,7 +13,7 @@ class Stop:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._requested = threading.Event()
-        self._wakers: list[Callable[[], None]] = []
+        self._wakers: list[Callable[[], object]] = []
         self._committing = False
         self.cause: BaseException | None = None
 
@@ -29,6 +29,10 @@ class Stop:
             wake()
         return True
 
+    @property
+    def requested(self) -> bool:
+        return self._requested.is_set()
+
     def check(self) -> None:
         if self._requested.is_set():
             raise self.cause or YbloadError("Stopped")
@@ -38,7 +42,7 @@ class Stop:
         self.check()
 
     @contextmanager
-    def waking(self, wake: Callable[[], None]) -> Iterator[None]:
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
         """Call `wake`, which must not block, if a stop is requested inside the block."""
         with self._lock:
             self.check()

@@ -130,7 +130,9 @@ def revision_of(session: Session, name: str) -> str:
 
 def read_table(session: Session, oid: int) -> Table:
     [facts] = session.rows(_TABLE.format(oid=oid))
-    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by, deferrable = facts
+    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by, deferrable = (
+        facts
+    )
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     generated = "attgenerated <> ''" if session.version >= 120000 else "false"

@@ -68,7 +68,10 @@ def _parameters(options: ConnectionOptions) -> dict[str, str]:
     found = _defaults()
     port = str(options.port or "")
     given = {"host": options.host, "port": port, "user": options.username, "password": options.password}
-    for source in ({key: os.environ.get(name) for key, name in VARIABLES.items()}, {"dbname": options.dbname}):
+    for source in (
+        {key: os.environ.get(name) for key, name in VARIABLES.items()},
+        {"dbname": options.dbname},
+    ):
         found |= {key: value for key, value in source.items() if value and key != "dbname"}
         found |= _database(source["dbname"]) if source["dbname"] else {}
     return found | {key: value for key, value in given.items() if value} | _tls(options)

@@ -35,7 +35,11 @@ class ServerError(DatabaseError):
 
     def blames_a_row(self, also: Collection[str] = ()) -> bool:
         invented = not _SERVER_CLASSES.match(self.code)
-        return (self.code.startswith(_ROW_FAULTS) and self.code != _BAD_COPY_FORMAT) or invented or self.code in also
+        return (
+            (self.code.startswith(_ROW_FAULTS) and self.code != _BAD_COPY_FORMAT)
+            or invented
+            or self.code in also
+        )
 
 
 def one_line(text: str) -> str:
@@ -58,7 +62,9 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
             ["Try again when that session has finished, or raise --lock-timeout."],
         )
     else:
-        failure = ServerError(f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))])
+        failure = ServerError(
+            f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))]
+        )
     failure.code = code
     # For NOT NULL and CHECK the detail only repeats the row.
     failure.reason = f"{message}: {detail}" if detail and code not in ("23502", "23514") else message

@@ -80,6 +80,11 @@ class Session:
         local = "".join(f"; SET LOCAL {name} = {literal(value)}" for name, value in settings.items())
         self.run("BEGIN ISOLATION LEVEL READ COMMITTED" + local)
 
+    @property
+    def ignore_client(self) -> str:
+        """SQL after which the transaction's statements run to their end even if we die."""
+        return "SET LOCAL client_connection_check_interval = 0; " if self._checks_client else ""
+
     def commit(self) -> None:
         if self._execute("COMMIT").command_status != b"COMMIT":
             raise DatabaseError("The server rolled the transaction back")

@@ -47,7 +47,7 @@ def parse_names(text: str, separator: str, flag: str) -> list[str]:
     if not re.fullmatch(rf"\s*(?:{NAME})(?:\s*{re.escape(separator)}\s*(?:{NAME}))*\s*", text):
         raise UsageError(
             f"{flag} cannot take {text!r}: names are written as in SQL",
-            ['Put double quotes around a name with blanks or punctuation, as in \'"Sales 2024"\'.'],
+            ["Put double quotes around a name with blanks or punctuation, as in '\"Sales 2024\"'."],
         )
     return [unquote(name) for name in re.findall(NAME, text)]
 

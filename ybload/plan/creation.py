@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from ybload.database.sql import clipped, quote, quote_all
+from ybload.database.session import Session
+from ybload.database.sql import clipped, names_in, quote, quote_all
 from ybload.errors import MismatchError
 from ybload.new_table import merged_columns
 from ybload.options.settings import Settings
@@ -37,11 +38,27 @@ def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]
     return columns | {each.name: each.type for each in defs if each.type}
 
 
-def only_computed(columns: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """The --set expressions whose column is not a field."""
+def with_computed(
+    session: Session, columns: dict[str, str], settings: Settings, readers: Sequence[Reader]
+) -> dict[str, str]:
+    """A column that --set fills gets the type of its expression."""
     expressions = parse_set(settings.columns.set)
-    known = {name.casefold() for name in columns}
-    return {name: sql for name, sql in expressions.items() if name.casefold() not in known}
+    if not expressions:
+        return columns
+    names = list(columns)
+    replaced = {name: names[claimed[0]] for name, claimed in match_names(names, expressions).items()}
+    types = columns.copy()
+    if not all(reader.typed for reader in readers):
+        declared = {each.name for each in field_defs(settings) if each.type}
+        types |= {name: "text" for name in replaced.values() if name not in declared}
+    words = match_names(names, set().union(*map(names_in, expressions.values())))
+    operands = ", ".join(
+        f"NULL::{types[names[claimed[0]]]} AS {quote(word)}" for word, claimed in words.items()
+    )
+    results = ", ".join(f"({expression}\n)" for expression in expressions.values())
+    found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) source WHERE false")
+    spelled = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
+    return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, spelled, strict=True)}
 
 
 def create_statement(table: str, columns: Mapping[str, str], settings: Settings) -> str:

@@ -55,7 +55,8 @@ def intent_of(settings: Settings, table: Table, zone: str) -> Intent:
     keys = _columns(table, named_keys(settings), "key") or list(table.primary_key) if write.keyed else []
     if write.keyed and not keys:
         raise MismatchError(
-            f"Table {table.name} has no primary key to match rows on", ["Name the keys with --key-field-names."]
+            f"Table {table.name} has no primary key to match rows on",
+            ["Name the keys with --key-field-names."],
         )
     handler = write.duplicate_handler or ""
     return Intent(

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -19,10 +19,10 @@ from ybload.plan.shape import Shape, Slot, raw_name
 from ybload.reader import Reader
 
 
-def fillable(columns: tuple[Column, ...], partitions: tuple[tuple[str, str | None], ...]) -> list[str]:
+def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str]) -> list[str]:
     """The columns that a source's own fields are expected to fill."""
     names = [column.name for column in columns if not column.generated]
-    from_path = match_names([key for key, _ in partitions], names)
+    from_path = match_names(partition_keys, names)
     return [name for name in names if name not in from_path]
 
 
@@ -36,7 +36,7 @@ class Mapping:
         self._intent, self._reader, self._named_type = intent, reader, named_type
         self._options = intent.settings.columns
         self._table = intent.table
-        columns = fillable(self._table.columns, reader.source.partitions)
+        columns = fillable(self._table.columns, [key for key, _ in reader.source.partitions])
         unset = [name for name in columns if name not in intent.expressions]
         self.fields = fields_of(reader, reader.schema, intent.defs, [columns, unset])
         self._ignored: dict[str, Field] = {}
@@ -127,11 +127,13 @@ class Mapping:
                     f"{self._reader.format} Error: Nested structure not supported, at field: ",
                     *self._reader.describe_field(field.place),
                     f"Column {name} is {column_type.sql}: {why}.",
-                    f"Give --serialize-nested-as-json to load JSON into a text column, or {flag} to leave it out.",
+                    f"Give --serialize-nested-as-json to load JSON into a text column, "
+                    f"or {flag} to leave it out.",
                 )
             else:
                 self._refuse(
-                    f"Field {field.name} ({field.type}) cannot load into column {name} ({column_type.sql}): {why}",
+                    f"Field {field.name} ({field.type}) cannot load into column {name} "
+                    f"({column_type.sql}): {why}",
                     f"Compute the column with --set, or give {flag} to leave the field out.",
                 )
             return None
@@ -144,7 +146,9 @@ class Mapping:
             for name, field in (self._operands | self._ranking).items()
             if (slot := self._slot(name, field, self._own_type(field)))
         }
-        slots = sorted([*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width)
+        slots = sorted(
+            [*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width
+        )
         number = {id(slot): index for index, slot in enumerate(slots)}
 
         def value(slot: Slot, wanted: ColumnType) -> str:
@@ -182,7 +186,9 @@ class Mapping:
         if intent.settings.write.write_op == "delete" or self._options.only_set_columns:
             spare = []
         if spare:
-            self.warnings.append(f"Not loaded, for want of a column: field(s) {', '.join(f.name for f in spare)}")
+            self.warnings.append(
+                f"Not loaded, for want of a column: field(s) {', '.join(f.name for f in spare)}"
+            )
         if self._options.ignore_unsupported_schema:
             spare = [each for each in spare if not pa.types.is_nested(plain_type(each.type))]
         refused = set(self._ignored) if self.problems else set()

@@ -52,7 +52,9 @@ def one_connection_reason(plan: Plan) -> str | None:
     table, write = intent.table, intent.settings.write
     numbered = any(column.sequence for column in plan.defaulted) and not intent.settings.parallel.connections
     # Two connections learn that they hold the same new key only by meeting in a unique index.
-    unguarded = intent.keys and intent.inserts and not any(key <= set(intent.keys) for key in table.unique_keys)
+    unguarded = (
+        intent.keys and intent.inserts and not any(key <= set(intent.keys) for key in table.unique_keys)
+    )
     reasons = {
         "replacing the rows locks the table": write.truncate_before_insert,
         "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,

@@ -1,6 +1,7 @@
 """Everything that a load will do, worked out and checked before it changes anything."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping as Lookup
+from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Mapping as Lookup
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -113,7 +114,9 @@ def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable
                 others = f" and {len(indexes) - 1} more with its schema" if indexes[1:] else ""
                 problems.append(MismatchError(f"That concerns {first.source.name}{others}."))
     if failed > SCHEMAS_REPORTED:
-        problems.append(MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either."))
+        problems.append(
+            MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either.")
+        )
     if plan.shapes:
         problems += [*_unfit_operation(plan), *_missing_privileges(plan)]
     if problems:
@@ -122,7 +125,9 @@ def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable
     plan.inputs = dict(sorted(plan.inputs.items()))
     if intent.updates:
         kept = [c.name for c in plan.given if c.always_identity and c.name not in intent.keys]
-        plan.warnings += [f"Column {name} is GENERATED ALWAYS, so updated rows keep its value" for name in kept]
+        plan.warnings += [
+            f"Column {name} is GENERATED ALWAYS, so updated rows keep its value" for name in kept
+        ]
     return plan
 
 
@@ -161,9 +166,13 @@ def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
         if (denied := [name for name in names if privilege not in table.column(name).privileges])
     ]
     on_table = {"DELETE": write.write_op == "delete", "TRUNCATE": write.truncate_before_insert}
-    lacking += [f"{p} on {table.name}" for p, needed in on_table.items() if needed and p not in table.privileges]
+    lacking += [
+        f"{p} on {table.name}" for p, needed in on_table.items() if needed and p not in table.privileges
+    ]
     lacking += [f"USAGE on sequence {column.sequence}" for column in plan.defaulted if not column.may_default]
     if any(shape.positioned for shape in plan.shapes) and "TEMP" not in table.privileges:
         lacking.append("TEMPORARY on the database, since these rows go through a staging table")
     if lacking:
-        yield MismatchError("Permission denied: the role needs these privileges:", [f"   {x}" for x in lacking])
+        yield MismatchError(
+            "Permission denied: the role needs these privileges:", [f"   {x}" for x in lacking]
+        )

@@ -61,7 +61,9 @@ class Spans:
     def holds(self, positions: NDArray[Any]) -> NDArray[np.bool_]:
         """For ascending positions."""
         spans = self.within(int(positions[0]), int(positions[-1]) + 1) if len(positions) else []
-        inside: NDArray[np.bool_] = np.searchsorted(np.array(spans, np.int64).ravel(), positions, "right") % 2 == 1
+        inside: NDArray[np.bool_] = (
+            np.searchsorted(np.array(spans, np.int64).ravel(), positions, "right") % 2 == 1
+        )
         return inside
 
     def by_source(self) -> Iterator[tuple[int, int, int | None]]:

@@ -27,3 +27,6 @@ class Counts:
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, each.name) - getattr(other, each.name) for each in fields(self)))

@@ -75,7 +75,7 @@ class Meter:
                 f"{counts.good_rows:,} rows, {counts.bad_rows:,} bad  {_rate(counts.bytes_read, seconds)}B/s"
                 f"  {_clock(seconds).strip()}/{_clock(self._remaining(counts)).strip()}"
             )
-            self._log.show_status(bar_line(self._share(counts), text))
+            self._log.show_status(bar_line(self.share(counts), text))
             if seconds >= next_line:
                 self._log_line(self._log.info_to_file)
                 next_line = seconds + LINE_SECONDS
@@ -83,14 +83,14 @@ class Meter:
 
     def _log_line(self, log: Callable[..., None]) -> None:
         counts, seconds = self._counts(), self.seconds
-        fields: dict[str, Any] = asdict(counts) | {"seconds": round(seconds, 3), "share": self._share(counts)}
+        fields: dict[str, Any] = asdict(counts) | {"seconds": round(seconds, 3), "share": self.share(counts)}
         log("progress", throughput_line(counts, seconds, self._remaining(counts)), **fields)
 
-    def _share(self, counts: Counts) -> float | None:
+    def share(self, counts: Counts) -> float | None:
         return min(counts.bytes_read / self.total_bytes, 1.0) if self.total_bytes else None
 
     def _remaining(self, counts: Counts) -> float | None:
-        share = self._share(counts)
+        share = self.share(counts)
         return self.seconds * (1 - share) / share if share and share < 1 and not self._ended else None
 
 

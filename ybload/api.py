@@ -1,0 +1,39 @@
+"""`ybload.load`."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from ybload.errors import UsageError
+from ybload.options.settings import Settings
+from ybload.stop import Stop
+
+if TYPE_CHECKING:
+    from ybload.run.ending import LoadResult
+
+
+def load(source: Any, table: str, **options: Any) -> "LoadResult":
+    """Load `source` into `table`, as the ybload command would, and return the counts.
+
+    `source` is a path or URI, a list of them, an Arrow table or record batch, or any Arrow stream, such as
+    a polars frame or a DuckDB result. The options are the command's, with underscores: `dbname`,
+    `write_op`, `max_bad_rows`. The console gets only warnings unless `log_level` says otherwise.
+
+    A failure raises a `YbloadError`. Nothing is committed then, unless it is a `PartlyCommitted` or an
+    `UnknownOutcome`.
+    """
+    from ybload.job import run_load
+    from ybload.report.log import open_log
+
+    settings = Settings.of({"log_level": "WARN", **options, "table": table})
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if isinstance(source, list | tuple):
+        if not source or not all(isinstance(each, str | os.PathLike) for each in source):
+            raise UsageError("A list of sources must hold one or more paths or URIs")
+        sources: Any = [os.fspath(each) for each in source]
+    else:
+        from ybload.arrow import arrow_reader
+
+        sources = arrow_reader(source)
+    with open_log(settings.log) as log:
+        return run_load(sources, settings, log, Stop())

@@ -1,0 +1,38 @@
+"""The advisory locks that ybload takes. All end with their transaction, so a pooler may be in between."""
+
+from enum import IntEnum
+
+from ybload.database.session import Session
+
+
+class Lock(IntEnum):
+    """The first key of each kind; the high bytes spell `yb`."""
+
+    GATE = 0x79620001
+    MEMBER = 0x79620002
+    TURN = 0x79620003
+    TURN_FOLLOWER = 0x79620004
+    ALIVE = 0x79620005
+    CREATE = 0x79620006
+
+    def take(self, key: int, *, shared: bool = False) -> str:
+        return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"
+
+    def listed(self, key: int | str) -> str:
+        """A condition on `pg_locks`. The key may be SQL."""
+        return (
+            f"locktype = 'advisory' AND classid = {self.value} AND objid::int8 = {key} & 2147483647 "
+            "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        )
+
+
+def take_turn(session: Session, table: int) -> None:
+    """Wait until no other load that takes turns is writing to the table.
+
+    A load's followers commit just after its leader, so their lock is waited out too. Ours will need that
+    lock, and rolling back to a savepoint is the only way to let go of it.
+    """
+    session.run(
+        f"{Lock.TURN.take(table)}; SAVEPOINT turn; {Lock.TURN_FOLLOWER.take(table)}; "
+        "ROLLBACK TO turn; RELEASE turn"
+    )

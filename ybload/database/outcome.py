@@ -1,0 +1,128 @@
+"""Committing, and learning what became of a transaction when its connection cannot say."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from ybload.database.endpoint import Endpoint
+from ybload.database.failures import ConnectionLost, ServerError
+from ybload.database.session import Session
+from ybload.database.sql import literal
+from ybload.errors import DatabaseError, UnknownOutcome
+from ybload.stop import Stop
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60.0
+"""How long a server may take to come back."""
+# Crash recovery resets the statistics, and nothing else that a role can read shows that there was one.
+_LAST_CRASH = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text"
+# Completing a WAL segment flushes it, so a transaction that wrote two has its id on disk.
+DURABLE_BYTES = 32 << 20
+_FUTURE_ID = "22023"
+
+
+@dataclass(frozen=True)
+class Transaction:
+    id: int
+    last_crash: str
+
+    @classmethod
+    def begin(cls, session: Session) -> Self:
+        session.begin()
+        return cls(*session.rows(f"SELECT txid_current(), {_LAST_CRASH}")[0])
+
+
+def commit(session: Session, transaction: Transaction, bytes_written: int) -> None:
+    """Returns if it committed, and raises UnknownOutcome if that cannot be learned."""
+    try:
+        session.commit()
+    except ConnectionLost as lost:
+
+        def ask(other: Session) -> tuple[bool, bool]:
+            _end_backend(other, transaction)
+            rolled_back = _rolled_back(other, [transaction.id])
+            return not rolled_back, other.value(f"SELECT {_LAST_CRASH}") != transaction.last_crash
+
+        committed, crashed = _asking(session.endpoint, ask, [transaction.id])
+        if not committed:
+            raise DatabaseError(f"{lost.message}. The commit did not happen") from None
+        # After a crash, an id that never reached the disk is given to somebody else's transaction.
+        if crashed and bytes_written < DURABLE_BYTES:
+            raise UnknownOutcome(
+                "The server crashed during the commit, and cannot say for certain whether it took effect",
+                ["Before a retry, look for the rows in the table, or in ybload.loads if it is in use."],
+            ) from None
+
+
+def lost_followers(session: Session, transactions: Collection[int]) -> set[int]:
+    """After the leader's commit: waits for the followers, and gives those that did not commit."""
+    try:
+        return _rolled_back(session, transactions)
+    except DatabaseError:
+        return _asking(session.endpoint, lambda other: _rolled_back(other, transactions), transactions)
+
+
+def status_of(session: Session, transaction: int) -> str | None:
+    """None for a transaction so old that the server has forgotten it."""
+    try:
+        status: str | None = session.value(f"SELECT txid_status({transaction})")
+    except ServerError as error:
+        if error.code != _FUTURE_ID:
+            raise
+        return "aborted"
+    return status
+
+
+def reconnect(endpoint: Endpoint) -> Session:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(ConnectionLost):
+            return Session(endpoint, Stop())
+        time.sleep(0.1)
+    return Session(endpoint, Stop())
+
+
+def _rolled_back(session: Session, transactions: Collection[int]) -> set[int]:
+    deadline, pause = time.monotonic() + 10 * PATIENCE_SECONDS, 0.001
+    found = set()
+    for transaction in transactions:
+        while (status := status_of(session, transaction)) == "in progress":
+            if time.monotonic() > deadline:
+                raise _unknown("the server has not finished it", transactions)
+            time.sleep(pause := min(pause * 1.5, 0.2))
+        if status != "committed":
+            found.add(transaction)
+    return found
+
+
+def _end_backend(session: Session, transaction: Transaction) -> None:
+    """If the COMMIT never arrived, our old backend would wait for it until its keepalives fail."""
+    with suppress(ServerError):
+        session.run(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state = 'idle in transaction' "
+            f"AND backend_xid::text = '{transaction.id % 2**32}' "
+            f"AND {_LAST_CRASH} IS NOT DISTINCT FROM {literal(transaction.last_crash)}"
+        )
+
+
+def _asking(endpoint: Endpoint, ask: Callable[[Session], T], transactions: Collection[int]) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            with reconnect(endpoint) as session:
+                return ask(session)
+        except DatabaseError as error:
+            if time.monotonic() > deadline:
+                raise _unknown(error.message, transactions) from None
+            time.sleep(0.2)
+
+
+def _unknown(cause: str, transactions: Collection[int]) -> UnknownOutcome:
+    statuses = ", ".join(f"txid_status({each})" for each in transactions)
+    return UnknownOutcome(
+        f"The outcome of the commit is unknown: {cause}",
+        [f"When the server is back, and before any retry, run: SELECT {statuses}"],
+    )

@@ -1,0 +1,75 @@
+"""--describe: what the sources hold, and what a load would make of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+
+from ybload.database import catalog
+from ybload.database.catalog import Table
+from ybload.database.endpoint import names_a_server, open_endpoint
+from ybload.database.session import Session
+from ybload.database.sql import table_name
+from ybload.errors import MismatchError
+from ybload.options.settings import Settings
+from ybload.plan.creation import create_statement, new_columns
+from ybload.plan.mapping import Mapping as FieldMapping
+from ybload.plan.plan import group_by_schema
+from ybload.preview import row_lines, source_lines
+from ybload.reader import Reader
+from ybload.report.log import Log
+from ybload.run.prepare import open_readers, planning
+from ybload.sources.find import find_sources
+from ybload.stop import Stop
+
+
+def describe(names: Sequence[str], settings: Settings, log: Log, stop: Stop) -> list[str]:
+    name = table_name(settings.write.table or "new_table")
+    sources = [source.spooled() for source in find_sources(names, settings)]
+    if not sources:
+        return ["There is no source."]
+    with ExitStack() as stack:
+        session = table = None
+        if settings.write.table and names_a_server(settings.connection):
+            endpoint = stack.enter_context(open_endpoint(settings.connection))
+            session = stack.enter_context(Session(endpoint, stop))
+            found = catalog.find_table(session, name)
+            table = catalog.read_table(session, found[0]) if found else None
+        readers = open_readers(dict(enumerate(sources)), settings, table)
+        every = list(readers.values())
+        lines = [*source_lines(every), *dict.fromkeys(note for reader in every for note in reader.notes), ""]
+        try:
+            lines.append(f"{create_statement(name, new_columns(every, settings), settings)};")
+            lines[-1:] = lines[-1].splitlines()
+        except MismatchError as error:
+            lines += [f"No table can be made from these sources: {error.message}", *error.details]
+        lines += ["", *row_lines(next((reader for reader in every if reader.rows != 0), every[0]))]
+        if session and table:
+            lines += _mapping_lines(session, settings, table, readers)
+        elif session:
+            lines += ["", f"Table {settings.write.table} does not exist yet."]
+    return lines
+
+
+def _mapping_lines(
+    session: Session, settings: Settings, table: Table, readers: Mapping[int, Reader]
+) -> Iterator[str]:
+    intent, named_type = planning(session, settings, table)
+    for indexes in group_by_schema(readers):
+        reader = readers[indexes[0]]
+        others = f" and {len(indexes) - 1} more" if indexes[1:] else ""
+        yield from ("", f"Into {table.name}, from {reader.source.name}{others}:")
+        mapping = FieldMapping(intent, reader, named_type)
+        pairs = [(each.name, mapping.destination(each)) for each in mapping.fields]
+        for column in table.columns:
+            if column.name in intent.expressions:
+                pairs.append(("(--set)", f"{column.name} {column.type.sql}"))
+            elif column.name not in mapping.shape.columns:
+                pairs.append(
+                    (
+                        "(NULL)" if column.default == "none" else "(default)",
+                        f"{column.name} {column.type.sql}",
+                    )
+                )
+        width = max(len(field) for field, _ in pairs)
+        yield from (f"  {field:{width}}  ->  {column}" for field, column in pairs)
+        for problem in mapping.problems:
+            yield from (f"A load would fail: {problem.message}", *problem.details)

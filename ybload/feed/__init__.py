@@ -1,0 +1,1 @@
+"""The sources' rows, in order, as chunks that are ready for COPY."""

@@ -1,0 +1,124 @@
+"""Handing the sources' units to the threads that read them."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ybload.feed.chunk import Chunk, Part, make_chunk
+from ybload.plan.plan import Input, Plan
+from ybload.plan.spans import END, Spans, position
+from ybload.reader import BATCH_BYTES, Batch, Unit
+
+Task = Iterator[Chunk]
+"""Work for one thread, which happens as it is iterated."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A unit, and which of its positions to load."""
+
+    input: Input
+    unit: Unit
+    wanted: Spans
+
+
+def pieces_of(plan: Plan, wanted: Spans) -> Iterator[Piece]:
+    for index in dict.fromkeys(index for index, _, _ in wanted.by_source()):
+        each = plan.inputs[index]
+        last = wanted.within(position(index, 1), position(index, END))[-1][1]
+        reached = 1
+        for unit in each.reader.units(each.shape.places):
+            if wanted.within(position(index, unit.start), position(index, unit.stop)):
+                yield Piece(each, unit, wanted)
+            reached = unit.stop
+            if position(index, reached) >= last:
+                break
+        else:
+            # What lies past the last row is loaded too, so that history can tell that a source is whole.
+            yield Piece(each, Unit(reached, END, 0, 0, lambda: iter(())), wanted)
+
+
+class Feed:
+    """Gives out work strictly in source order, so that each connection stores its rows in that order."""
+
+    def __init__(self, pieces: Iterable[Piece], size: int | None = None, lanes: int = 1) -> None:
+        self._lock = threading.Lock()
+        self._left = size or 0
+        self._lanes = lanes
+        self._work = self._divide(iter(pieces))
+
+    def tasks(self) -> Iterator[Task]:
+        """One connection's work. Each call shares the feed with the others."""
+        while True:
+            with self._lock:
+                work = next(self._work, None)
+            if work is None:
+                return
+            yield from work
+
+    def _divide(self, pieces: Iterator[Piece]) -> Iterator[Iterable[Task]]:
+        small: list[Piece] = []
+        size = 0
+        for piece in pieces:
+            self._left -= piece.unit.size
+            if small and (
+                size + piece.unit.size > BATCH_BYTES or piece.input.shape is not small[0].input.shape
+            ):
+                yield [_chunks(small)]
+                small, size = [], 0
+            if piece.unit.size <= 2 * BATCH_BYTES:
+                small.append(piece)
+                size += piece.unit.size
+            elif piece.unit.size * (self._lanes - 1) <= max(self._left, 0):
+                yield _by_batch(piece)
+            else:
+                # The others would be idle before one connection got through it, so they all take its batches.
+                for task in _by_batch(piece):
+                    yield [task]
+        if small:
+            yield [_chunks(small)]
+
+
+def replay(plan: Plan, spans: Spans) -> Iterator[Chunk]:
+    """Rows of rereadable sources, a second time."""
+    for task in Feed(pieces_of(plan, spans)).tasks():
+        yield from task
+
+
+def _by_batch(piece: Piece) -> Iterator[Task]:
+    """A large unit is read by whoever asks for the next task, and converted by several threads."""
+    for part in _parts(piece):
+        yield map(make_chunk, [[part]])
+
+
+def _chunks(pieces: list[Piece]) -> Task:
+    """Small units, of many files even, share a chunk: its fixed cost is that of thousands of rows."""
+    parts: list[Part] = []
+    for piece in pieces:
+        for count, part in enumerate(_parts(piece)):
+            if count and part.batch:
+                # A unit that goes on to another batch has filled the one before.
+                yield make_chunk(parts)
+                parts = []
+            parts.append(part)
+    yield make_chunk(parts)
+
+
+def _parts(piece: Piece) -> Iterator[Part]:
+    unit, index = piece.unit, piece.input.index
+    start, reported = unit.start, 0
+
+    def part(batch: Batch | None, stop: int) -> Part:
+        nonlocal start, reported
+        share = unit.stored * (stop - unit.start) // max(unit.stop - unit.start, 1)
+        spans = piece.wanted.within(position(index, start), position(index, stop))
+        complete = spans == [(position(index, start), position(index, stop))]
+        made = Part(piece.input, batch if spans else None, spans, complete, share - reported)
+        start, reported = stop, share
+        return made
+
+    for batch in unit.read():
+        last = max([*batch.numbers[-1:].tolist(), *(line.number for line in batch.malformed[-1:])], default=0)
+        yield part(batch, max(last + 1, start))
+    if start < unit.stop or reported < unit.stored:
+        yield part(None, unit.stop)

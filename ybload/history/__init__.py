@@ -1,0 +1,1 @@
+"""The `ybload` schema: what each load did, and which rows each table has received."""

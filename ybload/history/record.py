@@ -1,0 +1,96 @@
+"""One load's row in `ybload.loads`."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+from ybload.database.endpoint import Endpoint
+from ybload.database.failures import ServerError
+from ybload.database.locks import Lock
+from ybload.database.session import Session
+from ybload.database.sql import literal
+from ybload.errors import Cancelled, YbloadError
+from ybload.history.schema import explained, open_schema
+from ybload.report.counts import Counts
+from ybload.stop import Stop
+
+POLL_SECONDS = 0.5
+# Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
+POLLS_PER_UPDATE = 4
+
+
+@dataclass(frozen=True)
+class Record:
+    id: int
+
+    @classmethod
+    def start(cls, session: Session, table: str, label: str | None) -> Self:
+        open_schema(session, create=True)
+        try:
+            return cls(
+                session.value(
+                    "INSERT INTO ybload.load_records (table_name, label) "
+                    f"VALUES ({literal(table)}, {literal(label)}) RETURNING id"
+                )
+            )
+        except ServerError as error:
+            raise explained(error) from None
+
+    def hold(self, session: Session) -> None:
+        """Show that the load lives, for as long as this transaction does."""
+        session.run(Lock.ALIVE.take(self.id, shared=True))
+
+    def hand_over(self, session: Session) -> None:
+        """Show that it lives while it is between two transactions."""
+        session.run(f"UPDATE ybload.load_records SET handed_over_at = clock_timestamp() WHERE id = {self.id}")
+
+    def save(self, session: Session, counts: Counts, **others: str | float | None) -> None:
+        """With a `state`, this ends the record. Nothing reopens it."""
+        values = {
+            "rows_scanned": counts.rows_read,
+            "rows_bad": counts.bad_rows,
+            "rows_loaded": counts.rows_loaded,
+            "rows_skipped": counts.rows_skipped,
+            "bytes_read": counts.bytes_read,
+            "bytes_written": counts.bytes_written,
+        } | others
+        changes = ", ".join(f"{name} = {literal(value)}" for name, value in values.items())
+        ending, still = ", finished_at = clock_timestamp()", " AND state = 'running'"
+        # Only a load that finds part of its commit missing corrects an ending.
+        session.run(
+            f"UPDATE ybload.load_records SET {changes}{ending * ('state' in others)} "
+            f"WHERE id = {self.id}{still * (others.get('state') != 'partial')}"
+        )
+
+    @contextmanager
+    def reporting(
+        self, endpoint: Endpoint, stop: Stop, progress: Callable[[], tuple[Counts, float | None]]
+    ) -> Iterator[None]:
+        """Publish progress and listen for `ybjobs cancel`, on a connection that the load can do without."""
+        done = Stop()
+
+        def report(session: Session) -> None:
+            while True:
+                counts, share = progress()
+                self.save(session, counts, progress=share)
+                for _ in range(POLLS_PER_UPDATE):
+                    if session.value(
+                        f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"
+                    ):
+                        stop.request(Cancelled("Cancelled by ybjobs"))
+                    done.sleep(POLL_SECONDS)
+
+        def keep_reporting() -> None:
+            while not done.cause:
+                with suppress(YbloadError):
+                    done.sleep(POLL_SECONDS)
+                    with Session(endpoint, done) as session:
+                        report(session)
+
+        threading.Thread(target=keep_reporting, name="ybload-history", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.request(Cancelled("The load has ended"))

@@ -1,0 +1,88 @@
+"""A load from start to end. The command and `ybload.load` are both thin layers over this."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+
+from ybload.errors import Cancelled, UnknownOutcome, YbloadError, unexpected
+from ybload.options.settings import Settings
+from ybload.reader import Reader
+from ybload.report.log import Log
+from ybload.report.progress import Meter
+from ybload.run.attempt import Again, attempt
+from ybload.run.ending import LoadResult, fail, succeed
+from ybload.run.load import Load
+from ybload.run.start import start
+from ybload.run.tally import Tally
+from ybload.stop import Stop
+
+# After a stop, a thread that is stuck in a read is left behind. It can no longer commit.
+GRACE_SECONDS = 0.8
+
+
+def run_load(
+    sources: Sequence[str] | Reader,
+    settings: Settings,
+    log: Log,
+    stop: Stop,
+    on_checked: Callable[[int], None] | None = None,
+) -> LoadResult:
+    """Logs how it ends. `on_checked` gets the job id once the checks have passed."""
+    with ExitStack() as resources:
+        tally = Tally(settings.bad_rows, log)
+        meter = resources.enter_context(Meter(log, lambda: tally.counts, None))
+        load = Load(settings, log, stop, tally, meter, resources, on_checked)
+        try:
+            _supervise(lambda: _work(load, sources), stop)
+            return succeed(load)
+        except YbloadError as error:
+            raise fail(load, error) from None
+        except Exception as error:
+            import traceback
+
+            log.debug(
+                "trace", "Where it was raised:", "".join(traceback.format_exception(error)).splitlines()
+            )
+            message = f"{unexpected(error)}. Please report it, with the log of a run at --log-level DEBUG"
+            settled = stop.request(error)
+            failure = YbloadError(message) if settled else UnknownOutcome(message, ["The commit had begun."])
+            raise fail(load, failure) from error
+
+
+def _work(load: Load, sources: Sequence[str] | Reader) -> None:
+    start(load, sources)
+    earlier: list[Again] = []
+    while True:
+        try:
+            return attempt(load, earlier)
+        except Again as again:
+            load.log.info("again", again.reason)
+            load.tally.roll_back()
+            earlier.append(again.with_traceback(None))
+
+
+def _supervise(work: Callable[[], None], stop: Stop) -> None:
+    """Run `work` on a thread of its own, so that this one can always answer a stop."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="ybload-leader", daemon=True).start()
+    deadline = None
+    while not outcome.done():
+        try:
+            wait([outcome], 0.05)
+            if stop.requested:
+                deadline = deadline or time.monotonic() + GRACE_SECONDS
+                if time.monotonic() > deadline:
+                    stop.check()
+        except KeyboardInterrupt:
+            stop.request(Cancelled("Cancelled by KeyboardInterrupt"))
+    outcome.result()

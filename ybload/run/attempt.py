@@ -1,0 +1,187 @@
+"""One try at a load, as its leading connection sees it."""
+
+from dataclasses import dataclass
+
+from ybload.database import catalog
+from ybload.database.failures import DEADLOCK, LOCK_TIMEOUT, ServerError
+from ybload.database.gate import Entangled, Gate
+from ybload.database.outcome import Transaction
+from ybload.database.session import Session
+from ybload.errors import MismatchError, SourceError
+from ybload.feed.steps import Steps
+from ybload.history import files
+from ybload.plan.parallelism import Parallelism, choose_parallelism
+from ybload.plan.plan import Plan
+from ybload.plan.spans import Spans
+from ybload.run.commit import commit_nothing, commit_step
+from ybload.run.crew import Crew
+from ybload.run.dry import dry_run
+from ybload.run.follower import Orders
+from ybload.run.lane import Lane
+from ybload.run.load import Load
+from ybload.run.prepare import announce, no_such_table, open_table, prepare, rows_left
+from ybload.stop import Stop
+from ybload.write.surround import IndexRefused, Surround, run_statements
+
+
+@dataclass
+class Again(Exception):
+    """The attempt has rolled back, and another can succeed."""
+
+    reason: str
+    one_connection: bool = False
+    keep_indexes: bool = False
+
+
+def attempt(load: Load, earlier: list[Again]) -> None:
+    # A follower's failure ends this attempt, but not always the load.
+    stop = Stop()
+    with (
+        load.stop.waking(lambda: stop.request(load.stop.cause or Exception())),
+        Session(load.endpoint, stop) as session,
+    ):
+        _Attempt(load, session, earlier).run()
+
+
+class _Attempt:
+    def __init__(self, load: Load, session: Session, earlier: list[Again]) -> None:
+        self._load, self._session, self._earlier = load, session, earlier
+        self._write = load.settings.write
+
+    def run(self) -> None:
+        load, session, write = self._load, self._session, self._write
+        if load.record:
+            load.record.hand_over(session)
+        transaction = self._begin()
+        before = () if load.transactions or write.dryrun else write.before_sql
+        oid = open_table(load, session)
+        if oid is None and before and load.wanted and not write.create_table:
+            # It may be what makes the table.
+            run_statements(session, "--before-sql", before)
+            before, oid = (), open_table(load, session)
+        if oid is None and not write.create_table and (load.wanted or not before):
+            raise no_such_table(session, load.settings)
+        wanted = rows_left(load, session, oid, load.wanted - load.committed)
+        if not wanted:
+            commit_nothing(load, session, transaction)
+            return
+        plan = prepare(load, session, oid, wanted)
+        if not load.checked:
+            announce(load, plan)
+        keep_indexes = any(each.keep_indexes for each in self._earlier)
+        surround = Surround(session, load.log, created=oid is None, keep_indexes=keep_indexes)
+        if not write.dryrun and not load.transactions:
+            plan = self._open(plan, surround, before, wanted)
+        lane = Lane(session, plan, load.tally, transaction.id)
+        load.passed_checks()
+        parallelism = self._parallelism(plan, created=oid is None)
+        if write.dryrun:
+            dry_run(load, plan, wanted, parallelism.threads)
+            return
+        if load.record:
+            load.digests.start(plan.inputs)
+        try:
+            self._transfer(plan, wanted, parallelism, surround, transaction, lane)
+        except IndexRefused as refusal:
+            raise Again(f"{refusal}. Loading again with the indexes in place", keep_indexes=True) from None
+        except (Entangled, ServerError) as error:
+            # In a merge, our own connections may wait for each other for the whole of a long statement.
+            ours = (DEADLOCK, LOCK_TIMEOUT) if plan.intent.keys else (DEADLOCK,)
+            tangled = isinstance(error, Entangled) or error.code in ours
+            if not tangled or parallelism.connections == 1 or load.finished:
+                raise
+            reason = "Two connections met on the same key or lock. Loading again over one"
+            raise Again(reason, one_connection=True) from None
+
+    def _begin(self) -> Transaction:
+        if self._write.dryrun:
+            self._session.begin()
+            return Transaction(0, "")
+        transaction = Transaction.begin(self._session)
+        self._load.transaction = transaction.id
+        return transaction
+
+    def _open(self, plan: Plan, surround: Surround, before: tuple[str, ...], wanted: Spans) -> Plan:
+        surround.empty_table(plan)
+        if before:
+            run_statements(self._session, "--before-sql", before)
+            # It may have altered the table, and binary COPY must never meet a type that it does not expect.
+            oid = open_table(self._load, self._session)
+            if oid is None:
+                raise no_such_table(self._session, self._load.settings)
+            plan = prepare(self._load, self._session, oid, wanted)
+        surround.drop_indexes(plan)
+        return plan
+
+    def _parallelism(self, plan: Plan, *, created: bool) -> Parallelism:
+        obstacle = "only one can see the new table" if created else None
+        if any(each.one_connection for each in self._earlier):
+            obstacle = "several would wait for each other"
+        chosen = choose_parallelism(plan, obstacle)
+        if not self._write.dryrun:
+            why = f", because {chosen.why_one}" if chosen.why_one else ""
+            self._load.log.info(
+                "parallelism",
+                f"Loading with {chosen.threads} thread(s) and {chosen.connections} connection(s){why}",
+                threads=chosen.threads,
+                connections=chosen.connections,
+                reason=chosen.why_one,
+            )
+        return chosen
+
+    def _transfer(
+        self,
+        plan: Plan,
+        wanted: Spans,
+        parallelism: Parallelism,
+        surround: Surround,
+        transaction: Transaction,
+        lane: Lane,
+    ) -> None:
+        load, session = self._load, self._session
+        gate = Gate(transaction.id) if parallelism.connections > 1 else None
+        with Crew(plan, wanted, parallelism, session.stop) as crew:
+            if gate:
+                gate.open(session)
+                crew.recruit(
+                    Orders(load.endpoint, plan, gate, load.record and load.record.id), load.tally, load.log
+                )
+            steps = Steps(crew.chunks(), self._write)
+            while True:
+                lane.load(steps.next_step(), gate)
+                followers = crew.shares(lambda: gate.check_free(session)) if gate else []
+                load.tally.check()
+                if not steps.more:
+                    self._refuse_emptying()
+                    surround.close(plan)
+                commit_step(load, session, plan, transaction, lane, followers, gate, last=not steps.more)
+                if not steps.more:
+                    return
+                transaction = self._next_step(plan)
+                lane = Lane(session, plan, load.tally, transaction.id)
+
+    def _refuse_emptying(self) -> None:
+        write = self._write
+        if write.truncate_before_insert and not write.allow_empty and not self._load.tally.counts.rows_read:
+            raise SourceError(
+                "The sources hold no rows, so --truncate-before-insert would empty the table",
+                ["Give --allow-empty if that is meant."],
+            )
+
+    def _next_step(self, plan: Plan) -> Transaction:
+        """The locks went with the last commit, so anything may have happened since."""
+        load, session, table = self._load, self._session, plan.intent.table
+        transaction = self._begin()
+        altered = (
+            open_table(load, session) != table.oid
+            or catalog.revision_of(session, table.sql) != table.revision
+        )
+        if altered:
+            raise MismatchError(f"Table {table.name} was altered between two of the load's transactions")
+        if (
+            load.record
+            and load.settings.job.skip_loaded
+            and files.latest_load(session, table.oid) != load.record.id
+        ):
+            raise Again("Another load has written to the table. Looking again at what is left to load")
+        return transaction

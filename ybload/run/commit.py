@@ -1,0 +1,90 @@
+"""The end of a transaction: all that must be true before it commits."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from ybload.database.gate import Gate
+from ybload.database.outcome import Transaction, commit, lost_followers
+from ybload.database.session import Session
+from ybload.errors import UnknownOutcome
+from ybload.history.files import record_files
+from ybload.plan.plan import Plan
+from ybload.plan.spans import Spans
+from ybload.run.lane import Lane, Share
+from ybload.run.load import Load
+from ybload.run.repair import repair
+from ybload.write.sequences import advance_sequences, widened
+
+
+def commit_nothing(load: Load, session: Session, transaction: Transaction) -> None:
+    load.passed_checks()
+    cause = "Every source has been loaded before" if load.sources else "There is no source"
+    load.log.info("nothing_to_load", f"{cause}, so the table is left as it is")
+    if load.record:
+        load.record.save(session, load.tally.counts, state="succeeded", progress=1)
+        with load.stop.committing(last=True), session.stop.committing(last=True):
+            commit(session, transaction, 0)
+    load.finished = True
+
+
+def commit_step(
+    load: Load,
+    session: Session,
+    plan: Plan,
+    transaction: Transaction,
+    lane: Lane,
+    followers: Sequence[Share],
+    gate: Gate | None,
+    *,
+    last: bool,
+) -> None:
+    log, tally, table, number = load.log, load.tally, plan.intent.table, load.transactions + 1
+    assert tally.file
+    shares = [lane.share, *followers]
+    spans = Spans(span for share in shares for span in share.spans)
+    counts = tally.counts
+    rows, where = counts.good_rows - tally.committed.good_rows, f"transaction #{number} for {table.name}"
+    if last:
+        log.info("flushing", f"Flushing last {rows} rows (of {counts.good_rows} total) in {where}", rows=rows)
+    session.run("SET CONSTRAINTS ALL IMMEDIATE")
+    tally.file.flush(transaction.id)
+    if load.record:
+        sources = {index: load.sources[index] for index, _, _ in spans.by_source()}
+        record_files(session, load.record.id, table.oid, sources, load.digests)
+        lane.record(load.record.id, lane.share.spans)
+    for warning in advance_sequences(session, plan, reduce(widened, (share.extremes for share in shares))):
+        if last:
+            log.warn("sequence", warning)
+    log.info("committing", f"Committing {rows} rows into {where} ...", rows=rows, transaction=number)
+    if load.record:
+        ending = {"state": "succeeded", "progress": 1.0} if last else {"progress": load.share}
+        load.record.save(session, counts, bad_row_file=load.bad_row_file, **ending)  # type: ignore[arg-type]
+        load.record.hand_over(session)
+    # Nothing that could wait comes between seeing the followers at the gate and the commit.
+    ids = [share.transaction for share in followers]
+    while gate and not gate.all_waiting(session, ids):
+        session.stop.sleep(0.001)
+    with load.stop.committing(last=last), session.stop.committing(last=last):
+        try:
+            commit(session, transaction, counts.bytes_written - tally.committed.bytes_written)
+        except UnknownOutcome as unknown:
+            raise _with_followers(unknown, ids) from None
+        tally.committed, load.transactions, load.finished = counts, number, last
+        load.committed |= spans
+        tally.file.outcome("committed")
+        if lost := ids and lost_followers(session, ids):
+            repair(load, plan, [share for share in followers if share.transaction in lost])
+    log.info(
+        "committed",
+        f"Committed transaction #{number} after a total of {counts.bytes_written} bytes "
+        f"and {counts.good_rows} good rows for {table.name}",
+        transaction=number,
+        bytes=counts.bytes_written,
+        rows=counts.good_rows,
+    )
+
+
+def _with_followers(unknown: UnknownOutcome, ids: Sequence[int]) -> UnknownOutcome:
+    statuses = ", ".join(f"txid_status({each})" for each in ids)
+    more = [f"If it committed, the load is whole only if these all did too: SELECT {statuses}"] if ids else []
+    return UnknownOutcome(unknown.message, [*unknown.details, *more])

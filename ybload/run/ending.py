@@ -1,0 +1,116 @@
+"""Telling how a load ended: in the `.bad` file, in history and in the log."""
+
+import threading
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from ybload.database.session import Session
+from ybload.errors import Cancelled, PartlyCommitted, UnknownOutcome, YbloadError
+from ybload.report.counts import Counts
+from ybload.run.load import Load
+from ybload.run.resume import partly_committed
+from ybload.stop import Stop
+
+# A cancelled load must end within 2 s, whatever the server does. Its record would read `killed`.
+RECORD_SECONDS = {True: 0.6, False: 10.0}
+
+
+@dataclass
+class LoadResult(Counts):
+    sources: int = 0
+    """How many were read."""
+    seconds: float = 0.0
+    bad_row_file: str | None = None
+    job_id: int | None = None
+
+
+def succeed(load: Load) -> LoadResult:
+    log, counts, write = load.log, load.tally.counts, load.settings.write
+    if write.dryrun:
+        _close_bad_file(load, "dry run")
+    if load.tally.file and load.bad_row_file:
+        command = (
+            [] if write.dryrun else ["Once they are fixed, load them with:", load.tally.file.reload_command()]
+        )
+        log.warn("bad_rows", f"{counts.bad_rows} bad row(s) are in {load.bad_row_file}", command)
+    if not write.dryrun:
+        kinds = (
+            f"{counts.rows_inserted} inserted, {counts.rows_updated} updated, {counts.rows_deleted} deleted"
+        )
+        log.info(
+            "accounting",
+            f"{counts.rows_read} rows read = {counts.rows_loaded} loaded ({kinds}) "
+            f"+ {counts.bad_rows} bad + {counts.rows_skipped} skipped",
+        )
+    load.meter.final()
+    result = _result(load, counts)
+    done = "SUCCESSFUL DRY RUN: Checked" if write.dryrun else "SUCCESSFUL BULK LOAD: Loaded"
+    message = f"{done} {counts.good_rows} good rows from {result.sources} source(s) {load.meter.summary()}"
+    log.info("succeeded", message, **asdict(result), rows_loaded=result.rows_loaded, dryrun=write.dryrun)
+    return result
+
+
+def fail(load: Load, error: YbloadError) -> YbloadError:
+    """Gives the error for what the failure has left behind."""
+    if load.committed and not isinstance(error, PartlyCommitted | UnknownOutcome):
+        error = partly_committed(load, error, load.wanted - load.committed)
+    elif load.committed and not load.finished and isinstance(error, UnknownOutcome):
+        earlier = partly_committed(load, YbloadError(""), load.wanted - load.committed)
+        error = UnknownOutcome(
+            error.message, [*error.details, "If that step did not commit:", *earlier.details]
+        )
+    if not isinstance(error, UnknownOutcome):
+        _close_bad_file(load, "dry run" if load.settings.write.dryrun else "rolled back")
+    counts = load.tally.after_failure()
+    _record(load, counts, error)
+    if load.checked:
+        load.meter.final()
+    if load.bad_row_file:
+        load.log.warn("bad_rows", f"The bad rows are in {load.bad_row_file}")
+    load.log.fatal("fatal", error.message, error.details)
+    left = {3: f"{counts.rows_loaded} rows are committed", 4: "The outcome is unknown"}
+    load.log.fatal(
+        "failed",
+        f"FAILED BULK LOAD: {left.get(error.exit_code, 'Nothing was committed')}; "
+        f"read {counts.rows_read} rows, {counts.bad_rows} of them bad, {load.meter.summary()}",
+        **asdict(_result(load, counts)),
+        rows_loaded=counts.rows_loaded,
+        error=error.message,
+    )
+    return error
+
+
+def _result(load: Load, counts: Counts) -> LoadResult:
+    return LoadResult(
+        **asdict(counts),
+        sources=load.sources_read,
+        seconds=round(load.meter.seconds, 3),
+        bad_row_file=load.bad_row_file,
+        job_id=load.record.id if load.record else None,
+    )
+
+
+def _close_bad_file(load: Load, outcome: str) -> None:
+    if file := load.tally.file:
+        try:
+            file.flush(None if outcome == "dry run" else load.transaction)
+        except YbloadError as error:
+            if load.finished:
+                raise
+            load.log.warn("bad_rows_lost", error.message, error.details)
+        file.outcome(outcome)
+
+
+def _record(load: Load, counts: Counts, error: YbloadError) -> None:
+    states = {Cancelled: "cancelled", PartlyCommitted: "partial", UnknownOutcome: "unknown"}
+
+    def save() -> None:
+        assert load.record
+        with suppress(YbloadError), Session(load.endpoint, Stop()) as session:
+            state = states.get(type(error), "failed")
+            load.record.save(session, counts, state=state, error=str(error), bad_row_file=load.bad_row_file)
+
+    if load.record:
+        thread = threading.Thread(target=save, daemon=True)
+        thread.start()
+        thread.join(RECORD_SECONDS[isinstance(load.stop.cause, Cancelled)])

@@ -1,0 +1,68 @@
+"""What a load knows from its start to its end, across its transactions and attempts."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from ybload.database.endpoint import Endpoint
+from ybload.history.files import Digests
+from ybload.history.record import Record
+from ybload.options.settings import Settings
+from ybload.plan.spans import Spans
+from ybload.reader import Reader
+from ybload.report.log import Log
+from ybload.report.progress import Meter
+from ybload.run.tally import Tally
+from ybload.sources.source import Source
+from ybload.stop import Stop
+
+
+@dataclass
+class Load:
+    settings: Settings
+    log: Log
+    stop: Stop
+    tally: Tally
+    meter: Meter
+    resources: ExitStack
+    """Closed once the outcome has been told."""
+    on_checked: Callable[[int], None] | None
+
+    endpoint: Endpoint = field(init=False)
+    digests: Digests = field(init=False)
+    record: Record | None = None
+    sources: list[Source] = field(default_factory=list)
+    readers: dict[int, Reader] = field(default_factory=dict)
+    """By the source's index. A pipe can be opened only once, so they are kept."""
+
+    wanted: Spans = field(default_factory=Spans)
+    """The rows that this run is to load."""
+    committed: Spans = field(default_factory=Spans)
+    checked: bool = False
+    transaction: int | None = None
+    transactions: int = 0
+    """How many have committed."""
+    finished: bool = False
+    """The last one has."""
+    sources_read: int = 0
+
+    @property
+    def takes_turns(self) -> bool:
+        """Such loads decide what to write by what the table holds, so two at once would go wrong."""
+        write = self.settings.write
+        return (
+            write.keyed or write.truncate_before_insert or self.settings.job.skip_loaded
+        ) and not write.dryrun
+
+    @property
+    def share(self) -> float | None:
+        return self.meter.share(self.tally.counts)
+
+    @property
+    def bad_row_file(self) -> str | None:
+        return self.tally.file.path if self.tally.file and self.tally.file.written else None
+
+    def passed_checks(self) -> None:
+        if self.on_checked and self.record and not self.checked:
+            self.on_checked(self.record.id)
+        self.checked = True

@@ -1,0 +1,146 @@
+"""The start of a load's transaction: its turn, its table, what is left to load, and the checked plan."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from ybload.badrows.writer import BadRowFile
+from ybload.convert.target import ColumnType
+from ybload.database import catalog
+from ybload.database.catalog import Table
+from ybload.database.locks import Lock, take_turn
+from ybload.database.session import Session
+from ybload.database.sql import literal, parse_names, table_name
+from ybload.errors import MismatchError
+from ybload.formats import open_reader
+from ybload.history import files, schema
+from ybload.options.settings import Settings
+from ybload.plan.intent import Intent, field_defs, intent_of
+from ybload.plan.mapping import fillable
+from ybload.plan.plan import Plan, make_plan
+from ybload.plan.spans import Spans
+from ybload.reader import Reader
+from ybload.run.load import Load
+from ybload.sources.source import Source
+
+REMOTE_OPENERS = 16
+NOTES_LOGGED = 20
+
+
+def open_table(load: Load, session: Session) -> int | None:
+    """Wait for the load's turn, and keep the table from being altered. Gives its oid if it exists."""
+    name = table_name(load.settings.write.table)
+    if load.record:
+        load.record.hold(session)
+    found = catalog.find_table(session, name)
+    if not found and load.settings.write.create_table:
+        session.run(Lock.CREATE.take(zlib.crc32(name.encode(errors="replace"))))
+        # Only a lock on a relation makes the server look at what others have created meanwhile.
+        session.run("SELECT 1 FROM pg_class LIMIT 0")
+        found = catalog.find_table(session, name)
+    while found:
+        oid, lockable = found
+        if load.takes_turns:
+            take_turn(session, oid)
+        if lockable and not load.settings.write.dryrun:
+            session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
+        # The table may have been swapped for another while we waited.
+        found, before = catalog.find_table(session, name), found
+        if found == before:
+            return oid
+    return None
+
+
+def rows_left(load: Load, session: Session, oid: int | None, wanted: Spans) -> Spans:
+    if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
+        return wanted
+    return wanted - files.received(session, oid, load.sources, load.digests, restamp=bool(load.record))
+
+
+def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:
+    @cache
+    def columns(keys: tuple[str, ...]) -> list[str] | None:
+        return fillable(table.columns, keys) if table else None
+
+    def opened(source: Source) -> Reader:
+        return open_reader(source, settings, columns(tuple(key for key, _ in source.partitions)))
+
+    if not any(source.remote for source in sources.values()):
+        return {index: opened(source) for index, source in sources.items()}
+    with ThreadPoolExecutor(REMOTE_OPENERS) as pool:
+        return dict(zip(sources, pool.map(opened, sources.values()), strict=True))
+
+
+def planning(
+    session: Session, settings: Settings, table: Table
+) -> tuple[Intent, Callable[[str], ColumnType]]:
+    """What a plan needs from the server."""
+
+    @cache
+    def named_type(name: str) -> ColumnType:
+        return catalog.named_types(session, [name])[name]
+
+    zone = settings.values.time_zone or session.value("SHOW TimeZone")
+    return intent_of(settings, table, zone), named_type
+
+
+def prepare(load: Load, session: Session, oid: int | None, wanted: Spans) -> Plan:
+    """Without an oid the table is created, in this transaction."""
+    table = None if oid is None else catalog.read_table(session, oid)
+    indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
+    unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
+    load.readers |= open_readers(unopened, load.settings, table)
+    readers = {index: load.readers[index] for index in indexes}
+    table = table or _create_table(load, session, list(readers.values()))
+    intent, named_type = planning(session, load.settings, table)
+    return make_plan(intent, readers, named_type)
+
+
+def no_such_table(session: Session, settings: Settings) -> MismatchError:
+    text = settings.write.table or ""
+    similar = catalog.similar_tables(session, parse_names(text, ".", "--table")[-1])
+    hints = [f"There is a table {name}; names follow SQL's quoting." for name in similar]
+    return MismatchError(
+        f"Table {text} does not exist in database {session.value('SELECT current_database()')}",
+        hints or ["Check the name, or give --create-table."],
+    )
+
+
+def announce(load: Load, plan: Plan) -> None:
+    """Once, when the checks have passed."""
+    log, intent, readers = load.log, plan.intent, [each.reader for each in plan.inputs.values()]
+    for warning in dict.fromkeys(plan.warnings):
+        log.warn("columns", warning)
+    _log_notes(load, [*plan.notes, *(note for reader in readers for note in reader.notes)])
+    zoned = any(slot.conversion.uses_zone for shape in plan.shapes for slot in shape.slots)
+    if zoned and not load.settings.values.time_zone:
+        zone = intent.rules.zone
+        log.info(
+            "time_zone", f"Times that need a zone get the database's, {zone} (see --time-zone)", zone=zone
+        )
+    table = load.settings.write.table or ""
+    file = BadRowFile(load.settings, load.sources, table, intent.keys, intent.rules.zone)
+    load.tally.file = load.resources.enter_context(file)
+    log.info("bad_row_file", f"Bad rows will be written to {file.path}", path=file.path)
+    sizes = [reader.source.size for reader in readers]
+    load.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
+    load.sources_read = len(readers)
+
+
+def _log_notes(load: Load, notes: Iterable[str]) -> None:
+    for number, note in enumerate(dict.fromkeys(notes)):
+        (load.log.info if number < NOTES_LOGGED else load.log.debug)("note", note)
+
+
+def _create_table(load: Load, session: Session, readers: list[Reader]) -> Table:
+    from ybload.plan.creation import create_statement, new_columns, with_computed
+
+    settings, name = load.settings, table_name(load.settings.write.table)
+    catalog.named_types(session, (each.type for each in field_defs(settings) if each.type))
+    columns = with_computed(session, new_columns(readers, settings), settings, readers)
+    statement = create_statement(name, columns, settings)
+    session.run(statement)
+    if not load.checked:
+        load.log.info("create_table", f"Creating table {settings.write.table}:", statement.splitlines())
+    return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid"))

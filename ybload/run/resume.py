@@ -1,0 +1,73 @@
+"""Saying what a load left undone, and reading that back from --only-rows."""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Sequence
+
+from ybload.errors import PartlyCommitted, UsageError, YbloadError
+from ybload.plan.spans import Spans, span_of, whole
+from ybload.run.load import Load
+from ybload.sources.source import Source
+
+SPANS_SHOWN = 10
+
+
+def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans:
+    if not only_rows:
+        return Spans(map(whole, range(len(sources))))
+    indexes = {source.name: index for index, source in enumerate(sources)}
+    spans = []
+    for item in only_rows:
+        found = re.fullmatch(r"(.+):([1-9]\d*)-(\d*)", item, re.S)
+        if not found or (found[3] and int(found[3]) < int(found[2])):
+            raise UsageError(
+                f"--only-rows takes SOURCE:FIRST-LAST or SOURCE:FIRST-, counting from 1, not {item!r}"
+            )
+        index = indexes.get(found[1], indexes.get(os.path.abspath(found[1])))
+        if index is None:
+            raise UsageError(f"--only-rows names {found[1]}, which is not one of the sources")
+        spans.append(span_of(index, int(found[2]), int(found[3]) if found[3] else None))
+    return Spans(spans)
+
+
+def partly_committed(load: Load, cause: YbloadError, left: Spans) -> PartlyCommitted:
+    """`left` is what the user must still load."""
+    settings = load.settings
+    done = _described(load, load.committed)
+    more = [f"   and {len(done) - SPANS_SHOWN} more"] if done[SPANS_SHOWN:] else []
+    if settings.job.skip_loaded and not load.finished:
+        how = "run the same command again"
+    else:
+        how = f"run the same command with: {_arguments(_described(load, left))}"
+    repeats = settings.write.before_sql
+    return PartlyCommitted(
+        f"{cause.message}. The load is partly committed",
+        [
+            *cause.details,
+            "These rows are committed, apart from any bad ones:",
+            *(f"   {each}" for each in done[:SPANS_SHOWN]),
+            *more,
+            *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
+            f"To finish, {how}",
+        ],
+    )
+
+
+def _described(load: Load, spans: Spans) -> list[str]:
+    return [f"{load.sources[index].name}:{first}-{last or ''}" for index, first, last in spans.by_source()]
+
+
+def _arguments(items: list[str]) -> str:
+    arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
+    if len(items) > SPANS_SHOWN:
+        try:
+            with tempfile.NamedTemporaryFile(
+                "w", prefix="ybload.", suffix=".resume", dir=".", delete=False
+            ) as file:
+                file.write("\n".join(arguments) + "\n")
+            return shlex.quote(f"@{os.path.abspath(file.name)}")
+        except OSError:
+            pass  # A very long message is better than none.
+    return " ".join(arguments)

@@ -1,0 +1,1 @@
+"""Chunks into the table, inside one transaction of one connection."""

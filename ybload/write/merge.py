@@ -1,0 +1,125 @@
+"""The keyed write operations, set-based from a staging table."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from ybload.database.session import Session
+from ybload.database.sql import quote, quote_all
+from ybload.plan.plan import Plan
+from ybload.plan.shape import POSITION
+from ybload.plan.spans import ROW_BITS
+from ybload.report.counts import Counts
+from ybload.write.isolate import attempt
+from ybload.write.stage import Refusal, Stage, among
+
+_LOSERS = "pg_temp.ybload_losers"
+
+
+class Merge:
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self.counts = Counts()
+        self._session, self._plan, self._intent = session, plan, plan.intent
+        self._table, self._operation = plan.intent.table, plan.intent.settings.write.write_op
+        columns = {
+            column.name: column.type.sql
+            + (f" COLLATE {column.collation}" if column.collation else "")
+            + (" NOT NULL" if column.name in self._intent.keys else "")
+            for column in plan.given
+        }
+        columns |= {name: sql for shape in plan.shapes for name, sql in shape.carried.items()}
+        self.stage = Stage(session, "ybload_rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
+        self._groups: dict[tuple[str, ...], list[int]] = {}
+        for each in plan.inputs.values():
+            self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
+        # Planning finds what is wrong with the keys, the order and the condition before any row is read.
+        for statement in (self._ranking(), *self._statements("true")):
+            session.run(f"EXPLAIN {statement}")
+
+    def apply(self, also: Collection[str]) -> Iterator[Refusal]:
+        keys = quote_all(self._intent.keys)
+        # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
+        self._session.run(
+            "SELECT set_config('work_mem', greatest(setting::int, 65536)::text, true) FROM pg_settings "
+            f"WHERE name = 'work_mem'; SET LOCAL jit = off; ANALYZE {self.stage.sql} ({keys})"
+        )
+        winners = "true"
+        if self._session.run(f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self._ranking()}"):
+            self._session.run(f"CREATE INDEX ON {_LOSERS} (loser); CREATE INDEX ON {_LOSERS} (winner, rank)")
+            self._session.run(f"ANALYZE {_LOSERS}")
+            winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
+        refusals = self.stage.drain(
+            self._move, also, where=winners, self_referencing=self._table.self_referencing
+        )
+        for place, error in refusals:
+            yield place, error
+            if winners != "true":
+                yield from self._runners_up(place, also)
+
+    def _runners_up(self, winner: int, also: Collection[str]) -> Iterator[Refusal]:
+        """A bad row cannot win its key, whether we or the server find the fault."""
+        for (place,) in self._session.rows(
+            f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank"
+        ):
+            error = attempt(self._session, partial(self._move, among([place])), also)
+            if not error:
+                return
+            yield place, error
+
+    def _ranking(self) -> str:
+        last_wins = self._intent.updates
+        order = f"{self._intent.ranking}\n, " if self._intent.ranking else ""
+        return (
+            f"SELECT * FROM (SELECT {POSITION} AS loser, first_value({POSITION}) OVER rivals AS winner, "
+            f"row_number() OVER rivals AS rank FROM {self.stage.sql} WINDOW rivals AS (PARTITION BY "
+            f"{quote_all(self._intent.keys)} ORDER BY {order}{POSITION} {'DESC' if last_wins else ''} "
+            "ROWS UNBOUNDED PRECEDING)) ranked WHERE rank > 1"
+        )
+
+    def _move(self, where: str) -> None:
+        done = [self._session.rows(statement)[0] for statement in self._statements(where)]
+        for changed, inserted in done:
+            kind = "rows_deleted" if self._operation == "delete" else "rows_updated"
+            self.counts += Counts(rows_inserted=inserted, **{kind: changed})
+
+    def _statements(self, where: str) -> Iterator[str]:
+        """One for each set of columns that the sources bring, so that the others keep their values."""
+        for columns, indexes in self._groups.items():
+            theirs = f" AND {POSITION} >> {ROW_BITS} = ANY (ARRAY{indexes})" if len(self._groups) > 1 else ""
+            yield self._statement(list(columns), where + theirs)
+
+    def _statement(self, columns: list[str], where: str) -> str:
+        """Gives the number of source rows that changed or removed table rows, and that were inserted.
+
+        As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
+        """
+        table, intent = self._table.sql, self._intent
+        # Renamed, so that a bare name in the update condition can only mean the table's row.
+        alias = {name: f"ybload_{number}" for number, name in enumerate(columns)}
+        renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
+        source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload_source"
+        same_key = " AND ".join(f"{table}.{quote(key)} = {alias[key]}" for key in intent.keys)
+        insert = change = f"SELECT 0 AS {POSITION} WHERE false"
+        if intent.inserts:
+            new = (
+                "true"
+                if self._operation == "insert"
+                else f"NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
+            )
+            insert = (
+                f"INSERT INTO {table} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {', '.join(alias.values())} FROM {source} WHERE {new} "
+                f"ORDER BY {POSITION} RETURNING 1"
+            )
+        if self._operation == "delete":
+            change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
+        elif intent.updates and (updated := [name for name in self._plan.updated(columns) if name in alias]):
+            values = ", ".join(f"{quote(name)} = {alias[name]}" for name in updated)
+            condition = intent.settings.write.update_condition or "true"
+            change = (
+                f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition}\n) "
+                f"RETURNING {POSITION}"
+            )
+        return (
+            f"WITH changed AS ({change}), inserted AS ({insert}) "
+            f"SELECT (SELECT count(DISTINCT {POSITION}) FROM changed), (SELECT count(*) FROM inserted)"
+        )

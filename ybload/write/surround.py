@@ -1,0 +1,76 @@
+"""What a load's transaction does to the table before and after the rows."""
+
+from collections.abc import Sequence
+
+from ybload.database.failures import ServerError
+from ybload.database.session import Session
+from ybload.database.sql import literal
+from ybload.errors import DatabaseError
+from ybload.history import files
+from ybload.plan.plan import Plan
+from ybload.report.log import Log
+from ybload.write.indexes import Index, drop_indexes, restore_indexes
+
+# Below this, dropping and building indexes costs more than keeping them up.
+REBUILD_BYTES = 1 << 20
+
+
+class IndexRefused(Exception):
+    """An index could not be built over the new rows. With it in place, they would have been bad rows."""
+
+
+def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
+    for statement in statements:
+        try:
+            # Inside DO the server refuses COMMIT and its kin, which would split the load in two.
+            session.run(f"DO {literal(f'BEGIN EXECUTE {literal(statement)}; END')}")
+        except ServerError as error:
+            raise DatabaseError(f"{flag} failed. {error.message}", error.details) from None
+
+
+class Surround:
+    def __init__(self, session: Session, log: Log, *, created: bool, keep_indexes: bool) -> None:
+        self._session, self._log = session, log
+        self._created, self._keep_indexes = created, keep_indexes
+        self._dropped: list[Index] = []
+
+    def empty_table(self, plan: Plan) -> None:
+        table = plan.intent.table
+        if not plan.intent.settings.write.truncate_before_insert or self._created:
+            return
+        self._session.run(f"TRUNCATE {table.sql}")
+        if not files.forget(self._session, table.oid):
+            self._log.warn(
+                "history_kept",
+                f"This role cannot change ybload.files, so --skip-loaded will still count the files that "
+                f"{table.name} received before it was replaced",
+            )
+
+    def drop_indexes(self, plan: Plan) -> None:
+        write = plan.intent.settings.write
+        empty = write.truncate_before_insert or (self._created and not write.stepwise)
+        worth_it = plan.size is None or plan.size >= REBUILD_BYTES
+        if empty and worth_it and not self._keep_indexes:
+            self._dropped = drop_indexes(self._session, plan.intent.table, only_plain=not plan.rereadable)
+
+    def close(self, plan: Plan) -> None:
+        session, table, write = self._session, plan.intent.table, plan.intent.settings.write
+        if self._dropped:
+            self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
+            try:
+                restore_indexes(session, table, self._dropped)
+            except ServerError as error:
+                if error.blames_a_row() and plan.rereadable:
+                    raise IndexRefused(error.reason.rstrip(".")) from None
+                raise
+        run_statements(session, "--after-sql", write.after_sql)
+        if self._created or write.truncate_before_insert:
+            self._analyse(plan)
+
+    def _analyse(self, plan: Plan) -> None:
+        table = plan.intent.table
+        if "OWNER" not in table.privileges:
+            self._log.info("not_analysed", f"Only its owner can analyse {table.name}; autovacuum will")
+        # --after-sql may have renamed or dropped it.
+        elif name := self._session.value(f"SELECT oid::regclass::text FROM pg_class WHERE oid = {table.oid}"):
+            self._session.run(f"ANALYZE {name}")

@@ -1,0 +1,145 @@
+"""The way of each chunk into the table.
+
+    chunk --COPY--> [raw stage --INSERT, with casts and --set-->] [keyed stage --merge-->] table
+
+A plain insert needs neither of the steps in brackets.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from ybload.badrows.row import BadRow
+from ybload.database.failures import NO_PRIVILEGE
+from ybload.database.session import Session
+from ybload.database.sql import literal, quote, quote_all
+from ybload.feed.chunk import Chunk
+from ybload.feed.recall import Recall
+from ybload.plan.plan import Plan
+from ybload.plan.shape import POSITION, Shape, raw_name
+from ybload.plan.spans import single_rows
+from ybload.report.counts import Counts
+from ybload.write.copier import REPORT_ROWS, Copier
+from ybload.write.merge import Merge
+from ybload.write.stage import Refusal, Stage
+
+# A pipe's rows are kept on disk until their segment is settled.
+PIPE_SEGMENT_BYTES = 256 << 20
+# Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
+INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
+
+
+class Writer:
+    """Lives for one transaction."""
+
+    def __init__(
+        self, session: Session, plan: Plan, recall: Recall, refuse: Callable[[Sequence[BadRow]], None]
+    ) -> None:
+        self._session, self._plan, self._recall, self._report = session, plan, recall, refuse
+        self._table = plan.intent.table
+        self._sent = self._refused = self._inserted = 0
+        if plan.intent.settings.values.time_zone:
+            session.run(f"SET LOCAL TimeZone = {literal(plan.intent.rules.zone)}")
+        if self._table.deferrable:
+            session.run(f"SET CONSTRAINTS {', '.join(self._table.deferrable)} IMMEDIATE")
+        self._merge = Merge(session, plan) if plan.intent.keys else None
+        self._destination = self._merge.stage.sql if self._merge else self._table.sql
+        self._stages = {
+            shape: self._raw_stage(n, shape) for n, shape in enumerate(plan.shapes) if shape.computed
+        }
+        for shape in self._stages:
+            session.run(f"EXPLAIN {self._insert_statement(shape, 'true')}")
+        largest = math.inf if plan.rereadable else PIPE_SEGMENT_BYTES
+        self._copier = Copier(session, recall.chunks, self._refuse, largest)
+        self._shape: Shape | None = None
+        self._statement = ""
+        # The privileges were checked, so only a policy can deny one.
+        self._also: tuple[str, ...] = (NO_PRIVILEGE,) if self._table.row_security else ()
+
+    @property
+    def idle(self) -> bool:
+        return self._copier.idle
+
+    def send(self, chunk: Chunk) -> None:
+        if chunk.shape is not self._shape:
+            self._leave_shape()
+            self._shape, self._statement = chunk.shape, self._copy_statement(chunk.shape)
+        self._sent += len(chunk)
+        self._recall.keep(chunk)
+        self._copier.send(self._statement, chunk)
+        if self._copier.settled and not chunk.shape.positioned:
+            self._recall.forget()
+
+    def finish(self) -> Counts:
+        """What became of the rows. Those that a trigger dropped count as skipped."""
+        self._leave_shape()
+        counts = Counts(rows_inserted=self._inserted)
+        if self._merge:
+            self._refuse_staged(self._merge.apply(self._also))
+            counts = self._merge.counts
+        self._recall.forget()
+        return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
+
+    def _leave_shape(self) -> None:
+        """Rows of one shape go on before the next shape's, which keeps them in source order."""
+        self._copier.settle()
+        copied, self._copier.stored = self._copier.stored, 0
+        shape = self._shape
+        if shape is None or shape not in self._stages:
+            self._inserted += copied
+            return
+        parsed = any(slot.conversion.parsed_by_server for slot in shape.slots)
+        stage = self._stages[shape]
+        self._refuse_staged(
+            stage.drain(
+                partial(self._insert, shape),
+                self._also + (INPUT_ERRORS if parsed else ()),
+                self_referencing=self._table.self_referencing,
+            )
+        )
+        stage.clear()
+
+    def _insert(self, shape: Shape, where: str) -> None:
+        self._inserted += self._session.run(self._insert_statement(shape, where))
+
+    def _refuse(self, rows: Sequence[BadRow]) -> None:
+        self._refused += len(rows)
+        self._report(rows)
+
+    def _refuse_staged(self, refusals: Iterator[Refusal]) -> None:
+        """A staging table holds converted values, so those for the `.bad` file come from the source."""
+        count = REPORT_ROWS
+        while errors := dict(islice(refusals, count)):
+            for chunk in self._recall.chunks(single_rows(errors)):
+                places = chunk.positions.tolist()
+                blames = {
+                    row: (errors[place].column, errors[place].reason) for row, place in enumerate(places)
+                }
+                self._refuse(chunk.refused(blames) if blames else [])
+            # Reading again costs about the same for many rows as for few.
+            count = min(count * 10, 1_000_000)
+
+    def _raw_stage(self, number: int, shape: Shape) -> Stage:
+        types = ("text" if slot.conversion.parsed_by_server else slot.type.sql for slot in shape.slots)
+        return Stage(
+            self._session, f"ybload_raw_{number}", [f"{raw_name(n)} {t}" for n, t in enumerate(types)]
+        )
+
+    def _copy_statement(self, shape: Shape) -> str:
+        relation, names = self._destination, [slot.name for slot in shape.slots]
+        if shape in self._stages:
+            relation, names = self._stages[shape].sql, [raw_name(n) for n in range(len(names))]
+        return (
+            f"COPY {relation} ({quote_all([POSITION] * shape.positioned + names)}) FROM STDIN (FORMAT binary)"
+        )
+
+    def _insert_statement(self, shape: Shape, where: str) -> str:
+        values = {POSITION: POSITION, **shape.computed} if self._merge else shape.computed
+        aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in shape.aliases.items())
+        return (
+            f"INSERT INTO {self._destination} ({quote_all(values)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(values.values())} "
+            f"FROM (SELECT *{aliases} FROM {self._stages[shape].sql} "
+            f"WHERE {where} ORDER BY {POSITION}) source"
+        )
