@@ -84,6 +84,24 @@ def test_a_batch_carries_no_more_of_a_dictionary_than_it_has_rows(kind):
     assert (len(batch.columns[0].dictionary), batch.columns[0].to_pylist()) == (1, ["7", None, "7"])
 
 
+class Period(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.int64(), "tests.period")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls()
+
+
+@pytest.mark.parametrize("kind", ["table", "stream", "spooled"])
+def test_a_type_defined_in_python_is_read_as_its_storage(kind):
+    found = READERS[kind](pa.table({"a": pa.ExtensionArray.from_storage(Period(), pa.array([1]))}))
+    assert found.schema.types == [batch.columns[0].type for batch in batches(found)] == [pa.int64()]
+
+
 def test_a_stream_is_read_once_unless_it_is_spooled():
     table = pa.table({"a": [1]}, metadata={"pandas": '{"index_columns": ["a"]}'})
     found = READERS["stream"](table)

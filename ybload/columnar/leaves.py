@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ybload.columnar.batches import row_numbers, thinned
+from ybload.columnar.batches import row_numbers
+from ybload.columnar.schemas import shown_column
 from ybload.convert.result import Mask, faults_where
 from ybload.convert.variants import plain
 from ybload.encode.buffers import offsets_for
@@ -92,7 +93,7 @@ def as_batches(
     """Number the rows from `start`, put the columns in `order`, and mend those at the places in `mends`."""
     for batch, _ in decoded:
         read = batch.columns
-        columns = [thinned(read[index]) for index in order]
+        columns = [shown_column(read[index]) for index in order]
         faults = []
         for place, each in mends.items():
             columns[place], doubts = mended(columns[place], each)

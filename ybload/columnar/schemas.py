@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
+from ybload.columnar.batches import thinned
 from ybload.convert.variants import plain_type
 from ybload.errors import SourceError
 
@@ -24,11 +25,21 @@ def check_depth(schema: pa.Schema, source: str) -> None:
 
 def shown_schema(schema: pa.Schema) -> pa.Schema:
     """Without dictionaries, which a batch may or may not have. Equal schemas become one object."""
-    fields = [
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in schema
-    ]
-    return _first_of(pa.schema(fields))
+    return _first_of(pa.schema([field.with_type(_shown_type(field.type)) for field in schema]))
+
+
+def _shown_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _shown_type(kind.value_type)
+    # Types that are defined in Python, as pandas' are, mean nothing to a conversion and cannot be hashed.
+    return _shown_type(kind.storage_type) if isinstance(kind, pa.ExtensionType) else kind
+
+
+def shown_column(column: pa.Array) -> pa.Array:
+    """An array of the shown type, or a dictionary array of it."""
+    if isinstance(column, pa.ExtensionArray) and isinstance(column.type, pa.ExtensionType):
+        return shown_column(column.storage)
+    return thinned(column)
 
 
 @lru_cache(maxsize=64)

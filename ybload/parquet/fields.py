@@ -11,6 +11,7 @@ from ybload.columnar.leaves import Mends, leaf_types, mended_type
 from ybload.columnar.schemas import check_depth, pandas_index, shown_schema
 from ybload.parquet.footer import Footer, decoder
 from ybload.parquet.meanings import SPARK_KEYS, mend_for
+from ybload.parquet.retype import quickest_type
 
 _KEYS = (b"ARROW:schema", b"pandas", *SPARK_KEYS)
 """The footer's keys that bear on the fields."""
@@ -43,6 +44,8 @@ class Fields:
     index_fields: frozenset[str]
     printed: str
     """The Parquet schema as pyarrow prints it."""
+    quicker: pa.Schema | None
+    """What to decode instead, where other types of the same values convert sooner."""
 
 
 _known: dict[object, Fields] = {}
@@ -65,10 +68,11 @@ def _work_out(read: pa.Schema, stored: Any, keys: Mapping[bytes, bytes], calenda
     kinds = [leaf_types(field.type) for field in read]
     if sum(map(len, kinds)) != len(stored):
         raise Damaged("it is damaged: its Arrow schema does not agree with its columns")
-    fields, leaves, mends, first = [], [], {}, 0
+    fields, quicker, leaves, mends, first = [], [], [], {}, 0
     for place, field in enumerate(read):
         own = [(index, stored.column(index), kind) for index, kind in enumerate(kinds[place], first)]
         first += len(own)
+        quicker.append(field.with_type(quickest_type(field.type, own[0][1])) if own else field)
         leaves.append(tuple(_leaf(index, column, kind, field.type) for index, column, kind in own))
         if any(found := [mend_for(column, kind, keys, calendar) for _, column, kind in own]):
             mends[place] = found
@@ -76,7 +80,13 @@ def _work_out(read: pa.Schema, stored: Any, keys: Mapping[bytes, bytes], calenda
         fields.append(field)
     width = sum(leaf.width for own in leaves for leaf in own)
     return Fields(
-        shown_schema(pa.schema(fields)), tuple(leaves), mends, width, pandas_index(keys), str(stored)
+        shown_schema(pa.schema(fields)),
+        tuple(leaves),
+        mends,
+        width,
+        pandas_index(keys),
+        str(stored),
+        None if quicker == list(read) else pa.schema(quicker),
     )
 
 

@@ -22,7 +22,8 @@ _MAX_LEVELS = 256
 _ENCRYPTED = "it is encrypted. Decrypt it first, with the program that has the keys"
 
 
-def read_footer(file: pa.NativeFile) -> Footer:
+def read_footer(file: pa.NativeFile) -> tuple[Footer, bytes]:
+    """The footer, parsed and as it is stored."""
     size = file.size()
     tail = file.read_at(min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     if tail.endswith(b"PARE"):
@@ -44,7 +45,7 @@ def read_footer(file: pa.NativeFile) -> Footer:
         # Only this buffer's size is used: it is closed before anything could read from it.
         parser = decoder(pa.BufferReader(pa.foreign_buffer(0, size)), footer, pre_buffer=True)
     _check_chunks(parser)
-    return footer
+    return footer, tail[-8 - length : -8][: footer.serialized_size]
 
 
 def _check_chunks(parser: ParquetReader) -> None:

@@ -12,9 +12,10 @@ from ybload.columnar.batches import evened, runs
 from ybload.columnar.files import Damaged, FileReader
 from ybload.columnar.leaves import as_batches
 from ybload.parquet.decode import decode
-from ybload.parquet.fields import fields_of
+from ybload.parquet.fields import Fields, fields_of
 from ybload.parquet.footer import Footer, read_footer
 from ybload.parquet.groups import Group, groups_of
+from ybload.parquet.retype import WORTHWHILE_ROWS, retyped
 from ybload.reader import Batch, Unit
 from ybload.sources.source import Source
 
@@ -47,9 +48,9 @@ class ParquetReader(FileReader):
 
     def __init__(self, source: Source, calendar: str = "auto") -> None:
         super().__init__(source)
+        self._calendar = calendar
         with self.opened() as file:
-            footer = read_footer(file)
-            self._fields = fields_of(file, footer, calendar, source.name)
+            footer, self._fields = self._read_footer(file)
             self.rows, encoded = _totals(footer)
         self.schema = self._fields.schema
         self.index_fields = self._fields.index_fields
@@ -60,6 +61,14 @@ class ParquetReader(FileReader):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footer": None}
+
+    def _read_footer(self, file: pa.NativeFile) -> tuple[Footer, Fields]:
+        footer, stored = read_footer(file)
+        fields = fields_of(file, footer, self._calendar, self.source.name)
+        if fields.quicker is None or footer.num_rows < WORTHWHILE_ROWS * max(1, footer.num_row_groups):
+            return footer, fields
+        footer = retyped(footer, stored, fields.quicker)
+        return footer, fields_of(file, footer, self._calendar, self.source.name)
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         wanted = sorted(set(fields))
@@ -72,7 +81,7 @@ class ParquetReader(FileReader):
         footer = self._footer
         if footer is None:
             with self.opened() as file:
-                footer = read_footer(file)
+                footer, _ = self._read_footer(file)
         with self.failures():
             groups = [(group, group.size) for group in groups_of(footer, leaves)]
 
