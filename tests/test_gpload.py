@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ybload.delimited.dialect import Dialect
 from ybload.errors import UsageError
 from ybload.gpload import read_control
 from ybload.options.settings import Settings
@@ -26,6 +27,10 @@ def control(given="", output="", more="", top="", flags=None):
 
 def settings(*args, **options):
     return Settings.of(control(*args, **options).values)
+
+
+def dialect(given):
+    return Dialect.of(settings(given).dialect, "text")
 
 
 def test_nothing_is_guessed():
@@ -53,12 +58,12 @@ def test_nothing_is_guessed():
     ],
 )
 def test_delimiters(written, delimiter):
-    assert settings(f"DELIMITER: {written}").dialect.delimiter == delimiter
+    assert dialect(f"DELIMITER: {written}").delimiter == delimiter.encode()
 
 
 @pytest.mark.parametrize("name", ["UTF8", "LATIN1", "LATIN9", "WIN1252", "win866", "KOI8R", "EUC_JP", "GBK"])
 def test_postgresql_names_of_encodings(name):
-    assert codecs.lookup(settings(f"ENCODING: {name}").dialect.encoding)
+    assert codecs.lookup(dialect(f"ENCODING: {name}").encoding)
 
 
 def test_scalars_stay_text_and_keys_are_case_blind():

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ybload.database.sql import NAME, quote, quote_all, unquote
 from ybload.gpload_yaml import Item, Section, read_yaml
 
 # Keys that are listed here and read nowhere concern only gpload's own file server and helper tables.
@@ -20,8 +21,8 @@ _OUTPUT = "TABLE MODE MATCH_COLUMNS UPDATE_COLUMNS UPDATE_CONDITION MAPPING"
 _PRELOAD = "TRUNCATE REUSE_TABLES FAST_MATCH STAGING_TABLE"
 
 _WRITE_OPS = {"insert": "insert", "update": "update", "merge": "upsert"}
-_NEWLINES = {"lf": "\n", "cr": "\r", "crlf": "\r\n"}
-_ESCAPE = re.compile(r"\\([tnrbfva'\"\\]|[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})")
+# PostgreSQL's names that Python lacks, or gives to a smaller character set.
+_ENCODINGS = {"UNICODE": "utf-8", "KOI8": "koi8_r", "KOI8R": "koi8_r", "KOI8U": "koi8_u", "SJIS": "cp932"}
 
 
 @dataclass(frozen=True)
@@ -78,24 +79,25 @@ def _connection(top: Section, flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
     csv = given["FORMAT"].choice(["text", "csv"]) == "csv"
-    quote, null = _character(given["QUOTE"]), given["NULL_AS"].text()
-    if quote and not csv:
+    quoting, null = _character(given["QUOTE"]), given["NULL_AS"].text()
+    encoding = given["ENCODING"].text() or ""
+    if quoting and not csv:
         warnings.append(
             "QUOTE has no effect on FORMAT text, as in gpload: quote characters are loaded as data"
         )
     if null is None:
         # Kettle gives itself away by an empty QUOTE. It writes NULL as an empty field and does not say so.
-        null = "" if csv or quote == "" else r"\N"
+        null = "" if csv or quoting == "" else r"\N"
     return {
         "format": "csv" if csv else "text",
         "delimiter": _character(given["DELIMITER"]) or ("," if csv else "\t"),
-        "quote_char": (quote or None) if csv else None,
+        "quote_char": (quoting or None) if csv else None,
         "escape_char": _character(given["ESCAPE"]) or None,
-        "linesep": _NEWLINES.get(given["NEWLINE"].choice(_NEWLINES) or ""),
+        "linesep": given["NEWLINE"].choice(["lf", "cr", "crlf"]),
         "nullmarker": null,
         "null_if_empty": "neither" if null else "unquoted",
         "force_not_null": _names(given["FORCE_NOT_NULL"]),
-        "encoding": _encoding(given["ENCODING"].text()),
+        "encoding": _ENCODINGS.get(encoding.upper(), encoding) or None,
         "parse_header_line": False,
         "num_header_lines": int(given["HEADER"].truth()),
         "on_missing_field": "SUPPLYNULL" if given["FILL_MISSING_FIELDS"].truth() else None,
@@ -103,8 +105,8 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
 
 
 def _columns(given: Section, output: Section) -> dict[str, Any]:
-    fields = [f"{_quoted(_name(each.key))} {each.text() or ''}".strip() for each in given["COLUMNS"].pairs()]
-    mapping = [f"{_quoted(_name(each.key))}={each.required().text()}" for each in output["MAPPING"].pairs()]
+    fields = [f"{quote(_name(each.key))} {each.text() or ''}".strip() for each in given["COLUMNS"].pairs()]
+    mapping = [f"{quote(_name(each.key))}={each.required().text()}" for each in output["MAPPING"].pairs()]
     return {"field_defs": ", ".join(fields) or None, "set": mapping, "only_set_columns": bool(mapping)}
 
 
@@ -120,27 +122,17 @@ def _writing(output: Section, preload: Section) -> dict[str, Any]:
         if not needed.texts():
             raise needed.fault(f"must name a column for MODE {mode}")
     return values | {
-        "key_field_names": ",".join(map(_quoted, _names(output["MATCH_COLUMNS"]))),
+        "key_field_names": quote_all(_names(output["MATCH_COLUMNS"])),
         "update_columns": _names(output["UPDATE_COLUMNS"]),
         "update_condition": output["UPDATE_CONDITION"].text() or None,
     }
 
 
 def _character(item: Item) -> str | None:
-    r"""Also written `\t`, `\x1c`, `\u001c` or `E'\x1c'`."""
+    r"""Takes off the `E'...'` that may be around it. The options read escapes such as `\x1c` themselves."""
     text = item.text()
-    if text is None:
-        return None
-    if text[:2] in ("E'", "e'") and text[2:].endswith("'"):
-        text = text[2:-1]
-    return text.encode().decode("unicode_escape") if _ESCAPE.fullmatch(text) else text
-
-
-def _encoding(name: str | None) -> str | None:
-    """Python knows most of PostgreSQL's names; these are the others."""
-    upper = (name or "").upper()
-    others = {"UNICODE": "utf-8", "KOI8": "koi8_r", "KOI8R": "koi8_r", "KOI8U": "koi8_u", "SJIS": "cp932"}
-    return f"cp{upper[3:]}" if re.fullmatch(r"WIN\d+", upper) else others.get(upper, name or None)
+    wrapped = re.fullmatch(r"[Ee]'(.+)'", text or "", re.DOTALL)
+    return wrapped[1].replace(r"\'", "'") if wrapped else text
 
 
 def _names(item: Item) -> list[str]:
@@ -148,10 +140,5 @@ def _names(item: Item) -> list[str]:
 
 
 def _name(text: str) -> str:
-    """As SQL reads it: exact inside double quotes, else in lower case."""
-    quoted = re.fullmatch(r'"(.+)"', text, re.DOTALL)
-    return quoted[1].replace('""', '"') if quoted else text.lower()
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    """As SQL reads it, except that a name with blanks needs no quotes."""
+    return unquote(text) if re.fullmatch(NAME, text) else text

@@ -7,17 +7,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from ybload.cli.manual import Manual
 from ybload.cli.parser import parse
 from ybload.cli.signals import Signals
-from ybload.errors import Cancelled, UnknownOutcome, UsageError, YbloadError
+from ybload.errors import Cancelled, UsageError, YbloadError, unexpected
 from ybload.report.lines import escaped, write_quietly, write_text
-from ybload.stop import Stop
-
-if TYPE_CHECKING:
-    from ybload.report.log import Log
 
 Action = Callable[[list[str], dict[str, Any], Signals], int]
 """Takes the positional arguments and the options that were given, and returns the exit code."""
@@ -59,7 +55,7 @@ def explained(error: BaseException, signals: Signals) -> YbloadError:
     if isinstance(error, YbloadError):
         return error
     # An interrupted import of native code surfaces as an ImportError.
-    return signals.cancelled() if signals.received else YbloadError(_unexpected(error))
+    return signals.cancelled() if signals.received else YbloadError(unexpected(error))
 
 
 def complain(manual: Manual, error: YbloadError) -> None:
@@ -74,18 +70,6 @@ def exit_code(error: YbloadError, signals: Signals) -> int:
     return 128 + signals.received if signals.received and isinstance(error, Cancelled) else error.exit_code
 
 
-def log_unexpected(log: "Log", error: Exception, stop: Stop) -> YbloadError:
-    """Log a fault of our own as one line, with its trace at DEBUG, and return the failure that it means."""
-    import traceback
-
-    message = _unexpected(error)
-    log.fatal("unexpected", f"{message}. Please report it, with the log of a run at --log-level DEBUG")
-    log.debug("trace", "Where it was raised:", "".join(traceback.format_exception(error)).splitlines())
-    if stop.request(error):
-        return YbloadError(message)
-    return UnknownOutcome(f"{message}, after the commit began. Check what was written before running again")
-
-
 @contextmanager
 def quick_imports() -> Iterator[None]:
     """Import the heavy libraries inside this block. Its effects suit a process that is ours alone."""
@@ -94,25 +78,28 @@ def quick_imports() -> Iterator[None]:
     # Imports make many objects and no garbage.
     gc.disable()
     # Where they are installed, pyarrow imports pandas on making its first array, and structlog imports much
-    # of rich, for tracebacks. We use neither feature. None in sys.modules says that a module is absent.
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("pandas", None)
-    modules.setdefault("rich", None)
+    # of rich, for tracebacks. We use neither feature, though the progress bar needs rich later.
+    absent = _Absent({"pandas", "rich"})
+    sys.meta_path.insert(0, absent)
     try:
         import structlog  # noqa: F401
 
-        if modules["rich"] is None:
-            del modules["rich"]  # The progress bar needs it.
+        absent.names.remove("rich")
         yield
     finally:
         gc.freeze()
         gc.enable()
 
 
-def _unexpected(error: BaseException) -> str:
-    if isinstance(error, MemoryError):
-        return "Out of memory"
-    return f"Unexpected {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+class _Absent:
+    """Makes packages look as if they were not installed."""
+
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self.names:
+            raise ModuleNotFoundError(f"ybload does not use {name}", name=name)
 
 
 def _fill_standard_descriptors() -> None:

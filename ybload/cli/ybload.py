@@ -16,6 +16,7 @@ from ybload.options.declare import Group, option
 from ybload.options.settings import Settings
 from ybload.options.shared import LogOptions
 from ybload.report.lines import json_line, write_quietly
+from ybload.stop import Stop
 
 if TYPE_CHECKING:
     from ybload.gpload import Control
@@ -30,7 +31,9 @@ class ModeOptions(Group):
     """Other ways to run"""
 
     describe: bool = option(
-        False, "--describe", "Without a database: show the sources, their schema and their first rows."
+        False,
+        "--describe",
+        "Show the sources, their schema and first rows; with -t and a server, how they fit the table.",
     )
     detach: bool = option(
         False, "--detach", "Check the load, print its job id and go on in the background. Implies --history."
@@ -119,7 +122,7 @@ def _start(
 ) -> int:
     settings = _settings(sources, values, mode)
     if mode.describe:
-        return _describe(sources, settings, signals)
+        return _describe(sources, settings)
     on_checked = None
     if mode.detach:
         fork = Fork(signals)
@@ -147,8 +150,6 @@ def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> 
     for message, applies in faults.items():
         if applies:
             raise UsageError(message)
-    if mode.describe:
-        return settings
     # Asked last, so that nobody types a password only to be told of a mistake.
     password = with_password(values, stdin_is_data=not _STANDARD_INPUT.isdisjoint(sources)).get("password")
     return replace(settings, connection=replace(settings.connection, password=password))
@@ -175,6 +176,7 @@ def _load(
     stop = signals.stop()
     with process.quick_imports():
         from ybload.job import run_load
+        from ybload.report.fault import own_fault
         from ybload.report.log import open_log
 
     with open_log(settings.log) as log:
@@ -186,25 +188,25 @@ def _load(
         except YbloadError as error:
             failure = error
         except Exception as error:
-            failure = process.log_unexpected(log, error, stop)
-            log.fatal("failed", f"FAILED BULK LOAD: {failure.message}")
+            failure = own_fault(log, error, stop)
+            log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
     return _GPLOAD_FAILURE if control else process.exit_code(failure, signals)
 
 
-def _describe(sources: list[str], settings: Settings, signals: Signals) -> int:
-    stop = signals.stop()
+def _describe(sources: list[str], settings: Settings) -> int:
     with process.quick_imports():
         from ybload.describe import describe
+        from ybload.report.fault import own_fault
         from ybload.report.log import open_log
 
     # The description is the output, so INFO lines stay out of it.
     with open_log(replace(settings.log, quiet=True)) as log:
+        stop = Stop()
         try:
             lines = describe(sources, settings, log, stop)
-        except YbloadError as error:
-            log.fatal("fatal", error.message, error.details)
-            return process.exit_code(error, signals)
         except Exception as error:
-            return process.log_unexpected(log, error, stop).exit_code
+            failure = error if isinstance(error, YbloadError) else own_fault(log, error, stop)
+            log.fatal("fatal", failure.message, failure.details)
+            return failure.exit_code
     process.print_lines(lines)
     return 0
