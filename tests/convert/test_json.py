@@ -262,3 +262,24 @@ def test_a_batch_too_large_for_one_array_is_refused_before_it_is_built():
     array = pa.StructArray.from_arrays([pa.nulls(3000)], ["k" * 2**20])
     with pytest.raises(SourceError, match="2 GB"):
         json_text(array, rules())
+
+
+@given(case=slices(NESTED_TYPES))
+@settings(max_examples=60)
+def test_a_long_batch_gives_what_a_short_one_does(case):
+    """Only in a long batch are constants folded into values that repeat."""
+    array = case[0]
+    assert texts(pa.concat_arrays([array] * 150)) == texts(array) * 150
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint8(), pa.int32(), pa.int64(), pa.uint64()], ids=str)
+def test_integers_that_repeat_at_the_ends_of_their_range(kind):
+    limits = np.iinfo(str(kind))
+    for values in ([limits.min, limits.min + 1], [limits.max, None], [limits.min, limits.max]):
+        assert [parsed(each or "null") for each in texts(pa.array(values * 1100, kind))] == values * 1100
+
+
+def test_an_index_outside_its_dictionary_is_not_followed():
+    array = pa.DictionaryArray.from_arrays([0, 1], ["a"], safe=False)
+    with pytest.raises(SourceError, match="outside its dictionary"):
+        json_text(within(array), rules())

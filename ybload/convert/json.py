@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ybload.convert.json_nested import Builder
-from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where, validity
+from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
 from ybload.convert.spell_bytes import either, join
 from ybload.convert.target import ColumnType, Rules
 from ybload.convert.text import clean_text, matches
 from ybload.convert.variants import plain, plain_type
-from ybload.encode.buffers import replace_rows, split
+from ybload.encode.buffers import replace_rows, split, take, valid_of
+from ybload.encode.kernels import call
 
 MAX_DEPTH = 100
 """Levels of nesting. Real schemas have a dozen at most, and this many fit in Python's stack."""
@@ -80,7 +80,7 @@ def _refuse_repeated_names(field_type: pa.DataType) -> None:
 
 def _from_values(builder: Builder, prefix: bytes, rules: Rules, array: pa.Array) -> Converted:
     text, faults = _built(array, builder, prefix, rules)
-    return Converted(text.view(pa.binary()), validity(text), faults)
+    return Converted(text.view(pa.binary()), valid_of(text), faults)
 
 
 def _spelled(builder: Builder, array: pa.Array) -> pa.Array:
@@ -100,12 +100,12 @@ def _bytes_of(array: pa.Array) -> pa.Array:
 def _from_text(array: pa.Array, binary: bool, rules: Rules) -> Converted:
     """The server parses every value anyway, so only what is plainly not JSON is caught here."""
     text, faults = clean_text(_bytes_of(array), rules.values)
-    valid = validity(text)
+    valid = valid_of(text)
     suspect = ~_bracketed(text)
     for fault in faults:
         suspect[fault.rows] = False
     if len(rows := np.flatnonzero(suspect)):
-        suspect[rows] = ~matches(text.take(rows), _OUTLINE)
+        suspect[rows] = ~matches(take(text, rows), _OUTLINE)
         faults += faults_where(suspect, "not valid JSON", valid)
     if not binary:
         return Converted(text.view(pa.binary()), valid, faults)
@@ -129,9 +129,10 @@ def _bracketed(text: pa.Array) -> Mask:
 def _without_zero_escapes(text: pa.Array, rules: Rules) -> tuple[pa.Array, list[Fault]]:
     r"""jsonb cannot hold \u0000. After an odd number of other backslashes, that is ordinary text."""
     rows = np.flatnonzero(matches(text, r"\\u0000"))
-    rows = rows[matches(text.take(rows), r"(?:^|[^\\])(?:\\\\)*\\u0000")]
+    rows = rows[matches(take(text, rows), r"(?:^|[^\\])(?:\\\\)*\\u0000")]
     if not len(rows):
         return text, []
     if rules.values.on_zero_char != "REMOVE":
         return text, [Fault(rows, r"jsonb cannot hold \u0000 (--on-zero-char REMOVE would drop it)")]
-    return replace_rows(text, rows, pc.replace_substring_regex(text.take(rows), r"(\\\\)|\\u0000", r"\1")), []
+    kept = call("replace_substring_regex", take(text, rows), pattern=r"(\\\\)|\\u0000", replacement=r"\1")
+    return replace_rows(text, rows, kept), []

@@ -1,29 +1,70 @@
-"""The JSON of values that are not nested, as parts that are joined later and only once."""
+"""The JSON of values that are not nested."""
+
+from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from ybload.convert.json_parts import Part, Picks, few
 from ybload.convert.spell import spell
-from ybload.convert.spell_bytes import spell_base64
-from ybload.convert.spell_numbers import float_texts
+from ybload.convert.spell_bytes import cast_text, spell_base64, texts_of
+from ybload.convert.spell_numbers import float_texts, listed
 from ybload.convert.spell_times import spell_timestamps
 from ybload.convert.variants import is_number
-from ybload.encode.buffers import replace_rows, rows_holding, split
+from ybload.encode.buffers import (
+    binary,
+    bits_of,
+    numbers_of,
+    replace_rows,
+    rows_holding,
+    split,
+    take,
+)
+from ybload.encode.kernels import call
 
 types = pa.types
 _QUOTE, _BACKSLASH = b'"\\'
+_TRUTH = texts_of(b"false", b"true")
 
 
-def scalar_json(array: pa.Array) -> tuple[pa.Array, bool]:
-    """The text of a plain array, and whether it belongs between quotes."""
+def scalar_parts(array: pa.Array) -> list[Part]:
+    """Of a plain array. A NULL's text is anything."""
     kind = array.type
+    if types.is_boolean(kind):
+        return [Picks(_TRUTH, bits_of(array, 1).astype(np.int32))]
+    if (numbers := json_numbers(array)) is not None:
+        return [_numbers(numbers)]
     if types.is_floating(kind):
-        return float_texts(array, quote=b'"'), False
-    if is_number(kind) or types.is_boolean(kind) or types.is_null(kind):
-        return spell(array), False
-    return string_content(array), True
+        return [Picks.each(float_texts(array, quote=b'"'))]
+    if types.is_decimal(kind) or types.is_null(kind):
+        return [Picks.each(spell(array))]
+    return [b'"', Picks.each(string_content(array)), b'"']
+
+
+def json_numbers(array: pa.Array) -> NDArray[Any] | None:
+    """The values, if they are all numbers that `listed` writes exactly."""
+    kind = array.type
+    if types.is_integer(kind):
+        return numbers_of(array, f"{'i' if types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+    if types.is_float32(kind) or types.is_float64(kind):
+        values = numbers_of(array, f"f{kind.byte_width}")
+        return values if np.isfinite(values).all() else None
+    return None
+
+
+def _numbers(values: NDArray[Any]) -> Picks:
+    if values.dtype.kind != "f":
+        low, high = int(values.min()), int(values.max())
+        if few(high - low + 1, len(values)) and -(2**30) < low < 2**30:
+            picks = values.astype(np.int32) - low
+            return Picks(cast_text(np.arange(low, high + 1)), picks)
+    # The commas stay in the pool, as texts that no row picks.
+    offsets, data = listed(values)
+    cuts = np.empty(2 * len(values), np.int64)
+    cuts[0::2], cuts[1::2] = offsets[:-1], offsets[1:] - 1
+    return Picks(binary(cuts, data), np.arange(0, len(cuts), 2, dtype=np.int32))
 
 
 def string_content(array: pa.Array) -> pa.Array:
@@ -34,10 +75,10 @@ def string_content(array: pa.Array) -> pa.Array:
     if types.is_binary(kind):
         return spell_base64(array)
     texts = spell(array)
-    return texts if is_number(kind) or types.is_temporal(kind) else escaped(texts)
+    return texts if is_number(kind) or types.is_temporal(kind) else _escaped(texts)
 
 
-def escaped(texts: pa.Array) -> pa.Array:
+def _escaped(texts: pa.Array) -> pa.Array:
     """NUL and invalid UTF-8 stay as they are, to be found or repaired in the finished text."""
     offsets, data = split(texts)
     special = data < ord(" ")
@@ -47,11 +88,13 @@ def escaped(texts: pa.Array) -> pa.Array:
         return texts
     rows = rows_holding(offsets, special)
     # Picking rows out and putting them back costs more than it saves when they are most of the batch.
-    few = len(rows) < len(texts) // 2
-    chosen = texts.take(rows) if few else texts
+    rare = len(rows) < len(texts) // 2
+    chosen = take(texts, rows) if rare else texts
     present = np.zeros(256, np.bool_)
     present[data[special]] = True
     # Downwards, so that backslashes are doubled before any is added.
     for code in np.flatnonzero(present[1:])[::-1] + 1:
-        chosen = pc.replace_substring(chosen, chr(code), orjson.dumps(chr(code))[1:-1])
-    return replace_rows(texts, rows, chosen) if few else chosen
+        chosen = call(
+            "replace_substring", chosen, pattern=chr(code), replacement=orjson.dumps(chr(code))[1:-1]
+        )
+    return replace_rows(texts, rows, chosen) if rare else chosen

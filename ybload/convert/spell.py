@@ -6,6 +6,7 @@ from ybload.convert.spell_bytes import cast_text, join, spell_hex, spell_uuid
 from ybload.convert.spell_numbers import spell_decimals, spell_floats
 from ybload.convert.spell_times import spell_clocks, spell_dates, spell_intervals, spell_timestamps
 from ybload.convert.variants import runs_as_dictionary
+from ybload.encode.kernels import cast
 
 types = pa.types
 
@@ -47,5 +48,5 @@ def spell(array: pa.Array) -> pa.Array:
     if types.is_interval(kind):
         return spell_intervals(array)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return array.cast(pa.binary())
-    return join(b"\\x", spell_hex(array.cast(pa.binary())))
+        return cast(array, pa.binary())
+    return join(b"\\x", spell_hex(cast(array, pa.binary())))

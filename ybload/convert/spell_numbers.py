@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.convert.spell_bytes import cast_text, either, join, with_nulls_of, zero_padded
-from ybload.encode.buffers import binary, numbers_of
+from ybload.convert.spell_bytes import cast_text, either, join, spliced, texts_of, with_nulls_of, zero_padded
+from ybload.encode.buffers import Bytes, cut, mask_of, numbers_of, take
+from ybload.encode.kernels import call
 
 
 def spell_floats(array: pa.Array) -> pa.Array:
     texts = float_texts(array, quote=b"")
-    whole = pc.ends_with(texts, ".0")
-    return pc.if_else(whole, pc.binary_slice(texts, 0, -2), texts) if whole.true_count else texts
+    whole = mask_of(call("ends_with", texts, pattern=".0"))
+    return either(whole, call("binary_slice", texts, start=0, stop=-2), texts) if whole.any() else texts
 
 
 def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
@@ -24,24 +24,23 @@ def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
     values = numbers_of(array, f"f{array.type.byte_width}")
     if values.itemsize == 2:
         values = _shortest_halves()[values.view(np.uint16)]
-    texts = _dumped(values)
+    offsets, data = listed(values)
+    texts = cut(data, offsets[:-1], offsets[1:] - 1)
     finite = np.isfinite(values)
     if not finite.all():
-        names = pa.array([quote + name + quote for name in (b"NaN", b"Infinity", b"-Infinity")])
-        texts = either(finite, texts, names.take(np.isposinf(values) + 2 * np.isneginf(values)))
+        names = texts_of(*(quote + name + quote for name in (b"NaN", b"Infinity", b"-Infinity")))
+        texts = either(finite, texts, take(names, np.isposinf(values) + 2 * np.isneginf(values)))
     return with_nulls_of(array, texts)
 
 
-def _dumped(values: NDArray[Any]) -> pa.Array:
-    """orjson takes a quarter to a half of the time of Arrow's cast."""
-    if not len(values):
-        return pa.array([], pa.binary())
-    listed = np.frombuffer(orjson.dumps(np.require(values, requirements="A"), option=_NUMPY), np.uint8)
-    offsets = np.concatenate(([0], np.flatnonzero(listed == ord(",")), [len(listed) - 1]))
-    return pc.binary_replace_slice(binary(offsets, listed), 0, 1, "")
+def listed(values: NDArray[Any]) -> tuple[NDArray[np.int64], Bytes]:
+    """Offsets into read-only text in which each of one or more numbers is followed by one more byte.
 
-
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+    orjson takes a quarter to a half of the time of Arrow's cast.
+    """
+    text = orjson.dumps(np.require(values, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)
+    data = np.frombuffer(text, np.uint8)
+    return np.concatenate(([0], np.flatnonzero(data == ord(",")), [len(data) - 1])) + 1, data
 
 
 @cache
@@ -66,8 +65,8 @@ def spell_decimals(array: pa.Array) -> pa.Array:
         return either(np.count_nonzero(words, axis=1) > 0, join(texts, b"0" * -scale), texts)
     negative = words[:, -1] < 0
     if negative.any():
-        digits = zero_padded(pc.ascii_ltrim(texts.view(pa.string()), "-"), scale + 1)
-        texts = either(negative, pc.binary_replace_slice(digits, 0, 0, "-"), digits)
+        digits = zero_padded(call("ascii_ltrim", texts.view(pa.string()), characters="-"), scale + 1)
+        texts = either(negative, spliced(digits, 0, 0, "-"), digits)
     else:
         texts = zero_padded(texts, scale + 1)
-    return pc.binary_replace_slice(texts, -scale, -scale, ".")
+    return spliced(texts, -scale, -scale, ".")

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.convert.spell_bytes import cast_text, either, join, with_nulls_of, zero_padded
-from ybload.encode.buffers import numbers_of, split
+from ybload.convert.spell_bytes import cast_text, either, join, rtrimmed, spliced, with_nulls_of, zero_padded
+from ybload.encode.buffers import arrow_of, numbers_of, split, valid_of
+from ybload.encode.kernels import call
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
@@ -21,14 +21,16 @@ _CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400
 def spell_dates(array: pa.Array) -> pa.Array:
     days = _ticks(array) // (_DAY * 1000) if pa.types.is_date64(array.type) else _ticks(array)
     days, cycles = _within_reach(days, 1)
-    return with_nulls_of(array, _true_years(cast_text(pa.array(days.astype(np.int32), pa.date32())), cycles))
+    return with_nulls_of(
+        array, _true_years(cast_text(arrow_of(days.astype(np.int32)).view(pa.date32())), cycles)
+    )
 
 
 def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
     """With `iso`, a T stands before the time and the offset has its minutes."""
     ticks, unit = _coarsened(_ticks(array), array.type.unit)
     ticks, cycles = _within_reach(ticks, _DAY * _PER_SECOND[unit])
-    texts = _trimmed(cast_text(pa.array(ticks, pa.timestamp(unit))), unit)
+    texts = _trimmed(cast_text(arrow_of(ticks).view(pa.timestamp(unit))), unit)
     if iso:
         offsets, data = split(texts)
         data[offsets[:-1] + len("1970-01-01")] = ord("T")  # The buffer is new, and ours alone.
@@ -61,7 +63,7 @@ def spell_intervals(array: pa.Array) -> pa.Array:
         either(((months < 0) | (days < 0)) & (nanoseconds > 0), b"+", b""),
         either((nanoseconds != 0) | ((months == 0) & (days == 0)), _clocks(nanoseconds, "ns"), b""),
     )
-    return with_nulls_of(array, pc.ascii_rtrim(texts.view(pa.string()), " ").view(pa.binary()))
+    return with_nulls_of(array, rtrimmed(texts, " "))
 
 
 def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
@@ -71,7 +73,7 @@ def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
 def _ticks(array: pa.Array) -> NDArray[np.int64]:
     """NULLs become zero, so that what they hide cannot force a slower way."""
     ticks = numbers_of(array, f"i{array.type.byte_width}").astype(np.int64, copy=False)
-    return ticks * array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else ticks
+    return ticks * valid if (valid := valid_of(array)) is not None else ticks
 
 
 def _coarsened(ticks: NDArray[Any], unit: str) -> tuple[NDArray[Any], str]:
@@ -83,7 +85,7 @@ def _coarsened(ticks: NDArray[Any], unit: str) -> tuple[NDArray[Any], str]:
 def _trimmed(texts: pa.Array, unit: str) -> pa.Array:
     if unit == "s":
         return texts
-    return pc.ascii_rtrim(pc.ascii_rtrim(texts.view(pa.string()), "0"), ".").view(pa.binary())
+    return rtrimmed(rtrimmed(texts, "0"), ".")
 
 
 def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
@@ -97,9 +99,9 @@ def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDAr
 def _true_years(texts: pa.Array, cycles: NDArray[Any] | None) -> pa.Array:
     if cycles is None:
         return texts
-    years = pc.binary_slice(texts, 0, 4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
+    years = call("binary_slice", texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
     digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
-    return join(digits, pc.binary_replace_slice(texts, 0, 4, ""), either(years < 1, b" BC", b""))
+    return join(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))
 
 
 def _clocks(ticks: NDArray[Any], unit: str) -> pa.Array:
@@ -108,7 +110,7 @@ def _clocks(ticks: NDArray[Any], unit: str) -> pa.Array:
     per_hour = 3600 * _PER_SECOND[unit]
     if ticks.min(initial=0) >= 0 and ticks.max(initial=0) < 24 * per_hour:
         kind = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
-        return _trimmed(cast_text(pa.array(ticks.astype(f"i{kind.byte_width}"), kind)), unit)
+        return _trimmed(cast_text(arrow_of(ticks.astype(f"i{kind.byte_width}")).view(kind)), unit)
     hours, rest = np.divmod(np.abs(ticks).view(np.uint64), per_hour)  # Unsigned, for the least int64.
-    minutes_on = pc.binary_replace_slice(_clocks(rest.view(np.int64), unit), 0, 2, "")
+    minutes_on = spliced(_clocks(rest.view(np.int64), unit), 0, 2, "")
     return join(either(ticks < 0, b"-", b""), zero_padded(cast_text(hours), 2), minutes_on)
