@@ -33,7 +33,12 @@ NAMES = "\n".join(f"{group}: {' '.join(case.name for case in cases)}" for group,
 @click.option("--runs", default=3, type=click.IntRange(1), show_default=True, help="Rounds of each case.")
 @click.option("--scale", default=1.0, type=click.FloatRange(0.001), help="A factor on the number of rows.")
 @click.option(
-    "--loader", "loaders", multiple=True, type=click.Choice(LOADERS), help="Run only this; repeatable."
+    "--loader",
+    "loaders",
+    multiple=True,
+    type=click.Choice(LOADERS),
+    metavar="NAME",
+    help="Run only this, such as ybload or DuckDB; repeatable.",
 )
 @click.option("--no-peers", is_flag=True, help="Run only ybload's own commands.")
 @click.option("--prepare", is_flag=True, help="Only make the inputs.")

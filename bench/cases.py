@@ -82,7 +82,7 @@ def only(commands: dict[str, Command], *peers: str) -> dict[str, Command]:
 
 
 def shape(name: str, title: str) -> Case:
-    return Case(name, title, name, everyone(f"{{{name}}}"))
+    return Case(name.replace("_", "-"), title, name, everyone(f"{{{name}}}"))
 
 
 def to_jsonb(name: str, title: str, *nested: str) -> Case:
