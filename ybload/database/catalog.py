@@ -43,8 +43,6 @@ class Table:
     triggers: bool
     self_referencing: bool
     referenced_by: tuple[str, ...]
-    deferrable: tuple[str, ...]
-    """Quoted: constraints that a write to the table could otherwise break only at the commit."""
     primary_key: tuple[str, ...]
     unique_keys: tuple[frozenset[str], ...]
     revision: str
@@ -53,10 +51,19 @@ class Table:
         return next(column for column in self.columns if column.name == name)
 
 
-_TABLE = """
+# The table with its partitions.
+_TREE = """
 WITH RECURSIVE tree(oid) AS (
   SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-)
+)"""
+
+_DEFERRABLE = """
+SELECT connamespace::regnamespace || '.' || quote_ident(conname) FROM pg_constraint
+WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'USAGE')
+  AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))
+"""
+
+_TABLE = """
 SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   ARRAY(SELECT p FROM unnest(ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
         WHERE has_table_privilege(c.oid, p)
@@ -65,10 +72,7 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
-  ARRAY(SELECT connamespace::regnamespace || '.' || quote_ident(conname) FROM pg_constraint
-        WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'USAGE')
-          AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree)))
+        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree))
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
 """
 
@@ -129,10 +133,8 @@ def revision_of(session: Session, name: str) -> str:
 
 
 def read_table(session: Session, oid: int) -> Table:
-    [facts] = session.rows(_TABLE.format(oid=oid))
-    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by, deferrable = (
-        facts
-    )
+    [facts] = session.rows((_TREE + _TABLE).format(oid=oid))
+    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by = facts
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     generated = "attgenerated <> ''" if session.version >= 120000 else "false"
@@ -158,11 +160,18 @@ def read_table(session: Session, oid: int) -> Table:
         triggers=triggers,
         self_referencing=self_referencing,
         referenced_by=tuple(referenced_by),
-        deferrable=tuple(deferrable),
         primary_key=next((names for primary, names in keys if primary), ()),
         unique_keys=tuple(frozenset(names) for _, names in keys),
         revision=revision_of(session, quote(schema, name)),
     )
+
+
+def deferrable_constraints(session: Session, table: Table) -> list[str]:
+    """Quoted: those that a write to the table might break only at the commit.
+
+    Constraint triggers are not among them: they are deferred so as to see several rows together.
+    """
+    return [name for (name,) in session.rows((_TREE + _DEFERRABLE).format(oid=table.oid))]
 
 
 def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:

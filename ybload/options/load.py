@@ -27,7 +27,7 @@ class SourceOptions(Group):
     calendar: str = option(
         "auto",
         "--calendar",
-        "How to read Parquet dates before 1582; auto follows Spark's footer keys.",
+        "How to read dates before 1582; auto follows Spark's footer keys.",
         choices="auto julian gregorian",
     )
     only_rows: tuple[str, ...] = option(

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 
 from ybload.badrows.row import BadRow
+from ybload.database.catalog import deferrable_constraints
 from ybload.database.failures import NO_PRIVILEGE
 from ybload.database.session import Session
 from ybload.database.sql import literal, quote, quote_all
@@ -41,8 +42,9 @@ class Writer:
         self._sent = self._refused = self._inserted = 0
         if plan.intent.settings.values.time_zone:
             session.run(f"SET LOCAL TimeZone = {literal(plan.intent.rules.zone)}")
-        if self._table.deferrable:
-            session.run(f"SET CONSTRAINTS {', '.join(self._table.deferrable)} IMMEDIATE")
+        if constraints := deferrable_constraints(session, self._table):
+            # At the commit it would be too late to find the row.
+            session.run(f"SET CONSTRAINTS {', '.join(constraints)} IMMEDIATE")
         self._merge = Merge(session, plan) if plan.intent.keys else None
         self._destination = self._merge.stage.sql if self._merge else self._table.sql
         self._stages = {

@@ -1,0 +1,102 @@
+import pyarrow as pa
+import pytest
+
+from tests.support.loading import load, parquet, refusal, role
+
+
+def test_names_match_exactly_and_then_ignoring_case(db):
+    db.run('CREATE TABLE t (a int, "A" int, bee int)')
+    load(db, pa.table({"A": [1], "a": [2], "BEE": [3]}))
+    assert db.rows("TABLE t") == [(2, 1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [("ab int", ["Ab", "aB"]), ("a int", ["a", "a"]), ("x" * 63 + " int", ["x" * 63 + "1", "x" * 63 + "2"])],
+)
+def test_two_fields_for_one_column_are_fatal(db, columns, names):
+    db.run(f"CREATE TABLE t ({columns})")
+    assert "all match column" in refusal(db, pa.table([[1], [2]], names))
+
+
+def test_awkward_names_stay_names(db):
+    db.run(
+        'CREATE SCHEMA "Sa%les"; CREATE TABLE "Sa%les"."Q""1; --" ("it\'s %s" text PRIMARY KEY, "a\\b" int)'
+    )
+    data, table = pa.table({"it's %s": ["x"], "a\\b": [1]}), '"Sa%les"."Q""1; --"'
+    load(db, data, table, history=True)
+    assert load(db, data, table, write_op="upsert").numbers == (1, 0, 1, 0, 0, 0)
+    load(db, data, table, truncate_before_insert=True)
+    assert db.rows(f"TABLE {table}") == [("x", 1)]
+
+
+def test_a_spare_field_alone_is_a_warning_and_a_spare_column_gets_its_default(db):
+    db.run("CREATE TABLE t (a int, id serial, at timestamptz DEFAULT now(), who text DEFAULT current_user)")
+    assert "extra" in load(db, pa.table({"a": [1], "extra": [2]})).told("columns")[0]
+    db.run("CREATE TABLE u (a int, b int DEFAULT 7, c int)")
+    load(db, pa.table({"a": [1]}), "u")
+    assert db.rows("SELECT a, id FROM t") + db.rows("TABLE u") == [(1, 1), (1, 7, None)]
+
+
+@pytest.mark.parametrize("default", ["", "DEFAULT 0", "DEFAULT '1.5'::numeric"])
+def test_a_spare_field_beside_a_blank_column_is_fatal(db, default):
+    db.run(f'CREATE TABLE t (a int, note text, "Total Price" numeric(9,2) {default})')
+    message = refusal(db, pa.table({"a": [1], "total_price": [2]}))
+    assert """--field-defs 'a,"Total Price"'""" in message
+
+
+def test_no_match_is_always_fatal(db):
+    db.run("CREATE TABLE t (a int)")
+    assert "No source field matches" in refusal(db, pa.table({"b": [1]}), allow_unmatched_fields=True)
+
+
+def test_every_mismatch_is_told_at_once(db):
+    db.run("CREATE TABLE t (a uuid, b date, c int NOT NULL, d int)")
+    first = parquet("1.parquet", {"a": [1.5], "b": [True], "d": [1]})
+    second = parquet("2.parquet", {"c": [{"x": 1}]})
+    message = refusal(db, [first, second], username=role(db))
+    for part in (
+        "Field a (double)",
+        "Field b (bool)",
+        "No source field",
+        "Nested",
+        "2.parquet",
+        "INSERT on t",
+    ):
+        assert part in message
+
+
+def test_unsupported_types_can_be_left_out(db):
+    db.run("CREATE TABLE t (a int, b uuid)")
+    load(db, pa.table({"a": [1], "b": [1.5]}), ignore_unsupported_types=True)
+    assert db.rows("TABLE t") == [(1, None)]
+
+
+def test_each_file_is_matched_by_its_own_schema(db):
+    db.run("CREATE TABLE t (a bigint, b text DEFAULT 'none', k int)")
+    parquet("d/k=04/1.parquet", {"a": pa.array([1], pa.int8())})
+    parquet("d/k=5/2.parquet", {"b": ["x"], "a": [2]})
+    parquet("d/k=__HIVE_DEFAULT_PARTITION__/z=1/3.parquet", {"a": pa.array([3], pa.int8())})
+    assert load(db, "d").result.sources == 3
+    assert db.rows("TABLE t") == [(1, "none", 4), (2, "x", 5), (3, "none", None)]
+
+
+def test_a_generated_column_is_left_out(db):
+    db.run("CREATE TABLE t (a int, b int GENERATED ALWAYS AS (a * 2) STORED)")
+    assert "generated" in load(db, pa.table({"a": [1], "b": [5]})).told("note")[0]
+    assert db.rows("TABLE t") == [(1, 2)]
+
+
+def test_field_defs_must_count_right_and_their_types_apply(db):
+    db.run("CREATE TABLE t (a numeric, b text)")
+    data = pa.table({"x": ["1.239", "oops"], "y": ["007", "8"]})
+    assert "names 1 field(s)" in refusal(db, data, field_defs="a")
+    assert "cannot be the type" in refusal(db, data, field_defs="a int; DROP TABLE t, b")
+    assert load(db, data, field_defs="a numeric(9,2), b int", max_bad_rows=1).bad == [2]
+    assert db.rows("SELECT a::text, b FROM t") == [("1.24", "7")]
+
+
+def test_an_unknown_table_names_a_near_one(db):
+    db.run('CREATE TABLE "T" (a int)')
+    assert 'There is a table "T"' in refusal(db, pa.table({"a": [1]}))
+    assert "as in SQL" in refusal(db, pa.table({"a": [1]}), "t; DROP TABLE x", code=2)

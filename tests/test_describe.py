@@ -1,0 +1,22 @@
+from tests.support import programs
+from tests.support.loading import FIXTURES
+
+PEOPLE = FIXTURES / "person_data_1.parquet"
+
+
+def test_without_a_database_it_prints_a_table_that_the_file_loads_into(db, ybload):
+    done = programs.run("ybload", "--describe", "-t", "people", PEOPLE)
+    assert (done.code, done.err) == (0, "")
+    assert "person_data_1.parquet" in done.out and "Ruby" in done.out
+    db.run(done.out[done.out.index("CREATE TABLE") : done.out.index("\n);") + 2])
+    assert ybload("-t", "people", PEOPLE).code == 0
+    assert db.value("SELECT languages ->> 'mother_language' FROM people WHERE age = 35") == "Spanish"
+
+
+def test_with_a_table_it_shows_the_mapping_and_its_faults(db, ybload):
+    db.run("CREATE TABLE t (name text, languages int, at date DEFAULT now())")
+    done = ybload("--describe", "-t", "t", PEOPLE)
+    lines = [" ".join(line.split()) for line in done.out.splitlines()]
+    assert {"name -> name text", "age -> not loaded", "(default) -> at date"} <= set(lines)
+    assert "A load would fail: Parquet Error: Nested" in done.out
+    assert db.rows("TABLE t") == []

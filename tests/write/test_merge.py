@@ -1,0 +1,123 @@
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.loading import load, parquet, refusal, role, stream, try_load
+
+rows = st.lists(st.tuples(st.none() | st.integers(1, 6), st.integers(-1, 9)), max_size=12)
+
+
+def model(operation, table, source):
+    """Rows with a NULL key are bad; so are those with v < 0, if they get as far as the table."""
+    table = dict(table)
+    counts = dict.fromkeys(["inserted", "updated", "deleted"], 0)
+    bad = {n for n, (k, _) in enumerate(source, 1) if k is None}
+    for key in {k for k, _ in source} - {None}:
+        rivals = [(n, v) for n, (k, v) in enumerate(source, 1) if k == key]
+        known = key in table
+        if operation == "delete":
+            counts["deleted"] += table.pop(key, None) is not None
+        elif operation == "upsert" or (operation == "update") == known:
+            for number, value in rivals if operation == "insert-new" else reversed(rivals):
+                if value >= 0:
+                    table[key] = value
+                    counts["updated" if known else "inserted"] += 1
+                    break
+                bad.add(number)
+    return table, tuple(counts.values()), sorted(bad)
+
+
+@settings(max_examples=80)
+@given(
+    st.sampled_from(["update", "upsert", "delete", "insert-new"]),
+    st.dictionaries(st.integers(1, 6), st.integers(0, 9)),
+    rows,
+    st.sampled_from(["", "UNIQUE"]),
+    st.booleans(),
+)
+def test_every_operation_agrees_with_a_model(module_db, operation, before, source, index, streamed):
+    db = module_db
+    db.run(
+        f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {index}, v int CHECK (v >= 0), kept int DEFAULT 0)"
+    )
+    for key, value in before.items():
+        db.run("INSERT INTO t VALUES (%s, %s, 1)", (key, value))
+    columns = {name: pa.array([row[n] for row in source], pa.int64()) for n, name in enumerate("kv")}
+    data = stream(columns, 5) if streamed else pa.table(columns)
+    run = try_load(db, data, write_op=operation, key_field_names="k", max_bad_rows=-1)
+    after, counts, bad = model(operation, before, source)
+    assert run.bad == bad
+    assert bool(run.error) == (len(bad) == len(source) > 0)
+    assert sorted(db.rows("TABLE t")) == sorted((k, v, k in before) for k, v in after.items())
+    if not run.error:
+        assert run.numbers == (len(source), *counts, len(bad), len(source) - sum(counts) - len(bad))
+
+
+@pytest.mark.parametrize(
+    ("options", "winner"),
+    [
+        ({"write_op": "upsert", "duplicate_handler": "ORDER BY seen DESC"}, "b"),
+        ({"write_op": "upsert", "duplicate_handler": "order by v"}, "a"),
+        ({"write_op": "upsert", "duplicate_handler": "none"}, "c"),
+        ({"duplicate_handler": "order by seen"}, "c"),
+    ],
+)
+def test_the_duplicate_handler_may_order_by_a_field_with_no_column(db, options, winner):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v text)")
+    run = load(db, pa.table({"k": [1, 1, 1], "v": ["a", "b", "c"], "seen": [5, 9, 2]}), **options)
+    assert (run.numbers, db.rows("TABLE t")) == ((3, 1, 0, 0, 0, 2), [(1, winner)])
+
+
+def test_a_column_that_one_file_lacks_keeps_its_value(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 0, 0), (2, 0, 0)")
+    files = [parquet("1.parquet", {"k": [1], "a": [1]}), parquet("2.parquet", {"k": [2, 3], "b": [2, 3]})]
+    load(db, files, write_op="upsert")
+    assert sorted(db.rows("TABLE t")) == [(1, 1, 0), (2, 0, 2), (3, None, 3)]
+
+
+def test_a_refusal_in_one_files_rows_does_not_count_anothers_twice(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, a int, b int CHECK (b > 0))")
+    files = [parquet("1.parquet", {"k": [1], "a": [1]}), parquet("2.parquet", {"k": [2], "b": [0]})]
+    assert load(db, files, write_op="upsert", max_bad_rows=1).numbers == (2, 1, 0, 0, 1, 0)
+
+
+def test_counts_are_of_source_rows_when_a_key_is_not_unique(db):
+    db.run("CREATE TABLE t (k int, v int); INSERT INTO t VALUES (1, 0), (1, 0)")
+    run = load(db, pa.table({"x": [1], "y": [5]}), write_op="update", field_defs="k int primary key, v")
+    assert (run.numbers, db.rows("TABLE t")) == ((1, 0, 1, 0, 0, 0), [(1, 5), (1, 5)])
+
+
+def test_a_delete_that_a_foreign_key_forbids_is_a_bad_row_that_loads_again(db):
+    db.run("""CREATE TABLE t (k int PRIMARY KEY, v int NOT NULL); INSERT INTO t VALUES (1, 1), (2, 2);
+        CREATE TABLE child (k int REFERENCES t DEFERRABLE INITIALLY DEFERRED); INSERT INTO child VALUES (1)""")
+    run = load(db, pa.table({"k": [1, 2], "v": ["not", "read"]}), write_op="delete", max_bad_rows=1)
+    assert (run.bad, db.rows("TABLE t")) == ([1], [(1, 1)])
+    db.run("DELETE FROM child")
+    assert "--write-op delete" in refusal(db, run.result.bad_row_file, code=2)
+    load(db, run.result.bad_row_file, write_op="delete", key_field_names="k")
+    assert db.rows("TABLE t") == []
+
+
+def test_a_computed_key(db):
+    db.run("CREATE TABLE t (k text PRIMARY KEY, v int); INSERT INTO t VALUES ('a', 0)")
+    run = load(
+        db,
+        pa.table({"k": ["A", None, "B"], "v": [1, 2, 3]}),
+        write_op="upsert",
+        set="k = lower(k)",
+        max_bad_rows=1,
+    )
+    assert (run.bad, sorted(db.rows("TABLE t"))) == ([2], [("a", 1), ("b", 3)])
+
+
+def test_what_is_checked_first(db):
+    db.run("CREATE TABLE t (k int, v int, j json)")
+    data = pa.table({"k": [1], "v": [1], "j": ["{}"]})
+    assert "--key-field-names" in refusal(db, data, write_op="upsert")
+    assert "not a column" in refusal(db, data, write_op="upsert", key_field_names="z")
+    assert "No source field" in refusal(db, data.drop_columns("k"), write_op="upsert", key_field_names="k")
+    assert "nothing to update" in refusal(db, data.select(["k"]), write_op="update", key_field_names="k")
+    assert "json" in refusal(db, data, write_op="upsert", key_field_names="j")
+    message = refusal(db, data, write_op="upsert", key_field_names="k", username=role(db, "INSERT ON t"))
+    assert "UPDATE on t (v, j)" in message and "SELECT on t (k)" in message
