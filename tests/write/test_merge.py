@@ -90,7 +90,8 @@ def test_counts_are_of_source_rows_when_a_key_is_not_unique(db):
 
 def test_a_delete_that_a_foreign_key_forbids_is_a_bad_row_that_loads_again(db):
     db.run("""CREATE TABLE t (k int PRIMARY KEY, v int NOT NULL); INSERT INTO t VALUES (1, 1), (2, 2);
-        CREATE TABLE child (k int REFERENCES t DEFERRABLE INITIALLY DEFERRED); INSERT INTO child VALUES (1)""")
+        CREATE TABLE child (k int REFERENCES t DEFERRABLE INITIALLY DEFERRED);
+        INSERT INTO child VALUES (1)""")
     run = load(db, pa.table({"k": [1, 2], "v": ["not", "read"]}), write_op="delete", max_bad_rows=1)
     assert (run.bad, db.rows("TABLE t")) == ([1], [(1, 1)])
     db.run("DELETE FROM child")

@@ -19,15 +19,15 @@ def source(request):
 @pytest.mark.parametrize("deferral", ["", "DEFERRABLE INITIALLY DEFERRED"])
 def test_faults_of_both_sides_in_one_batch(db, source, deferral):
     db.run(f"""CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1);
-        CREATE TABLE t (id int2 UNIQUE {deferral}, p int REFERENCES parent {deferral}, c int CHECK (c > 0))""")
+        CREATE TABLE t (id int2 UNIQUE {deferral}, p int REFERENCES parent {deferral},
+          c int CHECK (c > 0))""")
     rows = {"id": [1, 99999, 3, 1, 5, 6, 7], "p": [1, 1, 2, 1, 1, 1, None], "c": [1, 1, 1, 2, -1, 1, 1]}
     run = load(db, source(rows), max_bad_rows=4)
     assert run.bad == [2, 3, 4, 5]
     assert db.rows("TABLE t") == [(1, 1, 1), (6, 1, 1), (7, None, 1)]
 
-    db.run(
-        "TRUNCATE t; INSERT INTO parent VALUES (2); ALTER TABLE t ALTER id TYPE int, DROP CONSTRAINT t_c_check"
-    )
+    db.run("TRUNCATE t; INSERT INTO parent VALUES (2)")
+    db.run("ALTER TABLE t ALTER id TYPE int, DROP CONSTRAINT t_c_check")
     load(db, run.result.bad_row_file)
     assert db.rows("TABLE t") == [(99999, 1, 1), (3, 2, 1), (1, 1, 2), (5, 1, -1)]
 
