@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tests.support.programs import ROOT
 from ybload.errors import YbloadError
 from ybload.options.shared import LogOptions
 from ybload.report.lines import json_line, text_lines
@@ -120,3 +121,10 @@ def test_a_full_disk_is_reported_once_and_stops_nothing(capsys):
     err = capsys.readouterr().err
     assert err.count("Lines are missing from /dev/full") == 1
     assert levels(err) == [" WARN", "ERROR", "FATAL"]
+
+
+def test_the_manual_lists_the_events_of_the_code():
+    code = "".join(path.read_text() for path in (ROOT / "ybload").rglob("*.py"))
+    logged = re.findall(r'(?:log\.(?:debug|info|warn|error|fatal)\)?\(|\blog\(|"event":)\s*"(\w+)",', code)
+    listed = re.findall(r"^\| `(\w+)` \| [A-Z]+ \|", (ROOT / "docs/logs.md").read_text(), re.MULTILINE)
+    assert set(logged) == {*listed, "detached"}, "update the table in docs/logs.md"

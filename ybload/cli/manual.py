@@ -1,8 +1,7 @@
 """What a command says about itself: the one source of its options, its --help and its man page."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ybload.options.declare import Declaration, Group
 
@@ -13,8 +12,7 @@ CONNECTION_VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """An option that can be given on the command line."""
 
     name: str
@@ -30,14 +28,17 @@ class Entry:
         return "|".join(self.declaration.choices) or self.declaration.metavar or ""
 
     @property
+    def spelling(self) -> str:
+        return f"{self.flags} {self.value}".strip()
+
+    @property
     def help(self) -> str:
         if self.declaration.repeatable:
             return f"{self.declaration.help} Repeatable."
         return f"{self.declaration.help} Default: {self.default}." if self.default else self.declaration.help
 
 
-@dataclass(frozen=True)
-class Manual:
+class Manual(NamedTuple):
     name: str
     summary: str
     usage: Sequence[str]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ybload.cli import ybjobs, ybload
-from ybload.cli.manual import Entry, Manual
+from ybload.cli.manual import Manual
 from ybload.version import __version__
 
 MANUALS = (ybload.MANUAL, ybjobs.MANUAL)
@@ -70,7 +70,7 @@ def _reference() -> str:
         blocks += [f"## {manual.name}", _code(f"{manual.name} {usage}" for usage in manual.usage)]
         blocks += map(_markdown, manual.description)
         for heading, entries in manual.sections().items():
-            blocks += [f"### {heading}", _table("Option", {_spelling(each): each.help for each in entries})]
+            blocks += [f"### {heading}", _table("Option", {each.spelling: each.help for each in entries})]
         blocks += ["### Environment", _table("Variable", manual.variables)]
         blocks += ["### Exit codes", _table("Code", manual.exit_codes)]
         examples = (f"# {purpose}\n{command}" for purpose, command in manual.examples.items())
@@ -81,10 +81,6 @@ def _reference() -> str:
     ]
     blocks.append(_code(map(_completion, MANUALS)))
     return "\n\n".join(blocks) + "\n"
-
-
-def _spelling(entry: Entry) -> str:
-    return f"{entry.flags} {entry.value}".strip()
 
 
 def _table(heading: str, meanings: Mapping[str, str]) -> str:

@@ -51,8 +51,7 @@ class _Command(click.Command):
                 formatter.write_text(paragraph)
         for heading, entries in manual.sections().items():
             with formatter.section(heading):
-                rows = [(f"{entry.flags} {entry.value}".strip(), entry.help) for entry in entries]
-                formatter.write_dl(rows, _FLAG_COLUMNS)
+                formatter.write_dl([(entry.spelling, entry.help) for entry in entries], _FLAG_COLUMNS)
         with formatter.section("Help"):
             formatter.write_dl([("--help", "Show this text."), ("--version", "Show the version.")])
         with formatter.section("Examples"):

@@ -75,14 +75,14 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
         raise UsageError("--table, --label and --limit are options of list")
     connection = ConnectionOptions.pick(with_password(values))
     with process.quick_imports():
-        from ybload import jobs
+        from ybload.jobs import cancel_job, list_jobs, show_job
 
     answer: Any
     if action == "list":
-        answer = jobs.list_jobs(connection, table=listing.table, label=listing.label, limit=listing.limit)
+        answer = list_jobs(connection, table=listing.table, label=listing.label, limit=listing.limit)
         lines = _table(_LISTED, answer)
     else:
-        answer = (jobs.show_job if action == "show" else jobs.cancel_job)(connection, job_id)
+        answer = (show_job if action == "show" else cancel_job)(connection, job_id)
         lines = _record(answer)
     process.print_lines([json_line(answer).rstrip("\n")] if values.get("json") else lines)
     return 0
