@@ -95,7 +95,7 @@ def test_a_file_that_changes_during_the_load_fails_it():
     path = written([row(1, b"one"), row(2, b"two")])
     [reader], _ = reopened(path)
     path.write_bytes(path.read_bytes().partition(b"two")[0])
-    with pytest.raises(SourceError, match="changed while"):
+    with pytest.raises(SourceError, match="changed during the load"):
         rows_of(reader)
 
 
@@ -125,6 +125,7 @@ def test_malformed_lines_survive_any_number_of_rounds_and_load_once_fixed():
     for _ in range(2):
         assert rows_in(path) == []
         path = set_aside_again(path)
+    assert rows_in(path, on_missing_field="SUPPLYNULL") == [(None, b"1", b"#7"), (None, b"2", b"8")]
     edit(path, b'ny"', b'ny","p,q"')
     edit(path, rb"8;\xff", rb"8;\xff;")
     assert rows_in(path) == [(b"p,q", b"1", b"#7"), (None, b"2", b"8")]

@@ -25,7 +25,7 @@ class Destination:
         self._stamp = f"{time:%Y%m%d%H%M%S}"
         self._given = given is not None
         self._descriptor: int | None = None
-        self._own = False
+        self.is_file = False
         """Whether this is a regular file that only we write, which can be synced and cut back."""
         if given is None:
             self._names = _unused(_default_stem(sources), self._stamp)
@@ -48,13 +48,13 @@ class Destination:
         try:
             if self._descriptor is None:
                 self._descriptor = self._open()
-            if self._own:
+            if self.is_file:
                 size = os.fstat(self._descriptor).st_size
             for chunk in chunks:
                 rest = memoryview(chunk)
                 while rest:
                     rest = rest[os.write(self._descriptor, rest) :]
-            if self._own:
+            if self.is_file:
                 os.fsync(self._descriptor)
                 if not size:
                     _sync_folder(os.path.dirname(os.path.realpath(self.path)))
@@ -121,13 +121,13 @@ class Destination:
                     raise
                 self.path = next(self._names)  # Another load took the name in the same second.
             else:
-                self._own = True
+                self.is_file = True
                 return descriptor
 
     def _open_existing(self, status: os.stat_result) -> int:
         """A device, a pipe, or an empty file such as mktemp makes."""
-        self._own = stat.S_ISREG(status.st_mode)
-        if self._own:
+        self.is_file = stat.S_ISREG(status.st_mode)
+        if self.is_file:
             os.chmod(self.path, 0o600)
         # Without O_NONBLOCK, a pipe that nobody reads would hold the load and its locks for ever.
         descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)

@@ -1,5 +1,6 @@
 """The options that a `.bad` file records, the command that loads it again, and the check of that command."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ _VALUES = tuple(each.name for each, _ in ValueOptions.declared())
 _ADOPTED = (*_VALUES, "serialize_nested_as_json", "update_columns", "only_set_columns")
 _SPENT = ("field_defs", "truncate_before_insert", "format", "source_compression", "calendar")
 """With the dialect, these did their work in the first load."""
+_LINE_REPAIRS = {"on_extra_field": "remove_extra", "on_missing_field": "supply_missing"}
 _GROUPS = {
     each.name: (name, group, each.default)
     for name, group in Settings.groups().items()
@@ -51,6 +53,7 @@ def checked_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
 def objections(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
     """Why a file with these `checked_options` may not be loaded with these settings."""
     spent = [name for name, (group, *_) in _GROUPS.items() if group in ("dialect", "lines") or name in _SPENT]
+    spent = [name for name in spent if name not in _LINE_REPAIRS]
     found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, spent)]
     given = _given(settings, (*_REPEATED, *_ADOPTED))
     keys = given.get("key_field_names")
@@ -71,6 +74,11 @@ def adopted(settings: Settings, recorded: Mapping[str, Any]) -> Settings:
             group = _GROUPS[name][0]
             groups[group] = replace(groups.get(group, getattr(settings, group)), **{name: recorded[name]})
     return replace(settings, **groups)
+
+
+def line_repairs(settings: Settings) -> dict[str, bool]:
+    """What to change in the layout that malformed lines were first split by."""
+    return {_LINE_REPAIRS[name]: True for name in _given(settings, list(_LINE_REPAIRS))}
 
 
 def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], paths: Sequence[str]) -> str:
@@ -110,6 +118,7 @@ def _words(name: str, value: Any) -> list[str]:
 def _connection(connection: ConnectionOptions) -> dict[str, Any]:
     names = ("host", "port", "username", "dbname", "secured", "cacert", "disable_trust", "embedded")
     options = {name: getattr(connection, name) for name in names}
+    options |= {name: os.path.abspath(options[name]) for name in ("cacert", "embedded") if options[name]}
     if connection.dbname and ("://" in connection.dbname or "=" in connection.dbname):
         options["dbname"] = _without_secrets(connection.dbname)
     return {name: value for name, value in options.items() if value}

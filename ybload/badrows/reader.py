@@ -10,7 +10,7 @@ import pyarrow as pa
 from ybload.badrows import syntax
 from ybload.badrows.contents import Fields, Section, Stretch, read_sections
 from ybload.badrows.destination import has_heading
-from ybload.badrows.options import adopted, objections, reload_command
+from ybload.badrows.options import adopted, line_repairs, objections, reload_command
 from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
 from ybload.reader import Batch, Malformed, Reader, Unit
@@ -32,6 +32,7 @@ def reopen(
     contents = [read_sections(source) for source in files]
     settled = [_settled(*each, committed) for each in zip(files, contents, strict=True)]
     recorded = settled[0][0].options
+    repairs = line_repairs(settings)
     command = partial(reload_command, settings, "TABLE")
     if len(files) < len(sources):
         raise UsageError(
@@ -52,6 +53,9 @@ def reopen(
                 )
             if settings.values.decimal_comma and not recorded.get("decimal_comma"):
                 _refuse_points(source, section)
+            for stretch in section.stretches:
+                if stretch.layout:
+                    stretch.layout["text"] |= repairs
     readers = [reader for each in zip(files, contents, settled, strict=True) for reader in _readers(*each)]
     return readers, adopted(settings, recorded)
 
@@ -184,7 +188,7 @@ class BadFileReader(Reader):
                 except ValueError as error:
                     malformed.append(Malformed(number, line, str(error)))
         if len(data) != stretch.size or len(rows) + len(malformed) != stretch.rows:
-            raise SourceError(f"{self.source.name} changed while it was being loaded")
+            raise SourceError(f"{self.source.name} changed during the load")
         columns = [pa.array([row[index] for row in rows], pa.binary()).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
 

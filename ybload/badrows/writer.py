@@ -35,6 +35,7 @@ class BadRowFile:
         self._heading = f" Bulk Loading {named} into TABLE {table} at {now.isoformat(' ', 'seconds')}"
         self._lock = threading.Lock()
         self._spool: sqlite3.Connection | None = None
+        self._known: dict[bytes, int] = {}
         self._section_is_open = False
         self._transaction: int | None = None
         self.written = False
@@ -91,7 +92,9 @@ class BadRowFile:
                     self._destination.append([syntax.remark(f"outcome: {outcome}")])
 
     def reload_command(self) -> str:
-        return reload_command(self._settings, self._table, self._options, [self.path])
+        """Rows that went to a stream have to be saved first, so the command then says FILE."""
+        path = "FILE" if self.written and not self._destination.is_file else self.path
+        return reload_command(self._settings, self._table, self._options, [path])
 
     def _section(self, spool: "sqlite3.Connection", transaction: int | None) -> Iterator[bytes]:
         if not self.written:
@@ -130,7 +133,6 @@ class BadRowFile:
 
         try:
             if not self._spool:
-                self._known: dict[bytes, int] = {}
                 self._spool = sqlite3.connect("", check_same_thread=False)
                 self._spool.execute("CREATE TABLE pending (source, number, fields, layout, lines)")
             yield self._spool
@@ -142,6 +144,7 @@ class BadRowFile:
         if self._spool:
             self._spool.close()
             self._spool = None
+            self._known.clear()
 
 
 def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
