@@ -75,8 +75,13 @@ def first_full(lines: Sequence[Line]) -> int:
     """The index of the first line that is about as wide as the rest, and so is no title."""
     width = usual_width(lines)
     used = max((line.used for line in lines if len(line.fields) == width), default=0)
-    found = (n for n, line in enumerate(lines[:TITLE_LINES]) if 2 * len(line.filled) > used)
-    return next((n for n in found if not lines[n].text.startswith(b"# ")), 0)
+    for index, line in enumerate(lines[:TITLE_LINES]):
+        if line.used >= used and not line.text.startswith(b"# "):
+            below = lines[index + 1 : index + 2]
+            # A line that names groups of fields has gaps.
+            if all(line.fields[1 : line.used]) or not (below and could_be_names(below[0])):
+                return index
+    return 0
 
 
 def could_be_names(line: Line) -> bool:
@@ -87,16 +92,20 @@ def could_be_names(line: Line) -> bool:
 
 
 def stands_out(line: Line, below: Sequence[Line]) -> bool:
-    """Whether the line has words where those below have only numbers or dates, and has none itself."""
+    """Whether the line has words, or years, where those below have numbers or dates, and has none itself."""
     if any(_VALUE.fullmatch(field) and not _YEAR.fullmatch(field) for field in line.filled):
         return False
+    years = 0
     for index, name in enumerate(line.fields):
-        if not (_NO_VALUE.fullmatch(name) or _YEAR.fullmatch(name)):
-            fields = [each.fields[index] for each in below if index < len(each.fields)]
-            values = [bool(_VALUE.fullmatch(field)) for field in fields if not _NO_VALUE.fullmatch(field)]
-            if values and 4 * sum(values) > 3 * len(values):
-                return True
-    return False
+        fields = [each.fields[index] for each in below if index < len(each.fields)]
+        fields = [field for field in fields if not _NO_VALUE.fullmatch(field)]
+        if _YEAR.fullmatch(name):
+            years += bool(fields) and not any(map(_YEAR.fullmatch, fields))
+        elif not _NO_VALUE.fullmatch(name) and 4 * sum(
+            bool(_VALUE.fullmatch(each)) for each in fields
+        ) > 3 * len(fields):
+            return True
+    return years > 1
 
 
 def _holds_values(line: Line) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 from ybload.delimited.dialect import Dialect, marker
@@ -29,14 +30,15 @@ class Layout(Dialect):
     not_null: tuple[int, ...] = ()
     """The fields in which no text means NULL."""
 
-    @classmethod
-    def given(cls, settings: Settings) -> "Layout":
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def given(settings: Settings) -> "Layout":
         """As far as the options say; the start of a file tells the rest."""
         dialect, lines = Dialect.of(settings.dialect, settings.source.format), settings.lines
         emptymarker = marker("--emptymarker", lines.emptymarker)
         if emptymarker is not None and emptymarker == dialect.nullmarker:
             raise UsageError("--nullmarker and --emptymarker must differ")
-        return cls(
+        return Layout(
             **vars(dialect),
             null_if_empty=lines.null_if_empty or ("neither" if dialect.format == "text" else "unquoted"),
             emptymarker=emptymarker,

@@ -1,7 +1,9 @@
 """The first rows of a source, from which its delimiter and header are told."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +29,7 @@ _NOT_TEXT = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a spreadsheet or a zip archive; save it as CSV, or unpack it",
     rb"\xff\xfe|\xfe\xff": "is not UTF-8; name its encoding, as in --encoding UTF-16",
 }
+_NOT_TEXT_PATTERN = re.compile(b"|".join(b"(%b)" % magic for magic in _NOT_TEXT))
 
 
 @dataclass(frozen=True)
@@ -42,38 +45,49 @@ class Line:
     sound: bool
     """False if text follows a closing quote."""
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [field for field in self.fields if field]
 
-    @property
+    @cached_property
     def used(self) -> int:
         """The number of fields, less the empty ones at the end."""
         return next((count for count in range(len(self.fields), 0, -1) if self.fields[count - 1]), 0)
 
 
 class Lead:
-    def __init__(self, content: Content, layout: Layout, skipped: int) -> None:
-        """Reads enough for `skipped` lines and the rows after them."""
-        self.name = content.source.name
-        self.text, self.wanted = b"", skipped + LEAD_ROWS
+    def __init__(self, name: str, text: bytes, layout: Layout, skipped: int, *, ended: bool) -> None:
+        self.name, self.text, self.ended = name, text, ended
+        self._skipped, self._wanted = skipped, skipped + LEAD_ROWS
+        self._scanned: tuple[Layout, Rows] | None = None
+        if found := _NOT_TEXT_PATTERN.match(text):
+            raise SourceError(f"{name} {list(_NOT_TEXT.values())[(found.lastindex or 0) - 1]}")
+        self.layout = replace(layout, bare_cr=True) if self._has_bare_cr(layout) else layout
+
+    @classmethod
+    def growing(cls, content: Content, layout: Layout, skipped: int) -> Iterator["Lead"]:
+        """Ever longer leads, the last of which holds `skipped` lines and enough rows after them."""
+        held = b""
         with content.open(peek=True) as text:
             while True:
-                self.text += text.read(_next_size(self.text))
-                self.ended = text.ended
-                self.layout = replace(layout, bare_cr=not layout.linesep and self._has_bare_cr(layout))
-                self._refuse_other_files()
-                if self.ended or self._is_enough(skipped):
-                    break
+                held += text.read(max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
+                yield (lead := cls(content.source.name, held, layout, skipped, ended=text.ended))
+                if lead.ended or lead._is_enough():
+                    return
+
+    def _rows(self, layout: Layout) -> Rows:
+        if not self._scanned or self._scanned[0] != layout:
+            self._scanned = layout, Rows(Scan(self.text, layout))
+        return self._scanned[1]
 
     def lines(self, layout: Layout) -> list[Line]:
-        scan = Scan(self.text, layout)
-        rows = Rows(scan)
+        rows = self._rows(layout)
+        scan = rows.scan
         count = len(scan.starts) if self.ended else len(scan.finished)
         if self.ended and len(scan.closes) and scan.closes[-1] > len(self.text):
             count -= 1
         kept = (~(rows.blank() | rows.comments))[:count].nonzero()[0]
-        kept = kept[max(len(kept[: self.wanted]) - 2 * LEAD_ROWS, 0) : self.wanted]
+        kept = kept[max(len(kept[: self._wanted]) - 2 * LEAD_ROWS, 0) : self._wanted]
         if not len(kept):
             return []
         counts, starts, ends = rows.counts[kept], scan.starts[kept], scan.ends[kept]
@@ -102,7 +116,7 @@ class Lead:
         """Where the text goes on after so many rows, blank or not."""
         if not rows:
             return 0
-        stops = Scan(self.text, layout).finished
+        stops = self._rows(layout).scan.finished
         return int(stops[rows - 1]) if rows <= len(stops) else len(self.text)
 
     def refuse_runaway_quote(self, layout: Layout, stop: int) -> None:
@@ -115,7 +129,7 @@ class Lead:
 
     def _has_bare_cr(self, layout: Layout) -> bool:
         """The first row's end decides, as it does for COPY."""
-        if b"\r" not in self.text:
+        if layout.linesep or self.text.count(b"\r") == self.text.count(b"\r\n"):
             return False
         layout = replace(layout, delimiter=self._likely_delimiter(layout), bare_cr=True)
         ends = Scan(self.text, layout).ends
@@ -124,23 +138,14 @@ class Lead:
     def _likely_delimiter(self, layout: Layout) -> bytes:
         return layout.delimiter or max(DELIMITERS, key=self.text[:_FIRST_BYTES].count)
 
-    def _is_enough(self, skipped: int) -> bool:
+    def _is_enough(self) -> bool:
         layout, plenty = self.layout, len(self.text) >= _ENOUGH_BYTES
         layout = replace(layout, delimiter=self._likely_delimiter(layout))
-        wanted, whole = skipped + 1 if plenty else self.wanted, 0
+        wanted, whole = self._skipped + 1 if plenty else self._wanted, 0
         if count_line_ends(self.text, layout) >= wanted:
-            rows = Rows(Scan(self.text, layout))
+            rows = self._rows(layout)
             passed = rows.comments if plenty else rows.comments | rows.blank()
             whole = len(rows.scan.finished) - int(passed[: len(rows.scan.finished)].sum())
         if whole < wanted and len(self.text) > MAX_ROW_BYTES:
             raise too_long(self.name, whole + 1, layout)
         return whole >= wanted
-
-    def _refuse_other_files(self) -> None:
-        for magic, reason in _NOT_TEXT.items():
-            if re.match(magic, self.text):
-                raise SourceError(f"{self.name} {reason}")
-
-
-def _next_size(text: bytes) -> int:
-    return max(min(3 * len(text), MAX_ROW_BYTES + 1 - len(text)), _FIRST_BYTES)

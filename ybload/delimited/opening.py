@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from ybload.delimited.content import Content
 from ybload.delimited.dialect import shown
 from ybload.delimited.header import (
     Names,
@@ -24,6 +25,7 @@ from ybload.options.settings import Settings
 from ybload.plan.field_defs import parse_field_defs, parse_set
 
 _EXCEL_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\\])"?[,;]*(?:\r\n?|\n)')
+_TWO_LINES = re.compile(rb"(.*+\n)(.*+)\n")
 _HEADER_OPTIONS = (
     "Give --parse-header-line to match its names with the columns, --num-header-lines {} to skip it and take "
     "the fields by position, or --num-header-lines 0 if the file has no header"
@@ -61,13 +63,50 @@ def _expected(
     return defined or (() if options.set else columns or ()), Names(*lists, others=words) if lists else None
 
 
-class Opener:
+def open_text(content: Content, settings: Settings, columns: Sequence[str] | None) -> tuple[Opening, Lead]:
+    names = None if columns is None else tuple(columns)
+    keys = tuple(key for key, _ in content.source.partitions)
+    layout, skipped = Layout.given(settings), header_lines(settings.lines) or 0
+    for lead in Lead.growing(content, layout, skipped):
+        if skipped <= 1 and not lead.layout.bare_cr and (found := _TWO_LINES.match(lead.text)):
+            known = _by_header_alone(found[1], layout, settings, names, keys)
+            if known and _could_be_row(found[2], known.layout):
+                return known, lead
+    return _Opener(lead, settings, names, keys).open(), lead
+
+
+@lru_cache(maxsize=64)
+def _by_header_alone(
+    line: bytes, layout: Layout, settings: Settings, columns: tuple[str, ...] | None, keys: tuple[str, ...]
+) -> Opening | None:
+    """What holds for any file that starts with this line, if it names the columns, and then a full row.
+
+    Thousands of files often share a header, and judging their rows too would cost more than reading them.
+    """
+    names = _expected(settings.columns, columns)[1]
+    if layout.linesep or not names:
+        return None
+    try:
+        opening = _Opener(Lead("", line, layout, 0, ended=True), settings, columns, keys).open()
+    except SourceError:
+        return None
+    header = opening.header
+    whole = header and 1 < header.used == len(header.fields) == names.count_in(header)
+    return opening if whole and not (layout.escapes_anywhere and layout.escape in line) else None
+
+
+def _could_be_row(line: bytes, layout: Layout) -> bool:
+    unquoted = b"".join(line.split(layout.quote)[::2]) if layout.quote else line
+    return unquoted.count(layout.delimiter) == layout.width - 1
+
+
+class _Opener:
     def __init__(
-        self, lead: Lead, settings: Settings, columns: Sequence[str] | None, partitions: Sequence[str]
+        self, lead: Lead, settings: Settings, columns: tuple[str, ...] | None, partitions: Sequence[str]
     ) -> None:
         self._lead, self._options, self._has_table = lead, settings.lines, columns is not None
         self._skipped = header_lines(settings.lines)
-        expected, self._names = _expected(settings.columns, None if columns is None else tuple(columns))
+        expected, self._names = _expected(settings.columns, columns)
         self._shapes = [expected] if expected else []
         """The lists of fields that a file with no header may hold."""
         keys = {key.lower() for key in partitions}

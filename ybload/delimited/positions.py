@@ -44,6 +44,11 @@ def runs(places: Positions) -> tuple[Positions, Positions]:
     return places[edges[:-1]], places[edges[1:]] + 1
 
 
+def gaps(places: Positions, end: int) -> Positions:
+    """From each place to the next, and from the last to `end`. `np.diff` is slow to start."""
+    return np.concatenate((places[1:], [end]))[: len(places)] - places
+
+
 def unescaped(escapes: Positions) -> Positions:
     """Those escapes that the one before does not escape."""
     starts, stops = runs(escapes)
@@ -54,13 +59,12 @@ def unescaped(escapes: Positions) -> Positions:
 
 def outside(places: Positions, starts: Positions, stops: Positions) -> Mask:
     """Which places lie in none of the spans. All ascend, and no two spans overlap."""
-    found: Mask
     if len(starts) > len(places):
-        found = stops.searchsorted(places, "right") == starts.searchsorted(places, "right")
+        found: Mask = stops.searchsorted(places, "right") == starts.searchsorted(places, "right")
     else:  # A search for each span is then the cheaper.
-        edges = places.searchsorted(np.column_stack((starts, stops)).ravel())
-        lengths = np.diff(edges, prepend=0, append=len(places))
-        found = (np.arange(len(lengths)) & 1 == 0).repeat(lengths)
+        edges = np.zeros(2 * len(starts) + 1, np.intp)
+        edges[1::2], edges[2::2] = places.searchsorted(starts), places.searchsorted(stops)
+        found = (np.arange(len(edges)) & 1 == 0).repeat(gaps(edges, len(places)))
     return found
 
 

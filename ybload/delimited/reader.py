@@ -12,8 +12,7 @@ from ybload.delimited import regular
 from ybload.delimited.blocks import Blocks, unclosed
 from ybload.delimited.content import INVALID, Content
 from ybload.delimited.layout import Layout
-from ybload.delimited.lead import Lead
-from ybload.delimited.opening import Opener, header_lines
+from ybload.delimited.opening import open_text
 from ybload.delimited.scan import Scan, count_line_ends
 from ybload.delimited.split import split_rows
 from ybload.encode.buffers import rows_holding, split
@@ -40,9 +39,11 @@ class DelimitedReader(Reader):
         given, options = Layout.given(settings), settings.lines
         self.source, self._values = source, settings.values
         self._content = Content(source, settings, given.encoding)
-        lead = Lead(self._content, given, header_lines(options) or 0)
-        opening = Opener(lead, settings, columns, [key for key, _ in source.partitions]).open()
-        self._layout = layout = replace(opening.layout, not_null=_not_null(opening.names, settings))
+        opening, lead = open_text(self._content, settings, columns)
+        layout = opening.layout
+        if options.force_not_null:
+            layout = replace(layout, not_null=_not_null(opening.names, settings))
+        self._layout = layout
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
         self._header = header.text if header and header.used > 1 and not options.parse_header_line else b""
@@ -135,8 +136,6 @@ def _schema(names: tuple[str, ...]) -> pa.Schema:
 
 def _not_null(names: Sequence[str], settings: Settings) -> tuple[int, ...]:
     wanted = {name.lower() for name in settings.lines.force_not_null}
-    if not wanted:
-        return ()
     if settings.columns.field_defs:
         names = [each.name for each in parse_field_defs(settings.columns.field_defs)]
     if unknown := wanted - {name.lower() for name in names}:

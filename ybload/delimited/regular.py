@@ -1,29 +1,35 @@
 """The quick way through a block: pyarrow's parser, wherever it is sure to agree with `split_rows`.
 
-pyarrow takes only one-byte delimiters, ends a row at any CR, drops a byte-order mark from every block, and
+pyarrow ends a row at any CR, drops a byte-order mark from every block, reads escapes its own way, and
 forgives text after a closing quote and a quote that is never closed. Blocks that hold such things, or a
 malformed row, are declined.
 """
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
-from ybload.convert.result import Mask
+from ybload.convert.result import Mask, validity
 from ybload.delimited.layout import Layout
 from ybload.delimited.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
-from ybload.encode.buffers import offsets_of
+from ybload.delimited.values import without_escapes
+from ybload.encode.buffers import Bytes, binary, offsets_of, only, split
 from ybload.reader import Batch
+
+_STAND_IN = b"\x1f"
+"""Takes the place of a delimiter of several bytes."""
 
 
 def suits(layout: Layout) -> bool:
     return (
-        len(layout.delimiter) == 1
-        and layout.delimiter != b"\0"
-        and layout.linesep in (b"", b"\n", b"\r\n")
+        layout.linesep in (b"", b"\n", b"\r\n")
+        and not re.search(b"[\0\r\n]", layout.delimiter)
+        and _STAND_IN not in layout.quote + layout.escape + (layout.nullmarker or b"")
         and not (layout.spare and layout.nullmarker)
         and not (layout.trim or layout.not_null or layout.emptymarker or layout.quoted_empty_is_null)
     )
@@ -33,8 +39,15 @@ def parse_regular(
     text: bytes, layout: Layout, lines: range, fields: Sequence[int], header: bytes = b""
 ) -> Batch | None:
     """The rows of a block that holds these lines, if it is regular. The layout must suit."""
-    quotes = _regular_quotes(text, layout)
-    if quotes is None or _irregular(text, layout) or (header and header in text):
+    if _irregular(text, layout) or (header and header in text):
+        return None
+    escaped = layout.escapes_anywhere and layout.escape in text
+    delimiter = layout.delimiter
+    if len(delimiter) > 1:
+        delimiter = _STAND_IN
+        whole = binary(np.array([0, len(text)]), text)
+        text = pc.replace_substring(whole, layout.delimiter, _STAND_IN)[0].as_py()
+    if (quotes := _regular_quotes(text, layout, delimiter)) is None:
         return None
     # With no line end after it, pyarrow takes a last empty field to be quoted if the one before is.
     ended = text if text.endswith(b"\n") else text + b"\n"
@@ -46,7 +59,7 @@ def parse_regular(
             # One block, as pyarrow loses a byte of a quoted CRLF that two of its own blocks share.
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(ended) + 1),
             csv.ParseOptions(
-                delimiter=layout.delimiter.decode(),
+                delimiter=delimiter.decode(),
                 quote_char=layout.quote.decode() if len(quotes) else False,
                 newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
@@ -65,14 +78,35 @@ def parse_regular(
     columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
     if layout.spare and any(offsets_of(each)[-1] for each in columns[len(fields) :]):
         return None
+    columns = columns[: len(fields)]
+    if len(quotes) and delimiter != layout.delimiter:
+        columns = [_with_delimiters(each, layout.delimiter) for each in columns]
+    if escaped:
+        columns = [_unescaped(each, layout) for each in columns]
     numbers = np.arange(lines.start, lines.stop)
     if len(table) != len(lines):
         numbers = numbers[_starts_row(text, quotes, len(names) > 1)[: len(lines)]]
-    return Batch(columns[: len(fields)], numbers) if len(numbers) == len(table) else None
+    return Batch(columns, numbers) if len(numbers) == len(table) else None
+
+
+def _with_delimiters(column: pa.Array, delimiter: bytes) -> pa.Array:
+    if not (split(column)[1] == _STAND_IN[0]).any():
+        return column
+    return pc.replace_substring(column.view(pa.binary()), _STAND_IN, delimiter).view(pa.string())
+
+
+def _unescaped(column: pa.Array, layout: Layout) -> pa.Array:
+    values = column.view(pa.binary())
+    plain = without_escapes(values, layout)
+    return column if plain is values else only(plain, validity(column)).view(pa.string())
 
 
 def _irregular(text: bytes, layout: Layout) -> bool:
     data = view(text)
+    if layout.escape and not layout.doubles_quotes and layout.escape in text:
+        after = data.take(find(data, layout.escape) + 1, mode="clip")
+        if layout.quote or _among(after, layout.delimiter[:1] + b"\r\n.").any():
+            return True
     if b"\r" in text or layout.linesep == b"\r\n":
         returns, feeds = data == CR, data == LF
         pairs = np.count_nonzero(returns[:-1] & feeds[1:])
@@ -83,24 +117,28 @@ def _irregular(text: bytes, layout: Layout) -> bool:
     return (
         text.startswith(BOM_UTF8)
         or b"\0" in text
-        or (bool(layout.escape) and not layout.doubles_quotes and layout.escape in text)
+        or (len(layout.delimiter) > 1 and _STAND_IN in text)
         or (layout.comments and b"#" in text and (text.startswith(b"#") or len(find(data, b"\n#")) > 0))
     )
 
 
-def _regular_quotes(text: bytes, layout: Layout) -> Positions | None:
+def _regular_quotes(text: bytes, layout: Layout, delimiter: bytes) -> Positions | None:
     """The quotes, if they open and close fields by turns. A doubled one counts as closing and opening."""
     if not layout.quote or layout.quote not in text:
         return NOWHERE
     data = view(text)
     quotes = find(data, layout.quote)
-    borders = np.zeros(256, bool)
-    borders[view(layout.delimiter + b"\r\n" + layout.quote * layout.doubles_quotes)] = True
+    borders = delimiter + b"\r\n" + layout.quote * layout.doubles_quotes
     opens, closes = quotes[::2], quotes[1::2]
     if len(opens) != len(closes):
         return None
     before, after = opens[int(opens[0] == 0) :] - 1, closes[: len(closes) - (closes[-1] == len(text) - 1)] + 1
-    return quotes if borders.take(data.take(before)).all() and borders.take(data.take(after)).all() else None
+    return quotes if all(_among(data.take(each), borders).all() for each in (before, after)) else None
+
+
+def _among(data: Bytes, wanted: bytes) -> Mask:
+    found: Mask = np.logical_or.reduce([data == byte for byte in wanted])
+    return found
 
 
 def _starts_row(text: bytes, quotes: Positions, skip_blank: bool) -> Mask:

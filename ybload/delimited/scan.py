@@ -12,6 +12,7 @@ from ybload.delimited.positions import (
     Blanks,
     Positions,
     find,
+    gaps,
     holds,
     outside,
     runs,
@@ -98,7 +99,9 @@ class Scan:
             masked[escaped[holds(data, escaped, layout.quote)]] = FILLER
             return masked
         masked[escaped[escaped < len(data)]] = FILLER
-        for mark in (layout.delimiter, layout.linesep or b"\r\n"):
+        # As COPY has it, an escape covers one byte. In CSV it covers a whole delimiter or row separator.
+        marks = [layout.delimiter, layout.linesep] if layout.format == "csv" else []
+        for mark in marks if layout.linesep else [*marks, b"\r\n"]:
             if len(mark) > 1:
                 masked[escaped[holds(data, escaped, mark), None] + np.arange(len(mark))] = FILLER
         return masked
@@ -130,12 +133,13 @@ class Scan:
         marked = np.zeros(len(self.text) + 1, bool)
         for each in known:
             marked[each] = True
-        return marked.take(places)
+        found: Mask = marked.take(places)
+        return found
 
     def _in_comments(self, quotes: Positions, stops: Positions, enters: Mask, leaves: Mask) -> Mask:
         """A line that starts with # is a comment only outside quotes, which depends on those before it."""
         lines = stops.searchsorted(quotes, "right")
-        found = self.masked[np.append(0, stops)[lines]] == ord("#")
+        found: Mask = self.masked[np.append(0, stops)[lines]] == ord("#")
         if not found.any():
             return found
         inside, comment, previous, result = False, False, -1, []
@@ -155,8 +159,8 @@ def _inside_before(enters: Mask, leaves: Mask) -> Mask:
     A quote that can both enter and leave flips the state; one that can do only either sets it. So the
     state is what it was last set to, flipped once for each flip since.
     """
-    flips = np.logical_xor.accumulate(np.append(False, enters & leaves))
-    setters = np.append(True, enters != leaves).nonzero()[0]
-    bases = np.append(False, enters)[setters] ^ flips[setters]
-    inside: Mask = bases.repeat(np.diff(setters, append=len(flips))) ^ flips
+    enters, leaves = np.concatenate(([False], enters)), np.concatenate(([True], leaves))
+    flips = np.logical_xor.accumulate(enters & leaves)
+    setters = (enters != leaves).nonzero()[0]
+    inside: Mask = (enters ^ flips)[setters].repeat(gaps(setters, len(flips))) ^ flips
     return inside

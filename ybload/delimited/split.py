@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ybload.convert.result import Mask
 from ybload.delimited.dialect import shown
-from ybload.delimited.layout import Layout
-from ybload.delimited.positions import Blanks, Positions, holds
+from ybload.delimited.layout import MAX_FIELDS, Layout
+from ybload.delimited.positions import Blanks, Positions, gaps, holds
 from ybload.delimited.scan import Scan
 from ybload.delimited.values import values_at
 from ybload.reader import Batch, Malformed
@@ -28,7 +28,7 @@ class Rows:
         self.scan = scan
         self.first = scan.delimiters.searchsorted(scan.starts)
         """The index of each row's first delimiter."""
-        self.counts = np.diff(self.first, append=len(scan.delimiters)) + 1
+        self.counts = gaps(self.first, len(scan.delimiters)) + 1
         self.overrun = np.zeros(len(scan.starts), bool)
         self.overrun[scan.starts.searchsorted(scan.opens[scan.overrun], "right") - 1] = True
         self.comments = holds(scan.data, scan.starts, b"#") & scan.layout.comments
@@ -46,19 +46,32 @@ class Rows:
         rows = np.flatnonzero(self.scan.ends - self.scan.starts == len(text))
         return rows[holds(self.scan.data, self.scan.starts[rows], text)] if len(rows) else rows
 
-    def spans(self, rows: Positions, field: int) -> tuple[Positions, Positions, Mask | None]:
-        """Where a field starts and ends in these rows, and which have it unless all do."""
-        scan, counts, after = self.scan, self.counts[rows], self.first[rows] + field
-        size = len(scan.layout.delimiter)
-        if counts.min() > field + 1:
-            starts = scan.delimiters[after - 1] + size if field else scan.starts[rows]
-            return starts, scan.delimiters[after], None
-        present, inner = counts > field, counts > field + 1
-        starts, ends = (scan.ends if field else scan.starts)[rows], scan.ends[rows]
-        if field:
-            starts[present] = scan.delimiters[after[present] - 1] + size
-        ends[inner] = scan.delimiters[after[inner]]
-        return starts, ends, present
+
+class Spans:
+    """Where the fields of some rows lie."""
+
+    def __init__(self, rows: Rows, chosen: Positions) -> None:
+        scan = rows.scan
+        self._starts, self._ends = scan.starts[chosen], scan.ends[chosen]
+        self._first, self._counts = rows.first[chosen], rows.counts[chosen]
+        self._fewest = self._counts.min(initial=MAX_FIELDS)
+        self._delimiters, self._size = scan.delimiters, len(scan.layout.delimiter)
+        self._latest = (-1, self._starts)
+
+    def of(self, field: int) -> tuple[Positions, Positions, Mask | None]:
+        """The starts and ends, and which rows have the field unless all do."""
+        starts = np.minimum(self._end_of(field - 1) + self._size, self._ends) if field else self._starts
+        return starts, self._end_of(field), self._counts > field if self._fewest <= field else None
+
+    def _end_of(self, field: int) -> Positions:
+        if self._latest[0] != field:
+            if self._fewest > field + 1:
+                ends = self._delimiters.take(self._first + field)
+            else:
+                ends, inner = self._ends.copy(), self._counts > field + 1
+                ends[inner] = self._delimiters[self._first[inner] + field]
+            self._latest = (field, ends)
+        return self._latest[1]
 
 
 def split_rows(scan: Scan, first_line: int, fields: Sequence[int], header: bytes = b"") -> Batch:
@@ -84,24 +97,22 @@ def split_rows(scan: Scan, first_line: int, fields: Sequence[int], header: bytes
     malformed = [Malformed(number, scan.text[start:end], reasons[row]) for row, number, start, end in places]
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
-    return Batch([_column(rows, good, field) for field in fields], numbers[good], malformed)
+    table = Spans(rows, good)
+    return Batch([_column(scan, table, field) for field in fields], numbers[good], malformed)
 
 
-def _column(rows: Rows, good: Positions, field: int) -> pa.Array:
-    if not len(good):
-        return pa.array([], pa.string())
-    starts, ends, present = rows.spans(good, field)
-    return values_at(
-        rows.scan, starts, ends, nullable=field not in rows.scan.layout.not_null, present=present
-    )
+def _column(scan: Scan, spans: Spans, field: int) -> pa.Array:
+    starts, ends, present = spans.of(field)
+    return values_at(scan, starts, ends, nullable=field not in scan.layout.not_null, present=present)
 
 
 def _miscounted(rows: Rows, layout: Layout) -> Mask:
     expected = layout.width + layout.spare
     too_many = rows.counts > expected
     if layout.spare and len(longer := (rows.counts > layout.width).nonzero()[0]):
+        spans = Spans(rows, longer)
         for field in range(layout.width, expected):
-            starts, ends, _ = rows.spans(longer, field)
+            starts, ends, _ = spans.of(field)
             too_many[longer] |= _filled(rows.scan, starts, ends)
     too_few = rows.counts < (layout.width if layout.remove_extra else expected)
     wrong: Mask = (too_many & (not layout.remove_extra)) | (too_few & (not layout.supply_missing))

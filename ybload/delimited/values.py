@@ -42,9 +42,9 @@ def values_at(
     # Every other element of this array is a field, and the rest is what lies between.
     values = binary(bounds, scan.text).take(np.arange(0, len(bounds) - 1, 2, dtype=np.int32))
     if layout.escapes_anywhere and scan.masked is not scan.data:
-        values = _without_escapes(values, layout, None)
+        values = without_escapes(values, layout)
     elif layout.escape and quoted.any():
-        values = _without_escapes(values, layout, quoted)
+        values = without_escapes(values, layout, quoted)
     return (only(values, ~null) if null.any() else values).view(pa.string())
 
 
@@ -53,7 +53,8 @@ def _spelling(data: Bytes, starts: Positions, lengths: Positions, text: bytes) -
     return rows[holds(data, starts[rows], text)] if text else rows
 
 
-def _without_escapes(values: pa.Array, layout: Layout, quoted: Mask | None) -> pa.Array:
+def without_escapes(values: pa.Array, layout: Layout, quoted: Mask | None = None) -> pa.Array:
+    """Binary values with their escapes read: only in the `quoted` ones, if those are given."""
     offsets, data = split(values)
     escapes = find(data, layout.escape)
     if not len(escapes):
