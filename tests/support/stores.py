@@ -8,6 +8,7 @@ import itertools
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,14 @@ for _name in set(os.environ) - {"AWS_EC2_METADATA_DISABLED"}:
     if _name.startswith(("AWS_", "AZURE_", "OSS_", "ALIBABA_", "GOOGLE_", "STORAGE_EMULATOR_")):
         del os.environ[_name]
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+
+# As it comes, the emulator serves one request at a time, and pyarrow starts a download before it drops one.
+_THREADED_GOOGLE = """
+import http.server
+http.server.HTTPServer = http.server.ThreadingHTTPServer
+from gcp_storage_emulator.__main__ import main
+main()
+"""
 
 _numbers = itertools.count(1)
 _servers = {}
@@ -114,7 +123,18 @@ def _command(scheme, port):
     if scheme == "s3":
         return [SCRIPTS / "moto_server", "-H", "127.0.0.1", "-p", port]
     if scheme == "gs":
-        return [SCRIPTS / "gcp-storage-emulator", "start", "-H", "127.0.0.1", "--port", port, "-q", "-M"]
+        return [
+            sys.executable,
+            "-c",
+            _THREADED_GOOGLE,
+            "start",
+            "-H",
+            "127.0.0.1",
+            "--port",
+            port,
+            "-q",
+            "-M",
+        ]
     quiet = ["--skipApiVersionCheck", "--disableTelemetry", "--silent", "--inMemoryPersistence"]
     return [find_azurite(), "--blobHost", "127.0.0.1", "--blobPort", port, *quiet]
 

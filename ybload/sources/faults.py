@@ -13,7 +13,6 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from ybload.errors import SourceError
-from ybload.sources import clouds
 from ybload.sources.uris import Bucket
 
 T = TypeVar("T")
@@ -44,8 +43,10 @@ _CAUSE = re.compile(
 
 def explained(error: BaseException, action: str, bucket: Bucket) -> SourceError:
     """The error for a fault in an action such as `read s3://b/k`, with no secret in it."""
+    from ybload.sources.clouds import completed  # Readers of local files import this module, too.
+
     cause = _cause(error)
-    known = clouds.completed(bucket)
+    known = completed(bucket)
     secrets = [known.credential, known.token, known.identity if bucket.cloud in ("s3", "oss") else None]
     secrets += map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
     for secret in filter(None, secrets):

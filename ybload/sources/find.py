@@ -15,8 +15,13 @@ def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
     missing = []
     stores = None
     for name in dict.fromkeys(names):
-        if scheme_of(name) is None:
+        scheme = scheme_of(name)
+        if scheme is None:
             sources = Disk().find(name)
+        elif scheme == "gpfdist":
+            from ybload.sources.gpfdist import find_served
+
+            sources = find_served(name, settings)
         else:
             # Importing pyarrow.fs starts the clouds' libraries, which a local load should not wait for.
             from ybload.sources.stores import Stores

@@ -13,7 +13,7 @@ from ybload.errors import SourceError
 from ybload.sources.partitions import partitions_of
 from ybload.sources.source import Source
 from ybload.sources.streams import Pipe
-from ybload.sources.tree import Entry, Tree
+from ybload.sources.tree import Entry, Tree, changed
 
 
 class LocalFile(Source):
@@ -26,6 +26,7 @@ class LocalFile(Source):
         self.stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         self.partitions = partitions_of(os.path.dirname(path))
         self._path = os.fsencode(path)
+        self._modified = status.st_mtime_ns
 
     def __repr__(self) -> str:
         return f"LocalFile({self.name!r})"
@@ -38,8 +39,14 @@ class LocalFile(Source):
         return self.open_file()
 
     def open_file(self) -> pa.NativeFile:
+        """Each unit opens the file anew, and must not find another one there."""
         with _reading(self.name):
-            return pa.OSFile(self._path)
+            file = pa.OSFile(self._path)
+            status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            file.close()
+            raise changed(self.name)
+        return file
 
 
 class Disk(Tree):
@@ -59,6 +66,7 @@ class Disk(Tree):
                 mode = os.stat(path or ".").st_mode
             except OSError as error:
                 if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                    _refuse_broken_links(path)
                     return None
                 raise
             return Entry(_absolute(path), os.path.realpath(path), stat.S_ISDIR(mode), os.path.islink(path))
@@ -68,7 +76,7 @@ class Disk(Tree):
         with _reading(directory.path), os.scandir(directory.path) as listing:
             for each in listing:
                 if each.is_symlink():
-                    yield from _link(each.path)
+                    yield _link(each.path)
                 else:
                     is_special = not (each.is_file() or each.is_dir())
                     yield Entry(each.path, f"{real}/{each.name}", each.is_dir(), False, is_special)
@@ -88,18 +96,22 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _link(path: str) -> Iterator[Entry]:
-    """A link to itself holds nothing. One that dangles may be missing data, so it fails if it is wanted."""
+def _link(path: str) -> Entry:
+    """One that leads nowhere may be a missing file or directory, so it fails if either would be wanted."""
     try:
         mode = os.stat(path).st_mode
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            return
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-            raise
-        mode = stat.S_IFREG
+    except OSError:
+        return Entry(path, path, False, True, is_broken=True)
     is_special = not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
-    yield Entry(path, os.path.realpath(path), stat.S_ISDIR(mode), True, is_special)
+    return Entry(path, os.path.realpath(path), stat.S_ISDIR(mode), True, is_special)
+
+
+def _refuse_broken_links(path: str) -> None:
+    """A path that is absent because of a link in it, as to an unmounted disk, is not just missing."""
+    while path.strip("/") and not os.path.lexists(path):
+        path = os.path.dirname(path)
+    if os.path.islink(path):
+        os.stat(path)
 
 
 def _absolute(path: str) -> str:
@@ -117,4 +129,6 @@ def _reading(path: str) -> Iterator[None]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         where = printable(os.fsdecode(error.filename or path))
+        if error.errno == errno.ENOENT and os.path.islink(error.filename or path):
+            cause = "it is a link to something that does not exist"
         raise SourceError(f"Cannot read {where}: {cause}") from None

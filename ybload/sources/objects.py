@@ -13,11 +13,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.errors import SourceError
 from ybload.sources import clouds, faults
 from ybload.sources.partitions import partitions_of
 from ybload.sources.source import Source
 from ybload.sources.streams import ChunkReader, Chunks
+from ybload.sources.tree import changed
 from ybload.sources.uris import Bucket
 
 RANGE_BYTES = 8 << 20
@@ -46,7 +46,7 @@ class StoredObject(Source):
         self.partitions = partitions_of(key.rpartition("/")[0])
         self._bucket = bucket
         self._path = f"{bucket.name}/{key}"
-        self._version: bytes | None = None
+        self._version: str | None = None
         self._file: pa.NativeFile | None = None
         self._content: bytes | None = None
         # Some servers list milliseconds, but give only seconds for an object that is asked for by name.
@@ -58,8 +58,8 @@ class StoredObject(Source):
         """Where the listing did not settle it: the version, which costs a request before any read."""
         if self._version is None:
             with faults.explaining(f"read {self.name}", self._bucket):
-                faults.retried(self._open_unchanged)
-        return f"{self.size}:{os.fsdecode(self._version or b'')}"
+                faults.retried(self._check_unchanged)
+        return f"{self.size}:{self._version}"
 
     def __repr__(self) -> str:
         return f"StoredObject({self.name!r})"
@@ -103,12 +103,13 @@ class StoredObject(Source):
 
     def _range(self, start: int, stop: int) -> bytes:
         def fetch() -> bytes:
-            file = self._file or self._open_unchanged()
+            if self._version is None:
+                self._check_unchanged()
             # pyarrow cannot ask for one version, so the version is checked before the bytes are used.
             try:
-                content: bytes = file.read_at(stop - start, start) if start < stop else b""
+                content = self._read_at(start, stop - start) if start < stop else b""
             finally:
-                self._open_unchanged()
+                self._check_unchanged()
             if len(content) != stop - start:
                 raise OSError(f"the store sent {len(content)} of {stop - start} bytes")
             return content
@@ -116,22 +117,51 @@ class StoredObject(Source):
         with faults.explaining(f"read {self.name}", self._bucket):
             return faults.retried(fetch)
 
-    def _open_unchanged(self) -> pa.NativeFile:
-        """Opening asks for the object's metadata, and holds no connection."""
-        advice = ["Load it again when nothing is writing to it"]
-        try:
-            file = clouds.filesystem(self._bucket).open_input_file(self._path)
-        except FileNotFoundError:
-            raise SourceError(f"{self.name} was removed during the load", advice) from None
-        metadata = file.metadata()
-        version = metadata.get("generation") or metadata.get("ETag") or metadata.get("Last-Modified", b"")
+    def _check_unchanged(self) -> None:
+        size, version = self._current()
         with _lock:
             if self._version is None:
                 self._version = version
-        if (version, file.size()) != (self._version, self.size):
-            raise SourceError(f"{self.name} changed during the load", advice)
-        self._file = file
-        return file
+        if (size, version) != (self.size, self._version):
+            raise changed(self.name, "was removed" if size is None else "changed")
+
+    def _current(self) -> tuple[int | None, str]:
+        """The size and version that the store has now."""
+        try:
+            # Opening asks for the metadata, and holds no connection.
+            file = self._file = clouds.filesystem(self._bucket).open_input_file(self._path)
+        except FileNotFoundError:
+            return None, ""
+        metadata = file.metadata()
+        return file.size(), os.fsdecode(metadata.get("ETag") or metadata.get("Last-Modified", b""))
+
+    def _read_at(self, start: int, size: int) -> bytes:
+        file = self._file or clouds.filesystem(self._bucket).open_input_file(self._path)
+        content: bytes = file.read_at(size, start)
+        return content
+
+
+class GoogleObject(StoredObject):
+    """Here the first use of a pyarrow file, whatever it is, starts a whole download with the GIL held."""
+
+    def _current(self) -> tuple[int | None, str]:
+        # Google's times have milliseconds, and it takes only one write a second to an object.
+        info = clouds.filesystem(self._bucket).get_file_info(self._path)
+        return info.size, str(info.mtime_ns)
+
+    def _read_at(self, start: int, size: int) -> bytes:
+        filesystem = clouds.filesystem(self._bucket)
+        if size == self.size:
+            with filesystem.open_input_stream(self._path, compression=None) as stream:
+                content: bytes = stream.read(size)
+            return content
+        if self._file is None:
+            file = filesystem.open_input_file(self._path)
+            # Going to the end drops that download, and frees its connection.
+            file.seek(self.size - 1)
+            file.read(2)
+            self._file = file
+        return super()._read_at(start, size)
 
 
 class _Window(io.RawIOBase):

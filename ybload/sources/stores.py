@@ -11,7 +11,7 @@ from pyarrow import fs
 from ybload.errors import SourceError
 from ybload.options.shared import StoreOptions
 from ybload.sources import clouds, faults, uris
-from ybload.sources.objects import StoredObject
+from ybload.sources.objects import GoogleObject, StoredObject
 from ybload.sources.source import Source
 from ybload.sources.tree import Entry, Tree
 from ybload.sources.uris import Bucket
@@ -102,7 +102,8 @@ class BucketTree(Tree):
 
     def source(self, file: Entry) -> Source:
         info = self._files[file.path]
-        return StoredObject(self.bucket, file.path, info.size, info.mtime_ns)
+        kind = GoogleObject if self.bucket.cloud == "gs" else StoredObject
+        return kind(self.bucket, file.path, info.size, info.mtime_ns)
 
     def _list(self, directory: str, deep: bool) -> None:
         selector = fs.FileSelector(f"{self.bucket.name}/{directory}", recursive=deep, allow_not_found=True)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ybload.errors import SourceError
 from ybload.sources import globs
 from ybload.sources.globs import Pattern
 from ybload.sources.source import Source
@@ -20,6 +21,8 @@ class Entry(NamedTuple):
     is_link: bool = False
     is_special: bool = False
     """A pipe, socket or device."""
+    is_broken: bool = False
+    """A link that leads nowhere. Asking for its source fails."""
 
 
 class Tree(ABC):
@@ -60,7 +63,7 @@ class Tree(ABC):
                 seen.add(visit)
                 for child, rest in self._descend(entry, _reachable(patterns)):
                     heapq.heappush(pending, (links + child.is_link, child, rest))
-            elif () in patterns:
+            elif () in patterns or entry.is_broken:
                 seen.add(visit)
                 yield entry
 
@@ -82,6 +85,10 @@ class Tree(ABC):
                 yield found, frozenset(rest)
 
 
+def changed(name: str, how: str = "changed") -> SourceError:
+    return SourceError(f"{name} {how} during the load", ["Load it when nothing is writing to it"])
+
+
 def _is_deep(wild: list[Pattern]) -> bool:
     return any(pattern[0] in ("*", "**") and len(pattern) > 1 for pattern in wild)
 
@@ -101,7 +108,7 @@ def _after(wild: list[Pattern], name: str, entry: Entry) -> Iterator[Pattern]:
     """What is left of each pattern that the entry begins to match."""
     for pattern in wild:
         if pattern[0] == "**":
-            if entry.is_directory and globs.matches("*", name, True):
+            if (entry.is_directory or entry.is_broken) and globs.matches("*", name, True):
                 yield pattern
         elif entry.is_special and pattern == ("*",) and _ALL_BELOW in wild:
             # A pipe that merely lies in a directory may have no writer, and would hang the load.
