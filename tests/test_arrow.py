@@ -1,5 +1,4 @@
 import pickle
-import tempfile
 
 import pyarrow as pa
 import pytest
@@ -25,7 +24,6 @@ READERS = {
     "pickled": lambda table: pickle.loads(pickle.dumps(arrow_reader(table))),
     "stream": lambda table: arrow_reader(table.to_reader()),
     "foreign": lambda table: arrow_reader(Foreign(table)),
-    "spooled": lambda table: arrow_reader(table.to_reader()).spooled(),
 }
 
 
@@ -58,7 +56,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("kind", ["table", "stream", "spooled"])
+@pytest.mark.parametrize("kind", ["table", "stream"])
 def test_batches_are_cut_by_the_size_of_their_values(kind, layout):
     found = READERS[kind](pa.table({"a": LAYOUTS[layout]()}))
     long_rows = [int((batch.numbers > 1000).sum()) for batch in batches(found)]
@@ -96,21 +94,18 @@ class Period(pa.ExtensionType):
         return cls()
 
 
-@pytest.mark.parametrize("kind", ["table", "stream", "spooled"])
+@pytest.mark.parametrize("kind", ["table", "stream"])
 def test_a_type_defined_in_python_is_read_as_its_storage(kind):
     found = READERS[kind](pa.table({"a": pa.ExtensionArray.from_storage(Period(), pa.array([1]))}))
     assert found.schema.types == [batch.columns[0].type for batch in batches(found)] == [pa.int64()]
 
 
-def test_a_stream_is_read_once_unless_it_is_spooled():
+def test_a_stream_is_read_once():
     table = pa.table({"a": [1]}, metadata={"pandas": '{"index_columns": ["a"]}'})
     found = READERS["stream"](table)
     assert (found.source.rereadable, values(found)) == (False, [[1]])
     with pytest.raises(SourceError, match="already been read"):
         values(found)
-    copy = READERS["spooled"](table)
-    assert (copy.source.rereadable, copy.rows, copy.index_fields) == (True, 1, {"a"})
-    assert values(copy) == values(copy) == [[1]]
 
 
 def test_a_stream_that_fails_does_not_look_finished():
@@ -120,12 +115,6 @@ def test_a_stream_that_fails_does_not_look_finished():
 
     with pytest.raises(SourceError, match="Arrow stream: the query was cancelled"):
         values(arrow_reader(pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), failing())))
-
-
-def test_a_spool_that_cannot_be_written(monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    with pytest.raises(SourceError, match="Set TMPDIR"):
-        READERS["spooled"](pa.table({"a": [1]}))
 
 
 def test_what_is_not_arrow_data():

@@ -1,8 +1,5 @@
 """Arrow data that is already in this process, as a reader."""
 
-import mmap
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +7,7 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from ybload.columnar.batches import Sized, cut, decoded_size, evened, gathered, joined, runs
+from ybload.columnar.batches import Sized, cut, decoded_size, evened, joined, runs
 from ybload.columnar.leaves import as_batches
 from ybload.columnar.schemas import check_depth, pandas_index, shown_schema
 from ybload.errors import SourceError, UsageError, YbloadError
@@ -86,7 +83,6 @@ class StreamReader(_ArrowReader):
     def __init__(self, stream: pa.RecordBatchReader) -> None:
         super().__init__(ArrowSource("Arrow stream", rereadable=False), stream.schema)
         self._stream: pa.RecordBatchReader | None = stream
-        self._copy: Reader | None = None
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start = 1
@@ -96,67 +92,12 @@ class StreamReader(_ArrowReader):
             )
             start += batch.num_rows
 
-    def spooled(self) -> Reader:
-        """The same rows, rereadable, from a temporary file."""
-        self._copy = self._copy or SpooledReader(self, gathered(_measured(self._batches())))
-        return self._copy
-
     def _batches(self) -> Iterator[pa.RecordBatch]:
         stream, self._stream = self._stream, None
         if stream is None:
             raise SourceError("The Arrow stream has already been read")
         with _streaming():
             yield from stream
-
-
-class SpooledReader(_ArrowReader):
-    """Each batch is an IPC stream of its own, since one IPC file cannot change its dictionaries.
-
-    A large batch is stored whole and sliced when read: a stored slice of string views would repeat all the
-    strings of its batch.
-    """
-
-    def __init__(self, stream: StreamReader, batches: Iterable[Sized]) -> None:
-        super().__init__(ArrowSource(stream.source.name, rereadable=True), stream.schema)
-        self.index_fields = stream.index_fields
-        self._pieces: list[tuple[int, int, int, int]] = []
-        """The offset of each piece's batch, its first row there, its rows and its decoded size."""
-        try:
-            with tempfile.TemporaryFile(prefix="ybload-") as nameless:
-                self._file = pa.OSFile(os.dup(nameless.fileno()), "wb")
-            for batch, size in batches:
-                self._store(batch, size)
-        except OSError as error:
-            raise SourceError(
-                f"Cannot copy the Arrow stream to a temporary file in {tempfile.tempdir}: {error}. "
-                "Set TMPDIR to a directory with room for all of it"
-            ) from None
-        self.rows = sum(rows for _, _, rows, _ in self._pieces)
-        self.size = self.source.size = sum(size for *_, size in self._pieces)
-
-    def __reduce__(self) -> NoReturn:
-        raise SourceError("Other processes cannot read an Arrow stream; pass a table, or save it to a file")
-
-    def _store(self, batch: pa.RecordBatch, size: int) -> None:
-        offset, first = self._file.tell(), 0
-        with pa.ipc.new_stream(self._file, batch.schema) as writer:
-            writer.write_batch(batch)
-        for piece, share in cut(batch, size):
-            self._pieces.append((offset, first, piece.num_rows, share))
-            first += piece.num_rows
-
-    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        def read(offset: int, first: int, rows: int, size: int) -> list[Sized]:
-            # A mapping for each unit, so that the pages that it touches leave memory with its batch.
-            mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-            batch = pa.ipc.open_stream(mapped[offset:]).read_next_batch()
-            return [(batch.select(fields).slice(first, rows), size)]
-
-        start = 1
-        for piece in self._pieces:
-            *_, rows, size = piece
-            yield _unit(start, start + rows, size, size, len(fields), partial(read, *piece))
-            start += rows
 
 
 def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 
-from ybload.errors import Cancelled, UnknownOutcome, YbloadError, unexpected
+from ybload.errors import Cancelled, YbloadError
 from ybload.options.settings import Settings
 from ybload.reader import Reader
+from ybload.report.fault import own_fault
 from ybload.report.log import Log
 from ybload.report.progress import Meter
 from ybload.run.attempt import Again, attempt
@@ -40,15 +41,7 @@ def run_load(
         except YbloadError as error:
             raise fail(load, error) from None
         except Exception as error:
-            import traceback
-
-            log.debug(
-                "trace", "Where it was raised:", "".join(traceback.format_exception(error)).splitlines()
-            )
-            message = f"{unexpected(error)}. Please report it, with the log of a run at --log-level DEBUG"
-            settled = stop.request(error)
-            failure = YbloadError(message) if settled else UnknownOutcome(message, ["The commit had begun."])
-            raise fail(load, failure) from error
+            raise fail(load, own_fault(log, error, stop)) from error
 
 
 def _work(load: Load, sources: Sequence[str] | Reader) -> None:
