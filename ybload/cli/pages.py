@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ybload.cli import ybjobs, ybload
+from ybload.cli import ybjobs, ybload, ybunload
 from ybload.cli.manual import Manual
 from ybload.version import __version__
 
-MANUALS = (ybload.MANUAL, ybjobs.MANUAL)
+MANUALS = (ybload.MANUAL, ybunload.MANUAL, ybjobs.MANUAL)
 
 _GENERATED = "Written from the option declarations by `python -m ybload.cli.pages`. Do not edit."
 

@@ -1,0 +1,120 @@
+"""The options of an unload, and the combinations that make no sense."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self, cast
+
+from ybload.errors import UsageError
+from ybload.options.declare import Group, option
+from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions, StoreOptions
+
+
+@dataclass(frozen=True)
+class QueryOptions(Group):
+    """What to unload"""
+
+    table: str | None = option(
+        None, "-t --table", "Table or view, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
+    )
+    select: str | None = option(None, "--select", "A query, instead of a table.", metavar="SQL")
+    connections: int | None = option(
+        None,
+        "--connections",
+        "Connections that share a table, each writing its own files. Default: by its size and the cores.",
+        kind=int,
+        metavar="N",
+        minimum=1,
+        maximum=64,
+    )
+
+
+@dataclass(frozen=True)
+class FileOptions(Group):
+    """Files"""
+
+    output: str = option("", "-o --output", "Directory, or object-store URI, for the files.", metavar="DIR")
+    format: str = option(
+        "csv", "--format", "With text, rows are as COPY writes them.", choices="csv text parquet"
+    )
+    compress: str | None = option(
+        None,
+        "--compress",
+        "Default: none, or snappy for parquet, which lacks bzip2.",
+        choices="gzip bzip2 zstd",
+    )
+    max_file_size: str = option(
+        "1GB", "--max-file-size", "Bytes as stored, or KB, MB, GB or TB in steps of 1024.", metavar="SIZE"
+    )
+    prefix: str = option("unload", "--prefix", "Files are named like PREFIX_00001.csv.", metavar="PREFIX")
+    overwrite: bool = option(False, "--overwrite", "Replace the files of an earlier unload with this prefix.")
+
+    @property
+    def max_bytes(self) -> int:
+        found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([KMGT]?)(?:I?B)?", self.max_file_size.upper())
+        size = int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")) if found else 0
+        if size < 1024:
+            raise UsageError(f"--max-file-size takes 1KB or more, such as 250MB, not {self.max_file_size!r}")
+        return size
+
+
+@dataclass(frozen=True)
+class HeaderOptions(Group):
+    """Delimited text"""
+
+    header: bool | None = option(
+        None, "--header", "Start each file with the column names. Default: true for csv only.", kind=bool
+    )
+
+
+@dataclass(frozen=True)
+class UnloadSettings:
+    connection: ConnectionOptions
+    query: QueryOptions
+    files: FileOptions
+    dialect: DialectOptions
+    lines: HeaderOptions
+    store: StoreOptions
+    log: LogOptions
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Group]]:
+        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        groups: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
+        settings = cls(**groups)
+        settings._refuse_conflicts()
+        return settings
+
+    @property
+    def header(self) -> bool:
+        return self.files.format == "csv" if self.lines.header is None else self.lines.header
+
+    def _refuse_conflicts(self) -> None:
+        query, files = self.query, self.files
+        parquet = files.format == "parquet"
+        textual = ", ".join([*given(self.dialect), *given(self.lines)])
+        conflicts = {
+            "Name what to unload with either -t or --select": bool(query.table) == bool(query.select),
+            "Name the directory or URI to write to with -o": not files.output,
+            "-o takes a directory or URI; for standard output, use psql's \\copy": files.output == "-",
+            "--connections can share only a table, not --select": query.select
+            and (query.connections or 1) > 1,
+            f"--format parquet cannot be used with {textual}": parquet and textual,
+            "Parquet has no bzip2; give --compress gzip or zstd": parquet and files.compress == "bzip2",
+            # A load passes over names that start with _ or a dot.
+            "--prefix takes up to 100 letters, digits, _, - and dots, starting with a letter or digit": (
+                not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", files.prefix)
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise UsageError(message)
+
+
+def given(group: Group) -> dict[str, Any]:
+    """The values that are not the default, by flag."""
+    values = ((each, getattr(group, each.name)) for each, _ in group.declared())
+    return {group.flag(each.name): value for each, value in values if value != each.default}

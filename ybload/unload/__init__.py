@@ -1,0 +1,1 @@
+"""ybunload: query -> connections -> text or Parquet -> parts -> destination. `job` joins them."""

@@ -1,0 +1,154 @@
+"""The few things that an unload does in a directory, alike on disk and in an object store."""
+
+import fcntl
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from ybload.errors import YbloadError
+
+_WRITE_BACK_BYTES = 8 << 20
+
+
+class Folder(ABC):
+    """Names are those of files directly in it. Use the methods under `explaining`."""
+
+    shown: str
+
+    @abstractmethod
+    def explaining(self) -> AbstractContextManager[None]: ...
+
+    def claimed(self, name: str) -> AbstractContextManager[None]:
+        """Make the folder ready, and where that is possible keep out others who claim the same name."""
+        return nullcontext()
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def create(self, name: str) -> Any:
+        """A new file, with `write` and `close`."""
+
+    @abstractmethod
+    def rename(self, old: str, new: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    def written(self, file: Any, start: int, end: int) -> None:  # noqa: B027
+        """These bytes of a file are final."""
+
+    def sync(self, file: Any = None) -> None:  # noqa: B027
+        """Make a file, or else the names, outlast a power cut. A store does so unasked."""
+
+
+class Part:
+    """A file that is being written, with as much of a file object's interface as pyarrow needs."""
+
+    closed = False
+
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self.name = folder, name
+        self.size = self.rows = self._settled = 0
+        with folder.explaining():
+            self._file = folder.create(name)
+
+    def write(self, data: bytes | bytearray) -> None:
+        # A Parquet writer that is dropped after a failure still writes its footer.
+        if (file := self._file) is None:
+            return
+        with self._folder.explaining():
+            file.write(data)
+            self.size += len(data)
+            if self.size - self._settled >= _WRITE_BACK_BYTES:
+                self._folder.written(file, self._settled, self.size)
+                self._settled = self.size
+
+    def finish(self) -> None:
+        with self._folder.explaining():
+            self._folder.sync(self._file)
+            self._file.close()
+        self._file = None
+
+    def abandon(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(YbloadError), self._folder.explaining():
+                file.close()
+
+
+class Directory(Folder):
+    def __init__(self, path: str) -> None:
+        self.shown, self._path = path, Path(path)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise YbloadError(f"Cannot write to {self.shown}: {error.strerror}") from None
+
+    @contextmanager
+    def claimed(self, name: str) -> Iterator[None]:
+        path = self._path / name
+        with self.explaining():
+            if os.path.exists(self._path) and not self._path.is_dir():
+                raise YbloadError(f"{self.shown} is not a directory; -o names the directory for the files")
+            missing = [each for each in (self._path, *self._path.parents) if not each.exists()]
+            self._path.mkdir(parents=True, exist_ok=True)
+            for each in missing:
+                Directory(str(each.parent)).sync()
+            lock = self._locked(path)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+            os.close(lock)
+
+    def _locked(self, path: Path) -> int:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed the file between our opening and locking it.
+            if os.path.samestat(os.fstat(lock), path.stat()):
+                return lock
+        except (BlockingIOError, FileNotFoundError):
+            pass
+        except OSError:
+            return lock  # A filesystem without locks is no worse off than a store.
+        os.close(lock)
+        raise YbloadError(f"Another unload is writing to {self.shown}; wait for it, or give another --prefix")
+
+    def names(self) -> list[str]:
+        return os.listdir(self._path)
+
+    def create(self, name: str) -> Any:
+        return open(self._path / name, "xb")
+
+    def rename(self, old: str, new: str) -> None:
+        os.replace(self._path / old, self._path / new)
+
+    def remove(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
+
+    def written(self, file: Any, start: int, end: int) -> None:
+        # On Linux this starts the disk writing now, which leaves little for the last fsync to wait for.
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
+
+    def sync(self, file: Any = None) -> None:
+        if file is not None:
+            file.flush()
+            os.fsync(file.fileno())
+            return
+        # A directory that may be written but not read cannot be opened.
+        with suppress(PermissionError):
+            descriptor = os.open(self._path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,63 @@
+"""What is unloaded: its columns, and the SQL that selects them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ybload.convert.target import ColumnType
+from ybload.database.session import Session
+from ybload.database.sql import literal, quote, table_name
+from ybload.database.types import column_types
+from ybload.errors import MismatchError
+from ybload.options.unload import QueryOptions
+
+# Ranges of pages can share out only an ordinary heap, and only for a role that may read its ctid.
+_TABLE = """
+SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND relam = 2
+                        AND pg_catalog.has_table_privilege(oid, 'SELECT')
+                  THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END
+FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass
+"""
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    names: Sequence[str]
+    types: Sequence[ColumnType]
+    table: str | None = None
+    """Quoted."""
+    estimated_rows: float = 0
+    pages: int | None = None
+    """Of a table that connections can share."""
+
+    def shares(self, count: int) -> list[str]:
+        """Queries that together give each row once. The last is open-ended, so `pages` need not be exact."""
+        if count == 1 or self.pages is None:
+            return [self.sql]
+        edges = [f"'({self.pages * share // count},0)'" for share in range(count)]
+        limits = [*(f" AND ctid < {edge}" for edge in edges[1:]), ""]
+        return [
+            f"SELECT * FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
+            for edge, limit in zip(edges, limits, strict=True)
+        ]
+
+
+def describe(session: Session, options: QueryOptions) -> Query:
+    """This also takes the query's locks, which keep its columns as they are."""
+    table = table_name(options.table) if options.table else None
+    # The line end closes a last comment.
+    sql = f"SELECT * FROM {table}" if table else (options.select or "").rstrip("; \t\r\n") + "\n"
+    nothing = f"SELECT * FROM ({sql}) unloaded LIMIT 0"
+    pairs = session.types_of(nothing)
+    with session.guarded() as connection:
+        names = [column.name for column in connection.execute(nothing).description or ()]
+        types = column_types(connection, pairs)
+    if not names:
+        raise MismatchError("There is no column to unload")
+    if repeated := [quote(name) for name, count in Counter(names).items() if count > 1]:
+        raise MismatchError(f"The query has more than one column named {repeated[0]}; rename them with AS")
+    if not table:
+        return Query(sql, names, types)
+    [(rows, pages)] = session.rows(_TABLE.format(literal(table)))
+    return Query(sql, names, types, table, rows, pages)
