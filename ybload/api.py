@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from ybload.errors import UsageError
+from ybload.errors import Interrupted, UsageError
 from ybload.options.settings import Settings
 from ybload.stop import Stop
 
@@ -36,4 +36,8 @@ def load(source: Any, table: str, **options: Any) -> "LoadResult":
 
         sources = arrow_reader(source)
     with open_log(settings.log) as log:
-        return run_load(sources, settings, log, Stop())
+        try:
+            return run_load(sources, settings, log, Stop())
+        except Interrupted:
+            # A caller that catches our errors and goes on to the next load must not swallow Ctrl-C.
+            raise KeyboardInterrupt from None

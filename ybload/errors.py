@@ -59,6 +59,10 @@ class Cancelled(YbloadError):
     """A signal or `ybjobs cancel` ended the run."""
 
 
+class Interrupted(Cancelled):
+    """Ctrl-C in a program that called `ybload.load`."""
+
+
 def unexpected(error: BaseException) -> str:
     """One line for a fault of our own."""
     if isinstance(error, MemoryError):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 
-from ybload.errors import Cancelled, YbloadError
+from ybload.errors import Interrupted, YbloadError
 from ybload.options.settings import Settings
 from ybload.reader import Reader
 from ybload.report.fault import own_fault
@@ -77,5 +77,5 @@ def _supervise(work: Callable[[], None], stop: Stop) -> None:
                 if time.monotonic() > deadline:
                     stop.check()
         except KeyboardInterrupt:
-            stop.request(Cancelled("Cancelled by KeyboardInterrupt"))
+            stop.request(Interrupted("Cancelled by KeyboardInterrupt"))
     outcome.result()

@@ -107,7 +107,7 @@ def _record(load: Load, counts: Counts, error: YbloadError) -> None:
     def save() -> None:
         assert load.record
         with suppress(YbloadError), Session(load.endpoint, Stop()) as session:
-            state = states.get(type(error), "failed")
+            state = next((state for kind, state in states.items() if isinstance(error, kind)), "failed")
             load.record.save(session, counts, state=state, error=str(error), bad_row_file=load.bad_row_file)
 
     if load.record:
