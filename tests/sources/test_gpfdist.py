@@ -116,6 +116,7 @@ def join(*files, size=1 << 20, **options):
         (["k,v\nx,a\n", "k,v\ny,b\n"], {"parse_header_line": True}, "k,v\nx,a\ny,b\n"),
         (["k,v\n", "k,v\n"], {"num_header_lines": 0}, "k,v\nk,v\n"),
         (["t\nk,v\n1,a\n", 'u\n"x\ny",w\n2,b\n'], {"num_header_lines": 2}, "t\nk,v\n1,a\n2,b\n"),
+        (["t\nk,v\n1,a\n", "t\nk,v", "t"], {"num_header_lines": 2}, "t\nk,v\n1,a\n"),
         (["1,a\n2,b\n", "3,c\n4,d\n"], {"csv_skip_header_line": True}, "1,a\n2,b\n4,d\n"),
     ],
 )
@@ -143,11 +144,12 @@ def test_files_that_cannot_be_joined(files, options, expected):
 
 @settings(max_examples=40)
 @given(
-    st.lists(st.tuples(st.lists(st.integers(0, 2), min_size=1, max_size=3), st.booleans()), min_size=1),
+    st.lists(st.tuples(st.lists(st.integers(0, 2), max_size=3), st.booleans()), max_size=5),
     st.sampled_from([[], ["id,n"]]),
     st.integers(1, 20),
 )
 def test_no_row_is_lost_or_added(files, header, size):
+    files = [([1], False), *files]
     rows = [[f"{number},{number}" for number in numbers] for numbers, _ in files]
-    texts = ["\n".join(header + own) + "\n" * ended for own, (_, ended) in zip(rows, files, strict=True)]
+    texts = ["\n".join(header + own + [""] * ended) for own, (_, ended) in zip(rows, files, strict=True)]
     assert join(*texts, size=size).splitlines() == header + [row for own in rows for row in own]

@@ -55,6 +55,19 @@ def test_an_object_and_a_directory_of_one_name(s3):
     assert [each.name for each in find(s3.uri("d/"), **s3.options)] == names[1:]
 
 
+@pytest.mark.parametrize("key", ["d", "d/*", "d//x"])
+def test_a_key_that_pyarrow_cannot_open_is_not_passed_over(s3, key):
+    import boto3
+
+    endpoint = s3.options["object_store_endpoint"]
+    keys = {"aws_access_key_id": ACCOUNT, "aws_secret_access_key": SECRET}
+    client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
+    client.put_object(Bucket=s3.bucket, Key="d//x", Body=b"x")
+    s3.put("d/y", "y")
+    with pytest.raises(SourceError, match="two slashes"):
+        [content(each) for each in find(s3.uri(key), **s3.options)]
+
+
 def test_other_schemes_for_s3(s3):
     name = s3.put("x", "data")
     [source] = find(name.replace("s3:", "s3a:"), name, name.replace("s3:", "S3:"), **s3.options)

@@ -47,6 +47,7 @@ def test_a_wrong_line_is_not_shown(tmp_path, line):
     [
         ("adl://account/x", "use abfss://"),
         ("hdfs://user:hunter@host/x", "hdfs:// is not supported"),
+        ("s3://b/\udcff", "written in UTF-8"),
         ("s3:///x", "name of one bucket"),
         ("s3://id:hunter/x", "name of one bucket"),
         ("s3://b*/x", "name of one bucket"),

@@ -36,7 +36,7 @@ def matches(part: str, name: str, is_directory: bool) -> bool:
     if not is_wild(part):
         return part == name
     # Spark, too, takes `_key=value` for a partition.
-    hidden = name[0] == "." or (name[0] == "_" and not (is_directory and "=" in name))
+    hidden = name.startswith(".") or (name.startswith("_") and not (is_directory and "=" in name))
     if hidden and part[0] != name[0]:
         return False
     # `_$folder$` ends the empty objects that Hadoop leaves in a store for directories.

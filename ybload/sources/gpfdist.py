@@ -1,7 +1,6 @@
 """Greenplum's file server as a source: one HTTP request, answered with the blocks of one or more files."""
 
 import http.client
-import re
 import socket
 import struct
 import uuid
@@ -13,6 +12,7 @@ from ybload.delimited.dialect import Dialect
 from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
 from ybload.sources.joining import Block, joined
+from ybload.sources.local import printable
 from ybload.sources.source import Source
 from ybload.sources.streams import CHUNK_BYTES, Chunks, Stream
 
@@ -59,7 +59,8 @@ class Served(Stream):
         self._path = "/" + quote(path, safe="/*%=,", errors="surrogateescape")
         self._settings = settings
         # The server decompresses these, so the name must not end as if we had to.
-        super().__init__(f"gpfdist://{authority}/" + re.sub(r"\.(gz|bz2)$", r"\g<0>#decompressed", path))
+        suffix = "#decompressed" if path.endswith((".gz", ".bz2")) else ""
+        super().__init__(printable(f"gpfdist://{authority}/{path}{suffix}"))
 
     def chunks(self) -> Chunks:
         return joined(self._blocks(), self.name, self._settings)

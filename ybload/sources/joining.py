@@ -85,14 +85,15 @@ class _Start:
         self.has_line_end = line_end in lead.text
 
     def _find_header(self, opening: Opening, lead: Lead, first_names: Collection[str]) -> None:
-        self.lines = opening.line - 1
         lines = lead.lines(opening.layout)
-        header = opening.header
+        header, offset = opening.header, opening.offset
         if header:
             self.certain |= stands_out(header, [line for line in lines if line.stop > header.stop])
         elif lines and not self.certain and any(name in first_names for name in _names(lines[0])):
-            header = lines[0]
-            self.lines = header.number + count_line_ends(header.text, opening.layout)
+            header, offset = lines[0], lines[0].stop
+        self.lines = count_line_ends(lead.text[:offset], opening.layout)
+        if lead.ended and offset >= len(lead.text):
+            self.lines += 1  # With no row after it, a header may lack its line end.
         self.names = _names(header) if header else []
 
 

@@ -112,6 +112,10 @@ class BucketTree(Tree):
         listed: dict[str, set[Entry]] = {directory: set()}
         for info in infos:
             key = info.path.partition("/")[2].rstrip("/")
+            if key == directory and not deep:
+                # One level does not show what lies past a second slash, which must not be lost unnoticed.
+                self._list(directory, True)
+                return
             entry = self._file(key, info) if info.is_file else self._directory(key)
             if deep and entry.is_directory:
                 listed.setdefault(key, set())

@@ -67,6 +67,8 @@ def parse(uri: str, options: StoreOptions) -> tuple[Bucket, str]:
             f"{scheme}:// is not supported; the object stores are s3://, oss://, gs://, azure://, "
             "abfss:// and wasbs://"
         )
+    if re.search("[\ud800-\udfff]", uri):
+        raise UsageError(f"A source in {scheme}:// must be written in UTF-8")
     cloud = CLOUDS[scheme]
     keys, location, query = _take_apart(uri.partition("://")[2])
     authority, _, key = location.partition("/")
