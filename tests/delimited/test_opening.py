@@ -125,8 +125,8 @@ def test_with_set_a_file_has_its_own_fields():
 
 
 def test_a_file_under_a_partition_directory_may_lack_its_column_or_hold_it():
-    assert rows(BODY, COLUMNS + " dt", name="dt=2023/x.csv") == ROWS
-    assert rows("1,a,2,2023\n", COLUMNS + " dt", name="dt=2023/x.csv") == [("1", "a", "2", "2023")]
+    assert rows(BODY, COLUMNS, name="dt=2023/x.csv") == ROWS
+    assert rows("1,a,2,2023\n", COLUMNS, name="dt=2023/x.csv") == [("1", "a", "2", "2023")]
 
 
 def test_the_delimiter_is_the_one_that_fits():

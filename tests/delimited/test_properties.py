@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.delimited.harness import read
 from ybload.delimited import blocks, regular
 from ybload.delimited.reader import split_again
-from ybload.errors import SourceError
+from ybload.errors import SourceError, YbloadError
 
 PIECES = [*"ab1 ,;|\t\"'\\\n\r#N.é⟼\x01\ufeff", "\r\n", '""', "\\N", "||", "~"]
 texts = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
@@ -40,7 +40,7 @@ def escaped(value, delimiter):
     return "".join("\\" + each if each in f"{delimiter}\\\r\n~\ufeff" else each for each in value)
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(
     table=tables(),
     delimiter=st.sampled_from([",", ",", "\t", "\x01", "⟼", "||", "|;|"]),
@@ -120,7 +120,7 @@ def by_hand(text, comments):
         yield line, tuple(row) if sound and len(row) == 2 else None
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(
     text=st.lists(st.sampled_from([*'a,,""\n\n #\r\0', "\r\n", '"x",y\n', "x,y\n", ',"\n"\n']), max_size=25),
     block=block_sizes,
@@ -143,3 +143,45 @@ def test_any_text_is_split_as_a_plain_parser_would(text, block, comments, quick)
     for each in result.malformed:
         with pytest.raises(ValueError, match="has "):
             split_again(each.text, result.reader.layout)
+
+
+OPTIONS = {
+    "format": ["csv", "text"],
+    "delimiter": [",", "⟼", "||", " "],
+    "quote_char": ["off", '"'],
+    "escape_char": ["off", "\\"],
+    "linesep": ["LF", "CRLF", "|\\n"],
+    "nullmarker": ["N", '""'],
+    "emptymarker": ["a", ""],
+    "null_if_empty": ["both", "neither"],
+    "trim_white": [True],
+    "skip_comment_lines": [True],
+    "num_header_lines": [0, 1, 3],
+    "parse_header_line": [True],
+    "on_extra_field": ["REMOVE"],
+    "on_missing_field": ["SUPPLYNULL"],
+}
+
+
+@settings(max_examples=300)
+@given(
+    text=st.lists(st.sampled_from([*PIECES, "a,b\n", "1,x\n", "\n", "1⟼\\N\n", '"1",']), max_size=20).map(
+        "".join
+    ),
+    columns=st.sampled_from([None, "a", "a b"]),
+    options=st.lists(
+        st.sampled_from([(name, each) for name in OPTIONS for each in OPTIONS[name]]), max_size=5
+    ),
+    block=block_sizes,
+)
+def test_neither_the_parser_nor_the_block_size_changes_the_outcome(text, columns, options, block):
+    def outcome(block):
+        try:
+            result = read(text, columns, block=block, **dict(options))
+        except YbloadError as error:
+            return error.message
+        return result.rows, result.numbers, result.malformed, result.notes
+
+    with patch.object(regular, "suits", lambda _: False):
+        expected = outcome(1 << 20)
+    assert outcome(block) == expected

@@ -21,6 +21,8 @@ LEAD_ROWS = 16
 _FIRST_BYTES = 4096
 _ENOUGH_BYTES = 1 << 20
 """Past this, fewer rows will do."""
+_JUDGED_BYTES = 1024
+"""Of a field; far more than a column's name can have."""
 _NOT_TEXT = {
     rb"\x1f\x8b": "is compressed; give --source-compression gzip",
     rb"BZh\d1AY&SY": "is compressed; give --source-compression bzip2",
@@ -103,7 +105,8 @@ class Lead:
             np.sort(np.concatenate((inner, ends))),
         )
         fields = [
-            (each or b"").decode(errors="replace").strip() for each in values.view("binary").to_pylist()
+            (each or b"").strip()[:_JUDGED_BYTES].decode(errors="replace").strip()
+            for each in values.view("binary").to_pylist()
         ]
         stops = np.append(scan.finished, len(self.text))[kept]
         columns = (scan.lines(starts) + 1, starts, ends, stops, counts.cumsum(), counts, rows.overrun[kept])

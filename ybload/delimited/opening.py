@@ -25,7 +25,8 @@ from ybload.options.settings import Settings
 from ybload.plan.field_defs import parse_field_defs, parse_set
 
 _EXCEL_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\\])"?[,;]*(?:\r\n?|\n)')
-_TWO_LINES = re.compile(rb"(.*+\n)(.*+)\n")
+_TWO_LINES = re.compile(rb"(?!\d)(.{1,100000}+\n)(.*+)\n")
+"""A first line that is worth remembering as a possible header, and the next."""
 _HEADER_OPTIONS = (
     "Give --parse-header-line to match its names with the columns, --num-header-lines {} to skip it and take "
     "the fields by position, or --num-header-lines 0 if the file has no header"
@@ -109,9 +110,10 @@ class _Opener:
         expected, self._names = _expected(settings.columns, columns)
         self._shapes = [expected] if expected else []
         """The lists of fields that a file with no header may hold."""
-        keys = {key.lower() for key in partitions}
+        keys = [key for key in dict.fromkeys(partitions) if key not in expected]
         if expected and keys and not settings.columns.field_defs:
-            self._shapes.append(tuple(name for name in expected if name.lower() not in keys) or expected)
+            # The columns leave out those that directories fill, which a file may hold all the same.
+            self._shapes.append((*expected, *keys))
         self._columns = columns or ()
         self._notes: list[str] = []
         self._start = 0
@@ -245,7 +247,8 @@ class _Opener:
         parse, names = self._options.parse_header_line, self._names
         header = names.header_among(above) if names else None
         if above and (parse or (parse is None and names is None)):
-            return header or above[min(first_full([*above, *below]), len(above) - 1)]
+            header = header or above[min(first_full([*above, *below]), len(above) - 1)]
+            return header if parse or not below or header.used >= max(row.used for row in below[:2]) else None
         if header and self._shapes and misplaces(header, self._shapes[0]):
             self._notes.append(
                 f"Fields go by position, though line {header.number} names them in another order "
@@ -270,7 +273,8 @@ class _Opener:
     def _unnamed(self, rows: list[Line]) -> Sequence[str]:
         width = usual_width(rows)
         if self._shapes:
-            return next((shape for shape in self._shapes if len(shape) == width), self._shapes[0])
+            full = len(self._shapes[-1]) == width and any(row.used == width for row in rows)
+            return self._shapes[-1 if full else 0]
         if not rows and self._columns:
             return self._columns
         if len(rows) > 1 and all(row.used == width - 1 for row in rows) and not self._has_table:

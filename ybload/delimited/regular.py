@@ -30,7 +30,7 @@ def suits(layout: Layout) -> bool:
         layout.linesep in (b"", b"\n", b"\r\n")
         and not re.search(b"[\0\r\n]", layout.delimiter)
         and _STAND_IN not in layout.quote + layout.escape + (layout.nullmarker or b"")
-        and not (layout.spare and layout.nullmarker)
+        and not (layout.nullmarker and (layout.spare or layout.nullmarker[:1] == layout.quote))
         and not (layout.trim or layout.not_null or layout.emptymarker or layout.quoted_empty_is_null)
     )
 
