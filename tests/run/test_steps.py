@@ -49,3 +49,9 @@ def test_upserts_in_steps_end_as_one_would(db):
     db.run("CREATE TABLE t (k int PRIMARY KEY, v int)")
     load(db, pa.table({"k": [1, 2, 1, 1, 2], "v": range(5)}), write_op="upsert", rows_per_transaction=2)
     assert sorted(db.rows("TABLE t")) == [(1, 3), (2, 4)]
+
+
+def test_only_rows_is_checked_without_showing_a_secret(db):
+    data = parquet("in.parquet", {"a": [1]})
+    for item in ("s3://id:hunter2@bucket/key:1-", "s3://id:hunter2@bucket/key", "in.parquet:3-2"):
+        assert "hunter2" not in refusal(db, data, only_rows=item, code=2)

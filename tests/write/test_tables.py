@@ -191,3 +191,15 @@ def test_a_dry_run_reports_and_changes_nothing(db):
     assert "--max-bad-rows" in refusal(db, data, dryrun=True)
     load(db, data, "u", dryrun=True, create_table=True)
     assert db.rows("SELECT count(*), to_regclass('u'), to_regnamespace('ybload') FROM t") == [(0, None, None)]
+
+
+def test_bad_rows_go_beside_a_source_only_if_it_was_named(db, tmp_path):
+    db.run("CREATE TABLE t (a int NOT NULL)")
+    path = parquet("d/in.parquet", {"a": [1, None]})
+    assert load(db, path, max_bad_rows=1).result.bad_row_file.startswith(f"{path}.")
+    assert load(db, "d", max_bad_rows=1).result.bad_row_file.startswith(f"{tmp_path}/in.parquet.")
+
+
+def test_json_that_is_too_deep_for_the_server_is_a_bad_row(db):
+    db.run("CREATE TABLE t (a jsonb)")
+    assert load(db, pa.table({"a": ["[1]", "[" * 10**5 + "]" * 10**5, "[1,]"]}), max_bad_rows=2).bad == [2, 3]

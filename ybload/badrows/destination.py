@@ -142,8 +142,9 @@ def has_heading(head: bytes) -> bool:
 def _default_stem(sources: Sequence[Source]) -> str:
     name = sources[0].name.rstrip("/").rpartition("/")[2] if sources else ""
     name = re.sub(r"[\x00-\x1f]", "_", name) or "ybload"
-    if len(sources) == 1 and sources[0].path and os.access(os.path.dirname(sources[0].path), os.W_OK):
-        return os.path.join(os.path.dirname(sources[0].path), name)
+    path = sources[0].path if len(sources) == 1 and sources[0].named else None
+    if path and os.access(os.path.dirname(path), os.W_OK):
+        return os.path.join(os.path.dirname(path), name)
     return os.path.abspath(name)
 
 

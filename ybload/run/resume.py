@@ -10,6 +10,7 @@ from ybload.errors import PartlyCommitted, UsageError, YbloadError
 from ybload.plan.spans import Spans, span_of, whole
 from ybload.run.load import Load
 from ybload.sources.source import Source
+from ybload.sources.uris import without_secrets
 
 SPANS_SHOWN = 10
 
@@ -19,7 +20,7 @@ def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans
         return Spans(map(whole, range(len(sources))))
     indexes = {source.name: index for index, source in enumerate(sources)}
     spans = []
-    for item in only_rows:
+    for item in map(without_secrets, only_rows):
         found = re.fullmatch(r"(.+):([1-9]\d*)-(\d*)", item, re.S)
         if not found or (found[3] and int(found[3]) < int(found[2])):
             raise UsageError(

@@ -1,5 +1,6 @@
 """The sources that a command line names."""
 
+import os
 from collections.abc import Sequence
 
 from ybload.errors import SourceError
@@ -31,7 +32,7 @@ def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
         if not sources:
             missing.append(printable(without_secrets(name)))
         for identity, source in sources.items():
-            found.setdefault(identity, source)
+            found.setdefault(identity, source).named |= source.path == os.path.abspath(name)
     if missing and not settings.source.ignore_missing_path:
         advice = "Check the spelling, or give --ignore-missing-path if there may be nothing to load"
         if len(missing) == 1:

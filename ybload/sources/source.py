@@ -18,6 +18,8 @@ class Source(ABC):
     """The decoded `key=value` directories above the file."""
     path: str | None = None
     """Set for a regular file on this machine."""
+    named: bool = False
+    """It is a file on this machine that an argument named, rather than found by a directory or glob."""
     remote: bool = False
     """Each read costs a round trip, so reads should be few, large and concurrent."""
     rereadable: bool = True
