@@ -89,8 +89,9 @@ class UnloadSettings:
         return settings
 
     @property
-    def header(self) -> bool:
-        return self.files.format == "csv" if self.lines.header is None else self.lines.header
+    def named(self) -> bool:
+        """Whether each file holds the names of its columns."""
+        return self.files.format != "text" if self.lines.header is None else self.lines.header
 
     def _refuse_conflicts(self) -> None:
         query, files = self.query, self.files

@@ -73,7 +73,7 @@ class Unload:
                 endpoint = resources.enter_context(open_endpoint(settings.connection))
                 first = resources.enter_context(Session(endpoint, self._stop))
                 connections.begin(first)
-                query = describe(first, settings.query)
+                query = describe(first, settings.query, named=settings.named)
                 sessions = connections.readers(first, query, settings.query.connections, resources, log)
                 what = f"{len(query.names)} column(s) of {settings.query.table or 'the query'}"
                 message = f"Unloading {what} to {self._folder.shown} over {len(sessions)} connection(s)"
@@ -134,14 +134,15 @@ class Unload:
                 "file", f"{name}: {part.rows} rows, {size_text(part.size)}", rows=part.rows, size=part.size
             )
         if large := [name for name, part in files.items() if part.size > limit]:
-            message = f"{len(large)} file(s) of at most one row pass --max-file-size: {large[0]}"
+            message = f"{len(large)} file(s) of one row pass --max-file-size: {large[0]}"
             log.warn("oversize", message)
         options = self._format.load_options
         command = shlex.join(["ybload", "-t", "TABLE", *options, self._folder.shown])
         log.info("reload", f"To load the files back: {command}", options=options)
+        written = f"{counts.rows_read} rows to {len(files)} file(s)"
         log.info(
             "succeeded",
-            f"SUCCESSFUL UNLOAD: Wrote {counts.rows_read} rows to {len(files)} file(s) {self._meter.summary()}",
+            f"SUCCESSFUL UNLOAD: Wrote {written} {self._meter.summary()}",
             rows=counts.rows_read,
             bytes_written=counts.bytes_written,
             files=list(files),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ybload.convert.target import ColumnType
 from ybload.database.session import Session
-from ybload.database.sql import literal, quote, table_name
+from ybload.database.sql import literal, quote, quote_all, table_name
 from ybload.database.types import column_types
 from ybload.errors import MismatchError
 from ybload.options.unload import QueryOptions
@@ -17,6 +17,10 @@ SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND rel
                         AND pg_catalog.has_table_privilege(oid, 'SELECT')
                   THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END
 FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass
+"""
+_GENERATED = """
+SELECT attname::pg_catalog.text FROM pg_catalog.pg_attribute
+WHERE attrelid = {}::pg_catalog.regclass AND attgenerated <> '' AND NOT attisdropped
 """
 
 
@@ -38,13 +42,16 @@ class Query:
         edges = [f"'({self.pages * share // count},0)'" for share in range(count)]
         limits = [*(f" AND ctid < {edge}" for edge in edges[1:]), ""]
         return [
-            f"SELECT * FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
+            f"SELECT {quote_all(self.names)} FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
             for edge, limit in zip(edges, limits, strict=True)
         ]
 
 
-def describe(session: Session, options: QueryOptions) -> Query:
-    """This also takes the query's locks, which keep its columns as they are."""
+def describe(session: Session, options: QueryOptions, *, named: bool) -> Query:
+    """This also takes the query's locks, which keep its columns as they are.
+
+    Unless the files have the columns `named`, generated ones are left out, as a load expects.
+    """
     table = table_name(options.table) if options.table else None
     # The line end closes a last comment.
     sql = f"SELECT * FROM {table}" if table else (options.select or "").rstrip("; \t\r\n") + "\n"
@@ -53,6 +60,11 @@ def describe(session: Session, options: QueryOptions) -> Query:
     with session.guarded() as connection:
         names = [column.name for column in connection.execute(nothing).description or ()]
         types = column_types(connection, pairs)
+    if table and not named and session.version >= 120000:
+        generated = {name for (name,) in session.rows(_GENERATED.format(literal(table)))}
+        types = [column for name, column in zip(names, types, strict=True) if name not in generated]
+        names = [name for name in names if name not in generated]
+        sql = f"SELECT {quote_all(names)} FROM {table}"
     if not names:
         raise MismatchError("There is no column to unload")
     if repeated := [quote(name) for name, count in Counter(names).items() if count > 1]:

@@ -19,6 +19,7 @@ _LINE_ENDS = (b"\n", b"\r\n", b"\r")
 _NULL = b"\\N"
 # What a load takes, at the very start of a file, for Excel's delimiter hint or another format's signature.
 _SIGNATURE = re.compile(rb"(?i:sep=)|PK\x03|BZh")
+_HINT = re.compile(rb'(?i)"?sep=."?[,;]*[\r\n]')
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class TextFormat:
         self.delimiter, self.linesep = dialect.usual_delimiter, dialect.linesep or b"\n"
         self.null = dialect.nullmarker or b""
         self._refuse_what_cannot_be_written()
-        self._has_header, self._limit = settings.header, files.max_bytes
+        self._has_header, self._limit = settings.named, files.max_bytes
         self.compress = _compressor(files.compress)
         self.byte_order_mark = "".encode(dialect.encoding)
         self.extension = (".csv" if self.csv else ".txt") + SUFFIXES.get(files.compress or "", "")
@@ -94,6 +95,10 @@ class TextFormat:
         """Rows that are safe at the very start of a file."""
         if text.startswith(codecs.BOM_UTF8):
             return bytearray(codecs.BOM_UTF8) + text
+        if self.csv and _HINT.match(text):
+            raise MismatchError(
+                "A file would start with Excel's sep= line, which a load skips; give --header"
+            )
         if not self.csv and _SIGNATURE.match(text) and not _SIGNATURE.match(self.null):
             return bytearray(b"\\%03o" % text[0]) + text[1:]
         return text
