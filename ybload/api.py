@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from ybload.run.ending import LoadResult
 
 
-def load(source: Any, table: str, **options: Any) -> "LoadResult":
+def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) -> "LoadResult":
     """Load `source` into `table`, as the ybload command would, and return the counts.
 
     `source` is a path or URI, a list of them, an Arrow table or record batch, or any Arrow stream, such as
     a polars frame or a DuckDB result. The options are the command's, with underscores: `dbname`,
-    `write_op`, `max_bad_rows`. The console gets only warnings unless `log_level` says otherwise.
+    `write_op`, `max_bad_rows`. The console gets only warnings unless `log_level` says otherwise. With a
+    `distributed.Client` as `dask_client`, the load runs on its cluster.
 
     A failure raises a `YbloadError`. Nothing is committed then, unless it is a `PartlyCommitted` or an
     `UnknownOutcome`.
@@ -24,6 +25,12 @@ def load(source: Any, table: str, **options: Any) -> "LoadResult":
     from ybload.job import run_load
     from ybload.report.log import open_log
 
+    if dask_client is not None:
+        from ybload.cluster.client import lend
+
+        if options.get("dask_scheduler") is not None:
+            raise UsageError("Give dask_client or dask_scheduler, not both")
+        options["dask_scheduler"] = lend(dask_client)
     settings = Settings.of({"log_level": "WARN", **options, "table": table})
     if isinstance(source, str | os.PathLike):
         source = [source]

@@ -1,6 +1,7 @@
 """One try at a load, as its leading connection sees it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ybload.database import catalog
 from ybload.database.failures import DEADLOCK, LOCK_TIMEOUT, ServerError
@@ -22,6 +23,9 @@ from ybload.run.load import Load
 from ybload.run.prepare import announce, no_such_table, open_table, prepare, rows_left
 from ybload.stop import Stop
 from ybload.write.surround import IndexRefused, Surround, run_statements
+
+if TYPE_CHECKING:
+    from ybload.cluster.crew import ClusterCrew
 
 
 @dataclass
@@ -47,6 +51,7 @@ class _Attempt:
     def __init__(self, load: Load, session: Session, earlier: list[Again]) -> None:
         self._load, self._session, self._earlier = load, session, earlier
         self._write = load.settings.write
+        self._cluster: ClusterCrew | None = None
 
     def run(self) -> None:
         load, session, write = self._load, self._session, self._write
@@ -73,8 +78,8 @@ class _Attempt:
         if not write.dryrun and not load.transactions:
             plan = self._open(plan, surround, before, wanted)
         lane = Lane(session, plan, load.tally, transaction.id)
+        parallelism = self._parallelism(plan, wanted, transaction, created=oid is None)
         load.passed_checks()
-        parallelism = self._parallelism(plan, created=oid is None)
         if write.dryrun:
             dry_run(load, plan, wanted, parallelism.threads)
             return
@@ -113,11 +118,17 @@ class _Attempt:
         surround.drop_indexes(plan)
         return plan
 
-    def _parallelism(self, plan: Plan, *, created: bool) -> Parallelism:
+    def _parallelism(
+        self, plan: Plan, wanted: Spans, transaction: Transaction, *, created: bool
+    ) -> Parallelism:
         obstacle = "only one can see the new table" if created else None
         if any(each.one_connection for each in self._earlier):
             obstacle = "several would wait for each other"
-        chosen = choose_parallelism(plan, obstacle)
+        if self._load.settings.parallel.dask_scheduler is not None:
+            from ybload.cluster.enlist import enlist
+
+            self._cluster = enlist(self._load, self._session, plan, wanted, Gate(transaction.id), obstacle)
+        chosen = self._cluster.parallelism if self._cluster else choose_parallelism(plan, obstacle)
         if not self._write.dryrun:
             why = f", because {chosen.why_one}" if chosen.why_one else ""
             self._load.log.info(
@@ -140,7 +151,7 @@ class _Attempt:
     ) -> None:
         load, session = self._load, self._session
         gate = Gate(transaction.id) if parallelism.connections > 1 else None
-        with Crew(plan, wanted, parallelism, session.stop) as crew:
+        with self._cluster or Crew(plan, wanted, parallelism, session.stop) as crew:
             if gate:
                 gate.open(session)
                 crew.recruit(
