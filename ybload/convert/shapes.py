@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.convert.combine import among
+from ybload.convert.digits import FINITE
 from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.text import matches, trimmed
 from ybload.convert.variants import plain
@@ -68,7 +69,10 @@ def flat_rows(text: pa.Array, json_too: bool) -> Mask:
         item = rf'(?:"[^"\\]*"\s*|{bare})'
         return rf"{opening}\s*(?:{item}(?:,\s*{item})*)?{closing}"
 
-    forms = [listed(r"\{", r'[^{}",\\\s\v][^{}",\\]*', r"\}"), listed(r"\[", r"[\w.+-]+\s*", r"\]")]
+    forms = [
+        listed(r"\{", r'[^{}",\\\s\v][^{}",\\]*', r"\}"),
+        listed(r"\[", rf"(?:{FINITE}|true|false|null)\s*", r"\]"),
+    ]
     return matches(text, f"^(?:{'|'.join(forms[: 1 + json_too])})$")
 
 

@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ybload.convert.result import Converted
+from ybload.encode.rows import encode_rows, payload
+
+
+@st.composite
+def columns(draw, count):
+    """A converted column in any of its forms, and the bytes of its cells."""
+    form = draw(st.sampled_from(["<i2", ">i8", "V5", "binary", "dictionary"]))
+    valid = draw(st.none() | st.lists(st.booleans(), min_size=count, max_size=count))
+    if form in ("binary", "dictionary"):
+        sizes = draw(st.sampled_from([[0], [3], [0, 1, 2], [1, 40], [0, 200], [200]]))
+        cells = [bytes([65 + row]) * draw(st.sampled_from(sizes)) for row in range(count)]
+        values = pa.array([b"skipped", *cells], draw(st.sampled_from([pa.binary(), pa.large_binary()])))
+        values = (values.dictionary_encode() if form == "dictionary" else values)[1:]
+    else:
+        width = np.dtype(form).itemsize
+        cells = [draw(st.binary(min_size=width, max_size=width)) for _ in range(count)]
+        values = np.frombuffer(b"".join(cells), np.dtype(form).newbyteorder(">")).astype(form)
+    cells = [
+        len(cell).to_bytes(4) + cell if not valid or valid[row] else b"\xff" * 4
+        for row, cell in enumerate(cells)
+    ]
+    return Converted(values, np.array(valid) if valid else None), cells
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(0, 5).flatmap(lambda count: st.tuples(st.just(count), st.lists(columns(count), max_size=5)))
+)
+def test_tuples_are_a_count_and_the_cells(drawn):
+    count, table = drawn
+    wanted = [len(table).to_bytes(2) + b"".join(cells[row] for _, cells in table) for row in range(count)]
+    rows = encode_rows([column for column, _ in table], count)
+    assert rows.to_pylist() == wanted
+    assert bytes(payload(rows[1:])) == b"".join(wanted[1:])
+
+
+def test_common_columns_spare_the_import_of_pyarrow_compute():
+    script = """if True:
+        import sys, pyarrow as pa
+        from ybload.convert.choose import choose
+        from ybload.convert.target import ColumnType, Rules
+        from ybload.encode.rows import encode_rows
+        for values, kind in ([1, None], "int4"), ([1, None], "numeric"), (["1.5"], "float8"), (["é" * 99], "text"):
+            array = pa.array(values)
+            encode_rows([choose(array.type, ColumnType(kind, kind), Rules()).convert(array)], len(array))
+        sys.exit("pyarrow.compute" in sys.modules)
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
