@@ -32,7 +32,7 @@ CLEAN = "id,name,price\n" + BODY
         (CLEAN.replace("\n", ",\n"), "ends in a delimiter"),
         ("id,name,price,,\n" + BODY, ""),
         ("id,name,price\n" + BODY.replace("\n", ",\n"), "ends in a delimiter"),
-        (CLEAN + ",,\n,,\n\n", "Lines from 4 on hold only delimiters"),
+        (CLEAN + ",,\n,,\n\n", "last lines hold only delimiters"),
     ],
     ids=lambda value: repr(value[-50:]),
 )

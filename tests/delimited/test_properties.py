@@ -164,6 +164,7 @@ OPTIONS = {
 
 
 @settings(max_examples=300)
+@example(text="\r\n,", columns=None, options=[], block=1)
 @given(
     text=st.lists(st.sampled_from([*PIECES, "a,b\n", "1,x\n", "\n", "1⟼\\N\n", '"1",']), max_size=20).map(
         "".join

@@ -54,6 +54,7 @@ def test_a_malformed_line_keeps_its_number_and_text():
         (6, b'1,"2"x,3'),
     ]
     reasons = ["--on-missing-field SUPPLYNULL", "4 fields instead of 3", "after a closing quote"]
+    assert all(type(each.text) is bytes for each in result.malformed)
     assert all(part in each.reason for part, each in zip(reasons, result.malformed, strict=True))
 
 

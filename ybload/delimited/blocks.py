@@ -7,6 +7,7 @@ import numpy as np
 
 from ybload.delimited.content import Text
 from ybload.delimited.layout import Layout
+from ybload.delimited.positions import Block
 from ybload.delimited.scan import Scan, count_line_ends
 from ybload.errors import SourceError
 
@@ -20,30 +21,34 @@ class Blocks:
 
     def __init__(self, name: str, layout: Layout, size: int, *, drop_padding: bool) -> None:
         self._name, self._layout, self._size, self._drop_padding = name, layout, size, drop_padding
-        self.padding = range(0)
-        """The last lines, if they held nothing but delimiters and were left out."""
+        self.padded = False
+        """The last lines held nothing but delimiters, and were left out."""
 
-    def cut(self, text: Text, offset: int, line: int) -> Iterator[tuple[bytes, range]]:
-        held = b""
-        while not text.ended:
+    def cut(self, text: Text, offset: int, line: int) -> Iterator[tuple[Block, range]]:
+        held = bytearray()
+        while offset and not text.ended:
+            text.extend(held, min(offset, self._size))
+            skipped = min(offset, len(held))
+            del held[:skipped]
+            offset -= skipped
+        while True:
             # Reading as much again as is held keeps the time linear in the length of a row.
-            chunk = text.read(max(self._size, min(len(held), MAX_ROW_BYTES + 1 - len(held))))
-            held, offset = held + chunk[offset:], max(offset - len(chunk), 0)
+            text.extend(held, max(self._size, min(len(held), MAX_ROW_BYTES + 1 - len(held))))
             stop = len(held) if text.ended else _last_row_stop(held, self._layout)
             if self._drop_padding and len(held) <= MAX_ROW_BYTES:
                 stop = _before_padding(held, stop, self._layout)
             if stop:
-                block, held = held[:stop], held[stop:]
-                lines = self._lines(block, line, last=text.ended and not held)
+                block, held = held, held[stop:]
+                del block[stop:]
+                unended = not block.endswith(_line_ends(self._layout))
+                lines = range(line, line + count_line_ends(block, self._layout) + unended)
                 yield block, lines
                 line = lines.stop
             elif len(held) > MAX_ROW_BYTES:
                 raise too_long(self._name, line, self._layout)
-        self.padding = self._lines(held, line, last=True) if held else range(0)
-
-    def _lines(self, block: bytes, first: int, *, last: bool) -> range:
-        unended = last and not block.endswith(_line_ends(self._layout))
-        return range(first, first + count_line_ends(block, self._layout) + unended)
+            if text.ended:
+                break
+        self.padded = bool(held)
 
 
 def too_long(name: str, line: int, layout: Layout) -> SourceError:
@@ -68,39 +73,38 @@ def _line_ends(layout: Layout) -> tuple[bytes, ...]:
     return (b"\n", b"\r") if layout.bare_cr else (b"\n",)
 
 
-def _last_row_stop(text: bytes, layout: Layout) -> int:
+def _last_row_stop(text: Block, layout: Layout) -> int:
     """Where the last whole row stops, or one near it; 0 if there is none."""
     if not any(end in text for end in _line_ends(layout)):
         return 0
-    if not (layout.linesep or layout.bare_cr) and (stop := _by_the_tail(text, layout)):
-        return stop
+    if not (layout.linesep or layout.bare_cr):
+        stop = text.rfind(b"\n") + 1
+        quote = text.rfind(layout.quote, 0, stop) if layout.quote else -1
+        escaped = text.endswith((layout.escape + b"\n", layout.escape + b"\r\n"), 0, stop)
+        if quote < 0 and not (layout.escapes_anywhere and escaped):
+            return stop
+        if not layout.escapes_anywhere:
+            # After the line of the last quote, either every line ends a row or none does.
+            end = text.index(b"\n", quote) + 1
+            found = _stop_before(text, quote, end, layout)
+            return stop if found == end else found
     stops = Scan(text, layout).finished
     # A CR at the very end may be half of a CRLF.
-    stops = stops[stops < len(text)]
-    return int(stops[-1]) if len(stops) else 0
+    return int(stops[stops < len(text)].max(initial=0))
 
 
-def _by_the_tail(text: bytes, layout: Layout) -> int:
-    """As `_last_row_stop` for lines that end in LF, and also 0 where the end of the text does not tell."""
-    stop = text.rfind(b"\n") + 1
-    quote = text.rfind(layout.quote, 0, stop) if layout.quote else -1
-    if layout.escapes_anywhere:
-        escaped = text.endswith((layout.escape + b"\n", layout.escape + b"\r\n"), 0, stop)
-        return 0 if escaped or quote >= 0 else stop
-    if quote < 0:
-        return stop
-    start = text.rfind(b"\n", 0, max(quote - _WINDOW_BYTES, 0)) + 1
-    window = text[start : text.index(b"\n", quote) + 1]
-    # The window starts either outside quotes or inside. A row stop that both readings share is a true one.
-    stops = Scan(window, layout).finished
-    if start:
-        stops = np.intersect1d(stops, Scan(layout.quote + b"\n" + window, layout).finished - 2)
-    if not len(stops):
-        return 0
-    return stop if stops[-1] == len(window) else start + int(stops[-1])
+def _stop_before(text: Block, quote: int, end: int, layout: Layout) -> int:
+    """The last row stop up to `end`, from the lines around the last quote where they tell."""
+    if start := text.rfind(b"\n", 0, max(quote - _WINDOW_BYTES, 0)) + 1:
+        # They start either outside quotes or inside. A row stop that both readings share is a true one.
+        window = text[start:end]
+        outside, inside = Scan(window, layout).finished, Scan(layout.quote + b"\n" + window, layout).finished
+        if len(shared := np.intersect1d(outside, inside - 2, assume_unique=True)):
+            return start + int(shared[-1])
+    return int(Scan(text[:end], layout).finished.max(initial=0))
 
 
-def _before_padding(text: bytes, stop: int, layout: Layout) -> int:
+def _before_padding(text: Block, stop: int, layout: Layout) -> int:
     """Where the rows before `stop` end, less any last ones that spreadsheets fill with bare delimiters."""
     marks = layout.delimiter + (layout.linesep or b"\r\n")
     tail = text[max(stop - _WINDOW_BYTES, 0) : stop]

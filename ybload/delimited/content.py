@@ -13,6 +13,8 @@ from ybload.options.settings import Settings
 from ybload.sources.source import Source
 
 _EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
+_READ_BYTES, _REMOTE_READ_BYTES = 256 << 10, 4 << 20
+"""Small reads reuse their memory: reading whole blocks cost lineitem a fifth more CPU, in page faults."""
 INVALID = b"\xff"
 """Stands before bytes that the encoding does not have, so that they can never pass for UTF-8."""
 
@@ -36,9 +38,10 @@ class Content:
     @contextmanager
     def open(self, *, peek: bool = False) -> Iterator["Text"]:
         """A peek leaves a stream unread. Whatever fails inside the block is a SourceError."""
+        step = _REMOTE_READ_BYTES if self.source.remote else _READ_BYTES
         try:
             with _Peek(self.source) if peek else self.source.open_stream() as stored:
-                yield Text(stored, self.compression, self.encoding, self._errors)
+                yield Text(stored, self.compression, self.encoding, self._errors, step)
         except UnicodeError as error:
             raise SourceError(f"Cannot read {self.source.name} as {self.encoding}: {error}") from None
         except (OSError, pa.ArrowException) as error:
@@ -49,7 +52,8 @@ class Content:
 
 
 class Text:
-    def __init__(self, stored: Any, compression: str, encoding: str, errors: str) -> None:
+    def __init__(self, stored: Any, compression: str, encoding: str, errors: str, step: int) -> None:
+        self._step = step
         self._stored = self._plain = stored
         if compression != "none":
             self._plain = pa.CompressedInputStream(stored, compression.replace("bzip2", "bz2"))
@@ -62,19 +66,16 @@ class Text:
         """How much of the source has been read."""
         return int(self._stored.tell())
 
-    def read(self, size: int) -> bytes:
-        """About this many bytes, and perhaps none before the text has `ended`."""
-        size = max(size, 4)
-        data: bytes = self._plain.read(size)
-        while 0 < len(data) < size and (more := self._plain.read(size - len(data))):
-            data += more
-        self.ended = len(data) < size
-        if self._decoder:
-            data = self._decoder.decode(data, self.ended).encode(errors="surrogateescape")
-        if data and not self._started:
-            self._started = True
-            return data.removeprefix(codecs.BOM_UTF8)
-        return data
+    def extend(self, held: bytearray, size: int) -> None:
+        """Add about this many bytes, or all that are left."""
+        goal = len(held) + size
+        while len(held) < goal and not self.ended:
+            data = self._plain.read(max(min(goal - len(held), self._step), len(codecs.BOM_UTF8)))
+            self.ended = not data
+            if self._decoder:
+                data = self._decoder.decode(data, self.ended).encode(errors="surrogateescape")
+            held += data if self._started else data.removeprefix(codecs.BOM_UTF8)
+            self._started |= bool(data)
 
 
 class _Peek(io.RawIOBase):

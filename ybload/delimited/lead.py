@@ -69,11 +69,11 @@ class Lead:
     @classmethod
     def growing(cls, content: Content, layout: Layout, skipped: int) -> Iterator["Lead"]:
         """Ever longer leads, the last of which holds `skipped` lines and enough rows after them."""
-        held = b""
+        held = bytearray()
         with content.open(peek=True) as text:
             while True:
-                held += text.read(max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
-                yield (lead := cls(content.source.name, held, layout, skipped, ended=text.ended))
+                text.extend(held, max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
+                yield (lead := cls(content.source.name, bytes(held), layout, skipped, ended=text.ended))
                 if lead.ended or lead._is_enough():
                     return
 

@@ -134,7 +134,11 @@ class _Opener:
             header = next(line for line in lines if line.number == header.number)
         lead.refuse_runaway_quote(layout, offset)
         rows = [line for line in lines if line.stop > offset and line.filled]
-        names = self._named_by(header, rows) if header else self._unnamed(rows)
+        names = (
+            self._named_by(header, rows)
+            if header
+            else self._unnamed(rows or [line for line in lines if line.stop > offset])
+        )
         spare = _spare(rows, len(names), header)
         if spare:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")

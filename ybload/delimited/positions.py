@@ -7,26 +7,38 @@ from ybload.convert.result import Mask
 from ybload.encode.buffers import Bytes
 
 Positions = NDArray[np.intp]
+Block = bytes | bytearray
 NOWHERE: Positions = np.empty(0, np.intp)
 LF, CR = 10, 13
 FILLER = 0xFF
 """Part of no mark, because marks are UTF-8."""
+STEP = 1 << 18
+"""Bytes compared at a time. A mask for a whole block costs as much again in page faults."""
 
 
-def view(data: bytes) -> Bytes:
+def view(data: Block) -> Bytes:
     return np.frombuffer(data, np.uint8)
 
 
 def find(data: Bytes, mark: bytes) -> Positions:
     """Where each occurrence starts. Of two that overlap, the first counts."""
-    count = max(len(data) - len(mark) + 1, 0)
-    found = data[:count] == mark[0]
-    for index in range(1, len(mark)):
-        found &= data[index : count + index] == mark[index]
-    places: Positions = found.nonzero()[0]
+    last, parts = len(data) - len(mark) + 1, [NOWHERE]
+    for start in range(0, last, STEP):
+        stop = min(start + STEP, last)
+        found = data[start:stop] == mark[0]
+        for index in range(1, len(mark)):
+            found &= data[start + index : stop + index] == mark[index]
+        parts.append(found.nonzero()[0] + start)
+    places = np.concatenate(parts)
     if mark[0] in mark[1:] and (np.diff(places) < len(mark)).any():
         return np.flatnonzero(view(data.tobytes().replace(mark, bytes([FILLER]) + mark[1:])) != data)
     return places
+
+
+def count(data: Bytes, byte: int) -> int:
+    return int(
+        sum(np.count_nonzero(data[start : start + STEP] == byte) for start in range(0, len(data), STEP))
+    )
 
 
 def holds(data: Bytes, places: Positions, mark: bytes) -> Mask:

@@ -13,6 +13,7 @@ from ybload.delimited.blocks import Blocks, unclosed
 from ybload.delimited.content import INVALID, Content
 from ybload.delimited.layout import Layout
 from ybload.delimited.opening import open_text
+from ybload.delimited.positions import Block
 from ybload.delimited.scan import Scan, count_line_ends
 from ybload.delimited.split import split_rows
 from ybload.encode.buffers import rows_holding, split
@@ -28,6 +29,10 @@ _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _STREAM_SAMPLE_BYTES = 16 << 20
 _USUAL_COMPRESSION = 4
+_PADDED = (
+    "The last lines hold only delimiters and are skipped (--null-if-empty unquoted would load them as rows "
+    "of NULLs)"
+)
 
 
 class DelimitedReader(Reader):
@@ -47,7 +52,11 @@ class DelimitedReader(Reader):
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
         self._header = header.text if header and header.used > 1 and not options.parse_header_line else b""
-        self._drop_padding = layout.format == "csv" and not (options.null_if_empty or layout.escapes_anywhere)
+        self._drop_padding = (
+            layout.format == "csv"
+            and layout.width != 1
+            and not (options.null_if_empty or layout.escapes_anywhere)
+        )
         self._try_regular = regular.suits(layout)
         line_bytes = len(lead.text) // (count_line_ends(lead.text, layout) or 1) + 1
         self._block_bytes = min(
@@ -74,12 +83,8 @@ class DelimitedReader(Reader):
                 read = partial(self._read, block, lines, fields)
                 yield Unit(start, lines.stop, len(block), text.stored_bytes - stored, read)
                 start, stored = lines.stop, text.stored_bytes
-        if padding := blocks.padding:
-            note = (
-                f"Lines from {padding.start} on hold only delimiters and are skipped "
-                "(--null-if-empty unquoted would load them as rows of NULLs)"
-            )
-            self.notes = tuple(dict.fromkeys((*self.notes, note)))
+        if blocks.padded and _PADDED not in self.notes:
+            self.notes = (*self.notes, _PADDED)
 
     def inferred_schema(self) -> pa.Schema:
         """From every row, or from the first ones of a stream."""
@@ -98,7 +103,7 @@ class DelimitedReader(Reader):
     def _blocks(self) -> Blocks:
         return Blocks(self.source.name, self._layout, self._block_bytes, drop_padding=self._drop_padding)
 
-    def _read(self, text: bytes, lines: range, fields: Sequence[int]) -> Iterator[Batch]:
+    def _read(self, text: Block, lines: range, fields: Sequence[int]) -> Iterator[Batch]:
         layout, batch = self._layout, None
         if self._try_regular and layout.width:
             batch = regular.parse_regular(text, layout, lines, fields, self._header)

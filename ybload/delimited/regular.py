@@ -16,7 +16,7 @@ from pyarrow import csv
 
 from ybload.convert.result import Mask, validity
 from ybload.delimited.layout import Layout
-from ybload.delimited.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
+from ybload.delimited.positions import CR, LF, NOWHERE, Block, Positions, find, holds, outside, view
 from ybload.delimited.values import without_escapes
 from ybload.encode.buffers import Bytes, binary, offsets_of, only, split
 from ybload.reader import Batch
@@ -36,7 +36,7 @@ def suits(layout: Layout) -> bool:
 
 
 def parse_regular(
-    text: bytes, layout: Layout, lines: range, fields: Sequence[int], header: bytes = b""
+    text: Block, layout: Layout, lines: range, fields: Sequence[int], header: bytes = b""
 ) -> Batch | None:
     """The rows of a block that holds these lines, if it is regular. The layout must suit."""
     if _irregular(text, layout) or (header and header in text):
@@ -101,7 +101,7 @@ def _unescaped(column: pa.Array, layout: Layout) -> pa.Array:
     return column if plain is values else only(plain, validity(column)).view(pa.string())
 
 
-def _irregular(text: bytes, layout: Layout) -> bool:
+def _irregular(text: Block, layout: Layout) -> bool:
     data = view(text)
     if layout.escape and not layout.doubles_quotes and layout.escape in text:
         after = data.take(find(data, layout.escape) + 1, mode="clip")
@@ -122,7 +122,7 @@ def _irregular(text: bytes, layout: Layout) -> bool:
     )
 
 
-def _regular_quotes(text: bytes, layout: Layout, delimiter: bytes) -> Positions | None:
+def _regular_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions | None:
     """The quotes, if they open and close fields by turns. A doubled one counts as closing and opening."""
     if not layout.quote or layout.quote not in text:
         return NOWHERE
@@ -141,7 +141,7 @@ def _among(data: Bytes, wanted: bytes) -> Mask:
     return found
 
 
-def _starts_row(text: bytes, quotes: Positions, skip_blank: bool) -> Mask:
+def _starts_row(text: Block, quotes: Positions, skip_blank: bool) -> Mask:
     data = view(text)
     starts = np.append(0, find(data, b"\n") + 1)
     found = outside(starts - 1, quotes[::2], quotes[1::2])

@@ -10,7 +10,9 @@ from ybload.delimited.positions import (
     LF,
     NOWHERE,
     Blanks,
+    Block,
     Positions,
+    count,
     find,
     gaps,
     holds,
@@ -37,10 +39,10 @@ def line_ends(data: Bytes, layout: Layout) -> tuple[Positions, Positions]:
     return starts if layout.bare_cr else starts - holds(data, starts - 1, b"\r\r\n"), stops
 
 
-def count_line_ends(text: bytes, layout: Layout) -> int:
+def count_line_ends(text: Block, layout: Layout) -> int:
     if layout.linesep or layout.bare_cr:
         return len(line_ends(view(text), layout)[0])
-    return int(np.count_nonzero(view(text) == LF))
+    return count(view(text), LF)
 
 
 class Scan:
@@ -49,7 +51,7 @@ class Scan:
     A quote opens a field only at the field's start; anywhere else outside quotes it is data.
     """
 
-    def __init__(self, text: bytes, layout: Layout) -> None:
+    def __init__(self, text: Block, layout: Layout) -> None:
         self.text, self.layout = text, layout
         self.data = view(text)
         self.masked = self._with_escaped_hidden()

@@ -79,7 +79,7 @@ def split_rows(scan: Scan, first_line: int, fields: Sequence[int], header: bytes
     layout, rows = scan.layout, Rows(scan)
     numbers = scan.lines(scan.starts) + first_line
     # In a file of one field, a blank line is how COPY writes NULL or an empty string.
-    skipped = rows.comments | (rows.blank() if layout.width + layout.spare > 1 else False)
+    skipped = rows.comments | (rows.blank() if layout.width + layout.spare != 1 else False)
     if layout.format == "text" and layout.escape:
         skipped[rows.spelling(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
@@ -94,7 +94,8 @@ def split_rows(scan: Scan, first_line: int, fields: Sequence[int], header: bytes
     reasons = dict(zip(miscounted.tolist(), map(explained.__getitem__, counts), strict=True)) | reasons
     bad = sorted(reasons)
     places = zip(bad, numbers[bad].tolist(), scan.starts[bad].tolist(), scan.ends[bad].tolist(), strict=True)
-    malformed = [Malformed(number, scan.text[start:end], reasons[row]) for row, number, start, end in places]
+    text = bytes(scan.text) if bad else b""
+    malformed = [Malformed(number, text[start:end], reasons[row]) for row, number, start, end in places]
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
     table = Spans(rows, good)
