@@ -2,9 +2,11 @@
 
 import getpass
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -19,12 +21,26 @@ VARIABLES = {
     "dbname": "YBDATABASE",
     "password": "YBPASSWORD",
 }
+_STRAY_PASSWORD = re.compile(r":.*@|password\s*=", re.IGNORECASE | re.DOTALL)
+# Given any bundle that exists, libpq verifies against it even when told only to require TLS.
+_NO_BUNDLE = os.path.join(os.devnull, "none")
 
 
 @dataclass(frozen=True)
 class Endpoint:
     parameters: dict[str, str] = field(repr=False)
     lock_timeout: float
+
+    @property
+    def address(self) -> str:
+        host, port = (
+            self.parameters.get(key) or os.environ.get(f"PG{key.upper()}") for key in ("host", "port")
+        )
+        return f"{host or 'the server'}{f', port {port},' if port else ''}"
+
+    def connect(self) -> psycopg.Connection[Any]:
+        parameters: dict[str, Any] = self.parameters | {"client_encoding": "UTF8"}
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
 
 
 @contextmanager
@@ -44,6 +60,9 @@ def open_endpoint(options: ConnectionOptions) -> Iterator[Endpoint]:
 
 
 def user_name(options: ConnectionOptions) -> str:
+    """Whose password -W asks for."""
+    if options.embedded is not None:
+        raise UsageError("--embedded needs no password, so it cannot be used with -W")
     return _parameters(options).get("user") or os.environ.get("PGUSER") or getpass.getuser()
 
 
@@ -65,46 +84,56 @@ def _defaults() -> dict[str, str]:
 
 
 def _parameters(options: ConnectionOptions) -> dict[str, str]:
-    found = _defaults()
+    variables = {key: os.environ.get(name) for key, name in VARIABLES.items()}
+    database = _database(options.dbname or variables["dbname"] or "")
     port = str(options.port or "")
     given = {"host": options.host, "port": port, "user": options.username, "password": options.password}
-    for source in (
-        {key: os.environ.get(name) for key, name in VARIABLES.items()},
-        {"dbname": options.dbname},
-    ):
-        found |= {key: value for key, value in source.items() if value and key != "dbname"}
-        found |= _database(source["dbname"]) if source["dbname"] else {}
-    return found | {key: value for key, value in given.items() if value} | _tls(options)
+    found = _defaults()
+    for source in (variables | {"dbname": None}, database, given):
+        found |= {key: value for key, value in source.items() if value}
+    for key, value in found.items():
+        # A slip in a URI moves its password into the host, port or name, which libpq's messages quote.
+        if not key.endswith(("password", "passfile")) and _STRAY_PASSWORD.search(value):
+            raise _bad_uri()
+        if value != value.encode(errors="replace").decode():
+            raise UsageError(f"The connection's {key} is not UTF-8")
+    return found | _tls(options, found)
 
 
 def _database(text: str) -> dict[str, str]:
     if "://" not in text and "=" not in text:
         return {"dbname": text}
-    # libpq's messages quote the text, and an unescaped password ends up in the host, port or name.
-    refusal = UsageError(
-        "The database URI is not valid",
-        ["Write postgresql://USER:PASSWORD@HOST:PORT/NAME, with @ / ? % in the password percent-encoded."],
-    )
     try:
         parsed = {key: str(value) for key, value in conninfo_to_dict(text).items()}
-    except psycopg.Error:
-        raise refusal from None
+    except (psycopg.Error, UnicodeError):
+        raise _bad_uri() from None
     stray = "://" in text and "@" in text.partition("://")[2].partition("/")[2].partition("?")[0]
     if stray or "@" in parsed.get("host", "")[1:] or parsed.get("port", "").strip("0123456789,"):
-        raise refusal
+        raise _bad_uri()
     return parsed
 
 
-def _tls(options: ConnectionOptions) -> dict[str, str]:
+def _bad_uri() -> UsageError:
+    return UsageError(
+        "The database URI is not valid",
+        [
+            "It goes with -d, as postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+            "with @ / ? % in the password percent-encoded."
+        ],
+    )
+
+
+def _tls(options: ConnectionOptions, found: dict[str, str]) -> dict[str, str]:
     if options.disable_trust:
         if options.cacert:
             raise UsageError("--disable-trust turns off the check that --cacert asks for: give only one")
-        return {"sslmode": "require"}
+        return {"sslmode": "require", "sslrootcert": _NO_BUNDLE}
     if options.cacert:
         return {"sslmode": "verify-full", "sslrootcert": options.cacert}
     if not options.secured:
         return {}
-    if "PGSSLROOTCERT" in os.environ or os.path.exists(os.path.expanduser("~/.postgresql/root.crt")):
+    named = found.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    if named or os.path.exists(os.path.expanduser("~/.postgresql/root.crt")):
         return {"sslmode": "verify-full"}
     import ssl
 

@@ -46,6 +46,12 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+def lost(cause: str) -> ConnectionLost:
+    """libpq's further lines only guess at the reason."""
+    first = one_line(cause.strip().partition("\n")[0]).removeprefix("consuming input failed: ")
+    return ConnectionLost(f"Lost the connection to the database: {first}")
+
+
 def failure_of(result: PGresult) -> ServerError | ConnectionLost:
     def part(field: DiagnosticField) -> str:
         return (result.error_field(field) or b"").decode(errors="replace")
@@ -53,8 +59,7 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
     code, message = part(DiagnosticField.SQLSTATE), part(DiagnosticField.MESSAGE_PRIMARY)
     severity = part(DiagnosticField.SEVERITY_NONLOCALIZED) or part(DiagnosticField.SEVERITY)
     if not code or severity in ("FATAL", "PANIC"):
-        cause = one_line(message or result.error_message.decode(errors="replace"))
-        return ConnectionLost(f"Lost the connection to the database: {cause}")
+        return lost(message or result.error_message.decode(errors="replace"))
     detail, hint = part(DiagnosticField.MESSAGE_DETAIL), part(DiagnosticField.MESSAGE_HINT)
     if code == LOCK_TIMEOUT:
         failure = ServerError(

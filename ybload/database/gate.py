@@ -10,13 +10,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ybload.database.catalog import Table
-from ybload.database.failures import ConnectionLost
+from ybload.database.failures import ConnectionLost, ServerError
 from ybload.database.locks import Lock
+from ybload.database.outcome import Transaction
 from ybload.database.session import Session
 from ybload.errors import DatabaseError
 
 # Someone's ALTER TABLE may be queued behind the leader, and a follower would queue behind that.
 JOIN_TIMEOUT = "200ms"
+_NOT_AN_INTEGER = "22P02"
 
 
 class Entangled(DatabaseError):
@@ -33,28 +35,33 @@ class Gate:
 
     def join(self, follower: Session, table: Table) -> int:
         """Begin a follower's transaction, and give its id."""
-        follower.begin()
+        transaction = Transaction.begin(follower)
         usual = follower.value("SHOW lock_timeout")
-        [(transaction, led)] = follower.rows(
+        led = follower.value(
             f"SET LOCAL lock_timeout = '{JOIN_TIMEOUT}'; LOCK TABLE {table.sql} IN ROW EXCLUSIVE MODE; "
             f"{Lock.TURN_FOLLOWER.take(table.oid, shared=True)}; "
             f"{Lock.MEMBER.take(self.transaction, shared=True)}; "
-            f"SET LOCAL lock_timeout = '{usual}'; SELECT txid_current(), "
+            f"SET LOCAL lock_timeout = '{usual}'; SELECT "
             f"EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.GATE.listed(self.transaction)} AND granted)"
         )
         if not led:
             raise DatabaseError("The load's first connection is gone, or is on another server")
-        return int(transaction)
+        return transaction.id
 
     def pass_through(self, follower: Session) -> None:
         """Blocks until the leader's transaction ends, and shares its fate."""
         status = f"txid_status({self.transaction})"
-        follower.run(
-            f"SET LOCAL lock_timeout = 0; {follower.ignore_client}"
-            f"{Lock.GATE.take(self.transaction, shared=True)}; "
-            f"SELECT CASE WHEN {status} = 'committed' THEN 1 "
-            f"ELSE concat('ybload: the load was ', {status})::int END; COMMIT"
-        )
+        try:
+            follower.run(
+                f"SET LOCAL lock_timeout = 0; {follower.ignore_client}"
+                f"{Lock.GATE.take(self.transaction, shared=True)}; "
+                f"SELECT CASE WHEN {status} = 'committed' THEN 1 "
+                f"ELSE concat('ybload: the load was ', {status})::int END; COMMIT"
+            )
+        except ServerError as error:
+            # The leader rolled back, and it alone knows why.
+            if error.code != _NOT_AN_INTEGER:
+                raise
 
     def all_waiting(self, leader: Session, followers: Collection[int]) -> bool:
         """Whether the followers with these transaction ids are all at the gate."""

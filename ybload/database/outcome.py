@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -19,8 +19,11 @@ PATIENCE_SECONDS = 60.0
 """How long a server may take to come back."""
 # Crash recovery resets the statistics, and nothing else that a role can read shows that there was one.
 _LAST_CRASH = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text"
-# Completing a WAL segment flushes it, so a transaction that wrote two has its id on disk.
-DURABLE_BYTES = 32 << 20
+# Else a crash could take back a commit that was reported, or the leader's without the repair knowing.
+_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'local', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
 _FUTURE_ID = "22023"
 
 
@@ -32,29 +35,21 @@ class Transaction:
     @classmethod
     def begin(cls, session: Session) -> Self:
         session.begin()
-        return cls(*session.rows(f"SELECT txid_current(), {_LAST_CRASH}")[0])
+        return cls(*session.rows(f"{_DURABLE}; SELECT txid_current(), {_LAST_CRASH}")[0])
 
 
-def commit(session: Session, transaction: Transaction, bytes_written: int) -> None:
+def commit(session: Session, transaction: Transaction) -> None:
     """Returns if it committed, and raises UnknownOutcome if that cannot be learned."""
     try:
         session.commit()
-    except ConnectionLost as lost:
-
-        def ask(other: Session) -> tuple[bool, bool]:
-            _end_backend(other, transaction)
-            rolled_back = _rolled_back(other, [transaction.id])
-            return not rolled_back, other.value(f"SELECT {_LAST_CRASH}") != transaction.last_crash
-
-        committed, crashed = _asking(session.endpoint, ask, [transaction.id])
-        if not committed:
-            raise DatabaseError(f"{lost.message}. The commit did not happen") from None
-        # After a crash, an id that never reached the disk is given to somebody else's transaction.
-        if crashed and bytes_written < DURABLE_BYTES:
-            raise UnknownOutcome(
-                "The server crashed during the commit, and cannot say for certain whether it took effect",
-                ["Before a retry, look for the rows in the table, or in ybload.loads if it is in use."],
-            ) from None
+    except DatabaseError as error:
+        # A pooler may tell of its own lost connection as an ordinary error of class 08.
+        if isinstance(error, ServerError) and not error.code.startswith("08"):
+            raise
+        # It may be holding the role's only slot, or the pool's.
+        session.connection.close()
+        if not _asking(session.endpoint, lambda other: _committed(other, transaction), [transaction.id]):
+            raise DatabaseError(f"{error.message}. The commit did not happen") from None
 
 
 def lost_followers(session: Session, transactions: Collection[int]) -> set[int]:
@@ -80,9 +75,37 @@ def reconnect(endpoint: Endpoint) -> Session:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with suppress(ConnectionLost):
-            return Session(endpoint, Stop())
+            return _primary(endpoint)
         time.sleep(0.1)
-    return Session(endpoint, Stop())
+    return _primary(endpoint)
+
+
+def _primary(endpoint: Endpoint) -> Session:
+    """A standby may not have heard of a commit yet, and would call it aborted."""
+    with ExitStack() as unless_primary:
+        session = unless_primary.enter_context(Session(endpoint, Stop()))
+        if session.value("SELECT pg_is_in_recovery()"):
+            raise ConnectionLost("Only a standby server can be reached")
+        unless_primary.pop_all()
+    return session
+
+
+def _committed(session: Session, transaction: Transaction) -> bool:
+    _end_backend(session, transaction)
+    if _rolled_back(session, [transaction.id]):
+        return False
+    if session.value(f"SELECT {_LAST_CRASH}") == transaction.last_crash:
+        return True
+    # After a crash, an id that never reached the disk is given to somebody else's transaction. The
+    # checkpoint that ends the recovery tells which did reach it.
+    with suppress(ServerError):
+        epoch, next_id = map(int, session.value("SELECT next_xid FROM pg_control_checkpoint()").split(":"))
+        if transaction.id < (epoch << 32) + next_id:
+            return True
+    raise UnknownOutcome(
+        "The server crashed during the commit, and cannot say for certain whether it took effect",
+        ["Before a retry, look for the rows in the table, or in ybload.loads if it is in use."],
+    )
 
 
 def _rolled_back(session: Session, transactions: Collection[int]) -> set[int]:

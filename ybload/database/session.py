@@ -4,6 +4,7 @@ Everything goes by the simple query protocol and nothing is set outside a transa
 in transaction mode changes nothing.
 """
 
+import os
 import select
 import time
 from collections.abc import Iterator
@@ -16,20 +17,36 @@ from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from ybload.database.endpoint import Endpoint
-from ybload.database.failures import ConnectionLost, ServerError, failure_of, one_line
+from ybload.database.failures import ConnectionLost, ServerError, failure_of, lost, one_line
+from ybload.database.silence import SERVER, symptom
 from ybload.database.sql import literal
 from ybload.errors import DatabaseError
 from ybload.stop import Stop
 
 # libpq copies what it is given, and moves what is left after each partial send: this keeps both in cache.
 PIECE_BYTES = 128 << 10
-SILENCE_SECONDS = 20.0
+SILENCE_SECONDS = 15.0
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
+_SETTINGS = {
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "client_min_messages": "error",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "tcp_keepalives_idle": "20",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "4",
+}
 
 
-def _connect(endpoint: Endpoint) -> psycopg.Connection[Any]:
-    parameters: dict[str, Any] = endpoint.parameters | {"client_encoding": "UTF8"}
-    return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+def _not_connected(endpoint: Endpoint, error: psycopg.Error) -> ConnectionLost:
+    cause = one_line(str(error).partition("Multiple connection attempts")[0])
+    cause = cause.removeprefix("connection failed: ").removeprefix("connection is bad: ")
+    if isinstance(error, psycopg.errors.ConnectionTimeout):
+        cause = f"{endpoint.address} did not answer in {endpoint.parameters['connect_timeout']} seconds"
+    advice = ["Give -W, or set YBPASSWORD."] if "no password supplied" in cause else []
+    return ConnectionLost(f"Cannot connect to the database: {cause}", advice)
 
 
 class Session:
@@ -37,17 +54,23 @@ class Session:
         self.endpoint = endpoint
         self.stop = stop
         try:
-            self.connection = _connect(endpoint)
+            self.connection = endpoint.connect()
         except psycopg.Error as error:
-            cause = one_line(str(error).partition("Multiple connection attempts")[0])
-            advice = ["Give -W, or set YBPASSWORD."] if "no password supplied" in cause else []
-            cause = cause.removeprefix("connection failed: ").removeprefix("connection is bad: ")
-            raise ConnectionLost(f"Cannot connect to the database: {cause}", advice) from None
+            raise _not_connected(endpoint, error) from None
         self._libpq = self.connection.pgconn
         self.version = self._libpq.server_version
         # Ending one savepoint rides with the next statement, which saves a round trip a try.
         self._owed = ""
-        self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
+        # Finds our backend in pg_stat_activity, which a pooler's made-up process id would not.
+        self._tag = f"/* ybload {os.urandom(6).hex()} */ "
+        self._server: str | None = None
+        self._checks_client = False
+        try:
+            self._server = self.value(f"SELECT {SERVER}")
+            self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -60,25 +83,7 @@ class Session:
         self.connection.close()
 
     def begin(self) -> None:
-        """Start a transaction that the server's time limits and display settings cannot disturb."""
-        settings = {
-            "lock_timeout": str(max(1, round(self.endpoint.lock_timeout * 1000))),
-            "statement_timeout": "0",
-            "idle_in_transaction_session_timeout": "0",
-            "client_min_messages": "error",
-            "DateStyle": "ISO",
-            "IntervalStyle": "postgres",
-            "extra_float_digits": "3",
-            "tcp_keepalives_idle": "20",
-            "tcp_keepalives_interval": "5",
-            "tcp_keepalives_count": "4",
-        }
-        if self.version >= 170000:
-            settings["transaction_timeout"] = "0"
-        if self._checks_client:
-            settings["client_connection_check_interval"] = "500"
-        local = "".join(f"; SET LOCAL {name} = {literal(value)}" for name, value in settings.items())
-        self.run("BEGIN ISOLATION LEVEL READ COMMITTED" + local)
+        self.run("BEGIN")
 
     @property
     def ignore_client(self) -> str:
@@ -167,43 +172,44 @@ class Session:
             yield self.connection
         except psycopg.Error as error:
             if self._libpq.status == ConnStatus.BAD:
-                raise ConnectionLost(f"Lost the connection to the database: {one_line(str(error))}") from None
+                raise lost(str(error)) from None
             raise DatabaseError(one_line(str(error))) from None
 
     def wait(self, *, writing: bool = False) -> None:
         """Block until the server has sent something, or can take more."""
         poll = select.poll()
         poll.register(self._libpq.socket, select.POLLIN | (select.POLLOUT if writing else 0))
-        heard = time.monotonic()
+        looked, seen = time.monotonic(), None
         while not (events := poll.poll(50)):
             self.stop.check()
-            if time.monotonic() - heard > SILENCE_SECONDS:
-                if not (self._server_answers() or self._server_answers()):
-                    raise ConnectionLost("Lost the connection to the database: the server stopped answering")
-                heard = time.monotonic()
+            if time.monotonic() - looked > SILENCE_SECONDS:
+                before, seen = seen, symptom(self.endpoint, self._server, self._tag)
+                if seen and seen == before:
+                    raise lost("the server stopped answering")
+                looked = time.monotonic()
         if events[0][1] != select.POLLOUT:
             self._libpq.consume_input()
 
-    def _server_answers(self) -> bool:
-        """Tells a long statement from a frozen server or a silent network. A refusal is an answer."""
-        try:
-            _connect(self.endpoint).close()
-        except psycopg.Error as error:
-            return not isinstance(error, psycopg.errors.ConnectionTimeout)
-        return True
+    def _opening(self) -> str:
+        """Starts each transaction, even of one statement, so that the server's settings cannot disturb it."""
+        settings = _SETTINGS | {"lock_timeout": str(max(1, round(self.endpoint.lock_timeout * 1000)))}
+        if self.version >= 170000:
+            settings["transaction_timeout"] = "0"
+        if self._checks_client:
+            settings["client_connection_check_interval"] = "500"
+        local = "".join(f"SET LOCAL {name} = {literal(value)}; " for name, value in settings.items())
+        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {local}"
 
     def _accepts(self, setting: str) -> bool:
         try:
             self.run(f"SELECT set_config({literal(setting)}, '500', true)")
         except ServerError:
             return False
-        except BaseException:
-            self.__exit__()
-            raise
         return True
 
     def _execute(self, statements: str) -> PGresult:
-        statements, self._owed = self._owed + statements, ""
+        opening = self._opening() if self._libpq.transaction_status == TransactionStatus.IDLE else ""
+        statements, self._owed = self._tag + opening + self._owed + statements, ""
         with self.guarded():
             self._libpq.send_query(statements.encode(errors="backslashreplace"))
             return self._result()

@@ -95,8 +95,9 @@ class _Attempt:
             tangled = isinstance(error, Entangled) or error.code in ours
             if not tangled or parallelism.connections == 1 or load.finished:
                 raise
-            reason = "Two connections met on the same key or lock. Loading again over one"
-            raise Again(reason, one_connection=True) from None
+            timed_out = isinstance(error, ServerError) and error.code == LOCK_TIMEOUT
+            met = "may have waited for each other" if timed_out else "met on the same key or lock"
+            raise Again(f"Two connections {met}. Loading again over one", one_connection=True) from None
 
     def _begin(self) -> Transaction:
         if self._write.dryrun:

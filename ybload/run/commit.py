@@ -23,7 +23,7 @@ def commit_nothing(load: Load, session: Session, transaction: Transaction) -> No
     if load.record:
         load.record.save(session, load.tally.counts, state="succeeded", progress=1)
         with load.stop.committing(last=True), session.stop.committing(last=True):
-            commit(session, transaction, 0)
+            commit(session, transaction)
     load.finished = True
 
 
@@ -66,7 +66,7 @@ def commit_step(
         session.stop.sleep(0.001)
     with load.stop.committing(last=last), session.stop.committing(last=last):
         try:
-            commit(session, transaction, counts.bytes_written - tally.committed.bytes_written)
+            commit(session, transaction)
         except UnknownOutcome as unknown:
             raise _with_followers(unknown, ids) from None
         tally.committed, load.transactions, load.finished = counts, number, last

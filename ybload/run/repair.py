@@ -63,4 +63,4 @@ def _load_again(load: Load, plan: Plan, spans: Spans, missing: Spans) -> None:
         lane.load(replay(plan, missing))
         if load.record:
             lane.record(load.record.id, spans)
-        commit(session, transaction, 0)
+        commit(session, transaction)

@@ -1,0 +1,55 @@
+"""Telling a long statement from a frozen server, or from a network that has dropped one connection.
+
+TCP's keepalives are not enough: they stop while data is unacknowledged, and a proxy answers them itself.
+"""
+
+import select
+from contextlib import closing
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
+
+from ybload.database.endpoint import Endpoint
+from ybload.database.sql import literal
+
+SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+"""Tells apart the servers that one address may lead to."""
+ANSWER_SECONDS = 2.0
+
+# A role that cannot see even this query there cannot see the other one.
+_STALLED = """
+SELECT concat('stalled at ', max(state_change), {progress}) FROM pg_stat_activity a
+WHERE left(query, length({tag})) = {tag}
+HAVING count(*) FILTER (WHERE wait_event_type IS DISTINCT FROM 'Client') = 0 AND {same_server}
+  AND EXISTS (SELECT 1 FROM pg_stat_activity WHERE pid = pg_backend_pid() AND query LIKE '%stalled at%')
+"""
+_COPIED = "max((SELECT bytes_processed FROM pg_stat_progress_copy c WHERE c.pid = a.pid))"
+
+
+def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
+    """Looks, over a new connection, at the backend whose statements begin with `tag`.
+
+    None if it is at work, or may be. The same symptom twice means that nothing will come from it.
+    """
+    try:
+        with closing(endpoint.connect()) as connection:
+            libpq = connection.pgconn
+            query = _STALLED.format(
+                progress=_COPIED if libpq.server_version >= 140000 else "''",
+                tag=literal(tag),
+                same_server=f"{SERVER} = {literal(server)}" if server else "true",
+            )
+            libpq.send_query(query.encode())
+            libpq.flush()
+            poll = select.poll()
+            poll.register(libpq.socket, select.POLLIN)
+            # No answer is what a pooler gives when the load holds all its connections.
+            result = poll.poll(ANSWER_SECONDS * 1000) and libpq.get_result()
+            return result.get_value(0, 0) if result and result.ntuples else None
+    except psycopg.errors.ConnectionTimeout:
+        return b"unreachable"
+    except psycopg.Error:
+        # Refusing a login, as for want of a free slot, is a sign of life.
+        answer = pq.PGconn.ping(make_conninfo("", **endpoint.parameters).encode())
+        return b"unreachable" if answer == pq.Ping.NO_RESPONSE else None
