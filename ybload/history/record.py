@@ -66,9 +66,16 @@ class Record:
 
     @contextmanager
     def reporting(
-        self, endpoint: Endpoint, stop: Stop, progress: Callable[[], tuple[Counts, float | None]]
+        self,
+        endpoint: Endpoint,
+        stop: Stop,
+        progress: Callable[[], tuple[Counts, float | None]],
+        begun: Callable[[], bool],
     ) -> Iterator[None]:
-        """Publish progress and listen for `ybjobs cancel`, on a connection that the load can do without."""
+        """Publish progress and listen for `ybjobs cancel`, on a connection that the load can do without.
+
+        Until the load has `begun` a transaction, as while it lists a bucket, only this shows that it lives.
+        """
         done = Stop()
 
         def report(session: Session) -> None:
@@ -76,6 +83,8 @@ class Record:
                 counts, share = progress()
                 self.save(session, counts, progress=share)
                 for _ in range(POLLS_PER_UPDATE):
+                    if not begun():
+                        self.hand_over(session)
                     if session.value(
                         f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"
                     ):

@@ -42,7 +42,10 @@ def start(load: Load, given: Sequence[str] | Reader) -> None:
             load.record = Record.start(session, table, settings.job.label)
         load.log.info("job", f"Recorded in ybload.loads as job {load.record.id}", job_id=load.record.id)
         progress = load.record.reporting(
-            load.endpoint, load.stop, lambda: (load.tally.after_failure(), load.share)
+            load.endpoint,
+            load.stop,
+            progress=lambda: (load.tally.after_failure(), load.share),
+            begun=lambda: load.transaction is not None,
         )
         load.resources.enter_context(progress)
     elif settings.job.skip_loaded:
