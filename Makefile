@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint kills bench lock
 
 demo: .venv/has-ybload  ## Load a fixture into an embedded database and show some rows
 	scripts/install postgres
@@ -17,6 +17,10 @@ lint: .venv/has-test  ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+kills: .venv/has-test  ## Kill 615 loads and tally what they leave; ARGS goes to `python -m tests.faults.kills`
+	scripts/install postgres
+	$(BIN)/python -m tests.faults.kills $(ARGS)
 
 bench: .venv/has-bench  ## Time ybload beside its peers; ARGS goes to `python -m bench`
 	scripts/install postgres

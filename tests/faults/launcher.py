@@ -1,0 +1,149 @@
+"""Real ybload processes that start in milliseconds: forks of one that has done its imports."""
+
+import importlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+PATIENCE_SECONDS = 30
+IMPORTS = "cli.ybload job report.log parquet.reader badrows.reader convert.numbers convert.text"
+
+
+def wait_for(condition, pause=0.003):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return found
+
+
+class Launcher:
+    def __enter__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        self._parent = subprocess.Popen([sys.executable, "-P", __file__], start_new_session=True, **pipes)
+        self._started = []
+        self._count = 0
+        return self
+
+    def __exit__(self, *_):
+        self.end_all()
+        self._parent.communicate()
+
+    def start(self, *args, env=None, constants=None, shared=False, file_limit=None):
+        """`constants` replaces time limits, by dotted name. `shared` gives every connection some rows."""
+        self._count += 1
+        output = Path(f"output.{self._count}").absolute()
+        output.write_text("")
+        order = {
+            "args": [str(each) for each in args],
+            "output": str(output),
+            "env": env or {},
+            "constants": constants or {},
+            "shared": shared,
+            "file_limit": file_limit,
+        }
+        self._started.append(Process(self, self.ask(order), output))
+        return self._started[-1]
+
+    def end_all(self):
+        while self._started:
+            self._started.pop().kill()
+
+    def ask(self, request):
+        print(json.dumps(request), file=self._parent.stdin)
+        return json.loads(self._parent.stdout.readline())
+
+
+class Process:
+    def __init__(self, launcher, pid, output):
+        self._launcher, self._pid, self._output = launcher, pid, output
+        self._code = None
+
+    @property
+    def log(self):
+        return self._output.read_text(errors="replace")
+
+    @property
+    def running(self):
+        if self._code is None:
+            self._code = self._launcher.ask(self._pid)
+        return self._code is None
+
+    def signal(self, number):
+        # Until it is reaped, its id cannot pass to another process.
+        if self._code is None:
+            os.kill(self._pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        wait_for(lambda: not self.running, 0.001)
+
+    def wait(self):
+        wait_for(lambda: not self.running)
+        assert "Traceback" not in self.log and "Unexpected" not in self.log, self.log
+        return self._code
+
+    def ends(self, code, *texts):
+        assert self.wait() == code and all(text in self.log for text in texts), f"{self._code}\n{self.log}"
+        return self
+
+
+def _serve():
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for name in IMPORTS.split():
+        importlib.import_module(f"ybload.{name}")
+    for request in map(json.loads, sys.stdin):
+        if isinstance(request, int):
+            ended, status = os.waitpid(request, os.WNOHANG)
+            answer = os.waitstatus_to_exitcode(status) if ended else None
+        elif not (answer := os.fork()):
+            try:
+                _be_ybload(**request)
+            finally:
+                os._exit(99)
+        print(json.dumps(answer), flush=True)
+
+
+def _be_ybload(args, output, env, constants, shared, file_limit):
+    from ybload.cli.ybload import main
+
+    os.chdir(os.path.dirname(output))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(1, 2)
+    os.environ.update(env)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    for dotted, value in constants.items():
+        module, _, name = dotted.rpartition(".")
+        assert hasattr(sys.modules[f"ybload.{module}"], name)
+        setattr(sys.modules[f"ybload.{module}"], name, value)
+    if shared:
+        _wait_for_followers()
+    if file_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+    sys.argv = ["ybload", *args]
+    main()
+
+
+def _wait_for_followers():
+    """Else the leader would finish a small load before they had connected."""
+    from ybload.run.crew import Crew
+
+    chunks = Crew.chunks
+
+    def patient(crew):
+        while sum(each.name == "ybload-follower" for each in threading.enumerate()) > len(crew._inside):
+            crew._stop.sleep(0.001)
+        return chunks(crew)
+
+    Crew.chunks = patient
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,141 @@
+"""One small load with bad rows in it, in each mode, and what it may leave behind."""
+
+import os
+import re
+import signal
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psycopg
+
+from tests.faults.launcher import wait_for
+from tests.support.loading import parquet
+from ybload.database.locks import Lock
+
+ROWS, FILE_ROWS, STEP = 2400, 100, 500
+TOO_LARGE, REFUSED = range(50, ROWS, 200), (777, 2222)
+BAD = sorted([*TOO_LARGE, *REFUSED])
+OLD = [(k, -1) for k in range(-100, ROWS, 7)]
+GOOD = [(k, k) for k in range(ROWS) if k not in BAD]
+MODES = {
+    "append": "--connections 3",
+    "skip-loaded": "--connections 3 --skip-loaded",
+    "upsert": "--connections 3 --write-op upsert",
+    "stepwise": f"--rows-per-transaction {STEP} --skip-loaded",
+    "replace": "--truncate-before-insert",
+}
+PARALLEL = [mode for mode, options in MODES.items() if "--connections" in options]
+# So that these few rows are cut into chunks, and get their indexes built afterwards, as many would.
+SMALL = {"feed.tasks.BATCH_BYTES": 500, "write.surround.REBUILD_BYTES": 0}
+
+
+def write_sources(directory):
+    for start in range(0, ROWS, FILE_ROWS):
+        keys = range(start, start + FILE_ROWS)
+        parquet(directory / f"{start}.parquet".zfill(12), {"k": keys, "v": [_value(k) for k in keys]})
+    return directory
+
+
+def _value(key):
+    return 2**20 if key in TOO_LARGE else key
+
+
+class Scene:
+    def __init__(self, db, launcher, sources, mode="append"):
+        self.db, self.mode, self._launcher, self._sources = db, mode, launcher, sources
+        # Where it can, the table goes without a key, which would hide doubled rows.
+        key = "PRIMARY KEY" if mode in ("upsert", "replace") else ""
+        db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {key}, v int2 CHECK (v NOT IN {REFUSED}))")
+        db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
+        for path in Path().glob("*.bad"):
+            path.unlink()
+
+    def address(self, via=None):
+        port = (via or self.db.server).port
+        return f"postgresql://postgres@127.0.0.1:{port}/{self.db.name}?sslmode=disable&gssencmode=disable"
+
+    def start(self, *args, via=None, constants=None, shared=True, **options):
+        """`via` is a proxy or a pooler."""
+        usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *MODES[self.mode].split()]
+        options |= {"constants": SMALL | (constants or {}), "shared": shared}
+        return self._launcher.start(*usual, *args, self._sources, **options)
+
+    def outcome(self):
+        """`nothing`, `all` or `some steps`; else, and never rightly, `partial` or `doubled`."""
+        rows = sorted(self.db.rows("SELECT k, v FROM t"))
+        whole = {"upsert": (dict(OLD) | dict(GOOD)).items(), "replace": GOOD}.get(self.mode, OLD + GOOD)
+        known = {"nothing": [OLD], "all": [sorted(whole)]}
+        if self.mode == "stepwise":
+            ends = [k for k in range(ROWS) if k not in TOO_LARGE][STEP::STEP]
+            known["some steps"] = [sorted(OLD + [row for row in GOOD if row[0] < end]) for end in ends]
+        wrong = "doubled" if len(set(rows)) < len(rows) else "partial"
+        return next((name for name, states in known.items() if rows in states), wrong)
+
+    def bad_keys(self):
+        """Those in the `.bad` files."""
+        text = "".join(path.read_text() for path in Path().glob("*.bad"))
+        found = re.findall(r"(?m)^#error: .*/(\d+)\.parquet, row (\d+)", text)
+        return sorted({int(start) + int(row) - 1 for start, row in found})
+
+    def job(self):
+        """The latest, from `ybload.loads`."""
+        return self.db.value("SELECT to_json(l) FROM ybload.loads l ORDER BY id DESC LIMIT 1")
+
+    def backends(self, where="true"):
+        ours = "application_name = 'ybload' AND datname = current_database()"
+        return [pid for (pid,) in self.db.rows(f"SELECT pid FROM pg_stat_activity WHERE {ours} AND {where}")]
+
+    def blocked(self):
+        """Wait until a backend waits for a lock other than the gate."""
+        return wait_for(lambda: self.backends("wait_event_type = 'Lock' AND query NOT LIKE '%txid_status%'"))
+
+    def at_gate(self):
+        waiting = f"SELECT pid FROM pg_locks WHERE classid = {Lock.GATE.value} AND NOT granted"
+        return self.backends(f"pid IN ({waiting})")
+
+    def terminate(self, *pids):
+        for pid in pids:
+            assert self.db.value("SELECT pg_terminate_backend(%s)", [pid])
+        wait_for(lambda: not set(pids) & set(self.backends()))
+
+    def settle(self):
+        """Wait until the load has left no backend, apart from a pooler's idle ones."""
+        wait_for(lambda: not self.backends("state <> 'idle'"))
+
+    @contextmanager
+    def stranger(self, statement):
+        """Someone else's open transaction."""
+        with psycopg.connect(self.db.uri) as connection:
+            connection.execute(statement)
+            yield connection
+
+    @contextmanager
+    def queued(self, statement):
+        """Someone else's statement, which is waiting for a lock. Its transaction stays open."""
+        with closing(psycopg.connect(self.db.uri)) as connection:
+            connection.pgconn.send_query(f"BEGIN; {statement}".encode())
+            self.locks(f"pid = {connection.info.backend_pid} AND NOT granted")
+            yield
+
+    def locks(self, where):
+        wait_for(lambda: self.db.rows(f"SELECT FROM pg_locks WHERE {where}"))
+
+    def succeeds(self, process, *texts):
+        accounting = f"{ROWS} rows read = {len(GOOD)} loaded", f"+ {len(BAD)} bad + 0 skipped"
+        process.ends(0, "SUCCESSFUL BULK LOAD", *accounting, *texts)
+        assert (self.outcome(), self.bad_keys()) == ("all", BAD)
+
+    def fails(self, process, *texts, code=1):
+        process.ends(code, "FAILED BULK LOAD: Nothing was committed", *texts)
+        self.settle()
+        assert self.outcome() == "nothing"
+
+
+@contextmanager
+def frozen(pid):
+    """One of our server's backends, kept from running."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

@@ -1,0 +1,120 @@
+"""Loads through PgBouncer in transaction mode."""
+
+import os
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from signal import SIGTERM
+from types import SimpleNamespace
+
+import pytest
+
+from tests.faults import proxy as messages
+from tests.faults.launcher import wait_for
+from tests.faults.proxy import Proxy
+from tests.faults.scene import GOOD, frozen
+from tests.support.database import free_port
+from tests.support.programs import find_pgbouncer
+
+CONFIGURATION = """
+[databases]
+{name} = host=127.0.0.1 port={server} user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = {size}
+server_round_robin = 1
+"""
+
+
+@contextmanager
+def pooler(db, size):
+    port = free_port()
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as file, open("pgbouncer.log", "w") as log:
+        file.write(CONFIGURATION.format(name=db.name, server=db.server.port, port=port, size=size))
+        file.flush()
+        Path(file.name).chmod(0o644)
+        account = ["-u", "nobody"] if os.geteuid() == 0 else []
+        with subprocess.Popen([find_pgbouncer(), *account, file.name], stderr=log) as process:
+            try:
+                wait_for(lambda: _listening(port))
+                yield SimpleNamespace(port=port)
+            finally:
+                process.kill()
+
+
+def _listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize("size", [1, 2, 20])
+def test_every_mode_with_any_pool(db, stage, size):
+    with pooler(db, size) as pool:
+        for mode in ("skip-loaded", "upsert", "stepwise", "replace"):
+            scene = stage(mode)
+            scene.succeeds(scene.start("--history", via=pool, shared=size > 2))
+            assert (scene.job()["state"], scene.job()["rows_loaded"]) == ("succeeded", len(GOOD))
+            scene.settle()
+            assert not db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory'")
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_followers_that_wait_for_the_pool_are_done_without(db, stage, size):
+    scene = stage("skip-loaded")
+    with pooler(db, size) as pool, Proxy(pool.port) as proxy:
+        trap = proxy.trap(messages.leader_rows)
+        process = scene.start(via=proxy, shared=False, constants={"database.session.SILENCE_SECONDS": 0.1})
+        leader = trap.wait()
+        wait_for(lambda: len(proxy.links) > 5 and sum(link.follows for link in proxy.links) == size - 1)
+        leader.release()
+        scene.succeeds(process)
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_a_kill_at_the_commit(db, stage, arrived):
+    scene = stage("skip-loaded")
+    with pooler(db, 20) as pool, Proxy(pool.port) as proxy:
+        trap = proxy.trap(messages.commit)
+        process = scene.start(via=proxy)
+        leader = trap.wait()
+        with frozen(scene.at_gate()[0]):
+            if arrived:
+                leader.lose_reply()
+            process.kill()
+            proxy.cut()
+        scene.settle()
+        assert scene.outcome() == ("all" if arrived else "nothing")
+        wait_for(lambda: scene.job()["state"] == ("succeeded" if arrived else "killed"))
+        scene.start(via=pool).ends(0)
+    assert scene.outcome() == "all"
+
+
+def test_backends_lost_at_the_commit(db, stage):
+    with pooler(db, 3) as pool, Proxy(pool.port) as proxy:
+        scene, trap = stage("append"), proxy.trap(messages.commit)
+        process = scene.start(via=proxy)
+        leader = trap.wait()
+        scene.terminate(*scene.at_gate())
+        leader.release()
+        scene.succeeds(process, "Loading their rows again")
+
+        scene, trap = stage("append"), proxy.trap(messages.commit)
+        process = scene.start(via=proxy)
+        trap.wait()
+        scene.terminate(*scene.backends("state = 'idle in transaction'"))
+        scene.fails(process, "The commit did not happen")
+
+
+def test_a_signal_frees_the_only_connection(db, scene):
+    with pooler(db, 1) as pool, scene.stranger("LOCK TABLE t IN SHARE MODE"):
+        process = scene.start("--history", via=pool, shared=False)
+        scene.blocked()
+        process.signal(SIGTERM)
+        scene.fails(process, "Cancelled by SIGTERM", code=143)
+        assert scene.job()["state"] == "cancelled"
