@@ -20,3 +20,8 @@ def test_with_a_table_it_shows_the_mapping_and_its_faults(db, ybload):
     assert {"name -> name text", "age -> not loaded", "(default) -> at date"} <= set(lines)
     assert "A load would fail: Parquet Error: Nested" in done.out
     assert db.rows("TABLE t") == []
+
+
+def test_a_table_made_from_a_pipe_suits_its_last_row(db, ybload):
+    assert ybload("-t", "t", "--create-table", "-", stdin="n\n" + "1\n" * 5000 + "007\n").code == 0
+    assert db.rows("SELECT count(*), min(n) FROM t") == [(5001, "007")]

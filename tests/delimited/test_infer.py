@@ -44,9 +44,3 @@ def test_the_value_options_count():
 
 def test_a_late_value_counts():
     assert inferred([*range(5000), "x"], block=4000) == pa.string()
-
-
-def test_a_stream_keeps_its_rows():
-    reader = open_reader("n\n" + "1\n" * 5000, None, piped=True)
-    assert reader.inferred_schema().types == [pa.int64()]
-    assert sum(len(batch.numbers) for unit in reader.units([0]) for batch in unit.read()) == 5000

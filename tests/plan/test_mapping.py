@@ -100,3 +100,19 @@ def test_an_unknown_table_names_a_near_one(db):
     db.run('CREATE TABLE "T" (a int)')
     assert 'There is a table "T"' in refusal(db, pa.table({"a": [1]}))
     assert "as in SQL" in refusal(db, pa.table({"a": [1]}), "t; DROP TABLE x", code=2)
+
+
+def test_a_file_with_no_header_may_hold_its_partition_or_leave_it_out(db, tmp_path):
+    db.run("CREATE TABLE t (a int, k int)")
+    for name, text in {"k=1/x.csv": "5,1\n", "k=2/x.csv": "6\n"}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    load(db, "k=*")
+    assert db.rows("TABLE t") == [(5, 1), (6, 2)]
+
+
+def test_padding_at_the_end_of_a_file_is_logged(db, tmp_path):
+    db.run("CREATE TABLE t (a int, b int)")
+    (tmp_path / "x.csv").write_text("a,b\n1,2\n,\n,\n")
+    assert len(load(db, "x.csv").told("note")) == 1
+    assert db.rows("TABLE t") == [(1, 2)]

@@ -124,3 +124,10 @@ def test_a_created_table_gets_declared_types_keys_and_computed_columns(db):
 def test_a_failed_load_leaves_no_table(db):
     refusal(db, pa.table({"a": ["\0"]}), create_table=True)
     assert db.value("SELECT to_regclass('t')") is None
+
+
+def test_an_empty_text_file_does_not_stop_a_table_being_created(db, tmp_path):
+    (tmp_path / "1.csv").touch()
+    (tmp_path / "2.csv").write_text("a,b\n1,x\n")
+    load(db, "*.csv", create_table=True)
+    assert db.rows("TABLE t") == [(1, "x")]

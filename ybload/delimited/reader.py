@@ -27,7 +27,6 @@ BLOCK_BYTES = 4 << 20
 """With their offsets, the strings of this much text come to about BATCH_BYTES."""
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
-_STREAM_SAMPLE_BYTES = 16 << 20
 _USUAL_COMPRESSION = 4
 _PADDED = (
     "The last lines hold only delimiters and are skipped (--null-if-empty unquoted would load them as rows "
@@ -87,17 +86,15 @@ class DelimitedReader(Reader):
             self.notes = (*self.notes, _PADDED)
 
     def inferred_schema(self) -> pa.Schema:
-        """From every row, or from the first ones of a stream."""
+        """From every row, so a stream must have been spooled."""
         from ybload.delimited.infer import Guess
 
         guesses = [Guess(self._values) for _ in self.schema]
-        with self._content.open(peek=not self.source.rereadable) as text:
+        with self._content.open() as text:
             for block, lines in self._blocks().cut(text, self._offset, self._first_line):
                 for batch in self._read(block, lines, range(len(guesses))):
                     for guess, column in zip(guesses, batch.columns, strict=True):
                         guess.add(column)
-                if not self.source.rereadable and text.stored_bytes >= _STREAM_SAMPLE_BYTES:
-                    break
         return pa.schema(zip(self.schema.names, (guess.type for guess in guesses), strict=True))
 
     def _blocks(self) -> Blocks:

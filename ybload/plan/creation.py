@@ -24,7 +24,7 @@ def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]
     for reader in readers:
         schema = reader.inferred_schema()
         key = (id(schema), tuple(key for key, _ in reader.source.partitions))
-        if key not in schemas:
+        if schema and key not in schemas:
             fields = [
                 (each.name, partition_types[each.name] if each.place is None else each.type)
                 for each in fields_of(reader, schema, defs)

@@ -38,7 +38,9 @@ class Mapping:
         self._table = intent.table
         columns = fillable(self._table.columns, [key for key, _ in reader.source.partitions])
         unset = [name for name in columns if name not in intent.expressions]
-        self.fields = fields_of(reader, reader.schema, intent.defs, [columns, unset])
+        self.fields = fields_of(
+            reader, reader.schema, intent.defs, [columns, unset, fillable(self._table.columns, ())]
+        )
         self._ignored: dict[str, Field] = {}
         self._matched = self._match()
         self._operands = self._named_in(set().union(*map(names_in, intent.expressions.values())))

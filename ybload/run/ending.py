@@ -26,6 +26,7 @@ class LoadResult(Counts):
 
 def succeed(load: Load) -> LoadResult:
     log, counts, write = load.log, load.tally.counts, load.settings.write
+    load.log_notes()
     if write.dryrun:
         _close_bad_file(load, "dry run")
     if load.tally.file and load.bad_row_file:

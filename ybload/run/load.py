@@ -1,6 +1,6 @@
 """What a load knows from its start to its end, across its transactions and attempts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -15,6 +15,8 @@ from ybload.report.progress import Meter
 from ybload.run.tally import Tally
 from ybload.sources.source import Source
 from ybload.stop import Stop
+
+NOTES_LOGGED = 20
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Load:
     finished: bool = False
     """The last one has."""
     sources_read: int = 0
+    notes: set[str] = field(default_factory=set)
 
     @property
     def takes_turns(self) -> bool:
@@ -61,6 +64,13 @@ class Load:
     @property
     def bad_row_file(self) -> str | None:
         return self.tally.file.path if self.tally.file and self.tally.file.written else None
+
+    def log_notes(self, more: Sequence[str] = ()) -> None:
+        """Those not yet logged. A reader may add one as it reaches its end."""
+        for note in (*more, *(note for reader in self.readers.values() for note in reader.notes)):
+            if note not in self.notes:
+                (self.log.info if len(self.notes) < NOTES_LOGGED else self.log.debug)("note", note)
+                self.notes.add(note)
 
     def passed_checks(self) -> None:
         if self.on_checked and self.record and not self.checked:

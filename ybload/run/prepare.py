@@ -1,7 +1,7 @@
 """The start of a load's transaction: its turn, its table, what is left to load, and the checked plan."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -25,7 +25,6 @@ from ybload.run.load import Load
 from ybload.sources.source import Source
 
 REMOTE_OPENERS = 16
-NOTES_LOGGED = 20
 
 
 def open_table(load: Load, session: Session) -> int | None:
@@ -90,11 +89,17 @@ def prepare(load: Load, session: Session, oid: int | None, wanted: Spans) -> Pla
     table = None if oid is None else catalog.read_table(session, oid)
     indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
     unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
+    if table is None:
+        # A column's type must suit the last row of a stream too.
+        unopened = {index: source.spooled() for index, source in unopened.items()}
     load.readers |= open_readers(unopened, load.settings, table)
-    readers = {index: load.readers[index] for index in indexes}
-    table = table or _create_table(load, session, list(readers.values()))
+    if table is None:
+        table = _create_table(load, session, [load.readers[index] for index in indexes])
+        # An empty text file takes its fields from the table.
+        empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
+        load.readers |= open_readers(empty, load.settings, table)
     intent, named_type = planning(session, load.settings, table)
-    return make_plan(intent, readers, named_type)
+    return make_plan(intent, {index: load.readers[index] for index in indexes}, named_type)
 
 
 def no_such_table(session: Session, settings: Settings) -> MismatchError:
@@ -112,7 +117,7 @@ def announce(load: Load, plan: Plan) -> None:
     log, intent, readers = load.log, plan.intent, [each.reader for each in plan.inputs.values()]
     for warning in dict.fromkeys(plan.warnings):
         log.warn("columns", warning)
-    _log_notes(load, [*plan.notes, *(note for reader in readers for note in reader.notes)])
+    load.log_notes(plan.notes)
     zoned = any(slot.conversion.uses_zone for shape in plan.shapes for slot in shape.slots)
     if zoned and not load.settings.values.time_zone:
         zone = intent.rules.zone
@@ -126,11 +131,6 @@ def announce(load: Load, plan: Plan) -> None:
     sizes = [reader.source.size for reader in readers]
     load.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
     load.sources_read = len(readers)
-
-
-def _log_notes(load: Load, notes: Iterable[str]) -> None:
-    for number, note in enumerate(dict.fromkeys(notes)):
-        (load.log.info if number < NOTES_LOGGED else load.log.debug)("note", note)
 
 
 def _create_table(load: Load, session: Session, readers: list[Reader]) -> Table:
