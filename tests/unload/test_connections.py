@@ -7,6 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from tests.cli.running import wait_for
+from tests.faults.test_pgbouncer import pooler
 from tests.unload.harness import NUMBERS, unload
 from ybload.errors import DatabaseError, MismatchError
 from ybload.unload import connections
@@ -27,7 +28,8 @@ def test_connections_share_a_table_under_one_snapshot(db, monkeypatch):
 
     monkeypatch.setattr(connections, "begin", changing)
     files = unload(db, table='"T x"', connections=3)
-    assert len(files) == 3
+    # Newer servers extend a table ahead of its rows, so the last share may be empty.
+    assert len(files) >= 2
     assert numbers(files) == list(range(1, 5001))
 
 
@@ -85,3 +87,11 @@ def test_a_query_cannot_write(db):
 def test_columns_need_a_name_each(module_db, query, message):
     with pytest.raises(MismatchError, match=message):
         unload(module_db, select=query)
+
+
+def test_a_pool_of_one_connection_is_enough(db, capsys):
+    db.run(f"CREATE TABLE t AS {NUMBERS.format(5000)}")
+    with pooler(db, 1) as pool:
+        files = unload(db, table="t", host="127.0.0.1", port=pool.port, connections=3)
+    assert numbers(files) == list(range(1, 5001))
+    assert "Using 1 of 3 connections: a pooler" in capsys.readouterr().out

@@ -68,7 +68,8 @@ def test_a_row_larger_than_the_limit_gets_a_file_to_itself(module_db, capsys, fo
 
 
 def test_parquet_values_mean_the_same_to_another_reader(module_db):
-    query = """SELECT '-0.05'::numeric(15,2) a, '1969-12-31'::date b, '2001-02-03 04:05:06.7+02'::timestamptz c,
+    query = """SELECT '-0.05'::numeric(15,2) a, '1969-12-31'::date b,
+        '2001-02-03 04:05:06.7+02'::timestamptz c,
         '{1,NULL}'::int[] d, '{}'::text[] e, 'x'::char(2) f, '{"a":1}'::jsonb g, '1 mon'::interval h"""
     [row] = parquet.read_table(unload(module_db, select=query, format="parquet")).to_pylist()
     moment = datetime(2001, 2, 3, 2, 5, 6, 700_000, UTC)

@@ -146,19 +146,23 @@ def _times(cells: Cells, kind: pa.DataType) -> pa.Array:
 
 def _decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
     """A numeric is a count, the weight of its first digit, a sign, a scale, and digits in base 10,000."""
-    counts, weights, signs = (cells.read(np.int16, offset) for offset in (0, 2, 4))
+    # Fetching the 20 bytes that 18 decimal digits can take costs no more than fetching two.
+    words = windows(cells.data, "V20")[cells.starts].view(">i2").reshape(-1, 10).T.astype(np.int16, order="C")
+    if (valid := cells.valid) is not None:
+        words *= valid
+    counts, weights, signs = words[:3]
     if (signs & ~0x4000).any():
         raise Unfit("NaN")
     values = np.zeros(len(counts), np.int64)
     powers = 4 * weights.astype(np.int64) + kind.scale
     for place in range(counts.max(initial=0)):
-        digits = cells.read(np.int16, 8 + 2 * place) * (place < counts)
+        digits = words[4 + place] * (place < counts)
         # Only a last digit reaches past the scale, and by no more than three zeros.
-        if kind.scale % 4:
+        if kind.scale % 4 and powers.min() < 0:
             digits = np.where(powers < 0, digits // 10 ** (-kind.scale % 4), digits)
         values += digits * _POWERS.take(powers, mode="clip")
         powers -= 4
-    return cells.array(kind, np.where(signs, -values, values))
+    return cells.array(kind, np.where(signs, -values, values) if signs.any() else values)
 
 
 def _long_decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
