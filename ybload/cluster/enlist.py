@@ -45,7 +45,7 @@ def enlist(
         stay("no worker could join the load:", reasons)
         return None
     if absent:
-        log.warn("fewer_connections", f"Going on with {len(absent)} task(s) fewer:", reasons)
+        log.warn("fewer_tasks", f"Going on with {len(absent)} task(s) fewer:", reasons)
     message = f"Running on {crew.workers} Dask worker(s), while this machine's connection leads the commit"
     log.info("cluster", message, workers=crew.workers)
     return crew

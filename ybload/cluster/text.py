@@ -24,7 +24,8 @@ class TextPart(DelimitedReader):
 
     def __init__(self, whole: DelimitedReader, start: Place | None = None, stop: Place | None = None) -> None:
         vars(self).update(vars(whole))
-        first, (self._stop_line, last) = 0, stop or (None, self.source.size or 0)
+        self._start, self._stop = start, stop
+        first, last = 0, stop[1] if stop else self.source.size or 0
         if start:
             # One byte early, or a row that starts with U+FEFF would lose it as a byte-order mark.
             first, self._offset, self._first_line = start[1] - 1, 1, start[0]
@@ -42,14 +43,14 @@ class TextPart(DelimitedReader):
         return self._offset + len(codecs.BOM_UTF8) * (self.source.head(3) == codecs.BOM_UTF8)
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        reached, left = 1, (self._content.source.size or 0)
+        line, byte = self._start or (1, self.first_byte())
         for unit in super().units(fields):
-            reached, left = unit.stop, left - unit.stored
+            line, byte = unit.stop, byte + unit.size
             # Another worker counted the lines. With another count, rows would be lost at the seam.
-            if self._stop_line and (reached > self._stop_line or (reached == self._stop_line and left)):
+            if self._stop and line >= self._stop[0] and (line, byte) != self._stop:
                 raise changed(self.source.name)
             yield unit
-        if self._stop_line not in (None, reached):
+        if self._stop not in (None, (line, byte)):
             raise changed(self.source.name)
 
 
