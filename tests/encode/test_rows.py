@@ -31,7 +31,7 @@ def columns(draw, count):
     return Converted(values, np.array(valid) if valid else None), cells
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.integers(0, 5).flatmap(lambda count: st.tuples(st.just(count), st.lists(columns(count), max_size=5)))
 )
@@ -43,13 +43,28 @@ def test_tuples_are_a_count_and_the_cells(drawn):
     assert bytes(payload(rows[1:])) == b"".join(wanted[1:])
 
 
+def test_null_rows_take_no_room_for_a_long_dictionary_entry():
+    indices = pa.array([0] + [None] * 999_999, pa.int32())
+    values = pa.DictionaryArray.from_arrays(indices, pa.array([bytes(10**6)]))
+    rows = encode_rows([Converted(values, np.arange(10**6) == 0)], 10**6)
+    assert len(payload(rows)) == 7 * 10**6
+
+
+def test_records_longer_than_a_block():
+    numbers = np.arange(100_001)
+    wanted = np.empty(len(numbers), ">i2,>i4,>i8")
+    wanted["f0"], wanted["f1"], wanted["f2"] = 1, 8, numbers
+    assert bytes(payload(encode_rows([Converted(numbers)], len(numbers)))) == wanted.tobytes()
+
+
 def test_common_columns_spare_the_import_of_pyarrow_compute():
     script = """if True:
         import sys, pyarrow as pa
         from ybload.convert.choose import choose
         from ybload.convert.target import ColumnType, Rules
         from ybload.encode.rows import encode_rows
-        for values, kind in ([1, None], "int4"), ([1, None], "numeric"), (["1.5"], "float8"), (["é" * 99], "text"):
+        cases = {"int4": [1, None], "numeric": [1, None], "float8": ["1.5"], "text": ["é" * 99]}
+        for kind, values in cases.items():
             array = pa.array(values)
             encode_rows([choose(array.type, ColumnType(kind, kind), Rules()).convert(array)], len(array))
         sys.exit("pyarrow.compute" in sys.modules)

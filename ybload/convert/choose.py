@@ -63,7 +63,7 @@ def _any_layout(array: pa.Array, convert: Convert) -> Converted:
         return looked_up(array, _any_layout(array.dictionary, convert))
     reason = f"larger than {MAX_VALUE_BYTES // 2**20} MB, which is the limit for one value"
     faults = []
-    if is_bytes(plain_type(array.type)) and array.get_total_buffer_size() > MAX_VALUE_BYTES:
+    if array.get_total_buffer_size() > MAX_VALUE_BYTES and is_bytes(plain_type(array.type)):
         array = cast(array, pa.large_binary() if plain_type(array.type) == pa.binary() else pa.large_string())
         huge = lengths_of(array) > MAX_VALUE_BYTES
         if faults := faults_where(huge, reason, valid_of(array)):

@@ -40,10 +40,14 @@ def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) ->
         return quick
     others = careful(call("take", array, arrow_of(rows)))
     values = quick.values
-    if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
-        values[rows] = others.values
-    elif sum(len(fault.rows) for fault in others.faults) < len(rows):
-        values = replace_rows(as_binary(values), rows, as_binary(others.values))
+    usable = np.ones(len(rows), np.bool_)
+    for fault in others.faults:
+        usable[fault.rows] = False
+    if usable.any():
+        if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
+            values[rows] = others.values
+        else:
+            values = replace_rows(as_binary(values), rows, as_binary(others.values))
     return with_faults(Converted(values, quick.valid, quick.faults), moved(others.faults, rows))
 
 

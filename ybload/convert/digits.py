@@ -4,6 +4,7 @@
 would, and takes ten times as long, so it is given only the others.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.convert.combine import among
-from ybload.convert.result import Fault, Mask, faults_where
+from ybload.convert.result import Converted, Fault, Mask, faults_where
+from ybload.convert.target import ColumnType
 from ybload.convert.text import matches, trimmed
+from ybload.convert.variants import is_bytes, spelled
 from ybload.encode.buffers import (
     binary,
     cut,
@@ -30,6 +33,7 @@ from ybload.encode.kernels import call, cast
 
 POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_NUMBER = rf"^[\s\v]*(?:{FINITE}|[+-]?(?i:nan|inf|infinity))[\s\v]*$"
 _EXACT_DIGITS = 15
 """A float64 tells apart all decimals of this many digits."""
 _FEW = 0.02
@@ -56,14 +60,15 @@ def scan(text: pa.Array) -> Scan:
     if odd.any():
         if np.count_nonzero(data == ord(".")) > _FEW * len(text):
             pointed, scale = _points(text, ends, count, data)
-            odd[(ends - scale - 1)[pointed]] = False
+            odd[(ends - scale - 1).compress(pointed).astype(np.intp)] = False
             count -= pointed
         if (data == ord("-")).any():
             negative = (data.take(starts, mode="clip") == ord("-")) & (count > 0)
             odd[starts.compress(negative)] = False
             count -= negative
     plain = among(count > 0, valid_of(text))
-    plain[rows_holding(offsets, odd)] = False
+    if odd.any():
+        plain[rows_holding(offsets, odd)] = False
     return Scan(plain, negative, count, scale)
 
 
@@ -123,6 +128,18 @@ def parse(text: pa.Array) -> Parsed:
         "ascii_ltrim", call("replace_substring", text, pattern=".", replacement=""), characters="+-0"
     )
     return Parsed(finite, negative, digits, exponent)
+
+
+def unless_junk(
+    array: pa.Array, careful: Callable[[pa.Array, ColumnType], Converted], column: ColumnType
+) -> Converted:
+    """A `careful` conversion has a millisecond of fixed cost, which a few rows of junk need not pay."""
+    text = array if is_bytes(array.type) else spelled(array)
+    if len(text) < 1000 and not matches(text.view(pa.binary()), _NUMBER).any():
+        return Converted(
+            np.zeros(len(text)), None, not_numbers(text, np.ones(len(text), np.bool_), column.sql)
+        )
+    return careful(text, column)
 
 
 def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:

@@ -103,12 +103,12 @@ def _packed(addresses: NDArray[np.uint8], bits: NDArray[Any], good: Mask, column
     faults = []
     if is_cidr:
         host_masks = np.packbits(np.arange(8 * size) >= np.arange(8 * size + 1)[:, None], axis=1)
-        stray = (addresses & host_masks.take(bits, axis=0)).any(axis=1)
+        stray: Any = (addresses & host_masks.take(bits, axis=0)).any(axis=1)
         faults = faults_where(
             stray, f"not a valid {column.sql}: it has bits set to the right of the mask", good
         )
     family = b"\x02" if size == 4 else b"\x03"
-    parts = [family, bits, bytes([is_cidr, size]), addresses.ravel().view(f"V{size}")]
+    parts: list[Any] = [family, bits, bytes([is_cidr, size]), addresses.ravel().view(f"V{size}")]
     return Converted(as_binary(record(parts, count)), None, faults)
 
 

@@ -16,8 +16,8 @@ from ybload.convert.variants import is_bytes, spelled
 from ybload.encode.buffers import lengths_of, numbers_of, only, replace_rows, valid_of
 from ybload.encode.kernels import call, cast
 
-INTEGERS = {"int2": np.int16, "int4": np.int32, "int8": np.int64}
-FLOATS = {"float4": np.float32, "float8": np.float64}
+INTEGERS: dict[str, Any] = {"int2": np.int16, "int4": np.int32, "int8": np.int64}
+FLOATS: dict[str, Any] = {"float4": np.float32, "float8": np.float64}
 UNDERFLOW = "too close to zero for "
 
 
@@ -30,11 +30,13 @@ def decimal_words(array: pa.Array) -> NDArray[np.int64]:
     width = array.type.byte_width
     if width <= 8:
         return numbers_of(array, f"i{width}").astype(np.int64, copy=False)[:, None]
-    words = numbers_of(array, (np.int64, (width // 8,)))
+    words = numbers_of(array, np.dtype(f"V{width}")).view(np.int64).reshape(-1, width // 8)
     low = np.ascontiguousarray(words[:, 0])
     signs, valid = low >> 63, valid_of(array)
-    wide = any(among(words[:, place] != signs, valid).any() for place in range(1, width // 8))
-    return words if wide else low[:, None]
+    for place in range(1, width // 8):
+        if among(words[:, place] != signs, valid).any():
+            return words
+    return low[:, None]
 
 
 def to_integer(array: pa.Array, column: ColumnType) -> Converted:
@@ -46,7 +48,9 @@ def to_integer(array: pa.Array, column: ColumnType) -> Converted:
             sizes, fractions = np.divmod(sizes, digits.POWERS.take(found.scale, mode="clip"))
             done &= fractions == 0
         quick = _signed(sizes * done, found.negative, valid, column)
-        return redone(quick, ~done, array, partial(_parsed_integer, column=column))
+        return redone(
+            quick, ~done, array, partial(digits.unless_junk, careful=_parsed_integer, column=column)
+        )
     if pa.types.is_decimal(kind):
         words = decimal_words(array)
         if words.shape[1] > 1 or not 0 <= kind.scale <= 18:
@@ -115,7 +119,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
         found = digits.scan(array)
         done = found.plain & (found.length <= 30)  # Too few digits to leave the range of a real.
         quick = Converted(numbers_of(cast(only(array, done), pa.from_numpy_dtype(dtype)), dtype), valid)
-        return redone(quick, ~done, array, partial(_parsed_float, column=column))
+        return redone(quick, ~done, array, partial(digits.unless_junk, careful=_parsed_float, column=column))
     if pa.types.is_integer(kind) or kind == pa.from_numpy_dtype(dtype):
         return Converted(numbers_in(array).astype(dtype, copy=False), valid)
     if kind == pa.float64():

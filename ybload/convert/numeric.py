@@ -68,9 +68,9 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
     if valid is not None:
         words = [word * valid for word in words]
     if declared:
-        missed = missed | _near_overflow(words, scale, *declared)
+        missed = _near_overflow(words, scale, *declared) | missed
     quick = Converted(_packed(words, negative, scale), valid)
-    return redone(quick, missed, array, partial(_parsed, column=column))
+    return redone(quick, missed, array, partial(digits.unless_junk, careful=_parsed, column=column))
 
 
 def _magnitude(signed: NDArray[np.int64]) -> tuple[list[NDArray[np.uint64]], Mask]:
@@ -87,9 +87,11 @@ def _magnitude(signed: NDArray[np.int64]) -> tuple[list[NDArray[np.uint64]], Mas
 
 def _near_overflow(words: list[NDArray[np.uint64]], scale: Any, precision: int, kept: int) -> Any:
     """An estimate in floats, which errs towards the exact check of `_parsed`."""
-    limit = (1 - 0.5 * 10.0**-precision - 1e-12) * 10.0 ** np.clip(precision - kept + scale, -300, 300)
-    if len(words) == 1 and words[0].max(initial=0) < np.min(limit, initial=np.inf):
+    share = 1 - 0.5 * 10.0**-precision - 1e-12
+    least = scale if isinstance(scale, int) else int(scale.min())
+    if len(words) == 1 and int(words[0].max(initial=0)) < share * 10.0 ** min(precision - kept + least, 300):
         return False
+    limit = share * 10.0 ** np.clip(precision - kept + scale, -300, 300)
     return sum(word * 2.0 ** (64 * place) for place, word in enumerate(words)) >= limit
 
 
@@ -132,7 +134,7 @@ def _groups(words: list[NDArray[np.uint64]], first: int) -> list[NDArray[Any]]:
             high = rest // divisor
             groups += [rest - high * divisor, high]
             divisor = _GROUP
-        words = [limbs[0] << 32 | limbs[1]]
+        words = [(limbs[0] << 32 | limbs[1]).view(np.uint64)]
     value: NDArray[Any] = words[0]
     top = int(value.max(initial=0))
     while top >= divisor:
@@ -144,8 +146,7 @@ def _groups(words: list[NDArray[np.uint64]], first: int) -> list[NDArray[Any]]:
     return [*groups, value.astype(np.uint32)]
 
 
-def _parsed(array: pa.Array, column: ColumnType) -> Converted:
-    text = array if is_bytes(array.type) else spelled(array)
+def _parsed(text: pa.Array, column: ColumnType) -> Converted:
     finite, negative, figures, exponent = digits.parse(text)
     sign = negative * np.uint16(_NEGATIVE)
     known = finite.copy()

@@ -7,10 +7,16 @@ from ybload.encode.buffers import offsets_for
 from ybload.encode.kernels import call, cast
 
 _TYPES = pa.types
+_USUAL = {
+    kind.id for kind in (pa.int32(), pa.int64(), pa.float64(), pa.decimal128(1), pa.string(), pa.date32())
+}
+"""Plain as they are. Every batch asks, so these are spared the tests for each other layout."""
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type that `plain` gives. Only the top level changes; uuid and JSON keep their extension type."""
+    if kind.id in _USUAL:
+        return kind
     if _TYPES.is_dictionary(kind) or _TYPES.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
@@ -27,7 +33,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def plain(array: pa.Array) -> pa.Array:
     """The same values with no dictionary, runs, views, fixed sizes or 64-bit offsets at the top level."""
-    kind, wanted = array.type, plain_type(array.type)
+    kind = array.type
+    wanted = plain_type(kind)
     if kind == wanted:
         return array
     if _TYPES.is_dictionary(kind):

@@ -13,7 +13,7 @@ MAX_OFFSET = 2**31 - 1
 
 
 def is_large(array: pa.Array) -> bool:
-    return bool(pa.types.is_large_binary(array.type) or pa.types.is_large_string(array.type))
+    return isinstance(array, (pa.LargeBinaryArray, pa.LargeStringArray))
 
 
 def offsets_of(array: pa.Array) -> NDArray[Any]:
@@ -93,7 +93,7 @@ def as_binary(values: NDArray[Any] | pa.Array, valid: NDArray[np.bool_] | None =
     if isinstance(values, np.ndarray):
         packed = np.ascontiguousarray(values, values.dtype.newbyteorder(">"))
         size = packed.nbytes
-        offsets = np.arange(0, size + 1, packed.itemsize, np.int64 if size > MAX_OFFSET else np.int32)
+        offsets = np.arange(0, size + 1, packed.itemsize, dtype=np.int64 if size > MAX_OFFSET else np.int32)
         return binary(offsets, packed.view(np.uint8), valid)
     if pa.types.is_dictionary(values.type):
         values = take(values.dictionary, values.indices)

@@ -3,7 +3,7 @@
 A tuple is a row of cells, each a length word and that many bytes. Neighbouring cells of constant width are
 laid side by side in one numpy record. A short cell whose width varies (or that is sometimes NULL) ends its
 record, padded to its greatest width; each record is then copied to its place in the output, over the padding
-of the one before. Only long cells go through Arrow's join, which costs 10 ns a piece and two pieces a cell.
+of the one before. Only long cells go through Arrow's join, with which TPC-H lineitem takes 1.6 times as long.
 """
 
 from collections.abc import Sequence
@@ -33,14 +33,20 @@ TRAILER = b"\xff\xff"
 _SHORT = 96
 """Up to this many bytes, copying a cell's padding costs less than joining it."""
 
+_BLOCK_BYTES, _BLOCK_ROWS = 2**19, 4096
+"""A record is filled in blocks that stay in the cache, but of enough rows to be worth a call."""
+_TILE_BYTES = 1024
+"""numpy repeats an item at 3 ns each, so narrow templates are repeated several rows at a time."""
+
 Part = bytes | NDArray[Any]
 
 
 class _Run(NamedTuple):
-    """Parts that stand side by side. Each row leaves `unused` bytes of the last one as padding."""
+    """Parts that stand side by side. The last is `slot` bytes wide, of which each row leaves `unused`."""
 
     parts: list[Part]
-    unused: NDArray[Any] | None = None
+    slot: int = 0
+    unused: Any = 0
 
 
 def encode_rows(columns: Sequence[Converted], count: int) -> pa.Array:
@@ -73,7 +79,8 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
                 parts += [slots.itemsize.to_bytes(4), slots]
                 continue
             words = _words(np.int32(slots.itemsize) if lengths is None else lengths, valid)
-            runs.append(_Run([*parts, words, slots], slots.itemsize - np.maximum(words, 0)))
+            used = words if valid is None else np.maximum(words, 0)
+            runs.append(_Run([*parts, words, slots], slots.itemsize, slots.itemsize - used))
             parts = []
     if parts:
         runs.append(_Run(parts))
@@ -92,10 +99,12 @@ def _padded(values: NDArray[Any] | pa.Array) -> tuple[NDArray[Any], NDArray[Any]
         return values, None
     if pa.types.is_dictionary(values.type):
         entries = _padded(values.dictionary)
-        if entries is None:
+        if entries is None or entries[0].itemsize > _SHORT:  # NULL rows would each take a long slot.
             return None
         indices = numbers_of(values, values.type.index_type.to_pandas_dtype()).astype(np.intp)
         slots, sizes = entries
+        if sizes is not None and slots.itemsize < 32:  # numpy takes items of 2**n bytes four times as fast.
+            slots = slots.astype(f"V{1 << (slots.itemsize - 1).bit_length()}")
         return slots.take(indices, mode="clip"), None if sizes is None else sizes.take(indices, mode="clip")
     offsets, data = split(values)
     lengths = offsets[1:] - offsets[:-1]
@@ -110,51 +119,54 @@ def _padded(values: NDArray[Any] | pa.Array) -> tuple[NDArray[Any], NDArray[Any]
 
 
 def _width(parts: Sequence[Part]) -> int:
-    return sum(len(part) if isinstance(part, bytes) else part.itemsize for part in parts)
+    return sum([len(part) if isinstance(part, bytes) else part.itemsize for part in parts])
 
 
 def _packed(runs: list[_Run], count: int) -> pa.Array:
     """Each row's runs end to end, without their padding."""
     first = runs[0]
-    if first.unused is None:
+    if not first.slot:
         return as_binary(record(first.parts, count))
-    sizes = np.full(count, sum(_width(run.parts) for run in runs))
-    for run in runs:
-        if run.unused is not None:
-            sizes -= run.unused
     # Padding may spill into the next row's head, which is why that is written last. If the head is too
     # short to take it all, the rows are set apart and closed up afterwards.
-    head = first.parts[:-1]
-    spill, after = 0, 0
+    head = record(first.parts[:-1], count)
+    runs = [first._replace(parts=first.parts[-1:]), *runs[1:]]
+    spill, least, most = 0, 0, head.itemsize
     for run in reversed(runs):
-        padding = 0 if run.unused is None else run.parts[-1].itemsize  # type: ignore[union-attr]
-        spill = max(spill, padding - after)
-        after += _width(run.parts) - padding
-    gap = max(spill - _width(head), 0)
-    offsets = offsets_for(sizes + gap if gap else sizes)
+        width = _width(run.parts)
+        spill, least, most = max(spill, run.slot - least), least + width - run.slot, most + width
+    gap = max(spill - head.itemsize, 0)
+    offsets = offsets_for(np.subtract(most + gap, sum(run.unused for run in runs)))
     out = allocate(int(offsets[-1]) + spill)
     starts = offsets[:-1]
-    places = starts + _width(head)
-    for run in [_Run(first.parts[-1:], first.unused), *runs[1:]]:
+    places = starts + head.itemsize
+    for run in runs:
         items = record(run.parts, count)
         windows(out, items.dtype)[places] = items
-        if run.unused is not None:
-            places += items.itemsize - run.unused
-    windows(out, f"V{_width(head)}")[starts] = record(head, count)
-    return cut(out, starts, starts + sizes) if gap else binary(offsets, out)
+        places += items.itemsize - run.unused
+    windows(out, head.dtype)[starts] = head
+    return cut(out, starts, places) if gap else binary(offsets, out)
 
 
 def record(parts: Sequence[Part], count: int) -> NDArray[np.void]:
     """Constants and columns side by side, big-endian, as one opaque item a row."""
-    template = b"".join(part if isinstance(part, bytes) else bytes(part.itemsize) for part in parts)
-    rows = allocate(count * len(template)).view(f"V{len(template)}")
-    if any(isinstance(part, bytes) for part in parts):
-        rows[:] = np.void(template)
-    place = 0
+    template = bytearray()
+    columns = []
     for part in parts:
-        if isinstance(part, bytes):
-            place += len(part)
-        elif count:
-            np.ndarray(count, part.dtype.newbyteorder(">"), rows, place, rows.strides)[:] = part
-            place += part.itemsize
-    return rows
+        if not isinstance(part, bytes):
+            if len(parts) == 1 and part.dtype.kind == "V" and not part.dtype.names:
+                return part
+            columns.append((len(template), part))
+        template += part if isinstance(part, bytes) else bytes(part.itemsize)
+    width = len(template)
+    tile = np.frombuffer(template * (1 + _TILE_BYTES // width), np.uint8)
+    data = allocate(count * width + len(tile))
+    block = max(_BLOCK_BYTES // width, _BLOCK_ROWS)
+    for start in range(0, count, block):
+        rows, base = min(block, count - start), start * width
+        np.ndarray((-(-rows * width // len(tile)), len(tile)), np.uint8, data, base)[:] = tile
+        for place, part in columns:
+            np.ndarray(rows, part.dtype.newbyteorder(">"), data, base + place, width)[:] = part[
+                start : start + rows
+            ]
+    return np.ndarray(count, f"V{width}", data)

@@ -1,0 +1,71 @@
+"""Rewrite the table in docs/types.md from what `choose` accepts."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+
+from ybload.convert.choose import choose
+from ybload.convert.result import Unconvertible
+from ybload.convert.target import ColumnType, Rules
+
+PAGE = Path(__file__).parent.parent / "docs" / "types.md"
+
+FIELDS = {
+    "string": pa.string(),
+    "binary": pa.binary(),
+    "integer": pa.int64(),
+    "float": pa.float64(),
+    "decimal": pa.decimal128(9, 2),
+    "boolean": pa.bool_(),
+    "uuid": pa.uuid(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "duration": pa.duration("us"),
+    "interval": pa.month_day_nano_interval(),
+    "list": pa.list_(pa.int64()),
+    "struct": pa.struct({"a": pa.int64()}),
+    "map": pa.map_(pa.string(), pa.int64()),
+}
+COLUMNS = {
+    "`smallint`": "int2",
+    "`integer`": "int4",
+    "`bigint`": "int8",
+    "`real`": "float4",
+    "`double precision`": "float8",
+    "`boolean`": "bool",
+    "`char`": "bpchar",
+    **{
+        f"`{kind}`": kind
+        for kind in (
+            *("numeric", "varchar", "text", "name", "bytea", "uuid", "inet", "cidr", "macaddr", "date"),
+            *("time", "timetz", "timestamp", "timestamptz", "interval", "json", "jsonb", "vector"),
+        )
+    },
+    "an array": "array",
+    "an enum": "enum",
+    "any other type": "other",
+}
+
+
+def accepts(kind: str, field_type: pa.DataType) -> bool:
+    element = ColumnType("int8", "bigint") if kind == "array" else None
+    try:
+        choose(field_type, ColumnType(kind, kind, element=element), Rules())
+    except Unconvertible:
+        return False
+    return True
+
+
+def page() -> str:
+    groups: dict[str, list[str]] = {}
+    for name, kind in COLUMNS.items():
+        fields = ", ".join(field for field, field_type in FIELDS.items() if accepts(kind, field_type))
+        groups.setdefault(fields, []).append(name)
+    rows = "".join(f"| {', '.join(names)} | {fields} |\n" for fields, names in groups.items())
+    return re.sub(r"(\| Column \| Fields \|\n.*\n)(?:\|.*\n)*", lambda head: head[1] + rows, PAGE.read_text())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
