@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from tests.support import programs
 from tests.unload.harness import NUMBERS, everything, unload
 from ybload.errors import MismatchError
 from ybload.unload import job
@@ -116,3 +117,11 @@ def test_a_value_that_would_not_load_back_fails_the_unload(module_db, value, opt
     with pytest.raises(MismatchError, match=message):
         unload(module_db, select=f"SELECT '{value}' AS a, NULL AS b", **options)
     assert everything() == []
+
+
+def test_last_rows_of_nulls_load_back_with_no_option(db, ybload):
+    db.run("CREATE TABLE t (a int, b text); CREATE TABLE back (LIKE t)")
+    db.run("INSERT INTO t VALUES (1, ''), (NULL, NULL), (NULL, NULL)")
+    assert programs.run("ybunload", "-d", db.uri, "-t", "t", "-o", "out").code == 0
+    assert ybload("-t", "back", "out").code == 0
+    assert db.rows("TABLE back") == db.rows("TABLE t")

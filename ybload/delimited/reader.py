@@ -51,10 +51,12 @@ class DelimitedReader(Reader):
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
         self._header = header.text if header and header.used > 1 and not options.parse_header_line else b""
+        # Spreadsheets quote only where they must. What quotes every name is a program, which means each row.
+        by_program = header and layout.quote and header.text.count(layout.quote) >= 2 * len(header.fields)
         self._drop_padding = (
             layout.format == "csv"
             and layout.width != 1
-            and not (options.null_if_empty or layout.escapes_anywhere)
+            and not (options.null_if_empty or layout.escapes_anywhere or by_program)
         )
         self._try_regular = regular.suits(layout)
         line_bytes = len(lead.text) // (count_line_ends(lead.text, layout) or 1) + 1
