@@ -183,6 +183,6 @@ def test_no_workers_and_a_lost_scheduler(db, source, tmp_path):
             cluster.scheduler.kill()
             assert driver.wait(20) == 1
             lines = driver.stderr.read().splitlines()
-            assert "FAILED BULK LOAD" in lines[-1] and not any("distributed." in line for line in lines)
+            assert "FAILED BULK LOAD" in lines[-1] and not any(" - distributed." in line for line in lines)
             until(lambda: not backends(db))
     assert count(db) == 0

@@ -54,10 +54,10 @@ class Link:
         if self._future:
             self._future.release()
 
-    def lost(self, cause: str) -> ClusterError:
+    def lost(self, cause: str, *details: str) -> ClusterError:
         return ClusterError(
             f"Lost the Dask worker {self.worker}: {cause}",
-            ["See the logs of that worker and of the scheduler, and run the load again."],
+            [*details, "See the logs of that worker and of the scheduler, and run the load again."],
         )
 
     def _run(self) -> None:
@@ -68,6 +68,8 @@ class Link:
                 self._converse()
         except YbloadError as error:
             self._deliver(error)
+        except OSError as error:
+            self._deliver(self.lost("the connection to it, or to the scheduler, has failed", str(error)))
         except BaseException as error:
             self._deliver(self.lost(unexpected(error).removeprefix("Unexpected ")))
         if self._dismissed and self._future:
