@@ -29,9 +29,17 @@ def test_a_julian_date_keeps_its_name(day):
 
 def test_a_leap_day_that_never_was_is_in_doubt_unless_forced():
     stored = pa.array([julian_day(1000, 2, 29)], pa.date32())
-    _, [(bad, reason)] = FromJulian(forced=False)(stored)
+    doubted, [(bad, reason)] = FromJulian(forced=False)(stored)
+    assert doubted.to_pylist() == [date(1000, 3, 1)]
     assert bad.tolist() == [True] and "--calendar" in reason
     assert FromJulian(forced=True)(stored)[0].to_pylist() == [date(1000, 3, 1)]
+
+
+def test_a_timestamp_in_doubt_is_not_left_six_days_off_for_the_bad_file():
+    stored = pa.array([julian_day(1001, 1, 1) * 86_400, 0], pa.timestamp("s", "UTC"))
+    doubted, [(bad, _)] = FromJulian(forced=False, in_utc=False)(stored)
+    assert bad.tolist() == [True, False]
+    assert [each.date() for each in doubted.to_pylist()] == [date(1001, 1, 1), date(1970, 1, 1)]
 
 
 def test_doubts_in_a_sliced_list_stay_with_their_rows():

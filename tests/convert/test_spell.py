@@ -118,3 +118,11 @@ def test_strings_stay_byte_for_byte_even_when_nested():
     raw = pa.array([b"a\0\xff"]).view(pa.string())
     assert spell(raw).to_pylist() == [b"a\0\xff"]
     assert spell(pa.StructArray.from_arrays([raw], ["k"])).to_pylist() == [b'{"k":"a\0\xff"}']
+
+
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("us"), pa.timestamp("ms", "UTC")])
+def test_infinity_is_infinity_in_text_and_json_too(kind):
+    most = 2 ** (kind.bit_width - 1) - 1
+    array = pa.array([most, None, -most, 0], f"int{kind.bit_width}").view(kind)
+    assert texts(array) == ["infinity", None, "-infinity", *texts(array[3:])]
+    assert texts(pa.ListArray.from_arrays([0, 3], array)) == ['["infinity",null,"-infinity"]']

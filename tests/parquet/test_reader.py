@@ -9,9 +9,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import orc
 
 from tests.columnar.reading import Counted, batches, opened, tables_and_fields, values, written, written_out
 from tests.convert.harness import column_type, stored
+from tests.support.loading import load, parquet
 from ybload.convert.choose import choose
 from ybload.convert.target import Rules
 from ybload.parquet import decode, reader
@@ -191,3 +193,43 @@ def test_reading_imports_none_of_the_slow_parts_of_pyarrow(path):
     )
     modules = subprocess.check_output([sys.executable, "-c", program, written(path, {"a": [1]})], text=True)
     assert not {"pyarrow.parquet", "pyarrow.fs", "pyarrow.dataset"} & set(modules.split())
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda labels: pa.ListArray.from_arrays(list(range(101)), labels),
+        lambda labels: pa.FixedSizeListArray.from_arrays(labels, 1),
+        lambda labels: pa.StructArray.from_arrays([pa.nulls(100), labels], ["a", "b"]),
+        lambda labels: pa.MapArray.from_arrays(list(range(101)), labels, labels),
+    ],
+)
+def test_small_files_whose_nested_dictionaries_cannot_be_united(db, nest):
+    db.run("CREATE TABLE t (id int, v jsonb); CREATE TABLE plain (LIKE t)")
+    for part in range(3):
+        ids = range(100 * part, 100 * part + 100)
+        labels = pa.array(map(str, ids))
+        shared = pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), labels)
+        parquet(f"shared/{part}.parquet", {"id": ids, "v": nest(shared)})
+        parquet(f"plain/{part}.parquet", {"id": ids, "v": nest(labels)})
+    assert load(db, "shared").result.rows_loaded == 300
+    load(db, "plain", "plain")
+    assert db.rows("TABLE t ORDER BY id") == db.rows("TABLE plain ORDER BY id")
+
+
+def test_a_plain_load_spares_the_import_of_pyarrow_compute(db, path):
+    written(path, {"few": ["a", None] * 5000, "long": ["b" * 50, None] * 5000, "n": range(10_000)})
+    script = """if True:
+        import sys, ybload
+        ybload.load(sys.argv[1], "t", dbname=sys.argv[2], create_table=True)
+        sys.exit("pyarrow.compute" in sys.modules)
+    """
+    assert subprocess.run([sys.executable, "-c", script, path, db.uri]).returncode == 0
+    assert db.rows("SELECT count(*), count(few) FROM t") == [(10_000, 5000)]
+
+
+@pytest.mark.parametrize("write", [written, lambda path, table: orc.write_table(table, path)])
+def test_the_names_that_json_repeats_count_towards_a_batch(tmp_path, write):
+    flags = pa.StructArray.from_arrays([pa.array(np.ones(100_000, np.bool_))], ["k" * 1000])
+    write(tmp_path / "x", pa.table({"v": flags}))
+    assert max(len(batch.numbers) for batch in batches(opened(tmp_path / "x"))) * 1000 <= 2 * BATCH_BYTES

@@ -8,7 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.convert.variants import runs_as_dictionary
-from ybload.encode.buffers import numbers_of, offsets_of
+from ybload.encode.buffers import numbers_of, offsets_of, valid_of
+from ybload.encode.kernels import call
 from ybload.reader import BATCH_BYTES
 
 T = TypeVar("T")
@@ -81,10 +82,16 @@ def row_numbers(start: int, count: int) -> NDArray[np.int64]:
     return np.arange(start, start + count, dtype=np.int64)
 
 
+def indexes_of(column: pa.Array) -> NDArray[np.integer]:
+    """Of a dictionary array's rows that are not NULL."""
+    indexes, valid = numbers_of(column, column.type.index_type.to_pandas_dtype()), valid_of(column)
+    return indexes if valid is None else indexes[valid]
+
+
 def thinned(column: pa.Array) -> pa.Array:
     """A conversion works through a whole dictionary, which is waste when it outnumbers the rows."""
     if isinstance(column, pa.DictionaryArray) and len(column.dictionary) > len(column):
-        used = column.indices.dictionary_encode()
+        used = call("dictionary_encode", column.indices)
         return pa.DictionaryArray.from_arrays(used.indices, _taken(column.dictionary, used.dictionary))
     return column
 
@@ -93,7 +100,7 @@ def _taken(values: pa.Array, indices: pa.Array) -> pa.Array:
     if types.is_string_view(values.type) or types.is_binary_view(values.type):
         large = pa.large_string() if types.is_string_view(values.type) else pa.large_binary()
         return values.cast(large).take(indices).cast(values.type)
-    return values.take(indices)
+    return call("take", values, indices)
 
 
 def decoded_size(batch: pa.RecordBatch) -> int:
@@ -102,7 +109,7 @@ def decoded_size(batch: pa.RecordBatch) -> int:
 
 
 def buffer_size(batch: pa.RecordBatch) -> int:
-    """The same, far sooner, for a whole batch in which no value is shared."""
+    """The same, far sooner, for a whole batch in which no value is shared or nested."""
     return int(ROW_BYTES * batch.num_rows + batch.get_total_buffer_size())
 
 
@@ -119,7 +126,9 @@ def _size(array: pa.Array) -> int:
     if (lengths := _lengths(array)) is not None:
         return 4 * count + int(lengths.sum(dtype=np.int64))
     if types.is_struct(kind):
-        return count + sum(_size(array.field(index)) for index in range(kind.num_fields))
+        # As JSON, every row repeats the members' names, which can far outweigh small values.
+        names = sum(map(len, kind.names))
+        return count * (1 + names) + sum(_size(array.field(index)) for index in range(kind.num_fields))
     if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
         offsets = array.offsets
         return 4 * count + _size(array.values[offsets[0].as_py() : offsets[-1].as_py()])
@@ -149,7 +158,7 @@ def _dictionary_size(array: pa.Array) -> int:
     # Short values are common, and their longest is near enough.
     if (longest := int(lengths.max())) <= 32:
         return count * (4 + longest)
-    return 4 * count + int(lengths[array.indices.drop_null().to_numpy()].sum(dtype=np.int64))
+    return 4 * count + int(lengths[indexes_of(array)].sum(dtype=np.int64))
 
 
 def _lengths(array: pa.Array) -> NDArray[np.integer] | None:

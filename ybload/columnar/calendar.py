@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.columnar.leaves import Doubts
-from ybload.convert.result import validity
-from ybload.encode.buffers import bitmap, numbers_of
+from ybload.encode.buffers import bitmap, numbers_of, valid_of
 
 _REFORM = -141_427
 """1582-10-15, in days since 1970."""
@@ -23,17 +22,19 @@ _CENTURY_DAYS = 36_525
 _PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 _NO_SUCH_DAY = (
-    "29 February of a year in which only the Julian calendar has one; --calendar julian loads it as 1 March"
+    "29 February of a year in which only the Julian calendar has one; "
+    "--calendar julian, or loading the .bad file, stores 1 March"
 )
 _UNKNOWN_OFFSET = (
     "before 1900 in Spark's legacy calendar, where the exact time depends on the writer's zone; "
-    "--calendar julian loads it as Spark shows it in UTC, and --calendar gregorian as it is stored"
+    "--calendar julian, or loading the .bad file, stores what Spark shows in UTC, "
+    "and --calendar gregorian the value as it is"
 )
 
 
 @dataclass(frozen=True)
 class FromJulian:
-    """Mends a date or timestamp leaf. A value in doubt stays as it is stored."""
+    """Mends a date or timestamp leaf. A value in doubt is mended too, since its `.bad` file may be loaded."""
 
     forced: bool
     """The user chose this calendar, so no value is in doubt."""
@@ -46,19 +47,15 @@ class FromJulian:
         ticks = numbers_of(array, f"i{kind.byte_width}")
         if int(ticks.min(initial=0)) >= _STANDARD_TIME * per_day:
             return array, []
-        valid = validity(array)
+        valid = valid_of(array)
         days = ticks.astype(np.int64) // per_day
         if valid is not None:
             days *= valid
-        if not (self.in_utc or self.forced):
-            return array, [(days < _STANDARD_TIME, _UNKNOWN_OFFSET)]
-
         moves = days < _REFORM
         centuries, day = np.divmod(days - _JULIAN_MARCH, _CENTURY_DAYS)
         doubts: Doubts = []
         if not self.forced:
             missing = moves & (day == _CENTURY_DAYS - 1) & (centuries % 4 != 3)
-            moves &= ~missing
-            doubts = [(missing, _NO_SUCH_DAY)]
+            doubts = [(missing, _NO_SUCH_DAY) if self.in_utc else (days < _STANDARD_TIME, _UNKNOWN_OFFSET)]
         moved = (ticks - (centuries - centuries // 4 - 2) * moves * per_day).astype(ticks.dtype)
         return pa.Array.from_buffers(kind, len(array), [bitmap(valid), pa.py_buffer(moved)]), doubts

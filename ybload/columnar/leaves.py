@@ -84,6 +84,22 @@ def _nulls(array: pa.Array) -> pa.Array | None:
     return array.is_null() if array.null_count else None
 
 
+def _unshared(column: pa.Array) -> pa.Array:
+    """Without dictionaries inside it: small batches are joined, and Arrow cannot unite all dictionaries."""
+    return mended(column, _unsharing(column.type))[0] if pa.types.is_nested(column.type) else column
+
+
+def _unsharing(kind: pa.DataType) -> Mends:
+    if pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or not pa.types.is_nested(kind):
+        return [_written_out if pa.types.is_dictionary(kind) else None] * len(leaf_types(kind))
+    return [mend for index in range(kind.num_fields) for mend in _unsharing(kind.field(index).type)]
+
+
+def _written_out(array: pa.Array) -> tuple[pa.Array, Doubts]:
+    """`mended` has made it plain already."""
+    return array, []
+
+
 def as_batches(
     decoded: Iterable[tuple[pa.RecordBatch, int]],
     start: int,
@@ -93,7 +109,7 @@ def as_batches(
     """Number the rows from `start`, put the columns in `order`, and mend those at the places in `mends`."""
     for batch, _ in decoded:
         read = batch.columns
-        columns = [shown_column(read[index]) for index in order]
+        columns = [_unshared(shown_column(read[index])) for index in order]
         faults = []
         for place, each in mends.items():
             columns[place], doubts = mended(columns[place], each)

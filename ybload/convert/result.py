@@ -59,11 +59,3 @@ class Unconvertible(Exception):
 def faults_where(bad: Mask, reason: str, valid: Mask | None = None) -> list[Fault]:
     rows = np.flatnonzero(bad if valid is None else bad & valid)
     return [Fault(rows, reason)] if len(rows) else []
-
-
-def validity(array: pa.Array) -> Mask | None:
-    """Which rows of a plain (not dictionary) array are not NULL."""
-    if not array.null_count:
-        return None
-    valid: Mask = array.is_valid().to_numpy(zero_copy_only=False)
-    return valid

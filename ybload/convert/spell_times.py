@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.convert.spell_bytes import cast_text, either, join, rtrimmed, spliced, with_nulls_of, zero_padded
+from ybload.convert.variants import infinite
 from ybload.encode.buffers import arrow_of, numbers_of, split, valid_of
 from ybload.encode.kernels import call
 
@@ -21,9 +22,7 @@ _CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400
 def spell_dates(array: pa.Array) -> pa.Array:
     days = _ticks(array) // (_DAY * 1000) if pa.types.is_date64(array.type) else _ticks(array)
     days, cycles = _within_reach(days, 1)
-    return with_nulls_of(
-        array, _true_years(cast_text(arrow_of(days.astype(np.int32)).view(pa.date32())), cycles)
-    )
+    return _finished(array, cast_text(arrow_of(days.astype(np.int32)).view(pa.date32())), cycles)
 
 
 def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
@@ -36,7 +35,7 @@ def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
         data[offsets[:-1] + len("1970-01-01")] = ord("T")  # The buffer is new, and ours alone.
     if array.type.tz:
         texts = join(texts, b"+00:00" if iso else b"+00")
-    return with_nulls_of(array, _true_years(texts, cycles))
+    return _finished(array, texts, cycles)
 
 
 def spell_clocks(array: pa.Array) -> pa.Array:
@@ -96,9 +95,15 @@ def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDAr
     return moved, cycles
 
 
-def _true_years(texts: pa.Array, cycles: NDArray[Any] | None) -> pa.Array:
-    if cycles is None:
-        return texts
+def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> pa.Array:
+    if cycles is not None:
+        texts = _true_years(texts, cycles)
+        if np.any(signs := infinite(array)):
+            texts = either(signs == 0, texts, either(signs > 0, b"infinity", b"-infinity"))
+    return with_nulls_of(array, texts)
+
+
+def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
     years = call("binary_slice", texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
     digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
     return join(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))

@@ -9,8 +9,9 @@ from ybload.convert.temporal_intervals import choose_interval, choose_interval_t
 from ybload.convert.temporal_layouts import Grammar
 from ybload.convert.temporal_moments import Moments, to_column
 from ybload.convert.temporal_text import Texts, read_moments
-from ybload.convert.temporal_ticks import moments_of, same_kind, spell_ticks
+from ybload.convert.temporal_ticks import moments_of, same_kind
 from ybload.convert.text import clean_text, matches
+from ybload.convert.variants import spelled
 from ybload.convert.zones import find_zone
 from ybload.errors import UsageError
 from ybload.options.load import ValueOptions
@@ -79,7 +80,7 @@ def _from_ticks(field_type: pa.DataType, kind: str, rules: Rules) -> Conversion:
         converted = same_kind(array, kind) if alike and not uses_zone else None
         return converted or to_column(moments_of(array), kind, rules.zone)
 
-    return Conversion(convert, spell_ticks, fixed_width=True, uses_zone=uses_zone)
+    return Conversion(convert, spelled, fixed_width=True, uses_zone=uses_zone)
 
 
 def _no_rows(kind: str) -> Converted:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.temporal_moments import DAY_MICROS, END_DAYS, EPOCH_DAY, FIRST_DAY, SECOND, Moments
-from ybload.convert.variants import spelled
+from ybload.convert.variants import infinite
 from ybload.convert.zones_posix import DAY, Ints
 from ybload.encode.buffers import numbers_of, valid_of
 
@@ -45,34 +45,12 @@ def moments_of(array: pa.Array) -> Moments:
     ticks = _ticks(array).astype(np.int64, copy=False)
     if pa.types.is_date(kind):
         days = ticks // (DAY * 1000) if kind == pa.date64() else ticks
-        return Moments(count, valid, days, infinite=_infinite(array))
+        return Moments(count, valid, days, infinite=infinite(array))
     per_second = _PER_SECOND[kind.unit]
     days = ticks // (DAY * per_second)
     rest = ticks - days * (DAY * per_second)
     clock = rest // (per_second // SECOND) if per_second > SECOND else rest * (SECOND // per_second)
-    return Moments(count, valid, days, clock, zoned=bool(kind.tz), infinite=_infinite(array))
-
-
-def spell_ticks(array: pa.Array) -> pa.Array:
-    texts, infinite = spelled(array), _infinite(array)
-    if not np.any(infinite):
-        return texts
-    order = np.where(infinite == 0, np.arange(len(array)), len(array) + (infinite > 0))
-    words = pa.array([b"-infinity", b"infinity"], texts.type)
-    return pa.concat_arrays([texts, words]).take(pa.array(order, mask=array.is_null().to_numpy(False)))
-
-
-def _infinite(array: pa.Array) -> Any:
-    """DuckDB writes infinity as the greatest count, and -infinity as its negative.
-
-    In nanoseconds that count is a day in 2262, which pandas users write on purpose.
-    """
-    kind = array.type
-    if kind != pa.date32() and not (pa.types.is_timestamp(kind) and kind.unit != "ns"):
-        return 0
-    ticks = _ticks(array)
-    most = np.iinfo(ticks.dtype).max
-    return (ticks == most).view(np.int8) - (ticks == -most).view(np.int8)
+    return Moments(count, valid, days, clock, zoned=bool(kind.tz), infinite=infinite(array))
 
 
 def _ticks(array: pa.Array) -> Any:

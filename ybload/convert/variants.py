@@ -1,9 +1,11 @@
 """Arrow has many layouts for the same values. Conversions see only one of each."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
-from ybload.encode.buffers import offsets_for
+from ybload.encode.buffers import numbers_of, offsets_for
 from ybload.encode.kernels import call, cast
 
 _TYPES = pa.types
@@ -71,6 +73,19 @@ def is_number(kind: pa.DataType) -> bool:
 def is_bytes(kind: pa.DataType) -> bool:
     """Of a plain type: whether it may hold text. Some writers store strings as unannotated binary."""
     return bool(kind == pa.string() or kind == pa.binary())
+
+
+def infinite(array: pa.Array) -> Any:
+    """1 and -1 where a date or timestamp is DuckDB's infinity: the greatest count, or its negative.
+
+    In nanoseconds that count is a day in 2262, which pandas users write on purpose.
+    """
+    kind = array.type
+    if kind != pa.date32() and not (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+        return 0
+    ticks = numbers_of(array, f"i{kind.byte_width}")
+    most = np.iinfo(ticks.dtype).max
+    return (ticks == most).view(np.int8) - (ticks == -most).view(np.int8)
 
 
 def spelled(array: pa.Array) -> pa.Array:

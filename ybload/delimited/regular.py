@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ybload.convert.result import Mask, validity
+from ybload.convert.result import Mask
 from ybload.delimited.layout import Layout
 from ybload.delimited.positions import CR, LF, NOWHERE, Block, Positions, find, holds, outside, view
 from ybload.delimited.values import without_escapes
-from ybload.encode.buffers import Bytes, binary, offsets_of, only, split
+from ybload.encode.buffers import Bytes, binary, offsets_of, only, split, valid_of
 from ybload.reader import Batch
 
 _STAND_IN = b"\x1f"
@@ -89,6 +89,14 @@ def parse_regular(
     return Batch(columns, numbers) if len(numbers) == len(table) else None
 
 
+def may_hold_padding(text: Block, layout: Layout, batch: Batch) -> bool:
+    """Whether a regular block may have a row of nothing but delimiters. Most are cleared by their NULLs."""
+    if not all(column.null_count for column in batch.columns):
+        return False
+    bare = layout.delimiter * (layout.width + layout.spare - 1)
+    return text.startswith(bare) or b"\n" + bare in text
+
+
 def _with_delimiters(column: pa.Array, delimiter: bytes) -> pa.Array:
     if not (split(column)[1] == _STAND_IN[0]).any():
         return column
@@ -98,7 +106,7 @@ def _with_delimiters(column: pa.Array, delimiter: bytes) -> pa.Array:
 def _unescaped(column: pa.Array, layout: Layout) -> pa.Array:
     values = column.view(pa.binary())
     plain = without_escapes(values, layout)
-    return column if plain is values else only(plain, validity(column)).view(pa.string())
+    return column if plain is values else only(plain, valid_of(column)).view(pa.string())
 
 
 def _irregular(text: Block, layout: Layout) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 from pyarrow._orc import ORCReader
 
-from ybload.columnar.batches import ROW_BYTES, buffer_size, evened, rows_per_batch, runs
+from ybload.columnar.batches import ROW_BYTES, buffer_size, decoded_size, evened, rows_per_batch, runs
 from ybload.columnar.calendar import FromJulian
 from ybload.columnar.files import Damaged, FileReader
 from ybload.columnar.leaves import Mends, as_batches, leaf_types, mended_type
@@ -57,13 +57,15 @@ class OrcReader(FileReader):
         order = [places[field] for field in fields]
         mends = {place: self._mends[field] for place, field in enumerate(fields) if field in self._mends}
         size = self._size_of(wanted)
+        nested = any(pa.types.is_nested(self.schema[field].type) for field in wanted)
+        measure = decoded_size if nested else buffer_size
 
         def batches(run: list[Stripe], start: int, file: pa.NativeFile) -> Iterator[Batch]:
             rows = sum(stripe.rows for stripe in run)
             step = rows_per_batch(rows, size * rows // self.rows)
             with self._decoder(file, run, all_needed=chosen is None) as decoder:
                 read = decoder.iter_batches(step, [stripe.index for stripe in run], chosen)
-                yield from as_batches(evened((each, buffer_size(each)) for each in read), start, order, mends)
+                yield from as_batches(evened((each, measure(each)) for each in read), start, order, mends)
 
         start = 1
         for run, share in runs((stripe, size * stripe.rows // self.rows) for stripe in self._tail.stripes):

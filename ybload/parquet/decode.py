@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.columnar.batches import Sized, buffer_size, decoded_size, rows_per_batch
+from ybload.columnar.batches import Sized, buffer_size, decoded_size, indexes_of, rows_per_batch
 from ybload.columnar.files import Damaged
 from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer, decoder
@@ -44,7 +44,8 @@ def _decode(
     """Each leaf gets a buffer of this size. With none, pyarrow reads a leaf's chunk whole."""
     shared = set.intersection(*(group.shared for group in groups))
     reader = decoder(file, footer, read_dictionary=shared, buffer_size=buffer)
-    measure = decoded_size if shared or any(leaf.shared for leaf in leaves) else buffer_size
+    indexed = shared or any(leaf.shared for leaf in leaves)
+    measure = decoded_size if indexed or any(leaf.nested for leaf in leaves) else buffer_size
     rows = sum(group.rows for group in groups)
     planned = rows_per_batch(rows, sum(group.size for group in groups))
     wary = any(group.may_swell or group.shared != shared for group in groups)
@@ -55,7 +56,7 @@ def _decode(
     indexes = [group.index for group in groups]
     for span in [[index] for index in indexes] if apart else [indexes]:
         for batch in reader.iter_batches(step, span, [leaf.index for leaf in leaves], use_threads=False):
-            if measure is decoded_size:
+            if indexed:
                 _check_indexes(batch.columns)
             size = measure(batch)
             rows -= batch.num_rows
@@ -70,7 +71,7 @@ def _check_indexes(arrays: Iterable[pa.Array]) -> None:
     """pyarrow checks a dictionary's indexes only when it looks them up itself."""
     for array in arrays:
         if isinstance(array, pa.DictionaryArray):
-            indexes = array.indices.drop_null().to_numpy()
+            indexes = indexes_of(array)
             if len(indexes) and not 0 <= indexes.min() <= indexes.max() < len(array.dictionary):
                 raise Damaged("it is damaged: a value lies outside its dictionary")
         elif isinstance(array, pa.StructArray):

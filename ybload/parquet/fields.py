@@ -28,6 +28,7 @@ class Leaf:
     """The decoded bytes of a value, not counting the content of a string."""
     variable: bool
     repeated: bool
+    nested: bool
     may_share: bool
     """Whether it is a whole field of strings, which a batch may hold as a dictionary."""
     shared: bool
@@ -97,6 +98,5 @@ def _leaf(index: int, column: Any, kind: pa.DataType, field_type: pa.DataType) -
         width = 4
     variable = column.physical_type == "BYTE_ARRAY" and not pa.types.is_decimal(kind)
     may_share = variable and kind == field_type and not isinstance(kind, pa.BaseExtensionType)
-    return Leaf(
-        index, width, variable, column.max_repetition_level > 0, may_share, pa.types.is_dictionary(kind)
-    )
+    repeated, nested = column.max_repetition_level > 0, kind != field_type
+    return Leaf(index, width, variable, repeated, nested, may_share, pa.types.is_dictionary(kind))

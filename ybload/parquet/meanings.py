@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ybload.columnar.calendar import FromJulian
 from ybload.columnar.leaves import Doubts, Mend
-from ybload.convert.result import validity
-from ybload.encode.buffers import bitmap, numbers_of, split
+from ybload.convert.combine import among
+from ybload.encode.buffers import bitmap, numbers_of, split, valid_of
 
 _VERSION = b"org.apache.spark.version"
 _LEGACY = b"org.apache.spark.legacyDateTime"
@@ -59,7 +59,7 @@ class _Int96:
         doubts: Doubts = []
         # Spark overflows when it writes a year past 287,000, which pyarrow then reads as one far back.
         if ticks.min(initial=0) < _JULIAN_DAY_ZERO:
-            wrapped = (ticks < _JULIAN_DAY_ZERO) & array.is_valid().to_numpy(zero_copy_only=False)
+            wrapped = among(ticks < _JULIAN_DAY_ZERO, valid_of(array))
             doubts.append((wrapped, "an INT96 timestamp that overflowed when it was written"))
         if self.from_julian:
             array, more = self.from_julian(array)
@@ -73,7 +73,7 @@ def _label(array: pa.Array) -> tuple[pa.Array, Doubts]:
 
 def _interval(array: pa.Array) -> tuple[pa.Array, Doubts]:
     """Months, days and milliseconds, each an unsigned 32-bit number."""
-    valid = validity(array)
+    valid = valid_of(array)
     parts = split(array.fill_null(bytes(12)))[1].view("<u4").reshape(-1, 3)
     values = np.empty(len(array), "i4,i4,i8")
     values["f0"], values["f1"], values["f2"] = parts[:, 0], parts[:, 1], parts[:, 2] * np.int64(10**6)
