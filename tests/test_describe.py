@@ -25,3 +25,10 @@ def test_with_a_table_it_shows_the_mapping_and_its_faults(db, ybload):
 def test_a_table_made_from_a_pipe_suits_its_last_row(db, ybload):
     assert ybload("-t", "t", "--create-table", "-", stdin="n\n" + "1\n" * 5000 + "007\n").code == 0
     assert db.rows("SELECT count(*), min(n) FROM t") == [(5001, "007")]
+
+
+def test_it_follows_the_options_and_checks_what_a_load_checks(db, ybload):
+    assert '"next" ' in ybload("--describe", "-t", "t", "--set", "next = age + 1", PEOPLE).out
+    db.run("CREATE TABLE t (name text PRIMARY KEY, other int)")
+    out = " ".join(ybload("--describe", "-t", "t", "--write-op", "update", PEOPLE).out.split())
+    assert "(unchanged) -> other" in out and "A load would fail: There is nothing to update" in out

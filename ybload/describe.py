@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from ybload.database import catalog
-from ybload.database.catalog import Table
+from ybload.database.catalog import Column, Table
 from ybload.database.endpoint import names_a_server, open_endpoint
 from ybload.database.session import Session
 from ybload.database.sql import table_name
 from ybload.errors import MismatchError
 from ybload.options.settings import Settings
-from ybload.plan.creation import create_statement, new_columns
+from ybload.plan.creation import create_statement, new_columns, with_computed
+from ybload.plan.intent import Intent
 from ybload.plan.mapping import Mapping as FieldMapping
-from ybload.plan.plan import group_by_schema
+from ybload.plan.plan import group_by_schema, make_plan
 from ybload.preview import row_lines, source_lines
 from ybload.reader import Reader
 from ybload.report.log import Log
@@ -37,8 +38,12 @@ def describe(names: Sequence[str], settings: Settings, log: Log, stop: Stop) -> 
         every = list(readers.values())
         lines = [*source_lines(every), *dict.fromkeys(note for reader in every for note in reader.notes), ""]
         try:
-            lines.append(f"{create_statement(name, new_columns(every, settings), settings)};")
-            lines[-1:] = lines[-1].splitlines()
+            columns = new_columns(every, settings)
+            if session:
+                columns = with_computed(session, columns, settings, every)
+            lines += f"{create_statement(name, columns, settings)};".splitlines()
+            if settings.columns.set and not session:
+                lines.append("-- The columns of --set are shown only with -t and a connection.")
         except MismatchError as error:
             lines += [f"No table can be made from these sources: {error.message}", *error.details]
         lines += ["", *row_lines(next((reader for reader in every if reader.rows != 0), every[0]))]
@@ -63,13 +68,18 @@ def _mapping_lines(
             if column.name in intent.expressions:
                 pairs.append(("(--set)", f"{column.name} {column.type.sql}"))
             elif column.name not in mapping.shape.columns:
-                pairs.append(
-                    (
-                        "(NULL)" if column.default == "none" else "(default)",
-                        f"{column.name} {column.type.sql}",
-                    )
-                )
+                pairs.append((_without_field(intent, column), f"{column.name} {column.type.sql}"))
         width = max(len(field) for field, _ in pairs)
         yield from (f"  {field:{width}}  ->  {column}" for field, column in pairs)
-        for problem in mapping.problems:
-            yield from (f"A load would fail: {problem.message}", *problem.details)
+    try:
+        make_plan(intent, readers, named_type)
+    except MismatchError as error:
+        yield from (f"A load would fail: {error.message}", *error.details)
+
+
+def _without_field(intent: Intent, column: Column) -> str:
+    if column.generated:
+        return "(generated)"
+    if not intent.inserts:
+        return "(unchanged)"
+    return "(NULL)" if column.default == "none" else "(default)"

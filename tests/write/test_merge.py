@@ -122,3 +122,31 @@ def test_what_is_checked_first(db):
     assert "json" in refusal(db, data, write_op="upsert", key_field_names="j")
     message = refusal(db, data, write_op="upsert", key_field_names="k", username=role(db, "INSERT ON t"))
     assert "UPDATE on t (v, j)" in message and "SELECT on t (k)" in message
+
+
+def test_a_generated_column_can_be_the_key(db):
+    db.run("CREATE TABLE t (v int, w int, k int GENERATED ALWAYS AS (v * 2) STORED PRIMARY KEY)")
+    db.run("INSERT INTO t VALUES (1, 0)")
+    load(db, pa.table({"k": [2, 4], "v": [1, 2], "w": [5, 6]}), write_op="upsert")
+    assert sorted(db.rows("TABLE t")) == [(1, 5, 2), (2, 6, 4)]
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_refused_rows_do_not_each_read_a_table_that_has_no_index(db, partitioned):
+    db.run(f"CREATE TABLE t (k int, v int CHECK (v > 0)) {'PARTITION BY HASH (k)' * partitioned}")
+    for n in range(2 * partitioned):
+        db.run(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER {n})")
+    db.run("INSERT INTO t SELECT n, 1 FROM generate_series(1, 20000) n; ANALYZE t")
+    keys = range(19_901, 20_101)
+    run = load(
+        db,
+        pa.table({"k": keys, "v": [k % 2 * 2 for k in keys]}),
+        write_op="upsert",
+        key_field_names="k",
+        max_bad_rows=-1,
+        after_sql="CREATE TABLE seen AS SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables "
+        "WHERE schemaname = 'public'",
+    )
+    assert run.numbers == (200, 50, 50, 0, 100, 0)
+    assert db.rows("SELECT k FROM t WHERE v = 2 ORDER BY k") == [(k,) for k in keys[::2]]
+    assert db.value("TABLE seen") < 20 * 20_000

@@ -41,6 +41,10 @@ class Table:
     """Those on the whole table, with OWNER, and TEMP for the database."""
     row_security: bool
     triggers: bool
+    rules: bool
+    """On INSERT."""
+    foreign_parts: bool
+    """It, or a partition or child, is a foreign table."""
     self_referencing: bool
     referenced_by: tuple[str, ...]
     primary_key: tuple[str, ...]
@@ -65,11 +69,13 @@ WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'U
 
 _TABLE = """
 SELECT nspname, relname, relkind::text, row_security_active(c.oid),
-  ARRAY(SELECT p FROM unnest(ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
+  ARRAY(SELECT p FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
         WHERE has_table_privilege(c.oid, p)
         UNION ALL SELECT 'OWNER' WHERE pg_has_role(relowner, 'USAGE')
         UNION ALL SELECT 'TEMP' WHERE has_database_privilege(current_database(), 'TEMP')),
   EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND ev_enabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_foreign_table WHERE ftrelid IN (TABLE tree)),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
         WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree))
@@ -134,7 +140,8 @@ def revision_of(session: Session, name: str) -> str:
 
 def read_table(session: Session, oid: int) -> Table:
     [facts] = session.rows((_TREE + _TABLE).format(oid=oid))
-    schema, name, kind, row_security, privileges, triggers, self_referencing, referenced_by = facts
+    schema, name, kind, row_security, privileges, triggers, rules, foreign_parts, *references = facts
+    self_referencing, referenced_by = references
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     generated = "attgenerated <> ''" if session.version >= 120000 else "false"
@@ -158,6 +165,8 @@ def read_table(session: Session, oid: int) -> Table:
         privileges=frozenset(privileges),
         row_security=row_security,
         triggers=triggers,
+        rules=rules,
+        foreign_parts=foreign_parts,
         self_referencing=self_referencing,
         referenced_by=tuple(referenced_by),
         primary_key=next((names for primary, names in keys if primary), ()),

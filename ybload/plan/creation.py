@@ -10,7 +10,7 @@ from ybload.database.sql import clipped, names_in, quote, quote_all
 from ybload.errors import MismatchError
 from ybload.new_table import merged_columns
 from ybload.options.settings import Settings
-from ybload.plan.field_defs import parse_set
+from ybload.plan.field_defs import blaming, parse_set
 from ybload.plan.fields import fields_of, match_names
 from ybload.plan.intent import field_defs, named_keys
 from ybload.reader import Reader
@@ -56,7 +56,8 @@ def with_computed(
         f"NULL::{types[names[claimed[0]]]} AS {quote(word)}" for word, claimed in words.items()
     )
     results = ", ".join(f"({expression}\n)" for expression in expressions.values())
-    found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) source WHERE false")
+    with blaming("--set"):
+        found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) ybload$source WHERE false")
     spelled = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
     return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, spelled, strict=True)}
 

@@ -1,11 +1,13 @@
-"""The options that name fields and columns in SQL's way: --field-defs and --set."""
+"""The options that name fields and columns in SQL's way: --field-defs, --set and --duplicate-handler."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ybload.database.failures import ServerError
 from ybload.database.sql import NAME, unquote
-from ybload.errors import UsageError
+from ybload.errors import MismatchError, UsageError
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,30 @@ def parse_set(items: Sequence[str]) -> dict[str, str]:
             raise UsageError(f"--set gives column {found[1]} more than once")
         expressions[unquote(found[1])] = found[2]
     return expressions
+
+
+def parse_ranking(handler: str | None) -> str | None:
+    """The SQL after `order by`."""
+    if not handler or not handler.startswith("order by "):
+        return None
+    ranking = outside = handler.removeprefix("order by ")
+    while (shorter := re.sub(r"""'[^']*'|"[^"]*"|\([^()'"]*\)|\[[^][('"]*\]""", "x", outside)) != outside:
+        outside = shorter
+    # In a window's order the server would take the number for a constant, and order nothing.
+    if re.search(r"(^|,)\s*\d+\s*(,|$|asc|desc|nulls)", outside, re.I):
+        raise UsageError(f"--duplicate-handler orders by names or expressions, not by position: {ranking!r}")
+    return ranking
+
+
+@contextmanager
+def blaming(option: str | None) -> Iterator[None]:
+    """Name the option whose SQL the server cannot make sense of."""
+    try:
+        yield
+    except ServerError as error:
+        if not option or not error.code.startswith(("42", "22")):
+            raise
+        raise MismatchError(f"{option} cannot be used: {error.reason}", error.details) from None
 
 
 def _split(text: str) -> list[str]:

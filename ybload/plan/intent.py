@@ -7,7 +7,7 @@ from ybload.database.catalog import Table
 from ybload.database.sql import names_in, parse_names
 from ybload.errors import MismatchError
 from ybload.options.settings import Settings
-from ybload.plan.field_defs import FieldDef, parse_field_defs, parse_set
+from ybload.plan.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
 from ybload.plan.fields import match_names
 
 
@@ -58,7 +58,6 @@ def intent_of(settings: Settings, table: Table, zone: str) -> Intent:
             f"Table {table.name} has no primary key to match rows on",
             ["Name the keys with --key-field-names."],
         )
-    handler = write.duplicate_handler or ""
     return Intent(
         settings=settings,
         table=table,
@@ -67,7 +66,7 @@ def intent_of(settings: Settings, table: Table, zone: str) -> Intent:
         expressions=dict(zip(_columns(table, list(expressions), "--set"), expressions.values(), strict=True)),
         keys=keys,
         update_columns=_columns(table, list(write.update_columns), "updated"),
-        ranking=handler.removeprefix("order by ") if handler.startswith("order by ") else None,
+        ranking=parse_ranking(write.duplicate_handler),
     )
 
 

@@ -1,9 +1,7 @@
 """Matching one schema's fields to the table's columns."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,17 +9,19 @@ from ybload.convert.result import Unconvertible
 from ybload.convert.target import ColumnType
 from ybload.convert.variants import plain_type
 from ybload.database.catalog import Column
-from ybload.database.sql import names_in, shown
+from ybload.database.sql import names_in
 from ybload.errors import MismatchError
+from ybload.plan.casts import INTEGERS, through_text
 from ybload.plan.fields import Field, fields_of, match_names
 from ybload.plan.intent import Intent
-from ybload.plan.shape import Shape, Slot, raw_name
+from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
+from ybload.plan.unmatched import Unmatched
 from ybload.reader import Reader
 
 
-def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str]) -> list[str]:
+def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
     """The columns that a source's own fields are expected to fill."""
-    names = [column.name for column in columns if not column.generated]
+    names = [column.name for column in columns if not column.generated and (serials or not column.sequence)]
     from_path = match_names(partition_keys, names)
     return [name for name in names if name not in from_path]
 
@@ -36,7 +36,8 @@ class Mapping:
         self._intent, self._reader, self._named_type = intent, reader, named_type
         self._options = intent.settings.columns
         self._table = intent.table
-        columns = fillable(self._table.columns, [key for key, _ in reader.source.partitions])
+        keys = [key for key, _ in reader.source.partitions]
+        columns = fillable(self._table.columns, keys, not self._options.skip_serials)
         unset = [name for name in columns if name not in intent.expressions]
         self.fields = fields_of(
             reader, reader.schema, intent.defs, [columns, unset, fillable(self._table.columns, ())]
@@ -85,9 +86,9 @@ class Mapping:
             if column.generated and name not in intent.keys:
                 self.notes.append(f"Field {field.name} is left out: column {name} is generated")
             elif slot := self._slot(name, field, self._first_type(field, column)):
-                slot.sequenced = bool(column.sequence) and slot.type.kind in ("int2", "int4", "int8")
+                slot.sequenced = bool(column.sequence) and slot.type.kind in INTEGERS
                 if name in intent.keys:
-                    slot.null_reason = "a key cannot be NULL"
+                    slot.null_reason = NULL_KEY
                 elif column.not_null and not self._table.triggers:
                     slot.null_reason = "the column is NOT NULL"
                 slots[name] = slot
@@ -157,15 +158,15 @@ class Mapping:
             raw = raw_name(number[id(slot)])
             if slot.conversion.parsed_by_server:
                 raw += f"::{slot.type.input_sql}"
-            return raw if slot.type == wanted else f"{raw}::text::{wanted.input_sql}"
+            return raw if slot.type == wanted else through_text(raw, slot.type, wanted)
 
         values = {name: value(slot, table.column(name).type) for name, slot in self._direct.items()}
         values |= {name: value(slot, slot.type) for name, slot in for_sql.items() if name in self._ranking}
         values |= {name: f"({expression}\n)" for name, expression in intent.expressions.items()}
-        needs_sql = bool(intent.expressions) or not all(map(str.isidentifier, values.values()))
-        # COPY is refused under row-level security and into views; and rows that refer to each other
-        # must arrive in one statement.
-        needs_insert = table.row_security or table.kind == "v" or table.self_referencing
+        needs_sql = not {*values.values()} <= {*map(raw_name, range(len(slots)))}
+        # COPY is refused under row-level security and into views, and passes rules by; and rows that refer
+        # to each other must arrive in one statement.
+        needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
         staged = needs_sql or (needs_insert and not intent.keys)
         own_types = {id(slot.field): slot.type.sql for slot in for_sql.values()}
         used = {id(slot.field) for slot in slots}
@@ -182,65 +183,10 @@ class Mapping:
         )
 
     def _check_unmatched(self) -> None:
-        intent, given = self._intent, set(self.shape.columns)
-        known = {id(each) for each in (*self._matched.values(), *self.shape.fields)}
-        spare = [each for each in self.fields if id(each) not in known and not each.incidental]
-        if intent.settings.write.write_op == "delete" or self._options.only_set_columns:
-            spare = []
-        if spare:
-            self.warnings.append(
-                f"Not loaded, for want of a column: field(s) {', '.join(f.name for f in spare)}"
-            )
-        if self._options.ignore_unsupported_schema:
-            spare = [each for each in spare if not pa.types.is_nested(plain_type(each.type))]
-        refused = set(self._ignored) if self.problems else set()
-        empty = [c for c in self._table.columns if c.name not in given | refused and not c.generated]
-        # A trigger may fill a NOT NULL column, and an update leaves it as it is.
-        fills = intent.inserts and not self._table.triggers
-        missing = [c.name for c in empty if c.not_null and c.default == "none" and fills]
-        missing += [name for name in (*intent.keys, *intent.update_columns) if name not in {*given, *refused}]
-        blank = [c.name for c in empty if c.default != "computed" and c.name not in self._ignored]
-        fix = self._renaming(spare, blank) if spare and blank else []
-        if missing:
-            names = (f"   {name}" for name in dict.fromkeys(missing))
-            message = "No source field found for the following destination columns:"
-            self._refuse(message, *names, *self._both_lists(), *fix)
-        elif not self.shape.fields and not self.problems:
-            self._refuse(f"No source field matches a column of {self._table.name}", *self._both_lists(), *fix)
-        elif fix and intent.inserts and not self._options.allow_unmatched_fields:
-            self._refuse(
-                f"Field(s) {', '.join(each.name for each in spare)} match no column, and column(s) "
-                f"{', '.join(blank)} would get no value from the source. Is a name different?",
-                *fix,
-                "To load as it is, with NULL or the default in those columns, give --allow-unmatched-fields.",
-            )
-
-    def _both_lists(self) -> list[str]:
-        ignored = {id(each) for each in self._ignored.values()}
-        return [
-            "Source Fields:",
-            *(f"   {each.name}" for each in self.fields if id(each) not in ignored),
-            "Destination Columns:",
-            *(f"   {column.name}" for column in self._table.columns),
-        ]
-
-    def _renaming(self, spare: list[Field], blank: list[str]) -> list[str]:
-        """The --field-defs that gives each spare field the free column with the nearest name."""
-        from difflib import SequenceMatcher
-
-        # Hundreds of strangers on both sides are another table, not a spelling; their order will do.
-        pairs = [(field, column) for field in spare for column in blank]
-        if len(pairs) <= 10_000:
-            pairs.sort(key=lambda pair: -SequenceMatcher(None, pair[0].name.lower(), pair[1].lower()).ratio())
-        renamed: dict[int, Field] = {}
-        free = set(blank)
-        for field, column in pairs:
-            if id(field) not in renamed and column in free:
-                renamed[id(field)] = replace(field, name=column)
-                free.remove(column)
-        own = (renamed.get(id(each), each) for each in self.fields if each.place is not None)
-        defs = ",".join(f"{shown(each.name)} {each.declared or ''}".strip() for each in own)
-        return [f"To rename the fields, give: --field-defs {shlex.quote(defs)}"]
+        unmatched = Unmatched(self._intent, self.fields, self.shape, self._matched.values(), self._ignored)
+        if names := ", ".join(each.name for each in unmatched.spare):
+            self.warnings.append(f"Not loaded, for want of a column: field(s) {names}")
+        self.problems += unmatched.problems(refused_already=bool(self.problems))
 
     def _refuse(self, message: str, *details: str) -> None:
         self.problems.append(MismatchError(message, details))

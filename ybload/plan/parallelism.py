@@ -61,6 +61,7 @@ def one_connection_reason(plan: Plan) -> str | None:
         "it commits in steps": write.stepwise,
         "a source cannot be read twice": not plan.rereadable,
         "the table has triggers": table.triggers,
+        "the table has rules": table.rules,
         "the table refers to itself": table.self_referencing,
         "the target is a view or a foreign table": table.kind not in "rp",
         "a sequence numbers the rows in source order (--connections overrides this)": numbered,

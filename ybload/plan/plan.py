@@ -138,6 +138,8 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
     for name in plan.intent.expressions:
         if table.column(name).generated:
             yield MismatchError(f"--set cannot fill column {name}, which is generated")
+        elif write.write_op == "delete" and name not in {*plan.intent.keys, *plan.intent.ranked_by}:
+            yield MismatchError(f"--set {name} would do nothing: a delete uses only the keys")
     obstacles = {
         "row-level security applies to it": table.row_security,
         f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by,

@@ -12,8 +12,10 @@ from ybload.convert.result import Conversion
 from ybload.convert.target import ColumnType, Rules
 from ybload.plan.fields import Field
 
-POSITION = "ybload_position"
+# The names that share a statement with the user's have a $, which needs no quotes and keeps them apart.
+POSITION = "ybload$position"
 """The column of a staging table that says where each row came from."""
+NULL_KEY = "a key cannot be NULL"
 
 
 @dataclass
@@ -75,4 +77,4 @@ class Shape:
 
 
 def raw_name(slot: int) -> str:
-    return f"ybload_{slot}"
+    return f"ybload${slot}"

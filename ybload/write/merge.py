@@ -4,20 +4,23 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from ybload.database.session import Session
-from ybload.database.sql import quote, quote_all
+from ybload.database.sql import literal, quote, quote_all
+from ybload.plan.field_defs import blaming
 from ybload.plan.plan import Plan
-from ybload.plan.shape import POSITION
+from ybload.plan.shape import POSITION, raw_name
 from ybload.plan.spans import ROW_BITS
 from ybload.report.counts import Counts
 from ybload.write.isolate import attempt
 from ybload.write.stage import Refusal, Stage, among
 
-_LOSERS = "pg_temp.ybload_losers"
+_LOSERS = "pg_temp.ybload$losers"
+_MATCHES = "pg_temp.ybload$matches"
 
 
 class Merge:
     def __init__(self, session: Session, plan: Plan) -> None:
         self.counts = Counts()
+        self._located = False
         self._session, self._plan, self._intent = session, plan, plan.intent
         self._table, self._operation = plan.intent.table, plan.intent.settings.write.write_op
         columns = {
@@ -27,12 +30,15 @@ class Merge:
             for column in plan.given
         }
         columns |= {name: sql for shape in plan.shapes for name, sql in shape.carried.items()}
-        self.stage = Stage(session, "ybload_rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
+        self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
+        self._generated = {column.name for column in self._table.columns if column.generated}
         self._groups: dict[tuple[str, ...], list[int]] = {}
         for each in plan.inputs.values():
             self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
-        for statement in (self._ranking(), *self._statements("true")):
+        with blaming("--duplicate-handler" if self._intent.ranking else None):
+            session.run(f"EXPLAIN {self._ranking()}")
+        for statement in self._statements("true"):
             session.run(f"EXPLAIN {statement}")
 
     def apply(self, also: Collection[str]) -> Iterator[Refusal]:
@@ -48,7 +54,11 @@ class Merge:
             self._session.run(f"ANALYZE {_LOSERS}")
             winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
         refusals = self.stage.drain(
-            self._move, also, where=winners, self_referencing=self._table.self_referencing
+            self._move,
+            also,
+            where=winners,
+            self_referencing=self._table.self_referencing,
+            before_sifting=self._locate,
         )
         for place, error in refusals:
             yield place, error
@@ -75,29 +85,53 @@ class Merge:
             "ROWS UNBOUNDED PRECEDING)) ranked WHERE rank > 1"
         )
 
+    def _locate(self) -> None:
+        """Without an index, each try of a few rows would read the whole table. So find their matches once.
+
+        A row keeps its address until it is changed. The lock keeps others from doing that, and we do it
+        only once for each key, unless a trigger, a rule or a cascade is at work.
+        """
+        table, keys = self._table, self._intent.keys
+        indexed = any(key <= set(keys) for key in table.unique_keys)
+        moves = table.triggers or table.rules or table.self_referencing or table.referenced_by
+        allowed = table.kind in "rp" and not table.row_security and {"SELECT", "UPDATE"} <= table.privileges
+        if indexed or moves or table.foreign_parts or not allowed or self._operation == "insert":
+            return
+        same_key = " AND ".join(f"t.{key} = s.{key}" for key in map(quote, keys))
+        self._session.run(
+            f"CREATE TEMPORARY TABLE {_MATCHES} ON COMMIT DROP AS SELECT s.{POSITION}, t.ctid AS address "
+            f"FROM {table.sql} t JOIN {self.stage.sql} s ON {same_key} FOR NO KEY UPDATE OF t; "
+            f"CREATE INDEX ON {_MATCHES} ({POSITION}); ANALYZE {_MATCHES} ({POSITION})"
+        )
+        self._located = True
+
     def _move(self, where: str) -> None:
-        done = [self._session.rows(statement)[0] for statement in self._statements(where)]
+        near = ""
+        if self._located:
+            found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
+            near = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
+        done = [self._session.rows(statement)[0] for statement in self._statements(where, near)]
         for changed, inserted in done:
             kind = "rows_deleted" if self._operation == "delete" else "rows_updated"
             self.counts += Counts(rows_inserted=inserted, **{kind: changed})
 
-    def _statements(self, where: str) -> Iterator[str]:
+    def _statements(self, where: str, near: str = "") -> Iterator[str]:
         """One for each set of columns that the sources bring, so that the others keep their values."""
         for columns, indexes in self._groups.items():
             theirs = f" AND {POSITION} >> {ROW_BITS} = ANY (ARRAY{indexes})" if len(self._groups) > 1 else ""
-            yield self._statement(list(columns), where + theirs)
+            yield self._statement(list(columns), where + theirs, near)
 
-    def _statement(self, columns: list[str], where: str) -> str:
+    def _statement(self, columns: list[str], where: str, near: str) -> str:
         """Gives the number of source rows that changed or removed table rows, and that were inserted.
 
         As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
         """
         table, intent = self._table.sql, self._intent
         # Renamed, so that a bare name in the update condition can only mean the table's row.
-        alias = {name: f"ybload_{number}" for number, name in enumerate(columns)}
+        alias = {name: raw_name(number) for number, name in enumerate(columns)}
         renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
-        source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload_source"
-        same_key = " AND ".join(f"{table}.{quote(key)} = {alias[key]}" for key in intent.keys)
+        source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload$source"
+        same_key = " AND ".join(f"{table}.{quote(key)} = {alias[key]}" for key in intent.keys) + near
         insert = change = f"SELECT 0 AS {POSITION} WHERE false"
         if intent.inserts:
             new = (
@@ -105,9 +139,11 @@ class Merge:
                 if self._operation == "insert"
                 else f"NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
             )
+            # A generated column is here only as a key.
+            stored = [name for name in columns if name not in self._generated]
             insert = (
-                f"INSERT INTO {table} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(alias.values())} FROM {source} WHERE {new} "
+                f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {', '.join(alias[name] for name in stored)} FROM {source} WHERE {new} "
                 f"ORDER BY {POSITION} RETURNING 1"
             )
         if self._operation == "delete":

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from ybload.database.session import Session
 from ybload.database.sql import literal, quote
+from ybload.plan.casts import INTEGERS
 from ybload.plan.plan import Plan
 
 Extremes = Mapping[str, tuple[int, int]]
@@ -18,8 +19,15 @@ def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Itera
     """Gives a warning for each sequence that the role may not move."""
     intent = plan.intent
     for column in plan.given if intent.inserts else ():
-        computed = column.name in intent.expressions and column.type.kind in ("int2", "int4", "int8")
-        if not column.sequence or not (computed or column.name in extremes):
+        if not column.sequence:
+            continue
+        # Only the server saw the values of --set, and those that came as another type.
+        computed = column.type.kind in (*INTEGERS, "numeric") and any(
+            column.name in shape.columns
+            and not any(s.sequenced and s.name == column.name for s in shape.slots)
+            for shape in plan.shapes
+        )
+        if not computed and column.name not in extremes:
             continue
         name = literal(column.sequence)
         [(rising, least, greatest, allowed)] = session.rows(
@@ -33,8 +41,8 @@ def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Itera
         else:
             furthest = str(extremes[column.name][rising])
         statement = (
-            f"SELECT setval({name}, least(greatest({furthest}, {least}), {greatest})) FROM {column.sequence} "
-            f"WHERE {furthest} {'>=' if rising else '<='} last_value"
+            f"SELECT setval({name}, least(greatest({furthest}, {least}), {greatest})::int8) "
+            f"FROM {column.sequence} WHERE {furthest} {'>=' if rising else '<='} last_value"
         )
         if allowed:
             session.run(statement)

@@ -20,7 +20,7 @@ def among(positions: Sequence[int]) -> str:
 class Stage:
     def __init__(self, session: Session, name: str, columns: Sequence[str]) -> None:
         """`columns` are SQL definitions."""
-        self.sql = quote("pg_temp", name)
+        self.name, self.sql = name, quote("pg_temp", name)
         self._session = session
         self._indexed = False
         definitions = ", ".join([f"{POSITION} int8", *columns])
@@ -33,6 +33,7 @@ class Stage:
         *,
         where: str = "true",
         self_referencing: bool,
+        before_sifting: Callable[[], None] = lambda: None,
     ) -> Iterator[Refusal]:
         """Call `move` with conditions on the position, until each row has moved or has been refused."""
         if not attempt(self._session, partial(move, where), also):
@@ -40,6 +41,7 @@ class Stage:
         if not self._indexed:
             self._session.run(f"CREATE INDEX ON {self.sql} ({POSITION}); ANALYZE {self.sql} ({POSITION})")
             self._indexed = True
+        before_sifting()
 
         def store(positions: Sequence[int]) -> ServerError | None:
             return attempt(self._session, partial(move, among(positions)), also)

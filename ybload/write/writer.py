@@ -12,23 +12,25 @@ from itertools import islice
 
 from ybload.badrows.row import BadRow
 from ybload.database.catalog import deferrable_constraints
-from ybload.database.failures import NO_PRIVILEGE
+from ybload.database.failures import NO_PRIVILEGE, ServerError
 from ybload.database.session import Session
-from ybload.database.sql import literal, quote, quote_all
-from ybload.feed.chunk import Chunk
+from ybload.database.sql import literal, quote_all
+from ybload.feed.chunk import Blame, Chunk
 from ybload.feed.recall import Recall
 from ybload.plan.plan import Plan
-from ybload.plan.shape import POSITION, Shape, raw_name
+from ybload.plan.shape import NULL_KEY, POSITION, Shape, raw_name
 from ybload.plan.spans import single_rows
 from ybload.report.counts import Counts
+from ybload.write.computed import Computed
 from ybload.write.copier import REPORT_ROWS, Copier
 from ybload.write.merge import Merge
-from ybload.write.stage import Refusal, Stage
+from ybload.write.stage import Refusal
 
 # A pipe's rows are kept on disk until their segment is settled.
 PIPE_SEGMENT_BYTES = 256 << 20
 # Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
 INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
+NOT_NULL = "23502"
 
 
 class Writer:
@@ -47,11 +49,11 @@ class Writer:
             session.run(f"SET CONSTRAINTS {', '.join(constraints)} IMMEDIATE")
         self._merge = Merge(session, plan) if plan.intent.keys else None
         self._destination = self._merge.stage.sql if self._merge else self._table.sql
-        self._stages = {
-            shape: self._raw_stage(n, shape) for n, shape in enumerate(plan.shapes) if shape.computed
+        self._computed = {
+            shape: Computed(session, plan, shape, self._destination)
+            for shape in plan.shapes
+            if shape.computed
         }
-        for shape in self._stages:
-            session.run(f"EXPLAIN {self._insert_statement(shape, 'true')}")
         largest = math.inf if plan.rereadable else PIPE_SEGMENT_BYTES
         self._copier = Copier(session, recall.chunks, self._refuse, largest)
         self._shape: Shape | None = None
@@ -88,11 +90,11 @@ class Writer:
         self._copier.settle()
         copied, self._copier.stored = self._copier.stored, 0
         shape = self._shape
-        if shape is None or shape not in self._stages:
+        if shape is None or shape not in self._computed:
             self._inserted += copied
             return
         parsed = any(slot.conversion.parsed_by_server for slot in shape.slots)
-        stage = self._stages[shape]
+        stage = self._computed[shape].stage
         self._refuse_staged(
             stage.drain(
                 partial(self._insert, shape),
@@ -103,7 +105,7 @@ class Writer:
         stage.clear()
 
     def _insert(self, shape: Shape, where: str) -> None:
-        self._inserted += self._session.run(self._insert_statement(shape, where))
+        self._inserted += self._computed[shape].insert(where)
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
         self._refused += len(rows)
@@ -115,33 +117,20 @@ class Writer:
         while errors := dict(islice(refusals, count)):
             for chunk in self._recall.chunks(single_rows(errors)):
                 places = chunk.positions.tolist()
-                blames = {
-                    row: (errors[place].column, errors[place].reason) for row, place in enumerate(places)
-                }
+                blames = {row: self._blame(errors[place]) for row, place in enumerate(places)}
                 self._refuse(chunk.refused(blames) if blames else [])
             # Reading again costs about the same for many rows as for few.
             count = min(count * 10, 1_000_000)
 
-    def _raw_stage(self, number: int, shape: Shape) -> Stage:
-        types = ("text" if slot.conversion.parsed_by_server else slot.type.sql for slot in shape.slots)
-        return Stage(
-            self._session, f"ybload_raw_{number}", [f"{raw_name(n)} {t}" for n, t in enumerate(types)]
-        )
+    def _blame(self, error: ServerError) -> Blame:
+        if self._merge and error.code == NOT_NULL and self._merge.stage.name in error.reason:
+            return error.column, f"NULL, but {NULL_KEY}"
+        return error.column, error.reason
 
     def _copy_statement(self, shape: Shape) -> str:
         relation, names = self._destination, [slot.name for slot in shape.slots]
-        if shape in self._stages:
-            relation, names = self._stages[shape].sql, [raw_name(n) for n in range(len(names))]
+        if shape in self._computed:
+            relation, names = self._computed[shape].stage.sql, [raw_name(n) for n in range(len(names))]
         return (
             f"COPY {relation} ({quote_all([POSITION] * shape.positioned + names)}) FROM STDIN (FORMAT binary)"
-        )
-
-    def _insert_statement(self, shape: Shape, where: str) -> str:
-        values = {POSITION: POSITION, **shape.computed} if self._merge else shape.computed
-        aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in shape.aliases.items())
-        return (
-            f"INSERT INTO {self._destination} ({quote_all(values)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(values.values())} "
-            f"FROM (SELECT *{aliases} FROM {self._stages[shape].sql} "
-            f"WHERE {where} ORDER BY {POSITION}) source"
         )

@@ -1,0 +1,100 @@
+"""Fields with no column and columns with no field: which of them are fatal, and how to mend them."""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from ybload.convert.variants import plain_type
+from ybload.database.sql import shown
+from ybload.errors import MismatchError
+from ybload.plan.fields import Field
+from ybload.plan.intent import Intent
+from ybload.plan.shape import Shape
+
+
+@dataclass(frozen=True)
+class Unmatched:
+    intent: Intent
+    fields: Sequence[Field]
+    shape: Shape
+    matched: Collection[Field]
+    ignored: Mapping[str, Field]
+    """By column: the fields that match it but cannot be converted."""
+
+    @property
+    def spare(self) -> list[Field]:
+        """The fields that someone might expect to be loaded."""
+        settings = self.intent.settings
+        if settings.write.write_op == "delete" or settings.columns.only_set_columns:
+            return []
+        known = {id(each) for each in (*self.matched, *self.shape.fields)}
+        return [each for each in self.fields if id(each) not in known and not each.incidental]
+
+    def problems(self, *, refused_already: bool) -> Iterator[MismatchError]:
+        intent, table, options, spare = (
+            self.intent,
+            self.intent.table,
+            self.intent.settings.columns,
+            self.spare,
+        )
+        if options.ignore_unsupported_schema:
+            spare = [each for each in spare if not pa.types.is_nested(plain_type(each.type))]
+        # A column whose field has been refused is not reported a second time.
+        settled = {*self.shape.columns, *(self.ignored if refused_already else ())}
+        empty = [c for c in table.columns if c.name not in settled and not c.generated]
+        # A trigger may fill a NOT NULL column, and an update leaves it as it is.
+        fills = intent.inserts and not table.triggers
+        missing = [c.name for c in empty if c.not_null and c.default == "none" and fills]
+        missing += [name for name in (*intent.keys, *intent.update_columns) if name not in settled]
+        blank = [c.name for c in empty if c.default != "computed" and c.name not in self.ignored]
+        fix = [self._renaming(spare, blank)] if spare and blank else []
+        if missing:
+            yield MismatchError(
+                "No source field found for the following destination columns:",
+                [*(f"   {name}" for name in dict.fromkeys(missing)), *self._both_lists(), *fix],
+            )
+        elif not self.shape.fields and not refused_already:
+            yield MismatchError(f"No source field matches a column of {table.name}", self._both_lists() + fix)
+        elif fix and intent.inserts and not options.allow_unmatched_fields:
+            anyway = (
+                "To load as it is, with NULL or the default in those columns, give --allow-unmatched-fields."
+            )
+            yield MismatchError(
+                f"Field(s) {', '.join(each.name for each in spare)} match no column, and column(s) "
+                f"{', '.join(blank)} would get no value from the source. Is a name different?",
+                [*fix, anyway],
+            )
+
+    def _both_lists(self) -> list[str]:
+        ignored = {id(each) for each in self.ignored.values()}
+        return [
+            "Source Fields:",
+            *(f"   {each.name}" for each in self.fields if id(each) not in ignored),
+            "Destination Columns:",
+            *(f"   {column.name}" for column in self.intent.table.columns),
+        ]
+
+    def _renaming(self, spare: list[Field], blank: list[str]) -> str:
+        """The --field-defs that gives each spare field the free column with the nearest name."""
+        from difflib import SequenceMatcher
+
+        # Hundreds of strangers on both sides are another table, not a spelling; their order will do.
+        pairs = [(field, column) for field in spare for column in blank]
+        if len(pairs) <= 10_000:
+            pairs.sort(key=lambda pair: -SequenceMatcher(None, pair[0].name.lower(), pair[1].lower()).ratio())
+        renamed: dict[int, Field] = {}
+        free = set(blank)
+        for field, column in pairs:
+            if id(field) not in renamed and column in free:
+                renamed[id(field)] = replace(field, name=column)
+                free.remove(column)
+        own = (renamed.get(id(each), each) for each in self.fields if each.place is not None)
+        # The keys that were marked stay marked.
+        marks = [" primary key" * each.key for each in self.intent.defs] or [""] * len(self.fields)
+        defs = ",".join(
+            f"{shown(each.name)} {each.declared or ''}".strip() + mark
+            for each, mark in zip(own, marks, strict=False)
+        )
+        return f"To rename the fields, give: --field-defs {shlex.quote(defs)}"

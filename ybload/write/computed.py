@@ -1,0 +1,69 @@
+"""Rows that reach their columns by INSERT, from a staging table of their fields."""
+
+from ybload.database.failures import ServerError
+from ybload.database.session import Session
+from ybload.database.sql import quote, quote_all
+from ybload.database.types import column_types
+from ybload.errors import MismatchError
+from ybload.plan.casts import assigned
+from ybload.plan.field_defs import blaming
+from ybload.plan.plan import Plan
+from ybload.plan.shape import POSITION, Shape, raw_name
+from ybload.write.stage import Stage
+
+# An aggregate, a window function and a function that returns a set, each where it may not be.
+_NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
+
+
+class Computed:
+    def __init__(self, session: Session, plan: Plan, shape: Shape, destination: str) -> None:
+        self._session, self._shape, self._destination = session, shape, destination
+        types = ("text" if slot.conversion.parsed_by_server else slot.type.sql for slot in shape.slots)
+        self.stage = Stage(
+            session,
+            f"ybload$raw_{plan.shapes.index(shape)}",
+            [f"{raw_name(n)} {sql}" for n, sql in enumerate(types)],
+        )
+        self._values = dict(shape.computed)
+        if plan.intent.keys:
+            self._values[POSITION] = POSITION
+            # For the columns that only other sources fill, a NULL that no domain gets to check.
+            absent = (column.name for column in plan.given if column.name not in shape.computed)
+            self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
+        own_types = {name: self._type_of(name) for name in plan.intent.expressions}
+        with blaming("--set" if own_types else None):
+            session.run(f"EXPLAIN {self._statement('true')}")
+        if own_types:
+            with session.guarded() as connection:
+                found = column_types(connection, list(own_types.values()))
+            for name, own in zip(own_types, found, strict=True):
+                self._values[name] = assigned(self._values[name], own, plan.intent.table.column(name).type)
+
+    def insert(self, where: str) -> int:
+        return self._session.run(self._statement(where))
+
+    def _type_of(self, name: str) -> tuple[int, int]:
+        value = self._values[name]
+        # A condition takes just those expressions that give one value for one row.
+        query = f"SELECT {value} FROM {self._source('true')} WHERE {value} IS NULL LIMIT 0"
+        with blaming(f"--set {name}"):
+            try:
+                return self._session.types_of(query)[0]
+            except ServerError as error:
+                if error.code not in _NOT_OF_ONE_ROW:
+                    raise
+                raise MismatchError(
+                    f"--set {name} must give one value from one row, so it cannot use an aggregate, "
+                    "a window function or a function that returns a set",
+                    ["Put it in a subquery, or use --after-sql."],
+                ) from None
+
+    def _source(self, where: str) -> str:
+        aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in self._shape.aliases.items())
+        return f"(SELECT *{aliases} FROM {self.stage.sql} WHERE {where} ORDER BY {POSITION}) ybload$source"
+
+    def _statement(self, where: str) -> str:
+        return (
+            f"INSERT INTO {self._destination} ({quote_all(self._values)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(self._values.values())} FROM {self._source(where)}"
+        )
