@@ -109,7 +109,7 @@ def test_the_limit_of_nesting(path):
 def test_a_file_that_changes_after_it_is_opened(path):
     found = opened(written(path, {"a": [1]}))
     written(path, {"a": [1, 2**40]})
-    with pytest.raises(SourceError, match="changed while"):
+    with pytest.raises(SourceError, match="changed during the load"):
         values(found)
 
 

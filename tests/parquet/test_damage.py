@@ -148,7 +148,7 @@ def rewrite(path):
 def test_a_file_that_changes_after_it_is_opened(path):
     found = opened(path)
     rewrite(path)
-    with pytest.raises(SourceError, match=r"x\.parquet changed while"):
+    with pytest.raises(SourceError, match=r"x\.parquet changed during the load"):
         values(found)
 
 
@@ -158,14 +158,14 @@ def test_a_file_that_changes_between_batches(path):
     next(reading)
     with path.open("ab") as file:
         file.write(b"more")
-    with pytest.raises(SourceError, match="changed while"):
+    with pytest.raises(SourceError, match="changed during the load"):
         next(reading)
 
 
 def test_a_file_that_changes_after_it_is_listed(path):
     source = local(path)
     written(path, {"a": [1]})
-    with pytest.raises(SourceError, match="changed while"):
+    with pytest.raises(SourceError, match="changed during the load"):
         opened(source)
 
 

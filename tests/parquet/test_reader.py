@@ -230,6 +230,6 @@ def test_a_plain_load_spares_the_import_of_pyarrow_compute(db, path):
 
 @pytest.mark.parametrize("write", [written, lambda path, table: orc.write_table(table, path)])
 def test_the_names_that_json_repeats_count_towards_a_batch(tmp_path, write):
-    flags = pa.StructArray.from_arrays([pa.array(np.ones(100_000, np.bool_))], ["k" * 1000])
+    flags = pa.StructArray.from_arrays([pa.array(np.ones(400_000, np.bool_))], ["k" * 1000])
     write(tmp_path / "x", pa.table({"v": flags}))
-    assert max(len(batch.numbers) for batch in batches(opened(tmp_path / "x"))) * 1000 <= 2 * BATCH_BYTES
+    assert max(len(batch.numbers) for batch in batches(opened(tmp_path / "x"))) * 1000 <= 16 * BATCH_BYTES

@@ -20,6 +20,9 @@ ROW_BYTES = 8
 _SMALL = BATCH_BYTES // 4
 """Below this, the copy that joins a batch to the next costs less than converting it alone."""
 _LARGE = 2 * BATCH_BYTES
+_NAMES_DISCOUNT = 8
+"""As JSON, each row repeats a struct's names, which can far outweigh its values. Counted in full, they would
+leave a wide struct too few rows a batch to convert quickly."""
 
 types = pa.types
 
@@ -126,9 +129,8 @@ def _size(array: pa.Array) -> int:
     if (lengths := _lengths(array)) is not None:
         return 4 * count + int(lengths.sum(dtype=np.int64))
     if types.is_struct(kind):
-        # As JSON, every row repeats the members' names, which can far outweigh small values.
-        names = sum(map(len, kind.names))
-        return count * (1 + names) + sum(_size(array.field(index)) for index in range(kind.num_fields))
+        values = count + sum(_size(array.field(index)) for index in range(kind.num_fields))
+        return max(values, count * sum(map(len, kind.names)) // _NAMES_DISCOUNT)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
         offsets = array.offsets
         return 4 * count + _size(array.values[offsets[0].as_py() : offsets[-1].as_py()])

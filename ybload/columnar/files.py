@@ -10,6 +10,7 @@ import pyarrow as pa
 from ybload.errors import SourceError
 from ybload.reader import Batch, Reader, Unit
 from ybload.sources.source import Source
+from ybload.sources.tree import changed
 
 
 class Damaged(Exception):
@@ -77,9 +78,7 @@ class FileReader(Reader):
         if not self._version and self.source.size in (None, version[0]):
             self._version = version
         if version != self._version:
-            raise SourceError(
-                f"{self.source.name} changed while it was being loaded. Load it again once it is complete"
-            )
+            raise changed(self.source.name)
 
 
 def _version(file: pa.NativeFile) -> tuple[int, ...]:
