@@ -44,3 +44,7 @@ def test_the_value_options_count():
 
 def test_a_late_value_counts():
     assert inferred([*range(5000), "x"], block=4000) == pa.string()
+
+
+def test_an_integer_that_a_float_would_change_stays_text():
+    assert open_reader("a\n1e+05\n12345678901234567\n", None).inferred_schema().types == [pa.string()]

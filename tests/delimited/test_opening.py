@@ -32,7 +32,10 @@ CLEAN = "id,name,price\n" + BODY
         (CLEAN.replace("\n", ",\n"), "ends in a delimiter"),
         ("id,name,price,,\n" + BODY, ""),
         ("id,name,price\n" + BODY.replace("\n", ",\n"), "ends in a delimiter"),
-        (CLEAN + ",,\n,,\n\n", "last lines hold only delimiters"),
+        (CLEAN + ",,\n,,\n\n", "Lines of only delimiters are skipped"),
+        (CLEAN.replace("\n", "\n,,\n"), "Lines of only delimiters are skipped"),
+        (CLEAN.replace("\n2", "\n,\r\n,,,,\n2"), "Lines of only delimiters are skipped"),
+        (CLEAN.replace("\n2", "\n,,\n2").replace(",", ", "), "Lines of only delimiters are skipped"),
     ],
     ids=lambda value: repr(value[-50:]),
 )
@@ -97,7 +100,43 @@ def test_rows_above_a_header_are_not_taken_for_a_title():
 
 def test_a_repeated_header_is_a_bad_row():
     assert [each.number for each in read(CLEAN * 2, COLUMNS).malformed] == [4]
-    assert len(rows(CLEAN * 2, COLUMNS, parse_header_line=True)) == 5
+    assert len(read(("\ufeff" + CLEAN) * 2, COLUMNS, parse_header_line=True).malformed) == 1
+    assert len(rows(CLEAN * 2, COLUMNS, num_header_lines=1)) == 5
+    assert len(rows('"a","b","c"\n' * 2, parse_header_line=True)) == 1
+
+
+WORDS = "name,city,note\nAnn,Rome,new\nBob,Oslo,old\n"
+
+
+@pytest.mark.parametrize("title", ["Customers\n", "Customers,,\n", ",,\n", "Customers, May\n\n"])
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_title_above_words_is_not_the_header_of_a_new_table(title, delimiter):
+    result = read((title + WORDS).replace(",", delimiter), None)
+    assert (result.names, len(result.rows), result.malformed) == (["name", "city", "note"], 2, [])
+
+
+def test_a_header_is_found_below_a_long_title():
+    assert len(rows("Remark,,\n" * 14 + WORDS, "name city note")) == 2
+
+
+@pytest.mark.parametrize("header", ["Full Name,Home City,Notes", "0,1,2"])
+def test_a_header_above_words_never_loads_as_a_row(header):
+    with pytest.raises(SourceError, match="looks like a header"):
+        read(WORDS.replace("name,city,note", header), "name city note")
+
+
+@pytest.mark.parametrize("data", ["my name,my city,x\nhis name,his city,y\n", "0,1,2\n3,4,5\n"])
+def test_rows_that_are_like_the_next_are_no_header(data):
+    assert len(rows(data, "name city note")) == 2
+
+
+def test_hive_names_the_table_in_its_header():
+    assert read("t.a\tt.b\tt.c\nx\ty\tz\n").names == ["t.a", "t.b", "t.c"]
+
+
+@pytest.mark.parametrize("columns", ["price", None])
+def test_a_decimal_comma_does_not_split_a_lone_field(columns):
+    assert rows("price\n1,5\n2,5\n", columns, decimal_comma=True) == [("1,5",), ("2,5",)]
 
 
 def test_header_lines():
@@ -129,6 +168,14 @@ def test_a_file_under_a_partition_directory_may_lack_its_column_or_hold_it():
     assert rows("1,a,2,2023\n", COLUMNS, name="dt=2023/x.csv") == [("1", "a", "2", "2023")]
 
 
+def test_an_empty_last_field_under_a_partition_directory_shifts_nothing():
+    assert rows("2023,1,a,\n", COLUMNS, name="dt=2023/x.csv") == [("2023", "1", "a", None)]
+    assert rows("7\t1\ta\t\\N\n", COLUMNS, name="dt=07/x.txt", format="text") == [("7", "1", "a", None)]
+    with pytest.raises(SourceError, match="name its fields with --field-defs"):
+        read("7,1,a,\n", COLUMNS, name="dt=07/x.csv")
+    assert rows("1,a,2,\n", COLUMNS, name="dt=07/x.csv", field_defs="id, name, price") == [("1", "a", "2")]
+
+
 def test_the_delimiter_is_the_one_that_fits():
     assert rows("1;a;9,5\n2;b;7\n", COLUMNS)[0] == ("1", "a", "9,5")
     assert rows("1,5;2,5\n", "a b") == [("1,5", "2,5")]
@@ -144,8 +191,12 @@ def test_an_empty_last_field_does_not_hide_a_shifted_row():
     assert [each.number for each in read("1,a,2,\n" * 30 + "1,a,b,2\n", COLUMNS).malformed] == [31]
 
 
-def test_only_the_last_rows_of_bare_delimiters_are_padding():
-    assert rows(",,\n1,2,3\n,,\n") == [(None,) * 3, ("1", "2", "3")]
+def test_rows_of_bare_delimiters_are_padding_wherever_they_stand():
+    assert read(",,\n1,2,3\n,,\n,,6\n").numbers == [2, 4]
+    assert rows('1,"\n,,\n",\n,5,6\n7,,9\n')[0] == ("1", "\n,,\n", None)
+    assert rows("a,,\nx,,\n,,\ny,,\n", "a") == [("x",), ("y",)]
+    assert rows("1,2,3\n,,\n,5,\n", fields=[0]) == [("1",), (None,)]
+    assert len(rows('"a","b","c"\n,,\n1,2,3\n')) == 2
     assert rows("1,2,3\n,,\n", null_if_empty="unquoted") == [("1", "2", "3"), (None,) * 3]
     assert rows("1,,\n" + ",,\r\n" * 3000, block=100) == [("1", None, None)]
 
@@ -159,10 +210,13 @@ def test_with_no_table_years_may_be_names():
     [
         (CLEAN.encode("utf-16"), "--encoding UTF-16"),
         ("id,name,größe\n".encode("latin-1"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding UTF-16LE"),
+        (b"\xfd7zXZ\0", "xzcat"),
+        (b"1\x01a, b\x01\\N\n2\x01c\x013\n", "--format text --delimiter 0x01"),
         (b"PK\x03\x04", "save it as CSV"),
         (b"," * 30_000, "limit of 20,000 fields"),
     ],
-    ids=["utf-16", "latin-1", "zip", "wide"],
+    ids=["utf-16", "latin-1", "utf-16-le", "xz", "hive", "zip", "wide"],
 )
 def test_other_files_are_refused_with_advice(data, advice):
     with pytest.raises(SourceError, match=advice):

@@ -85,9 +85,7 @@ def test_a_table_reads_back(table, delimiter, style, end, encoding, header, fina
 @example(table=[(None, None), ("#", " ")], block=5)
 def test_what_copy_writes_reads_back_with_no_option(module_db, format, table, block):
     names = names_for(table)
-    if len(names) > 1:
-        table = [*table, ("last",) * len(names)]
-    elif format == "text":
+    if len(names) == 1 and format == "text":
         table = [("first",), *table]
     arrays = ", ".join(["%s::text[]"] * len(names))
     query = f"COPY (SELECT * FROM unnest({arrays}) AS t({', '.join(names)})) TO STDOUT "
@@ -96,7 +94,10 @@ def test_what_copy_writes_reads_back_with_no_option(module_db, format, table, bl
         data = b"".join(copy)
     if not data.startswith("\ufeff".encode()):
         result = read(data, names, format=format, block=block)
-        assert (result.rows, result.malformed) == (table, [])
+        # In CSV, a row of several NULLs is spelled like a spreadsheet's empty row.
+        kept = [row for row in table if format == "text" or len(row) == 1 or set(row) != {None}]
+        assert (result.rows, result.malformed) == (kept, [])
+        assert ("only delimiters" in result.notes) == (kept != table)
 
 
 def by_hand(text, comments):

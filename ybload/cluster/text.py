@@ -29,7 +29,6 @@ class TextPart(DelimitedReader):
         if start:
             # One byte early, or a row that starts with U+FEFF would lose it as a byte-order mark.
             first, self._offset, self._first_line = start[1] - 1, 1, start[0]
-        self._drop_padding &= stop is None
         self._content = copy(self._content)
         self._content.source = _Range(self.source, first, last)
 

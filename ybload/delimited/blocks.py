@@ -1,6 +1,5 @@
 """Cutting text into blocks of whole rows. One thread does it for all, so it looks at little of each."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,10 +18,8 @@ _WINDOW_BYTES = 2048
 class Blocks:
     """The text from a row's start on, as blocks with the lines that each holds."""
 
-    def __init__(self, name: str, layout: Layout, size: int, *, drop_padding: bool) -> None:
-        self._name, self._layout, self._size, self._drop_padding = name, layout, size, drop_padding
-        self.padded = False
-        """The last lines held nothing but delimiters, and were left out."""
+    def __init__(self, name: str, layout: Layout, size: int) -> None:
+        self._name, self._layout, self._size = name, layout, size
 
     def cut(self, text: Text, offset: int, line: int) -> Iterator[tuple[Block, range]]:
         held = bytearray()
@@ -35,8 +32,6 @@ class Blocks:
             # Reading as much again as is held keeps the time linear in the length of a row.
             text.extend(held, max(self._size, min(len(held), MAX_ROW_BYTES + 1 - len(held))))
             stop = len(held) if text.ended else _last_row_stop(held, self._layout)
-            if self._drop_padding and len(held) <= MAX_ROW_BYTES:
-                stop = _before_padding(held, stop, self._layout)
             if stop:
                 block, held = held, held[stop:]
                 del block[stop:]
@@ -48,7 +43,6 @@ class Blocks:
                 raise too_long(self._name, line, self._layout)
             if text.ended:
                 break
-        self.padded = bool(held)
 
 
 def too_long(name: str, line: int, layout: Layout) -> SourceError:
@@ -102,20 +96,3 @@ def _stop_before(text: Block, quote: int, end: int, layout: Layout) -> int:
         if len(shared := np.intersect1d(outside, inside - 2, assume_unique=True)):
             return start + int(shared[-1])
     return int(Scan(text[:end], layout).finished.max(initial=0))
-
-
-def _before_padding(text: Block, stop: int, layout: Layout) -> int:
-    """Where the rows before `stop` end, less any last ones that spreadsheets fill with bare delimiters."""
-    marks = layout.delimiter + (layout.linesep or b"\r\n")
-    tail = text[max(stop - _WINDOW_BYTES, 0) : stop]
-    kept = stop - len(tail) + len(tail.rstrip(marks))
-    if kept == stop - len(tail):
-        kept = len(text[:kept].rstrip(marks))
-    if layout.delimiter not in text[kept:stop]:
-        return stop
-    line_end = re.escape(layout.linesep) or (rb"\r\n?|\n" if layout.bare_cr else rb"\r?\r?\n")
-    if kept:
-        found = re.compile(line_end).search(text, kept, stop)
-        kept = found.end() if found else stop
-    padding = re.compile(b"(?:%b|%b)*+" % (line_end, re.escape(layout.delimiter)))
-    return kept if layout.delimiter in text[kept:stop] and padding.fullmatch(text, kept, stop) else stop

@@ -8,9 +8,10 @@ from functools import lru_cache
 from ybload.delimited.lead import Line
 
 TITLE_LINES = 10
-"""A header is looked for in this many lines."""
+"""A header is looked for in this many lines; one that names most columns, in all the lines given."""
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
 _NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|\W*")
+_WORDS = re.compile(r"(?:[^\W\d]|[ ./-])+")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 
@@ -20,21 +21,32 @@ class Names:
     A header that says `Order ID` for `order_id` is then reported as a mismatch, and not loaded as a row.
     """
 
-    def __init__(self, *lists: Iterable[str], others: Iterable[str] = ()) -> None:
+    def __init__(self, *lists: Sequence[str], others: Iterable[str] = ()) -> None:
         self._lists = [frozenset(map(_loose, names)) for names in lists]
+        self._words = [words for names in lists for name in names if (words := _words(name))]
         self._all = frozenset(map(_loose, others)).union(*self._lists)
 
     def count_in(self, line: Line) -> int:
-        return len(self._all.intersection(map(_loose, line.filled)))
+        return len(self._all.intersection(_spelled(line)))
+
+    def resemble(self, line: Line, below: Sequence[Line]) -> bool:
+        """Whether most fields have a column's name among their words, as `Full Name` has, unlike a row."""
+        if not (below and could_be_names(line) and all(map(_WORDS.fullmatch, line.filled))):
+            return False
+        like = sum(map(self._is_said_in, line.filled))
+        return 2 * like > len(line.filled) and not any(map(self._is_said_in, below[0].filled))
+
+    def _is_said_in(self, field: str) -> bool:
+        return any(map(_words(field).issuperset, self._words))
 
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""
         lines = [line for line in lines if line.sound]
-        named = [(line, set(map(_loose, line.filled)) & self._all) for line in lines[:TITLE_LINES]]
+        named = [(line, _spelled(line) & self._all) for line in lines]
         for line, found in named:
             if any(2 * len(found & names) > len(names) for names in self._lists):
                 return line if line is lines[0] or not _holds_values(line) else None
-        for line, found in named:
+        for line, found in named[:TITLE_LINES]:
             if 2 * len(found) > len(line.filled) and len(line.fields) >= usual_width(lines) - 1:
                 return line if line is lines[0] or len(found) > 1 else None
         return None
@@ -43,6 +55,20 @@ class Names:
 @lru_cache(maxsize=4096)
 def _loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold() or name
+
+
+def _spelled(line: Line) -> set[str]:
+    """The loose names that a line may give. Hive puts the table's name before each, as in `sales.id`."""
+    names = set(map(_loose, line.filled))
+    table, dot, _ = line.fields[0].partition(".")
+    if dot and line.used > 1 and all(field.startswith(table + dot) for field in line.filled):
+        names.update(_loose(field.removeprefix(table)) for field in line.filled)
+    return names
+
+
+def _words(name: str) -> frozenset[str]:
+    """Those long enough to mean something, without a plural's ending."""
+    return frozenset(word.removesuffix("s") for word in re.findall(r"[^\W_]{3,}", name.casefold()))
 
 
 def misplaces(header: Line, columns: Sequence[str]) -> bool:
@@ -84,6 +110,24 @@ def first_full(lines: Sequence[Line]) -> int:
     return 0
 
 
+def is_titled(lines: Sequence[Line], top: int) -> bool:
+    """Whether the line at `top` is a header below a title, by the look of the lines alone."""
+    above, header, below = lines[:top], lines[top], lines[top + 1 :]
+    if not all(is_title(line, header) for line in above):
+        return False
+    if stands_out(header, below):
+        return True
+    if not (
+        above and could_be_names(header) and all(len(line.fields) == len(header.fields) for line in below)
+    ):
+        return False
+    # Among words alone it takes more: `name` above `Smith, J` is a header above a row.
+    gap = not above[-1].filled or header.number > above[-1].number + 1
+    lone = all(len(line.filled) < 2 for line in above)
+    short = all(len(line.filled) < 2 or len(line.fields) < header.used for line in above)
+    return (gap and short) or (lone and header.used > 2)
+
+
 def could_be_names(line: Line) -> bool:
     """Distinct words, with no gap but a first one, which is how pandas and R head their row labels."""
     names = line.fields[: line.used]
@@ -93,6 +137,8 @@ def could_be_names(line: Line) -> bool:
 
 def stands_out(line: Line, below: Sequence[Line]) -> bool:
     """Whether the line has words, or years, where those below have numbers or dates, and has none itself."""
+    if _is_numbering(line, below):
+        return True
     if any(_VALUE.fullmatch(field) and not _YEAR.fullmatch(field) for field in line.filled):
         return False
     years = 0
@@ -106,6 +152,14 @@ def stands_out(line: Line, below: Sequence[Line]) -> bool:
         ) > 3 * len(fields):
             return True
     return years > 1
+
+
+def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
+    """pandas heads columns that have no names with 0, 1, 2, which shows only above words."""
+    if len(line.filled) < 3 or not below or any(name != str(n) for n, name in enumerate(line.filled)):
+        return False
+    columns = list(zip(*(each.fields for each in below), strict=False))[len(line.fields) - len(line.filled) :]
+    return any(not any(_VALUE.fullmatch(f) or _NO_VALUE.fullmatch(f) for f in fields) for fields in columns)
 
 
 def _holds_values(line: Line) -> bool:

@@ -20,6 +20,7 @@ class Guess:
         self._point = "," if options.decimal_comma else "."
         self._kinds: set[pa.DataType] = set()
         self._scale = self._digits = 0
+        self._long_integers = False
 
     @property
     def type(self) -> pa.DataType:
@@ -28,7 +29,9 @@ class Guess:
             return pa.null()
         if kinds <= {pa.int64(), _decimal(0), pa.float64()} and kinds != {pa.int64()}:
             if pa.float64() in kinds:
-                return pa.float64() if self._digits <= _FLOAT_DIGITS else pa.string()
+                return (
+                    pa.float64() if self._digits <= _FLOAT_DIGITS and not self._long_integers else pa.string()
+                )
             return _decimal(self._scale) if self._scale + 18 <= _DECIMAL_DIGITS else pa.string()
         if kinds == {pa.date32(), pa.timestamp("us")}:
             return pa.timestamp("us")
@@ -52,6 +55,8 @@ class Guess:
         plain = pc.replace_substring_regex(texts, "[eE].*", "") if _any(texts, "[eE]") else texts
         digits = pc.ascii_trim(pc.replace_substring(plain, self._point, ""), "-0")
         self._digits = max(self._digits, pc.max(pc.binary_length(digits)).as_py())
+        # A float's own text has up to 17 digits, but it holds every integer only up to 15.
+        self._long_integers = self._long_integers or _any(texts, r"^-?\d{16,}$")
         if plain is not texts:
             return pa.float64()
         points = pc.find_substring(texts, self._point)

@@ -29,8 +29,10 @@ _NOT_TEXT = {
     rb"\x28\xb5\x2f\xfd": "is compressed; give --source-compression zstd",
     rb"\x04\x22\x4d\x18": "is compressed; give --source-compression lz4",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a spreadsheet or a zip archive; save it as CSV, or unpack it",
+    rb"\xfd7zXZ\0": "is compressed with xz; pipe it through xzcat",
     rb"\xff\xfe|\xfe\xff": "is not UTF-8; name its encoding, as in --encoding UTF-16",
 }
+_UTF16 = re.compile(rb"(?:[^\0]\0){6}|(?:\0[^\0]){6}")
 _NOT_TEXT_PATTERN = re.compile(b"|".join(b"(%b)" % magic for magic in _NOT_TEXT))
 
 
@@ -64,6 +66,9 @@ class Lead:
         self._scanned: tuple[Layout, Rows] | None = None
         if found := _NOT_TEXT_PATTERN.match(text):
             raise SourceError(f"{name} {list(_NOT_TEXT.values())[(found.lastindex or 0) - 1]}")
+        if (found := _UTF16.match(text)) and b"\0" not in layout.delimiter + layout.linesep:
+            order = "LE" if found[0][0] else "BE"
+            raise SourceError(f"{name} is not UTF-8; name its encoding, as in --encoding UTF-16{order}")
         self.layout = replace(layout, bare_cr=True) if self._has_bare_cr(layout) else layout
 
     @classmethod

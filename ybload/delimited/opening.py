@@ -1,7 +1,7 @@
 """What the start of a file and the options together say: its delimiter, its fields and its first row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from ybload.delimited.header import (
     could_be_names,
     first_full,
     is_title,
+    is_titled,
     misplaces,
     stands_out,
     usual_width,
@@ -73,7 +74,7 @@ def open_text(content: Content, settings: Settings, columns: Sequence[str] | Non
             known = _by_header_alone(found[1], layout, settings, names, keys)
             if known and _could_be_row(found[2], known.layout):
                 return known, lead
-    return _Opener(lead, settings, names, keys).open(), lead
+    return _Opener(lead, settings, names, dict(content.source.partitions)).open(), lead
 
 
 @lru_cache(maxsize=64)
@@ -88,7 +89,8 @@ def _by_header_alone(
     if layout.linesep or not names:
         return None
     try:
-        opening = _Opener(Lead("", line, layout, 0, ended=True), settings, columns, keys).open()
+        lead = Lead("", line, layout, 0, ended=True)
+        opening = _Opener(lead, settings, columns, dict.fromkeys(keys)).open()
     except SourceError:
         return None
     header = opening.header
@@ -103,24 +105,31 @@ def _could_be_row(line: bytes, layout: Layout) -> bool:
 
 class _Opener:
     def __init__(
-        self, lead: Lead, settings: Settings, columns: tuple[str, ...] | None, partitions: Sequence[str]
+        self,
+        lead: Lead,
+        settings: Settings,
+        columns: tuple[str, ...] | None,
+        partitions: Mapping[str, str | None],
     ) -> None:
         self._lead, self._options, self._has_table = lead, settings.lines, columns is not None
         self._skipped = header_lines(settings.lines)
         expected, self._names = _expected(settings.columns, columns)
         self._shapes = [expected] if expected else []
         """The lists of fields that a file with no header may hold."""
-        keys = [key for key in dict.fromkeys(partitions) if key not in expected]
+        keys = [key for key in partitions if key not in expected]
+        self._path_values = {partitions[key] or "" for key in keys}
         if expected and keys and not settings.columns.field_defs:
             # The columns leave out those that directories fill, which a file may hold all the same.
             self._shapes.append((*expected, *keys))
         self._columns = columns or ()
+        self._decimal_comma = settings.values.decimal_comma
         self._notes: list[str] = []
         self._start = 0
 
     def open(self) -> Opening:
         lead = self._lead
         layout, lines = self._delimited()
+        self._refuse_hive(lines)
         offset = max(self._start, lead.after(self._skipped or 0, layout))
         header = self._header(lines, offset)
         if header:
@@ -137,7 +146,7 @@ class _Opener:
         names = (
             self._named_by(header, rows)
             if header
-            else self._unnamed(rows or [line for line in lines if line.stop > offset])
+            else self._unnamed(rows or [line for line in lines if line.stop > offset], layout.delimiter)
         )
         spare = _spare(rows, len(names), header)
         if spare:
@@ -156,7 +165,8 @@ class _Opener:
         elif not given.delimiter:
             taken = given.quote + given.escape + given.linesep + (given.nullmarker or b"")
             others = [each for each in DELIMITERS if each in lead.text and each not in taken]
-            usual = [] if given.usual_delimiter in taken else [given.usual_delimiter]
+            first = b";" if self._decimal_comma and given.format == "csv" else given.usual_delimiter
+            usual = [] if first in taken else [first]
             delimiters = list(dict.fromkeys(usual + others)) or [b"\t"]
         layouts = [replace(given, delimiter=each) for each in delimiters]
         readings = [
@@ -172,6 +182,15 @@ class _Opener:
             raise SourceError(f"{lead.name} fits the delimiters {found} alike; choose one with --delimiter")
         return best[0]
 
+    def _refuse_hive(self, lines: list[Line]) -> None:
+        """Its delimiter is not taken unasked, as its NULLs and quotes differ too."""
+        if self._lead.layout.delimiter or not lines or any(len(shape) == 1 for shape in self._shapes):
+            return
+        if any(len(line.fields) == 1 for line in lines) and all(b"\x01" in line.text for line in lines):
+            raise SourceError(
+                f"{self._lead.name} seems to have Hive's delimiter; give --format text --delimiter 0x01"
+            )
+
     def _fit(self, lines: list[Line], usual: bool) -> tuple[float, ...]:
         """How well a delimiter splits these lines: by the header, by the table, then by the lines alone."""
         header = self._names.header_among(lines) if self._names else None
@@ -183,10 +202,8 @@ class _Opener:
         if widths == [1] or not rows:
             return (0, usual, 0)
         width = usual_width(rows)
-        if not self._shapes and len(lines[0].fields) == 1:
-            top = first_full(lines)
-            if not stands_out(lines[top], lines[top + 1 :]):
-                return (0, 0, 0)
+        if not self._shapes and len(lines[0].fields) == 1 and not is_titled(lines, first_full(lines)):
+            return (0, 0, 0)
         sound = [line for line in rows if line.sound and len(line.fields) > 1]
         exact = sum(len(line.fields) in widths for line in sound)
         fitting = sum(any(line.used <= each <= len(line.fields) for each in widths) for line in sound)
@@ -205,10 +222,8 @@ class _Opener:
         header = self._names.header_among(lines) if self._names else None
         if header is None:
             top = first_full(lines)
+            top = top if is_titled(lines, top) else 0
             header, below = lines[top], lines[top + 1 :]
-            titled = all(is_title(line, header) for line in lines[:top])
-            if not (titled and stands_out(header, below)):
-                header, below = lines[0], lines[1:]
             if not (parse or self._seems_header(header, below)):
                 return None
         return self._below_title(header, lines)
@@ -223,7 +238,9 @@ class _Opener:
                 )
             return seems
         # COPY's text has no header as a rule, and must load whatever its first row holds.
-        unlike_rows = self._lead.layout.format == "csv" and stands_out(line, below)
+        unlike_rows = self._lead.layout.format == "csv" and (
+            stands_out(line, below) or self._names.resemble(line, below)
+        )
         if unlike_rows or (could_be_names(line) and self._names.count_in(line)):
             raise SourceError(
                 f"{self._lead.name}: line {line.number} looks like a header, but does not name most of the "
@@ -274,16 +291,32 @@ class _Opener:
         width = max(header.used, 1, *(min(row.used, len(header.fields)) for row in rows))
         return [name or f"column{index}" for index, name in enumerate(header.fields[:width], 1)]
 
-    def _unnamed(self, rows: list[Line]) -> Sequence[str]:
+    def _unnamed(self, rows: list[Line], delimiter: bytes) -> Sequence[str]:
         width = usual_width(rows)
         if self._shapes:
-            full = len(self._shapes[-1]) == width and any(row.used == width for row in rows)
-            return self._shapes[-1 if full else 0]
+            full = len(self._shapes) > 1 and len(self._shapes[1]) == width
+            if full:
+                self._refuse_unclear_end(rows, width, delimiter)
+            return self._shapes[full]
         if not rows and self._columns:
             return self._columns
         if len(rows) > 1 and all(row.used == width - 1 for row in rows) and not self._has_table:
             width -= 1
         return [f"column{index}" for index in range(1, (width or not self._lead.ended) + 1)]
+
+    def _refuse_unclear_end(self, rows: list[Line], width: int, delimiter: bytes) -> None:
+        """Rows may hold the directories' columns and an empty last field, or neither."""
+        rows = [row for row in rows if len(row.fields) == width]
+        if any(row.used == width or not row.text.endswith(delimiter) for row in rows):
+            return
+        constants = {
+            column[0] for column in zip(*(row.fields for row in rows), strict=True) if len(set(column)) == 1
+        }
+        if not self._path_values <= constants:
+            raise SourceError(
+                f"{self._lead.name} has no header, and its lines end in a delimiter. It is unclear whether "
+                "they also hold the columns that its directories name; name its fields with --field-defs"
+            )
 
 
 def _is_spaced(header: Line, layout: Layout) -> bool:

@@ -89,6 +89,11 @@ class Blanks:
             self._blank[:-1] |= data == byte
         self._starts, self._stops = runs(self._blank.nonzero()[0])
 
+    def count(self, starts: Positions, stops: Positions) -> Positions:
+        """How many blanks each span holds."""
+        places = self._blank.nonzero()[0]
+        return places.searchsorted(stops) - places.searchsorted(starts)
+
     def forward(self, places: Positions) -> Positions:
         moved, which = places.copy(), self._blank[places].nonzero()[0]
         moved[which] = self._stops[self._stops.searchsorted(places[which], "right")]

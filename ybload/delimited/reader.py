@@ -15,7 +15,7 @@ from ybload.delimited.layout import Layout
 from ybload.delimited.opening import open_text
 from ybload.delimited.positions import Block
 from ybload.delimited.scan import Scan, count_line_ends
-from ybload.delimited.split import split_rows
+from ybload.delimited.split import Rows, split_rows
 from ybload.encode.buffers import rows_holding, split
 from ybload.errors import UsageError
 from ybload.options.settings import Settings
@@ -28,10 +28,7 @@ BLOCK_BYTES = 4 << 20
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _USUAL_COMPRESSION = 4
-_PADDED = (
-    "The last lines hold only delimiters and are skipped (--null-if-empty unquoted would load them as rows "
-    "of NULLs)"
-)
+_PADDED = "Lines of only delimiters are skipped (--null-if-empty unquoted would load them as rows of NULLs)"
 
 
 class DelimitedReader(Reader):
@@ -50,13 +47,15 @@ class DelimitedReader(Reader):
         self._layout = layout
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
-        self._header = header.text if header and header.used > 1 and not options.parse_header_line else b""
         # Spreadsheets quote only where they must. What quotes every name is a program, which means each row.
         by_program = header and layout.quote and header.text.count(layout.quote) >= 2 * len(header.fields)
+        literal = options.parse_header_line and (by_program or layout.format == "text")
+        self._header = header.text if header and header.used > 1 and not literal else b""
         self._drop_padding = (
             layout.format == "csv"
-            and layout.width != 1
-            and not (options.null_if_empty or layout.escapes_anywhere or by_program)
+            and layout.width + layout.spare != 1
+            and not (options.null_if_empty or options.emptymarker == "")
+            and not (layout.escapes_anywhere or by_program)
         )
         self._try_regular = regular.suits(layout)
         line_bytes = len(lead.text) // (count_line_ends(lead.text, layout) or 1) + 1
@@ -76,16 +75,13 @@ class DelimitedReader(Reader):
             self.size = len(lead.text) if lead.ended else source.size * _USUAL_COMPRESSION
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        """Padding at the end is found only here, so `notes` may have grown when this ends."""
-        blocks = self._blocks()
+        """Padding is found only as the units are read, so `notes` may grow until then."""
         start, stored = 1, 0
         with self._content.open() as text:
-            for block, lines in blocks.cut(text, self._offset, self._first_line):
+            for block, lines in self._blocks().cut(text, self._offset, self._first_line):
                 read = partial(self._read, block, lines, fields)
                 yield Unit(start, lines.stop, len(block), text.stored_bytes - stored, read)
                 start, stored = lines.stop, text.stored_bytes
-        if blocks.padded and _PADDED not in self.notes:
-            self.notes = (*self.notes, _PADDED)
 
     def inferred_schema(self) -> pa.Schema:
         """From every row, so a stream must have been spooled."""
@@ -100,17 +96,23 @@ class DelimitedReader(Reader):
         return pa.schema(zip(self.schema.names, (guess.type for guess in guesses), strict=True))
 
     def _blocks(self) -> Blocks:
-        return Blocks(self.source.name, self._layout, self._block_bytes, drop_padding=self._drop_padding)
+        return Blocks(self.source.name, self._layout, self._block_bytes)
 
     def _read(self, text: Block, lines: range, fields: Sequence[int]) -> Iterator[Batch]:
         layout, batch = self._layout, None
         if self._try_regular and layout.width:
             batch = regular.parse_regular(text, layout, lines, fields, self._header)
+            if batch and self._drop_padding and regular.may_hold_padding(text, layout, batch):
+                batch = None
         if batch is None:
             scan = Scan(text, layout)
             if (line := scan.runaway_quote()) is not None:
                 raise unclosed(self.source.name, lines.start + line)
-            batch = split_rows(scan, lines.start, fields, self._header)
+            rows = Rows(scan)
+            padding = rows.padding() if self._drop_padding else None
+            if padding is not None and padding.any() and _PADDED not in self.notes:
+                self.notes = (*self.notes, _PADDED)
+            batch = split_rows(rows, lines.start, fields, self._header, padding)
             # Where one block has malformed rows the next is likely to, and would be parsed twice.
             self._try_regular = regular.suits(layout) and not batch.malformed
         if layout.encoding != "utf-8" and INVALID in text:
@@ -125,7 +127,7 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     scan = Scan(text or known.linesep or b"\n", known)
     if scan.runaway_quote() is not None:
         raise ValueError("has a quote that is not closed")
-    batch = split_rows(scan, 1, range(known.width))
+    batch = split_rows(Rows(scan), 1, range(known.width))
     if batch.malformed:
         raise ValueError(batch.malformed[0].reason)
     if len(batch.numbers) != 1:

@@ -1,5 +1,6 @@
 """Splitting any block of rows into fields, in any dialect and with any number of malformed rows."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ _OVERRUN = (
     "--quote-char off)"
 )
 _LONG_COMMENT = "is a comment that ends in an escape, which joins the next line to it"
-_HEADER = "repeats the header (--parse-header-line would load it as a row)"
+_HEADER = "repeats the header (--num-header-lines, without --parse-header-line, would load it as a row)"
 
 
 class Rows:
@@ -41,6 +42,15 @@ class Rows:
         blanks = scan.blanks or Blanks(scan.masked, scan.layout.blanks)
         single &= blanks.forward(scan.starts) >= scan.ends
         return single
+
+    def padding(self) -> Mask:
+        """The rows of nothing but delimiters, which is how a spreadsheet saves an empty row."""
+        scan = self.scan
+        content = scan.ends - scan.starts - (self.counts - 1) * len(scan.layout.delimiter)
+        if scan.blanks:
+            content -= scan.blanks.count(scan.starts, scan.ends)
+        bare: Mask = (content == 0) & (self.counts > 1)
+        return bare
 
     def spelling(self, text: bytes) -> Positions:
         rows = np.flatnonzero(self.scan.ends - self.scan.starts == len(text))
@@ -74,17 +84,23 @@ class Spans:
         return self._latest[1]
 
 
-def split_rows(scan: Scan, first_line: int, fields: Sequence[int], header: bytes = b"") -> Batch:
-    """The scan must have no runaway quote. A row that is spelled like `header` is malformed."""
-    layout, rows = scan.layout, Rows(scan)
+def split_rows(
+    rows: Rows, first_line: int, fields: Sequence[int], header: bytes = b"", padding: Mask | None = None
+) -> Batch:
+    """There must be no runaway quote. A row that is spelled like `header` is malformed."""
+    scan, layout = rows.scan, rows.scan.layout
     numbers = scan.lines(scan.starts) + first_line
     # In a file of one field, a blank line is how COPY writes NULL or an empty string.
     skipped = rows.comments | (rows.blank() if layout.width + layout.spare != 1 else False)
+    if padding is not None:
+        skipped |= padding
     if layout.format == "text" and layout.escape:
         skipped[rows.spelling(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
     if header:
-        reasons |= dict.fromkeys(rows.spelling(header).tolist(), _HEADER)
+        # Files that were joined by `cat` keep their byte-order marks.
+        for spelling in (header, BOM_UTF8 + header):
+            reasons |= dict.fromkeys(rows.spelling(spelling).tolist(), _HEADER)
     if layout.comments and layout.escapes_anywhere:
         joined = rows.comments & (scan.lines(scan.ends) + first_line > numbers)
         reasons |= dict.fromkeys(joined.nonzero()[0].tolist(), _LONG_COMMENT)
