@@ -1,9 +1,7 @@
 """Which reader a source gets."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from ybload.options.declare import Group
 from ybload.options.settings import Settings
 from ybload.reader import Reader
 from ybload.sources.source import Source
@@ -32,7 +30,7 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
             reader = DelimitedReader(source, settings, columns)
             return _noting(reader, ["--calendar"] if options.calendar != "auto" else [])
     compression = ["--source-compression"] if options.source_compression else []
-    return _noting(reader, [*_given(settings.dialect), *_given(settings.lines), *compression])
+    return _noting(reader, [*settings.dialect.given(), *settings.lines.given(), *compression])
 
 
 def _format_of(source: Source) -> str:
@@ -43,13 +41,6 @@ def _format_of(source: Source) -> str:
     found = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
     # Text can start with the same letters, as the header `ORCID,name` does, but it holds no NUL.
     return found if found and b"\0" in source.head(_HEAD_BYTES) else "csv"
-
-
-@lru_cache(maxsize=8)
-def _given(group: Group) -> tuple[str, ...]:
-    return tuple(
-        group.flag(each.name) for each, _ in group.declared() if getattr(group, each.name) != each.default
-    )
 
 
 def _noting(reader: Reader, flags: Sequence[str]) -> Reader:

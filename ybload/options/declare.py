@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from os import PathLike, fspath
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from ybload.errors import UsageError
 
@@ -75,6 +75,24 @@ class Group:
                 if values.get(each.name) is not None
             }
         )
+
+    def given(self) -> dict[str, Any]:
+        """The values that are not the default, by flag."""
+        values = ((each, getattr(self, each.name)) for each in fields(self))
+        return {self.flag(each.name): value for each, value in values if value != each.default}
+
+
+@dataclass(frozen=True)
+class Groups:
+    """All the options of a command. Each field of a subclass is a group."""
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Group]]:
+        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        return cls(**{name: group.pick(values) for name, group in cls.groups().items()})
 
 
 def _checked(flag: str, declaration: Declaration, value: Any) -> Any:

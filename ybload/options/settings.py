@@ -1,11 +1,11 @@
 """All the options of one load, and the combinations that make no sense."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from ybload.errors import UsageError
-from ybload.options.declare import Group
+from ybload.options.declare import Groups
 from ybload.options.load import (
     BadRowOptions,
     ColumnOptions,
@@ -20,7 +20,7 @@ from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions,
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Groups):
     connection: ConnectionOptions
     write: WriteOptions
     source: SourceOptions
@@ -35,17 +35,12 @@ class Settings:
     log: LogOptions
 
     @classmethod
-    def groups(cls) -> dict[str, type[Group]]:
-        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
-
-    @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Check and group options that are given by their Python names."""
         known = {each.name for group in cls.groups().values() for each, _ in group.declared()}
         if unknown := sorted(set(values) - known):
             raise UsageError(f"Unknown option: {', '.join(unknown)}")
-        groups: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
-        settings = cls(**groups)
+        settings = cls.pick(values)
         if handler := settings.write.duplicate_handler:
             settings = replace(settings, write=replace(settings.write, duplicate_handler=_handler(handler)))
         settings._refuse_conflicts()

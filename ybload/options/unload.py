@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self, cast
+from dataclasses import dataclass
+from typing import Any, Self
 
 from ybload.errors import UsageError
-from ybload.options.declare import Group, option
+from ybload.options.declare import Group, Groups, option
 from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions, StoreOptions
 
 
@@ -68,7 +68,7 @@ class HeaderOptions(Group):
 
 
 @dataclass(frozen=True)
-class UnloadSettings:
+class UnloadSettings(Groups):
     connection: ConnectionOptions
     query: QueryOptions
     files: FileOptions
@@ -78,13 +78,8 @@ class UnloadSettings:
     log: LogOptions
 
     @classmethod
-    def groups(cls) -> dict[str, type[Group]]:
-        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
-
-    @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        groups: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
-        settings = cls(**groups)
+        settings = cls.pick(values)
         settings._refuse_conflicts()
         return settings
 
@@ -96,7 +91,7 @@ class UnloadSettings:
     def _refuse_conflicts(self) -> None:
         query, files = self.query, self.files
         parquet = files.format == "parquet"
-        textual = ", ".join([*given(self.dialect), *given(self.lines)])
+        textual = ", ".join([*self.dialect.given(), *self.lines.given()])
         conflicts = {
             "Name what to unload with either -t or --select": bool(query.table) == bool(query.select),
             "Name the directory or URI to write to with -o": not files.output,
@@ -113,9 +108,3 @@ class UnloadSettings:
         for message, applies in conflicts.items():
             if applies:
                 raise UsageError(message)
-
-
-def given(group: Group) -> dict[str, Any]:
-    """The values that are not the default, by flag."""
-    values = ((each, getattr(group, each.name)) for each, _ in group.declared())
-    return {group.flag(each.name): value for each, value in values if value != each.default}

@@ -11,7 +11,7 @@ from typing import Any
 from ybload.database.endpoint import open_endpoint
 from ybload.database.session import Session
 from ybload.errors import PartlyCommitted, UsageError, YbloadError
-from ybload.options.unload import UnloadSettings, given
+from ybload.options.unload import UnloadSettings
 from ybload.report.counts import Counts
 from ybload.report.fault import own_fault
 from ybload.report.log import Log
@@ -165,6 +165,6 @@ def _folder(settings: UnloadSettings) -> Folder:
         from ybload.unload.bucket import BucketFolder
 
         return BucketFolder(settings)
-    if flags := given(settings.store):
+    if flags := settings.store.given():
         raise UsageError(f"{next(iter(flags))} needs -o to be a URI, such as s3://bucket/directory/")
     return Directory(settings.files.output)

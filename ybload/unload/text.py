@@ -9,7 +9,7 @@ from functools import partial
 from ybload.database.sql import literal
 from ybload.delimited.dialect import Dialect, shown
 from ybload.errors import MismatchError, UsageError
-from ybload.options.unload import UnloadSettings, given
+from ybload.options.unload import UnloadSettings
 from ybload.unload.folders import Part
 from ybload.unload.parts import Parts
 from ybload.unload.query import Query
@@ -60,11 +60,12 @@ class TextFormat:
         self.compress = _compressor(files.compress)
         self.byte_order_mark = "".encode(dialect.encoding)
         self.extension = (".csv" if self.csv else ".txt") + SUFFIXES.get(files.compress or "", "")
-        options = {"--format": files.format, "--delimiter": "," if self.csv else r"\t"} | given(
-            settings.dialect
-        )
+        options = {
+            "--format": files.format,
+            "--delimiter": "," if self.csv else r"\t",
+        } | settings.dialect.given()
         if self.csv:
-            # Otherwise last rows that are all NULL are taken for a spreadsheet's padding.
+            # Otherwise rows that are all NULL are taken for a spreadsheet's padding.
             options["--null-if-empty"] = "unquoted"
         header = ["--parse-header-line"] if self._has_header else ["--num-header-lines", "0"]
         self.load_options: Sequence[str] = [*(word for pair in options.items() for word in pair), *header]
