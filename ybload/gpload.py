@@ -107,7 +107,12 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
 def _columns(given: Section, output: Section) -> dict[str, Any]:
     fields = [f"{quote(_name(each.key))} {each.text() or ''}".strip() for each in given["COLUMNS"].pairs()]
     mapping = [f"{quote(_name(each.key))}={each.required().text()}" for each in output["MAPPING"].pairs()]
-    return {"field_defs": ", ".join(fields) or None, "set": mapping, "only_set_columns": bool(mapping)}
+    return {
+        "field_defs": ", ".join(fields) or None,
+        "set": mapping,
+        "only_set_columns": bool(mapping),
+        "skip_serials": not fields,
+    }
 
 
 def _writing(output: Section, preload: Section) -> dict[str, Any]:

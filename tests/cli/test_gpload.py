@@ -147,3 +147,11 @@ def test_any_failure_is_2():
         outcome = run("ybload", "-f", "job.yml", *arguments)
         assert outcome.code == 2
         assert message in outcome.err
+
+
+def test_without_columns_the_data_has_no_field_for_a_serial(db, ybload):
+    db.run("CREATE TABLE t (id serial, name text, n int)")
+    Path("a.dat").write_text("x\t5\ny\t6\n")
+    Path("job.yml").write_text("GPLOAD: {INPUT: [SOURCE: {FILE: [a.dat]}], OUTPUT: [TABLE: t]}")
+    assert ybload("-f", "job.yml").code == 0
+    assert db.rows("TABLE t") == [(1, "x", 5), (2, "y", 6)]

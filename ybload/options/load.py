@@ -101,6 +101,7 @@ class ColumnOptions(Group):
         (), "--set", "Compute a column from the source fields, on the server.", metavar="COLUMN=SQL"
     )
     only_set_columns: bool = option(False, "", "Load only the columns that `set` names.")
+    skip_serials: bool = option(False, "", "Text with no header has no field for a column with a sequence.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Matching one schema's fields to the table's columns."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -9,7 +10,7 @@ from ybload.convert.result import Unconvertible
 from ybload.convert.target import ColumnType
 from ybload.convert.variants import plain_type
 from ybload.database.catalog import Column
-from ybload.database.sql import names_in
+from ybload.database.sql import names_in, quote
 from ybload.errors import MismatchError
 from ybload.plan.casts import INTEGERS, through_text
 from ybload.plan.fields import Field, fields_of, match_names
@@ -17,6 +18,12 @@ from ybload.plan.intent import Intent
 from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
 from ybload.plan.unmatched import Unmatched
 from ybload.reader import Reader
+
+# Without quotes these are values of SQL's own, whatever fields there are.
+_SQL_VALUES = {
+    "user", "current_user", "session_user", "system_user", "current_role", "current_schema", "current_catalog",
+    "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
+}  # fmt: skip
 
 
 def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
@@ -49,6 +56,7 @@ class Mapping:
         self._ranking = self._named_in(intent.ranked_by - {*self._direct, *intent.expressions})
         self.shape = self._shape()
         self._check_unmatched()
+        self._check_sql_names()
 
     def destination(self, field: Field) -> str:
         """Where a field goes, in words."""
@@ -187,6 +195,23 @@ class Mapping:
         if names := ", ".join(each.name for each in unmatched.spare):
             self.warnings.append(f"Not loaded, for want of a column: field(s) {names}")
         self.problems += unmatched.problems(refused_already=bool(self.problems))
+
+    def _check_sql_names(self) -> None:
+        intent = self._intent
+        for sql in (*intent.expressions.values(), intent.ranking or ""):
+            for word in self._named_in(names_in(sql) & _SQL_VALUES):
+                if quote(word) not in sql:
+                    self._refuse(
+                        f"In {sql!r}, {word} means SQL's own value and not the field of that name",
+                        f"Write {quote(word)} for the field.",
+                    )
+        for word, field in self._ranking.items():
+            untyped = not field.declared and (field.place is None or not self._reader.typed)
+            if untyped and not re.search(rf'{re.escape(word)}"?\s*::', intent.ranking or "", re.I):
+                self.warnings.append(
+                    f"--duplicate-handler orders field {field.name} as text, in which 9 is greater than 10. "
+                    f"Say what it is with a cast, such as {word}::bigint or {word}::text"
+                )
 
     def _refuse(self, message: str, *details: str) -> None:
         self.problems.append(MismatchError(message, details))

@@ -60,7 +60,7 @@ def rows_left(load: Load, session: Session, oid: int | None, wanted: Spans) -> S
 def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:
     @cache
     def columns(keys: tuple[str, ...]) -> list[str] | None:
-        return fillable(table.columns, keys) if table else None
+        return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
     def opened(source: Source) -> Reader:
         return open_reader(source, settings, columns(tuple(key for key, _ in source.partitions)))
