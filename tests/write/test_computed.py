@@ -94,3 +94,24 @@ def test_rules_apply_to_an_insert(db):
         CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO audit VALUES (new.k)""")
     assert load(db, pa.table({"k": [1, 2]})).numbers == (2, 2, 0, 0, 0, 0)
     assert db.rows("TABLE t") == db.rows("TABLE audit") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("quoted", ["$$'$$", "$q$'$q$", r"E'\''", "'''' /* ' */", "'''' -- '\n"])
+def test_a_field_is_found_after_any_kind_of_string(db, quoted):
+    db.run("CREATE TABLE t (v text)")
+    load(db, pa.table({"c": ["y"]}), set=f"v = {quoted} || c || 'z'")
+    assert db.rows("TABLE t") == [("'yz",)]
+
+
+def test_a_field_named_like_a_value_of_sql_needs_quotes(db):
+    db.run("CREATE TABLE t (v text)")
+    data = pa.table({"User": ["ann"]})
+    assert 'Write "user"' in refusal(db, data, set="v = upper(user)")
+    load(db, data, set='v = upper("user")')
+    assert db.rows("TABLE t") == [("ANN",)]
+
+
+def test_the_file_that_lacks_an_operand_is_named(db):
+    db.run("CREATE TABLE t (a int, z int)")
+    files = [parquet("1.parquet", {"a": [1], "b": [1]}), parquet("2.parquet", {"a": [3]})]
+    assert "2.parquet, cannot be used" in refusal(db, files, set="z = b")

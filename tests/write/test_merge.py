@@ -150,3 +150,33 @@ def test_refused_rows_do_not_each_read_a_table_that_has_no_index(db, partitioned
     assert run.numbers == (200, 50, 50, 0, 100, 0)
     assert db.rows("SELECT k FROM t WHERE v = 2 ORDER BY k") == [(k,) for k in keys[::2]]
     assert db.value("TABLE seen") < 20 * 20_000
+
+
+def test_a_field_that_ranks_rows_has_one_type_in_all_files(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v int)")
+    files = [parquet(f"{v}.parquet", {"k": [1], "v": [v], "s": [s]}) for v, s in [(1, 1.5), (2, 2)]]
+    options = {"write_op": "upsert", "duplicate_handler": "order by s desc"}
+    assert "bigint and double precision" in refusal(db, files, **options)
+    load(db, files, field_defs="k, v, s numeric", **options)
+    assert db.rows("TABLE t") == [(1, 2)]
+
+
+def test_ranking_by_text_that_may_be_a_number_gets_a_warning(db, tmp_path):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v int)")
+    (tmp_path / "a.csv").write_text("k,v,seen\n1,10,10\n1,9,9\n")
+    for order, winner, warnings in [("seen", 9, 1), ("seen::int", 10, 0)]:
+        run = load(db, "a.csv", write_op="upsert", duplicate_handler=f"order by {order} desc")
+        assert (db.rows("TABLE t"), len(run.told("columns"))) == ([(1, winner)], warnings)
+
+
+def test_keys_compare_as_their_type_does_though_it_is_off_the_search_path(db):
+    db.run("""CREATE SCHEMA x; CREATE EXTENSION citext SCHEMA x; CREATE TABLE t (k x.citext, v int);
+        INSERT INTO t VALUES ('a', 0)""")
+    load(db, pa.table({"k": ["A"], "v": [1]}), write_op="upsert", key_field_names="k")
+    assert db.rows("TABLE t") == [("a", 1)]
+
+
+def test_an_upsert_can_replace_a_published_table(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v text); CREATE PUBLICATION p FOR TABLE t")
+    data = pa.table({"k": range(2000), "v": [f"{n:01000}" for n in range(2000)]})
+    assert load(db, data, write_op="upsert", truncate_before_insert=True).result.rows_inserted == 2000

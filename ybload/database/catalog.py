@@ -183,6 +183,17 @@ def deferrable_constraints(session: Session, table: Table) -> list[str]:
     return [name for (name,) in session.rows((_TREE + _DEFERRABLE).format(oid=table.oid))]
 
 
+def equality(session: Session, column_type: ColumnType) -> str:
+    """The type's own operator. Off the search path, that of citext would silently give way to text's."""
+    if column_type.kind not in ("other", "vector"):
+        return "="
+    own = session.value(
+        "SELECT 'OPERATOR(' || oprnamespace::regnamespace || '.=)' FROM pg_operator WHERE oprname = '=' "
+        f"AND oprleft = oprright AND oprleft = {literal(column_type.input_sql)}::regtype ORDER BY oid"
+    )
+    return own or "="
+
+
 def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:
     """Types by the names that a user or a `.bad` file gave."""
     pairs = {}

@@ -7,6 +7,8 @@ from ybload.errors import UsageError
 
 NAME = r'"(?:[^"\0]|"")+"|[^\W\d][\w$]*'
 NAME_BYTES = 63
+# The three kinds of string and the two of comment.
+_NOT_NAMES = r"'[^']*'|[eE]'(?:[^'\\]|\\.|'')*'|\$(\w*)\$.*?\$\1\$|--[^\n]*|/\*.*?\*/"
 
 
 def quote(*parts: str) -> str:
@@ -64,5 +66,5 @@ def table_name(text: str | None) -> str:
 
 def names_in(expression: str) -> set[str]:
     """The words of an SQL expression that could be the names of fields."""
-    tokens = re.findall(rf"'[^']*'|--.*|::\s*(?:{NAME})|(?:{NAME})\s*\(|({NAME})", expression)
-    return {unquote(token) for token in tokens if token}
+    tokens = re.findall(rf"{_NOT_NAMES}|::\s*(?:{NAME})|(?:{NAME})\s*\(|({NAME})", expression, re.S)
+    return {unquote(token) for _, token in tokens if token}

@@ -21,8 +21,8 @@ from ybload.reader import Reader
 
 # Without quotes these are values of SQL's own, whatever fields there are.
 _SQL_VALUES = {
-    "user", "current_user", "session_user", "system_user", "current_role", "current_schema", "current_catalog",
-    "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
+    "user", "current_user", "session_user", "system_user", "current_role", "current_schema",
+    "current_catalog", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
 }  # fmt: skip
 
 

@@ -140,6 +140,13 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
             yield MismatchError(f"--set cannot fill column {name}, which is generated")
         elif write.write_op == "delete" and name not in {*plan.intent.keys, *plan.intent.ranked_by}:
             yield MismatchError(f"--set {name} would do nothing: a delete uses only the keys")
+    ranked = {pair for shape in plan.shapes for pair in shape.carried.items()}
+    for name in sorted({name for name, _ in ranked}):
+        if len(types := sorted(sql for each, sql in ranked if each == name)) > 1:
+            yield MismatchError(
+                f"--duplicate-handler orders by {name}, which the sources hold as {' and '.join(types)}",
+                ["Give it one type with --field-defs."],
+            )
     obstacles = {
         "row-level security applies to it": table.row_security,
         f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by,

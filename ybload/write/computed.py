@@ -30,7 +30,9 @@ class Computed:
             # For the columns that only other sources fill, a NULL that no domain gets to check.
             absent = (column.name for column in plan.given if column.name not in shape.computed)
             self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
-        own_types = {name: self._type_of(name) for name in plan.intent.expressions}
+        first = next(each.reader.source.name for each in plan.inputs.values() if each.shape is shape)
+        source = f", for {first}," if len(plan.shapes) > 1 else ""
+        own_types = {name: self._type_of(name, source) for name in plan.intent.expressions}
         with blaming("--set" if own_types else None):
             session.run(f"EXPLAIN {self._statement('true')}")
         if own_types:
@@ -42,11 +44,11 @@ class Computed:
     def insert(self, where: str) -> int:
         return self._session.run(self._statement(where))
 
-    def _type_of(self, name: str) -> tuple[int, int]:
+    def _type_of(self, name: str, source: str) -> tuple[int, int]:
         value = self._values[name]
         # A condition takes just those expressions that give one value for one row.
         query = f"SELECT {value} FROM {self._source('true')} WHERE {value} IS NULL LIMIT 0"
-        with blaming(f"--set {name}"):
+        with blaming(f"--set {name}{source}"):
             try:
                 return self._session.types_of(query)[0]
             except ServerError as error:

@@ -47,7 +47,7 @@ class Index:
 
 
 def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
-    """With `only_plain`, those stay that could refuse a row: for a load that cannot be done again."""
+    """With `only_plain`, those stay that could refuse a row."""
     # A trigger might look rows up by an index, or rely on a unique one.
     if table.kind != "r" or table.triggers or "OWNER" not in table.privileges:
         return []

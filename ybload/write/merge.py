@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
+from ybload.database.catalog import equality
 from ybload.database.session import Session
 from ybload.database.sql import literal, quote, quote_all
 from ybload.plan.field_defs import blaming
@@ -32,6 +33,7 @@ class Merge:
         columns |= {name: sql for shape in plan.shapes for name, sql in shape.carried.items()}
         self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
         self._generated = {column.name for column in self._table.columns if column.generated}
+        self._equals = {key: equality(session, self._table.column(key).type) for key in self._intent.keys}
         self._groups: dict[tuple[str, ...], list[int]] = {}
         for each in plan.inputs.values():
             self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
@@ -97,7 +99,7 @@ class Merge:
         allowed = table.kind in "rp" and not table.row_security and {"SELECT", "UPDATE"} <= table.privileges
         if indexed or moves or table.foreign_parts or not allowed or self._operation == "insert":
             return
-        same_key = " AND ".join(f"t.{key} = s.{key}" for key in map(quote, keys))
+        same_key = " AND ".join(f"t.{quote(key)} {self._equals[key]} s.{quote(key)}" for key in keys)
         self._session.run(
             f"CREATE TEMPORARY TABLE {_MATCHES} ON COMMIT DROP AS SELECT s.{POSITION}, t.ctid AS address "
             f"FROM {table.sql} t JOIN {self.stage.sql} s ON {same_key} FOR NO KEY UPDATE OF t; "
@@ -131,7 +133,10 @@ class Merge:
         alias = {name: raw_name(number) for number, name in enumerate(columns)}
         renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
         source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload$source"
-        same_key = " AND ".join(f"{table}.{quote(key)} = {alias[key]}" for key in intent.keys) + near
+        same_key = (
+            " AND ".join(f"{table}.{quote(key)} {self._equals[key]} {alias[key]}" for key in intent.keys)
+            + near
+        )
         insert = change = f"SELECT 0 AS {POSITION} WHERE false"
         if intent.inserts:
             new = (

@@ -51,7 +51,9 @@ class Surround:
         empty = write.truncate_before_insert or (self._created and not write.stepwise)
         worth_it = plan.size is None or plan.size >= REBUILD_BYTES
         if empty and worth_it and not self._keep_indexes:
-            self._dropped = drop_indexes(self._session, plan.intent.table, only_plain=not plan.rereadable)
+            # A merge looks rows up by their key, and a published table takes no UPDATE without it.
+            only_plain = not plan.rereadable or write.write_op != "insert"
+            self._dropped = drop_indexes(self._session, plan.intent.table, only_plain=only_plain)
 
     def close(self, plan: Plan) -> None:
         session, table, write = self._session, plan.intent.table, plan.intent.settings.write
