@@ -53,6 +53,7 @@ def kill(scene, aim, chance, seconds):
     if outcome == "all":
         assert scene.bad_keys() == BAD
     if "--skip-loaded" in MODES[scene.mode]:
+        assert aim not in COMMITS or (scene.job()["state"] == "succeeded") == (outcome == "all")
         scene.start().ends(0)
         if scene.outcome() != "all":
             return "doubled" if scene.outcome() == "doubled" else "partial"

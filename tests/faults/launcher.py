@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 PATIENCE_SECONDS = 30
-IMPORTS = "cli.ybload job report.log parquet.reader badrows.reader convert.numbers convert.text"
+IMPORTS = "ybload.cli.ybload ybload.job ybload.parquet.reader ybload.convert.spell pyarrow.compute numpy.ma"
 
 
 def wait_for(condition, pause=0.003):
@@ -97,7 +97,7 @@ class Process:
 def _serve():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     for name in IMPORTS.split():
-        importlib.import_module(f"ybload.{name}")
+        importlib.import_module(name)
     for request in map(json.loads, sys.stdin):
         if isinstance(request, int):
             ended, status = os.waitpid(request, os.WNOHANG)

@@ -10,7 +10,7 @@ from ybload.database.locks import Lock
 
 def commit(link, message):
     """A load's own COMMIT: not a follower's, nor that which creates the history schema."""
-    return link.loads and message.endswith(b"*/ COMMIT\0")
+    return link.loads and message.endswith(b" COMMIT\0") and not gate(link, message)
 
 
 def gate(_link, message):
@@ -101,7 +101,7 @@ class Link:
 
     def __init__(self, proxy, client, server):
         self.loads = self.follows = False
-        self.backend = None
+        self.backend = self._held = None
         self._proxy, self._client, self._server = proxy, client, server
         self._mute = self._deaf = proxy.silent
         self._released, self._answered = threading.Event(), threading.Event()
@@ -112,10 +112,15 @@ class Link:
     def release(self):
         self._released.set()
 
-    def lose_reply(self):
-        """Deliver the held message, and return once the server has answered it, unheard."""
+    def deliver(self):
+        """Send the held message on. The client hears nothing more."""
         self._deaf = True
-        self.release()
+        self._server.sendall(self._held)
+        self.go_silent()
+
+    def lose_reply(self):
+        """Deliver the held message, and return once the server has answered it."""
+        self.deliver()
         assert self._answered.wait(PATIENCE_SECONDS), "the server never answered"
 
     def go_silent(self):
@@ -150,6 +155,7 @@ class Link:
         self.loads |= b"txid_current" in message
         self.follows |= f"_shared({Lock.TURN_FOLLOWER.value},".encode() in message
         if trap := self._proxy.catches(self, message):
+            self._held = message
             self._released.clear()
             trap.sprung.set()
             self._released.wait()

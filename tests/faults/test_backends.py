@@ -11,10 +11,10 @@ from tests.faults.scene import GOOD, OLD, PARALLEL
 LOST = "Lost (the connection|one of the load's connections) to the database"
 
 
-def lose_followers_in_the_window(scene, proxy, *args):
+def lose_followers_in_the_window(scene, proxy, *args, **options):
     """Gives the process, and the link on which its COMMIT is still held."""
     trap = proxy.trap(messages.commit)
-    process = scene.start(*args, via=proxy)
+    process = scene.start(*args, via=proxy, **options)
     leader = trap.wait()
     scene.terminate(*scene.at_gate())
     return process, leader
@@ -68,6 +68,29 @@ def test_a_repair_that_fails_says_exactly_how_to_finish(stage, proxy, mode):
     assert (scene.job()["state"], scene.job()["rows_loaded"]) == ("partial", committed)
     rest = shlex.split(re.search("same command with: (.*)", process.log)[1])
     scene.start(*rest).ends(0, f"Loaded {len(GOOD) - committed} good rows", "+ 0 bad")
+    assert scene.outcome() == "all"
+
+
+@pytest.mark.parametrize("moment", ["commit", "asking", "repair"])
+def test_a_server_that_goes_away_in_the_window_leaves_steps_that_finish_the_load(scene, proxy, moment):
+    brief = {"database.outcome.PATIENCE_SECONDS": 0.2}
+    process, leader = lose_followers_in_the_window(scene, proxy, constants=brief)
+    if moment == "commit":
+        leader.lose_reply()
+    else:
+        trap = proxy.trap(messages.commit if moment == "repair" else lambda _, text: b"txid_status" in text)
+        leader.release()
+        trap.wait()
+    proxy.refusing = True
+    proxy.cut()
+    process.ends(4, "other parts may not have" if moment == "commit" else "do not simply repeat it")
+    scene.settle()
+    assert scene.outcome() == "partial"
+    for query, rest in re.findall(
+        "If (SELECT .*) says aborted, run the same command with: (.*)", process.log
+    ):
+        assert scene.db.value(query) == "aborted"
+        scene.start(*shlex.split(rest)).ends(0)
     assert scene.outcome() == "all"
 
 

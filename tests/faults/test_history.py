@@ -2,9 +2,11 @@
 
 import json
 import os
+from pathlib import Path
 
 from tests.faults import proxy as messages
 from tests.faults.launcher import wait_for
+from tests.support.loading import role
 from tests.support.programs import run
 
 
@@ -27,11 +29,16 @@ def test_a_running_load_shows_progress_and_a_killed_one_is_not_running(scene, pr
 
 
 def test_a_load_that_still_waits_for_its_sources_is_running(launcher, scene):
+    """And showing that must not take the only connection that its role may have."""
     os.mkfifo("pipe")
-    process = launcher.start("-d", scene.address(), "-t", "t", "--history", "pipe")
+    name = role(scene.db, "INSERT ON t", f"CREATE ON DATABASE {scene.db.name}")
+    scene.db.run(f"ALTER ROLE {name} CONNECTION LIMIT 1")
+    process = launcher.start("-d", scene.address(), "-U", name, "-t", "t", "--history", "pipe")
     wait_for(lambda: "Gathering" in process.log)
     scene.db.run("UPDATE ybload.load_records SET handed_over_at = '2000-01-01'")
     wait_for(lambda: scene.job()["state"] == "running")
+    Path("pipe").write_text("1,1\n")
+    process.ends(0)
 
 
 def test_ybjobs_cancel(scene):

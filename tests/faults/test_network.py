@@ -57,9 +57,8 @@ def test_a_server_that_stays_away_leaves_the_outcome_unknown(scene, proxy, arriv
     proxy.cut()
     process.ends(4, "FAILED BULK LOAD: The outcome is unknown")
     scene.settle()
-    queries = re.findall("SELECT txid_status.*", process.log)
-    statuses = [status for query in queries for status in scene.db.rows(query)[0]]
-    assert statuses == ["committed" if arrived else "aborted"] * 3
+    statuses = {scene.db.value(query) for query in re.findall(r"SELECT txid_status\(\d+\)", process.log)}
+    assert statuses == {"committed" if arrived else "aborted"}
     assert scene.outcome() == ("all" if arrived else "nothing")
 
 

@@ -11,11 +11,15 @@ from tests.faults.launcher import wait_for
 signals = pytest.mark.parametrize("number", [SIGINT, SIGTERM, SIGHUP], ids=lambda number: number.name)
 
 
-def cancel(scene, process, number):
+def seconds_to_end(process, number):
     process.signal(number)
     sent = time.monotonic()
     process.wait()
-    assert time.monotonic() - sent < 2
+    return time.monotonic() - sent
+
+
+def cancel(scene, process, number):
+    assert seconds_to_end(process, number) < 2
     scene.fails(process, f"Cancelled by {number.name}", code=128 + number)
     wait_for(lambda: not scene.backends())
 
@@ -65,12 +69,17 @@ def test_while_the_network_is_silent(scene, proxy):
     process = scene.start("--history", via=proxy)
     trap.wait()
     proxy.go_silent()
-    process.signal(SIGINT)
-    sent = time.monotonic()
-    process.wait()
-    assert time.monotonic() - sent < 2
+    assert seconds_to_end(process, SIGINT) < 2
     proxy.cut()
     scene.fails(process, "Cancelled by SIGINT", code=130)
+
+
+def test_while_a_failure_is_being_recorded(scene, proxy):
+    trap = proxy.trap(lambda _, message: b"'failed'" in message)
+    process = scene.start("--history", "--max-bad-rows", 0, via=proxy)
+    trap.wait()
+    assert seconds_to_end(process, SIGTERM) < 2
+    scene.fails(process, "more than --max-bad-rows 0 allows")
 
 
 def test_with_followers_at_the_gate(scene, proxy):

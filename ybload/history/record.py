@@ -78,17 +78,16 @@ class Record:
         """
         done = Stop()
 
+        def listen(session: Session) -> None:
+            if session.value(f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"):
+                stop.request(Cancelled("Cancelled by ybjobs"))
+
         def report(session: Session) -> None:
             while True:
                 counts, share = progress()
                 self.save(session, counts, progress=share)
                 for _ in range(POLLS_PER_UPDATE):
-                    if not begun():
-                        self.hand_over(session)
-                    if session.value(
-                        f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"
-                    ):
-                        stop.request(Cancelled("Cancelled by ybjobs"))
+                    listen(session)
                     done.sleep(POLL_SECONDS)
 
         def keep_reporting() -> None:
@@ -96,7 +95,11 @@ class Record:
                 with suppress(YbloadError):
                     done.sleep(POLL_SECONDS)
                     with Session(endpoint, done) as session:
-                        report(session)
+                        if begun():
+                            report(session)
+                        # It does not stay: the load's own connection may need the slot.
+                        self.hand_over(session)
+                        listen(session)
 
         threading.Thread(target=keep_reporting, name="ybload-history", daemon=True).start()
         try:

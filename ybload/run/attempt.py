@@ -1,10 +1,11 @@
 """One try at a load, as its leading connection sees it."""
 
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ybload.database import catalog
-from ybload.database.failures import DEADLOCK, LOCK_TIMEOUT, ServerError
+from ybload.database.failures import DEADLOCK, LOCK_TIMEOUT, ConnectionLost, ServerError
 from ybload.database.gate import Entangled, Gate
 from ybload.database.outcome import Transaction
 from ybload.database.session import Session
@@ -27,6 +28,8 @@ from ybload.write.surround import IndexRefused, Surround, run_statements
 if TYPE_CHECKING:
     from ybload.cluster.crew import ClusterCrew
 
+SLOT_SECONDS = 2.0
+
 
 @dataclass
 class Again(Exception):
@@ -42,9 +45,21 @@ def attempt(load: Load, earlier: list[Again]) -> None:
     stop = Stop()
     with (
         load.stop.waking(lambda: stop.request(load.stop.cause or Exception())),
-        Session(load.endpoint, stop) as session,
+        _connect(load, stop, before=bool(earlier or load.record)) as session,
     ):
         _Attempt(load, session, earlier).run()
+
+
+def _connect(load: Load, stop: Stop, *, before: bool) -> Session:
+    """A connection that the load made `before` may take a moment to give up the role's last slot."""
+    deadline = time.monotonic() + SLOT_SECONDS * before
+    while True:
+        try:
+            return Session(load.endpoint, stop)
+        except ConnectionLost:
+            if time.monotonic() >= deadline:
+                raise
+            stop.sleep(0.05)
 
 
 class _Attempt:
@@ -156,7 +171,9 @@ class _Attempt:
             if gate:
                 gate.open(session)
                 crew.recruit(
-                    Orders(load.endpoint, plan, gate, load.record and load.record.id), load.tally, load.log
+                    Orders(load.endpoint, plan, gate, load.record.id if load.record else None),
+                    load.tally,
+                    load.log,
                 )
             steps = Steps(crew.chunks(), self._write)
             while True:

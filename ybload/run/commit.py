@@ -13,6 +13,7 @@ from ybload.plan.spans import Spans
 from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
 from ybload.run.repair import repair
+from ybload.run.resume import in_doubt
 from ybload.write.sequences import advance_sequences, widened
 
 
@@ -58,7 +59,7 @@ def commit_step(
     log.info("committing", f"Committing {rows} rows into {where} ...", rows=rows, transaction=number)
     if load.record:
         ending = {"state": "succeeded", "progress": 1.0} if last else {"progress": load.share}
-        load.record.save(session, counts, bad_row_file=load.bad_row_file, **ending)  # type: ignore[arg-type]
+        load.record.save(session, counts, bad_row_file=load.bad_row_file, **ending)
         load.record.hand_over(session)
     # Nothing that could wait comes between seeing the followers at the gate and the commit.
     ids = [share.transaction for share in followers]
@@ -67,12 +68,13 @@ def commit_step(
     with load.stop.committing(last=last), session.stop.committing(last=last):
         try:
             commit(session, transaction)
+            tally.committed, load.transactions, load.finished = counts, number, last
+            load.committed |= spans
+            tally.file.outcome("committed")
+            lost = lost_followers(session, ids)
         except UnknownOutcome as unknown:
-            raise _with_followers(unknown, ids) from None
-        tally.committed, load.transactions, load.finished = counts, number, last
-        load.committed |= spans
-        tally.file.outcome("committed")
-        if lost := ids and lost_followers(session, ids):
+            raise in_doubt(load, unknown, {share.transaction: share.good for share in followers}) from None
+        if lost:
             repair(load, plan, [share for share in followers if share.transaction in lost])
     log.info(
         "committed",
@@ -82,9 +84,3 @@ def commit_step(
         bytes=counts.bytes_written,
         rows=counts.good_rows,
     )
-
-
-def _with_followers(unknown: UnknownOutcome, ids: Sequence[int]) -> UnknownOutcome:
-    statuses = ", ".join(f"txid_status({each})" for each in ids)
-    more = [f"If it committed, the load is whole only if these all did too: SELECT {statuses}"] if ids else []
-    return UnknownOutcome(unknown.message, [*unknown.details, *more])

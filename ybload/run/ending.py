@@ -1,6 +1,7 @@
 """Telling how a load ended: in the `.bad` file, in history and in the log."""
 
 import threading
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -111,7 +112,12 @@ def _record(load: Load, counts: Counts, error: YbloadError) -> None:
             state = next((state for kind, state in states.items() if isinstance(error, kind)), "failed")
             load.record.save(session, counts, state=state, error=str(error), bad_row_file=load.bad_row_file)
 
+    def cancelled() -> bool:
+        return isinstance(load.stop.cause, Cancelled)
+
     if load.record:
         thread = threading.Thread(target=save, daemon=True)
         thread.start()
-        thread.join(RECORD_SECONDS[isinstance(load.stop.cause, Cancelled)])
+        began = time.monotonic()
+        while thread.is_alive() and time.monotonic() - began < RECORD_SECONDS[cancelled()]:
+            thread.join(0.05)

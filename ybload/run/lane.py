@@ -11,7 +11,7 @@ from ybload.feed.chunk import Chunk, position_of
 from ybload.feed.recall import Recall
 from ybload.history.files import record_rows
 from ybload.plan.plan import Plan
-from ybload.plan.spans import Spans
+from ybload.plan.spans import Spans, single_rows
 from ybload.report.counts import Counts
 from ybload.run.tally import Listener
 from ybload.write.sequences import Extremes, widened
@@ -31,6 +31,10 @@ class Share:
     extremes: Extremes = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     """What the write operation did."""
+
+    @property
+    def good(self) -> Spans:
+        return self.spans - single_rows(self.refused)
 
 
 class Lane:

@@ -8,12 +8,12 @@ from ybload.database.outcome import Transaction, commit, reconnect
 from ybload.errors import MismatchError, TooManyBadRows, UnknownOutcome, YbloadError
 from ybload.feed.tasks import replay
 from ybload.plan.plan import Plan
-from ybload.plan.spans import Spans, single_rows
+from ybload.plan.spans import Spans
 from ybload.report.counts import Counts
 from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
 from ybload.run.prepare import open_table, rows_left
-from ybload.run.resume import partly_committed
+from ybload.run.resume import in_doubt, partly_committed
 
 
 class _NoNews:
@@ -33,12 +33,14 @@ def repair(load: Load, plan: Plan, lost: Sequence[Share]) -> None:
         "repair", f"The server lost {len(lost)} connection(s) during the commit. Loading their rows again"
     )
     spans = Spans(span for share in lost for span in share.spans)
-    missing = spans - single_rows(place for share in lost for place in share.refused)
+    missing = Spans(span for share in lost for span in share.good)
     try:
         _load_again(load, plan, spans, missing)
     except UnknownOutcome:
         raise
     except YbloadError as error:
+        if not missing:
+            return
         load.committed -= spans
         for share in lost:
             load.tally.committed -= share.counts
@@ -63,4 +65,7 @@ def _load_again(load: Load, plan: Plan, spans: Spans, missing: Spans) -> None:
         lane.load(replay(plan, missing))
         if load.record:
             lane.record(load.record.id, spans)
-        commit(session, transaction)
+        try:
+            commit(session, transaction)
+        except UnknownOutcome as unknown:
+            raise in_doubt(load, unknown, {transaction.id: missing}) from None

@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ybload.errors import PartlyCommitted, UsageError, YbloadError
+from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
 from ybload.plan.spans import Spans, span_of, whole
 from ybload.run.load import Load
 from ybload.sources.source import Source
@@ -54,6 +54,24 @@ def partly_committed(load: Load, cause: YbloadError, left: Spans) -> PartlyCommi
             f"To finish, {how}",
         ],
     )
+
+
+def in_doubt(load: Load, unknown: UnknownOutcome, rest: Mapping[int, Spans]) -> UnknownOutcome:
+    """`rest` has the rows of the transactions that were to commit after the leader's, by their ids."""
+    steps = [
+        f"If SELECT txid_status({transaction}) says aborted, run the same command with: "
+        f"{_arguments(_described(load, spans))}"
+        for transaction, spans in rest.items()
+        if spans
+    ]
+    if load.finished:
+        lines = [
+            "Part of the load is committed, so do not simply repeat it. When the server is back:",
+            *steps,
+        ]
+    else:
+        lines = [*unknown.details, *(["If it committed, other parts may not have:", *steps] if steps else [])]
+    return UnknownOutcome(unknown.message, lines)
 
 
 def _described(load: Load, spans: Spans) -> list[str]:
