@@ -115,3 +115,13 @@ def test_the_file_that_lacks_an_operand_is_named(db):
     db.run("CREATE TABLE t (a int, z int)")
     files = [parquet("1.parquet", {"a": [1], "b": [1]}), parquet("2.parquet", {"a": [3]})]
     assert "2.parquet, cannot be used" in refusal(db, files, set="z = b")
+
+
+@pytest.mark.parametrize("operation", ["insert", "upsert"])
+def test_a_shuffled_chain_with_an_orphan_takes_few_tries(db, operation):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, parent int REFERENCES t, try serial)")
+    keys = [n * 37 % 101 for n in range(1, 101)]
+    data = pa.table({"k": [*keys, 200, 201], "parent": [*(k - 1 or None for k in keys), 201, 999]})
+    run = load(db, data, write_op=operation, max_bad_rows=2)
+    assert (run.bad, db.value("SELECT count(*) FROM t")) == ([101, 102], 100)
+    assert db.value("SELECT last_value FROM t_try_seq") < 1500

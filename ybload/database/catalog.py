@@ -67,6 +67,14 @@ WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'U
   AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))
 """
 
+_SELF_REFERENCES = """
+SELECT DISTINCT array_agg(child.attname::text ORDER BY n), array_agg(parent.attname::text ORDER BY n)
+FROM pg_constraint k CROSS JOIN unnest(conkey, confkey) WITH ORDINALITY pairs(referring, referred, n)
+JOIN pg_attribute child ON (child.attrelid, child.attnum) = (conrelid, referring)
+JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, referred)
+WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree) GROUP BY k.oid
+"""
+
 _TABLE = """
 SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   ARRAY(SELECT p FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
@@ -181,6 +189,11 @@ def deferrable_constraints(session: Session, table: Table) -> list[str]:
     Constraint triggers are not among them: they are deferred so as to see several rows together.
     """
     return [name for (name,) in session.rows((_TREE + _DEFERRABLE).format(oid=table.oid))]
+
+
+def self_references(session: Session, table: Table) -> list[tuple[list[str], list[str]]]:
+    """For each foreign key from the table to itself, the columns that refer and those referred to."""
+    return session.rows((_TREE + _SELF_REFERENCES).format(oid=table.oid))
 
 
 def equality(session: Session, column_type: ColumnType) -> str:

@@ -9,6 +9,7 @@ from ybload.plan.casts import assigned
 from ybload.plan.field_defs import blaming
 from ybload.plan.plan import Plan
 from ybload.plan.shape import POSITION, Shape, raw_name
+from ybload.write.lineage import parents_first
 from ybload.write.stage import Stage
 
 # An aggregate, a window function and a function that returns a set, each where it may not be.
@@ -18,6 +19,7 @@ _NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
 class Computed:
     def __init__(self, session: Session, plan: Plan, shape: Shape, destination: str) -> None:
         self._session, self._shape, self._destination = session, shape, destination
+        self._table = plan.intent.table
         types = ("text" if slot.conversion.parsed_by_server else slot.type.sql for slot in shape.slots)
         self.stage = Stage(
             session,
@@ -39,10 +41,13 @@ class Computed:
             with session.guarded() as connection:
                 found = column_types(connection, list(own_types.values()))
             for name, own in zip(own_types, found, strict=True):
-                self._values[name] = assigned(self._values[name], own, plan.intent.table.column(name).type)
+                self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
 
     def insert(self, where: str) -> int:
         return self._session.run(self._statement(where))
+
+    def lineage(self, where: str) -> list[int]:
+        return parents_first(self._session, self._table, self._values, self._source(where))
 
     def _type_of(self, name: str, source: str) -> tuple[int, int]:
         value = self._values[name]

@@ -12,6 +12,7 @@ from ybload.plan.shape import POSITION, raw_name
 from ybload.plan.spans import ROW_BITS
 from ybload.report.counts import Counts
 from ybload.write.isolate import attempt
+from ybload.write.lineage import parents_first
 from ybload.write.stage import Refusal, Stage, among
 
 _LOSERS = "pg_temp.ybload$losers"
@@ -59,7 +60,7 @@ class Merge:
             self._move,
             also,
             where=winners,
-            self_referencing=self._table.self_referencing,
+            lineage=self._lineage if self._table.self_referencing else None,
             before_sifting=self._locate,
         )
         for place, error in refusals:
@@ -86,6 +87,10 @@ class Merge:
             f"{quote_all(self._intent.keys)} ORDER BY {order}{POSITION} {'DESC' if last_wins else ''} "
             "ROWS UNBOUNDED PRECEDING)) ranked WHERE rank > 1"
         )
+
+    def _lineage(self, where: str) -> list[int]:
+        values = {column.name: quote(column.name) for column in self._plan.given}
+        return parents_first(self._session, self._table, values, f"{self.stage.sql} WHERE {where}")
 
     def _locate(self) -> None:
         """Without an index, each try of a few rows would read the whole table. So find their matches once.

@@ -32,10 +32,13 @@ class Stage:
         also: Collection[str],
         *,
         where: str = "true",
-        self_referencing: bool,
+        lineage: Callable[[str], list[int]] | None,
         before_sifting: Callable[[], None] = lambda: None,
     ) -> Iterator[Refusal]:
-        """Call `move` with conditions on the position, until each row has moved or has been refused."""
+        """Call `move` with conditions on the position, until each row has moved or has been refused.
+
+        For a table that refers to itself, `lineage` orders the rows that meet a condition, parents first.
+        """
         if not attempt(self._session, partial(move, where), also):
             return
         if not self._indexed:
@@ -54,10 +57,12 @@ class Stage:
         orphans: dict[int, ServerError] = {}
         for positions in self._windows(where):
             for place, error in isolate(positions):
-                if self_referencing and error.code == FOREIGN_KEY:
+                if lineage and error.code == FOREIGN_KEY:
                     orphans[place] = error
                 else:
                     yield place, error
+        if lineage and orphans:
+            orphans = {place: orphans[place] for place in reversed(lineage(among(list(orphans))))} | orphans
         # A row may have failed only because its parent came later. Together they pass; if some truly have
         # no parent, each pass stores those whose parent the last one did, in alternate directions.
         while orphans and store(list(orphans)):

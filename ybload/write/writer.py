@@ -99,7 +99,7 @@ class Writer:
             stage.drain(
                 partial(self._insert, shape),
                 self._also + (INPUT_ERRORS if parsed else ()),
-                self_referencing=self._table.self_referencing,
+                lineage=self._computed[shape].lineage if self._table.self_referencing else None,
             )
         )
         stage.clear()
