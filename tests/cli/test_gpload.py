@@ -155,3 +155,13 @@ def test_without_columns_the_data_has_no_field_for_a_serial(db, ybload):
     Path("job.yml").write_text("GPLOAD: {INPUT: [SOURCE: {FILE: [a.dat]}], OUTPUT: [TABLE: t]}")
     assert ybload("-f", "job.yml").code == 0
     assert db.rows("TABLE t") == [(1, "x", 5), (2, "y", 6)]
+
+
+@pytest.mark.parametrize("columns", ["", ", COLUMNS: [a: , b: ]"])
+def test_mapping_sees_a_field_with_the_type_of_its_column(db, ybload, columns):
+    db.run("CREATE TABLE t (a int, b int)")
+    Path("a.dat").write_text("1\t5\n")
+    output = "OUTPUT: [TABLE: t, MAPPING: {a: a, b: b * 2}]"
+    Path("job.yml").write_text(f"GPLOAD: {{INPUT: [SOURCE: {{FILE: [a.dat]}}{columns}], {output}}}")
+    assert ybload("-f", "job.yml").code == 0
+    assert db.rows("TABLE t") == [(1, 10)]

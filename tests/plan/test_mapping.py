@@ -1,3 +1,5 @@
+import uuid
+
 import pyarrow as pa
 import pytest
 
@@ -116,3 +118,43 @@ def test_padding_at_the_end_of_a_file_is_logged(db, tmp_path):
     (tmp_path / "x.csv").write_text("a,b\n1,2\n,\n,\n")
     assert len(load(db, "x.csv").told("note")) == 1
     assert db.rows("TABLE t") == [(1, 2)]
+
+
+TOKEN = uuid.UUID(int=5)
+
+
+@pytest.mark.parametrize(
+    ("values", "declared", "column", "stored"),
+    [
+        (pa.array([[]], pa.list_(pa.string())), "text[]", "jsonb", []),
+        (["{1,2}"], "int[]", "jsonb", [1, 2]),
+        (["2020-01-02 03:04"], "timestamp", "jsonb", "2020-01-02T03:04:00"),
+        (pa.array([TOKEN.bytes], pa.uuid()), "uuid", "bytea", TOKEN.bytes),
+        ([str(TOKEN)], "uuid", "bytea", TOKEN.bytes),
+        ([r"\x41"], "bytea", "text", "A"),
+    ],
+)
+def test_a_declared_type_reaches_its_column_as_a_field_of_that_type_would(
+    db, values, declared, column, stored
+):
+    db.run(f"CREATE TABLE t (v {column})")
+    load(db, pa.table({"v": values}), field_defs=f"v {declared}")
+    assert db.rows("TABLE t") == [(stored,)]
+
+
+@pytest.mark.parametrize(
+    ("values", "columns", "expression"),
+    [
+        ([rb"\x41"] * 2, "v text, w bytea", "v"),
+        (pa.array([TOKEN.bytes] * 2, pa.uuid()), "v bytea, w text", "v::text"),
+        (pa.array([0, 0], pa.timestamp("us")), "v jsonb, w date", "v::date"),
+    ],
+)
+def test_a_field_that_feeds_a_column_and_an_expression_loads_again_the_same(db, values, columns, expression):
+    db.run(f"CREATE TABLE t ({columns}, n int CONSTRAINT c CHECK (n > 0))")
+    options = {"set": f"w = {expression}", "max_bad_rows": 1}
+    run = load(db, parquet("in.parquet", {"v": values, "n": [1, 0]}), **options)
+    db.run("ALTER TABLE t DROP CONSTRAINT c")
+    load(db, run.result.bad_row_file, **options)
+    first, again = db.rows("SELECT v, w FROM t")
+    assert first == again

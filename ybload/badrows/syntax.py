@@ -15,6 +15,7 @@ A row is written as for COPY's text format, except that nothing in it is lost to
 import json
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from ybload.report import lines
@@ -78,13 +79,18 @@ def _guarded(line: bytes) -> bytes:
 
 
 def _escaped(value: bytes) -> bytes:
-    return _SPECIAL.sub(_escape, value.decode(errors="surrogateescape")).encode()
+    text = value.decode(errors="surrogateescape")
+    return text.translate(_escapes()).encode() if _SPECIAL.search(text) else value
 
 
-def _escape(match: re.Match[str]) -> str:
-    return _SHORT.get(match[0]) or "".join(
-        rf"\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape")
-    )
+@cache
+def _escapes() -> dict[int, str]:
+    """A table, since a call for each character would take a minute over a large binary value."""
+    return {
+        ord(each): _SHORT.get(each)
+        or "".join(rf"\x{byte:02x}" for byte in each.encode(errors="surrogateescape"))
+        for each in _SPECIAL.findall("".join(map(chr, range(0x10000))))
+    }
 
 
 def _meaning(match: re.Match[bytes]) -> bytes:

@@ -4,6 +4,7 @@ from ybload.convert.target import ColumnType
 
 INTEGERS = ("int2", "int4", "int8")
 _FRACTIONS = ("float4", "float8", "numeric")
+_JSON, _TEXTS = ("json", "jsonb"), ("text", "varchar", "bpchar")
 # The server's assignment casts from these round, cut a real to 6 digits, wrap at midnight or drop host bits.
 _LOSSY = (*_FRACTIONS, "interval", "inet")
 
@@ -15,6 +16,12 @@ def through_text(value: str, own: ColumnType, wanted: ColumnType) -> str:
         return f"regexp_replace({digits}, '[.]0*(?![0-9])', '', 'g')::{wanted.input_sql}"
     if (own.kind, wanted.kind) == ("timetz", "time"):
         return f"({value} AT TIME ZONE current_setting('TimeZone'))::time"
+    if wanted.kind in _JSON and own.kind not in (*_JSON, *_TEXTS):
+        return f"to_json({value})::{wanted.input_sql}"
+    if (own.kind, wanted.kind) == ("uuid", "bytea"):
+        return f"uuid_send({value})"
+    if own.kind == "bytea" and wanted.kind in _TEXTS:
+        return f"convert_from({value}, 'UTF8')"
     return f"{value}::text::{wanted.input_sql}"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -24,6 +25,8 @@ _SQL_VALUES = {
     "user", "current_user", "session_user", "system_user", "current_role", "current_schema",
     "current_catalog", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
 }  # fmt: skip
+_OWN_SPELLING = {"json", "jsonb", "bytea", "array", "vector"}
+_FOR_SQL = " (for SQL)"
 
 
 def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
@@ -81,7 +84,9 @@ class Mapping:
 
     def _named_in(self, words: set[str]) -> dict[str, Field]:
         claims = match_names([each.name for each in self.fields], sorted(words))
-        return {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
+        found = {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
+        by_name = {each.name: each for each in self.fields}
+        return {word: by_name.get(each.name + _FOR_SQL, each) for word, each in found.items()}
 
     def _direct_slots(self) -> dict[str, Slot]:
         intent, slots = self._intent, {}
@@ -108,20 +113,36 @@ class Mapping:
         if field.declared is None or remembered_for_sql:
             return column.type
         declared = self._named_type(field.declared)
+        if self._reader.typed and declared == self._natural_type(field):
+            return column.type
         plain_text = declared.kind in ("text", "varchar") and declared.typmod < 0
         same = (declared.kind, declared.typmod) == (column.type.kind, column.type.typmod)
         return column.type if plain_text or (same and declared.kind not in ("array", "other")) else declared
 
     def _own_type(self, field: Field) -> ColumnType:
         """The type under which SQL expressions see a field."""
-        from ybload.new_table import sql_type
-
         if field.declared:
             return self._named_type(field.declared)
         if self._reader.typed and field.place is not None:
-            return self._named_type(sql_type(field.type))
+            return self._natural_type(field)
         types = (slot.type for slot in self._direct.values() if slot.field is field)
+        if self._options.only_set_columns:
+            # To gpload's MAPPING, a field with no type has that of the column with its name.
+            types = (self._table.column(name).type for name, each in self._matched.items() if each is field)
         return next((each for each in types if each.kind != "other"), None) or self._named_type("text")
+
+    def _natural_type(self, field: Field) -> ColumnType:
+        from ybload.new_table import sql_type
+
+        return self._named_type(sql_type(field.type))
+
+    def _sql_slot(self, name: str, field: Field) -> Slot | None:
+        own = self._own_type(field)
+        kinds = {own.kind, *(slot.type.kind for slot in self._direct.values() if slot.field is field)}
+        if self._reader.typed and len(kinds) > 1 and kinds & _OWN_SPELLING:
+            # No one text means the same to both types, so a `.bad` file must hold the field twice.
+            field = replace(field, name=field.name + _FOR_SQL)
+        return self._slot(name, field, own)
 
     def _slot(self, name: str, field: Field, column_type: ColumnType) -> Slot | None:
         slot = Slot(name, field, column_type, self._intent.rules)
@@ -155,7 +176,7 @@ class Mapping:
         for_sql = {
             name: slot
             for name, field in (self._operands | self._ranking).items()
-            if (slot := self._slot(name, field, self._own_type(field)))
+            if (slot := self._sql_slot(name, field))
         }
         slots = sorted(
             [*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width
@@ -177,8 +198,8 @@ class Mapping:
         needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
         staged = needs_sql or (needs_insert and not intent.keys)
         own_types = {id(slot.field): slot.type.sql for slot in for_sql.values()}
-        used = {id(slot.field) for slot in slots}
-        fields = [each for each in self.fields if id(each) in used]
+        used = {id(slot.field): slot.field for slot in slots}.values()
+        fields = sorted(used, key=lambda each: (each.place is None, each.place or 0, each.name))
         return Shape(
             fields=fields,
             types=tuple(own_types.get(id(each), each.declared) for each in fields),
