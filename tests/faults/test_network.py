@@ -94,11 +94,16 @@ def test_the_whole_network_goes_silent(stage, proxy):
     scene.fails(process, "stopped answering")
 
 
-def test_a_long_wait_is_not_silence(scene, proxy):
+@pytest.mark.parametrize(
+    "setting", ["track_activities = on", "track_activities = off", "role = pg_write_all_data"]
+)
+def test_a_long_wait_is_not_silence(scene, proxy, setting):
+    """Not even where the load cannot see its own backends at work."""
+    scene.db.run(f"ALTER DATABASE {scene.db.name} SET {setting}")
     scene.db.run("CREATE UNIQUE INDEX ON t (k) WHERE v >= 0")
     with scene.stranger("INSERT INTO t VALUES (2300, 1)") as other:
         process = scene.start(via=proxy, constants=IMPATIENT)
-        scene.blocked()
+        scene.locks("locktype = 'transactionid' AND NOT granted")
         wait_for(lambda: len(proxy.links) > 12 or not process.running)
         other.rollback()
     scene.succeeds(process)

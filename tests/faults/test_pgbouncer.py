@@ -111,6 +111,15 @@ def test_backends_lost_at_the_commit(db, stage):
         scene.fails(process, "The commit did not happen")
 
 
+def test_a_long_wait_on_the_only_connection_is_not_silence(db, scene):
+    impatient = {"database.session.SILENCE_SECONDS": 0.05, "database.silence.ANSWER_SECONDS": 0.05}
+    with pooler(db, 1) as pool, Proxy(pool.port) as proxy:
+        with scene.stranger("LOCK TABLE t IN SHARE MODE"):
+            process = scene.start(via=proxy, shared=False, constants=impatient)
+            wait_for(lambda: len(proxy.links) > 4 or not process.running)
+        scene.succeeds(process)
+
+
 def test_a_signal_frees_the_only_connection(db, scene):
     with pooler(db, 1) as pool, scene.stranger("LOCK TABLE t IN SHARE MODE"):
         process = scene.start("--history", via=pool, shared=False)
