@@ -27,8 +27,9 @@ LINEITEM = {
     "l_extendedprice": "numeric(15,2)",
     "l_discount": "numeric(15,2)",
     "l_tax": "numeric(15,2)",
-    "l_returnflag": "char(1)",
-    "l_linestatus": "char(1)",
+    # With a char(n) column, DuckDB would fall back to text COPY and take twice as long.
+    "l_returnflag": "varchar(1)",
+    "l_linestatus": "varchar(1)",
     "l_shipdate": "date",
     "l_commitdate": "date",
     "l_receiptdate": "date",

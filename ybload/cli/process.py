@@ -18,6 +18,7 @@ from ybload.report.lines import escaped, write_quietly, write_text
 Action = Callable[[list[str], dict[str, Any], Signals], int]
 """Takes the positional arguments and the options that were given, and returns the exit code."""
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _URI_PASSWORD = re.compile(r"(://[^:/@\s]*):\S*@")
 
 
@@ -75,6 +76,7 @@ def quick_imports() -> Iterator[None]:
     """Import the heavy libraries inside this block. Its effects suit a process that is ours alone."""
     # numpy would start a thread for each core, which spin at first and are never used.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    _keep_freed_memory()
     # Imports make many objects and no garbage.
     gc.disable()
     # Where they are installed, pyarrow imports pandas on making its first array, and structlog imports much
@@ -89,6 +91,15 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each batch's buffers back to the system, and the next batch would fault them in."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
 
 
 class _Absent:

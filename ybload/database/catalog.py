@@ -157,7 +157,7 @@ def read_table(session: Session, oid: int) -> Table:
     with session.guarded() as connection:
         types = column_types(connection, [(row[2], row[3]) for row in rows])
     columns = {
-        row[0]: Column(row[1], column_type, *row[4:11], frozenset(row[11]))  # type: ignore[call-arg,arg-type]
+        row[0]: Column(row[1], column_type, *row[4:11], frozenset(row[11]))  # type: ignore[call-arg]
         for row, column_type in zip(rows, types, strict=True)
     }
     keys = [

@@ -65,6 +65,8 @@ class Session:
         self._tag = f"/* ybload {os.urandom(6).hex()} */ "
         self._server: str | None = None
         self._checks_client = False
+        self._looked = 0.0
+        self._symptom: bytes | None = None
         try:
             self._server = self.value(f"SELECT {SERVER}")
             self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
@@ -155,7 +157,7 @@ class Session:
                 elif length:
                     break
                 elif len(data) < size:
-                    self.wait()
+                    self._wait()
                 else:
                     yield data, ends
                     self.stop.check()
@@ -168,6 +170,7 @@ class Session:
     def guarded(self) -> Iterator[psycopg.Connection[Any]]:
         """The connection, with its errors turned into ours."""
         self.stop.check()
+        self._looked, self._symptom = time.monotonic(), None
         try:
             yield self.connection
         except psycopg.Error as error:
@@ -175,19 +178,22 @@ class Session:
                 raise lost(str(error)) from None
             raise DatabaseError(one_line(str(error))) from None
 
-    def wait(self, *, writing: bool = False) -> None:
-        """Block until the server has sent something, or can take more."""
+    def _wait(self, *, writing: bool = False) -> None:
+        """Pause until the server has sent something or can take more, or for a moment at most."""
         poll = select.poll()
         poll.register(self._libpq.socket, select.POLLIN | (select.POLLOUT if writing else 0))
-        looked, seen = time.monotonic(), None
-        while not (events := poll.poll(50)):
+        events = poll.poll(50)
+        if events:
+            self._looked, self._symptom = time.monotonic(), None
+        else:
             self.stop.check()
-            if time.monotonic() - looked > SILENCE_SECONDS:
-                before, seen = seen, symptom(self.endpoint, self._server, self._tag)
-                if seen and seen == before:
+            if time.monotonic() - self._looked > SILENCE_SECONDS:
+                before, self._symptom = self._symptom, symptom(self.endpoint, self._server, self._tag)
+                if before and before == self._symptom:
                     raise lost("the server stopped answering")
-                looked = time.monotonic()
-        if events[0][1] != select.POLLOUT:
+                self._looked = time.monotonic()
+        # Even with no event: TLS may hold the rest of a record that the socket no longer shows.
+        if not events or events[0][1] != select.POLLOUT:
             self._libpq.consume_input()
 
     def _opening(self) -> str:
@@ -216,14 +222,14 @@ class Session:
 
     def _flush(self) -> None:
         while self._libpq.flush():
-            self.wait(writing=True)
+            self._wait(writing=True)
 
     def _result(self) -> PGresult:
         self._flush()
         last = None
         while True:
             while self._libpq.is_busy():
-                self.wait()
+                self._wait()
             result = self._libpq.get_result()
             if result is None:
                 break

@@ -141,7 +141,7 @@ def encode_chunk(
         good = blame < 0 if wanted is None else (blame < 0) & wanted
         values = _spelled(shape, columns, faulty)
         blames = [
-            _blame(shape, *faults[n], row) for n, row in zip(blame[faulty].tolist(), values, strict=True)
+            _blame(shape, faults[n], row) for n, row in zip(blame[faulty].tolist(), values, strict=True)
         ]
         bad = _bad_rows(inputs, positions[faulty], blames, values)
     extremes = {
@@ -207,7 +207,8 @@ def _spelled(
     return list(zip(*texts, strict=True))
 
 
-def _blame(shape: Shape, slot: int, fault: Fault, values: Sequence[bytes | None]) -> Blame:
+def _blame(shape: Shape, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
+    slot, fault = found
     value = values[shape.sources[slot]]
     if value is None:
         return shape.slots[slot].name, f"NULL, but {fault.reason}"
