@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ybload.convert.result import Fault
 from ybload.sources.source import Source
 
-BATCH_BYTES = 6 << 20
+BATCH_BYTES = 4 << 20
 """The decoded size that readers aim at for a batch."""
 
 

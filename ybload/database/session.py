@@ -24,7 +24,7 @@ from ybload.errors import DatabaseError
 from ybload.stop import Stop
 
 # libpq copies what it is given, and moves what is left after each partial send: this keeps both in cache.
-PIECE_BYTES = 128 << 10
+PIECE_BYTES = 64 << 10
 SILENCE_SECONDS = 15.0
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
 _SETTINGS = {

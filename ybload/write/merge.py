@@ -45,11 +45,16 @@ class Merge:
             session.run(f"EXPLAIN {statement}")
 
     def apply(self, also: Collection[str]) -> Iterator[Refusal]:
-        keys = quote_all(self._intent.keys)
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
         self._session.run(
             "SELECT set_config('work_mem', greatest(setting::int, 65536)::text, true) FROM pg_settings "
-            f"WHERE name = 'work_mem'; SET LOCAL jit = off; ANALYZE {self.stage.sql} ({keys})"
+            "WHERE name = 'work_mem'; SET LOCAL jit = off"
+        )
+        # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.
+        usual = self._session.value("SHOW default_statistics_target")
+        self._session.run(
+            f"SET LOCAL default_statistics_target = 20; ANALYZE {self.stage.sql}; "
+            f"SET LOCAL default_statistics_target = {usual}"
         )
         winners = "true"
         if self._session.run(f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self._ranking()}"):
@@ -86,6 +91,13 @@ class Merge:
             f"row_number() OVER rivals AS rank FROM {self.stage.sql} WINDOW rivals AS (PARTITION BY "
             f"{quote_all(self._intent.keys)} ORDER BY {order}{POSITION} {'DESC' if last_wins else ''} "
             "ROWS UNBOUNDED PRECEDING)) ranked WHERE rank > 1"
+        )
+
+    @property
+    def _changes_every_match(self) -> bool:
+        table = self._table
+        return table.kind in "rp" and not (
+            table.triggers or table.rules or table.row_security or table.foreign_parts
         )
 
     def _lineage(self, where: str) -> list[int]:
@@ -143,27 +155,31 @@ class Merge:
             + near
         )
         insert = change = f"SELECT 0 AS {POSITION} WHERE false"
-        if intent.inserts:
-            new = (
-                "true"
-                if self._operation == "insert"
-                else f"NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
-            )
-            # A generated column is here only as a key.
-            stored = [name for name in columns if name not in self._generated]
-            insert = (
-                f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(alias[name] for name in stored)} FROM {source} WHERE {new} "
-                f"ORDER BY {POSITION} RETURNING 1"
-            )
+        new = (
+            ""
+            if self._operation == "insert"
+            else f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
+        )
         if self._operation == "delete":
             change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
         elif intent.updates and (updated := [name for name in self._plan.updated(columns) if name in alias]):
             values = ", ".join(f"{quote(name)} = {alias[name]}" for name in updated)
-            condition = intent.settings.write.update_condition or "true"
+            condition = intent.settings.write.update_condition
             change = (
-                f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition}\n) "
+                f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition or 'true'}\n) "
                 f"RETURNING {POSITION}"
+            )
+            if not condition and self._changes_every_match:
+                # That spares a second look at the table. A full join is never planned as a nested loop,
+                # which a wrong guess at the number of matches would make quadratic.
+                new = f"FULL JOIN changed USING ({POSITION}) WHERE changed.{POSITION} IS NULL"
+        if intent.inserts:
+            # A generated column is here only as a key.
+            stored = [name for name in columns if name not in self._generated]
+            insert = (
+                f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {', '.join(alias[name] for name in stored)} FROM {source} {new} "
+                f"ORDER BY {POSITION} RETURNING 1"
             )
         return (
             f"WITH changed AS ({change}), inserted AS ({insert}) "
