@@ -85,7 +85,7 @@ def test_the_migration_examples(db, s3, gpfdist, command):  # noqa: F811
         assert time.monotonic() < deadline
         time.sleep(0.05)
     if command.startswith("ybunload"):
-        [key] = [key for key in s3.keys() if key.startswith("out/")]
+        [key] = filter(lambda key: key.startswith("out/"), s3.keys())
         assert gzip.decompress(s3.get(key)).decode() == lines("{},{},{}")
     elif command.startswith("ybjobs") or "--describe" in command:
         assert re.search("first|Ann", done.out)

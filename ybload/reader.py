@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ybload.convert.result import Fault
 from ybload.sources.source import Source
 
-BATCH_BYTES = 4 << 20
-"""The decoded size that readers aim at for a batch."""
+BATCH_BYTES = 5 << 20
+"""The decoded size that readers aim at for a batch. At 2.5 MB lineitem takes a quarter more CPU, and at 6 MB
+nested data takes over 400 MB of memory."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,17 @@ def test_tuples_are_a_count_and_the_cells(drawn):
     rows = encode_rows([column for column, _ in table], count)
     assert rows.to_pylist() == wanted
     assert bytes(payload(rows[1:])) == b"".join(wanted[1:])
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(1, 5).flatmap(lambda count: st.tuples(st.just(count), st.lists(columns(count), max_size=6)))
+)
+def test_sparse_columns_encode_like_any_others(drawn):
+    count, table = drawn
+    usual = encode_rows([column for column, _ in table], count).to_pylist()
+    with patch.multiple("ybload.encode.rows", _SPARSE_SHARE=0.9, _SPARSE_COLUMNS=2):
+        assert encode_rows([column for column, _ in table], count).to_pylist() == usual
 
 
 def test_null_rows_take_no_room_for_a_long_dictionary_entry():

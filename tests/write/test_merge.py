@@ -180,3 +180,21 @@ def test_an_upsert_can_replace_a_published_table(db):
     db.run("CREATE TABLE t (k int PRIMARY KEY, v text); CREATE PUBLICATION p FOR TABLE t")
     data = pa.table({"k": range(2000), "v": [f"{n:01000}" for n in range(2000)]})
     assert load(db, data, write_op="upsert", truncate_before_insert=True).result.rows_inserted == 2000
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "(k int PRIMARY KEY, v int CHECK (v > 0))",
+        "(k int PRIMARY KEY DEFERRABLE, v int CHECK (v > 0))",
+        "(k int PRIMARY KEY, v int CHECK (v > 0), w int GENERATED ALWAYS AS (v) STORED)",
+        "(k int PRIMARY KEY, v int CHECK (v > 0)) PARTITION BY LIST (k); "
+        "CREATE TABLE p PARTITION OF t DEFAULT",
+    ],
+)
+def test_an_upsert_of_whole_rows(db, table):
+    db.run(f"CREATE TABLE t {table}; INSERT INTO t VALUES (1, 9), (2, 9), (3, 9)")
+    data = pa.table({"k": [1, 2, 4, 4, 5, 2, 3], "v": [1, 2, 3, 4, 0, 0, 0]})
+    run = load(db, data, write_op="upsert", max_bad_rows=3)
+    assert (run.numbers, run.bad) == ((7, 1, 2, 0, 3, 1), [5, 6, 7])
+    assert sorted(db.rows("SELECT k, v FROM t")) == [(1, 1), (2, 2), (3, 9), (4, 4)]

@@ -18,6 +18,11 @@ Mend = Callable[[pa.Array], tuple[pa.Array, Doubts]]
 Mends = Sequence[Mend | None]
 """For each leaf of a field, depth first."""
 
+_FLAT = {
+    *(pa.Int32Array, pa.Int64Array, pa.FloatArray, pa.DoubleArray, pa.Decimal128Array),
+    *(pa.BooleanArray, pa.StringArray, pa.Date32Array, pa.TimestampArray),
+}
+
 
 def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
     inner = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
@@ -109,7 +114,9 @@ def as_batches(
     """Number the rows from `start`, put the columns in `order`, and mend those at the places in `mends`."""
     for batch, _ in decoded:
         read = batch.columns
-        columns = [_unshared(shown_column(read[index])) for index in order]
+        columns = [read[index] for index in order]
+        # By class, since asking thousands of small batches for their types adds up.
+        columns = [each if type(each) in _FLAT else _unshared(shown_column(each)) for each in columns]
         faults = []
         for place, each in mends.items():
             columns[place], doubts = mended(columns[place], each)

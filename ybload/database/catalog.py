@@ -1,6 +1,6 @@
 """What the server's catalog says about a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ybload.convert.target import ColumnType
@@ -205,6 +205,19 @@ def equality(session: Session, column_type: ColumnType) -> str:
         f"AND oprleft = oprright AND oprleft = {literal(column_type.input_sql)}::regtype ORDER BY oid"
     )
     return own or "="
+
+
+def has_arbiter(session: Session, table: Table, keys: Sequence[str]) -> bool:
+    """Whether ON CONFLICT on these columns would find just the rows that `=` does."""
+    return frozenset(keys) in table.unique_keys and bool(
+        session.value(
+            "SELECT bool_and(indimmediate AND NOT indisexclusion AND opcdefault AND NOT relhassubclass "
+            "AND relkind = 'r' AND indcollation[n] = attcollation) "
+            "FROM pg_index, generate_series(0, indnkeyatts - 1) n, pg_opclass o, pg_attribute, pg_class c "
+            f"WHERE indrelid = {table.oid} AND indisunique AND o.oid = indclass[n] AND c.oid = indrelid "
+            f"AND attrelid = indrelid AND attnum = indkey[n] AND attname IN ({', '.join(map(literal, keys))})"
+        )
+    )
 
 
 def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:

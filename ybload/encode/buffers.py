@@ -136,6 +136,13 @@ def join(pieces: list[pa.Array]) -> pa.Array:
     return call("binary_join_element_wise", *pieces, nothing[0], null_handling="replace")
 
 
+def join_end_to_end(arrays: list[pa.Array]) -> pa.Array:
+    """One binary array with the elements of all."""
+    if any(map(is_large, arrays)) or sum(each.get_total_buffer_size() for each in arrays) >= MAX_OFFSET:
+        arrays = [cast(each, pa.large_binary()) for each in arrays]
+    return pa.concat_arrays(arrays)
+
+
 def windows(data: Bytes, dtype: Any) -> NDArray[Any]:
     """A view whose element `i` starts at byte `i`, so that one index reads or writes a whole item."""
     dtype = np.dtype(dtype)

@@ -6,7 +6,8 @@ record, padded to its greatest width; each record is then copied to its place in
 of the one before. Only long cells go through Arrow's join, with which TPC-H lineitem takes 1.6 times as long.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from ybload.convert.result import Converted
 from ybload.encode.buffers import (
     allocate,
+    arrow_of,
     as_binary,
     binary,
     cut,
@@ -26,6 +28,8 @@ from ybload.encode.buffers import (
     split,
     windows,
 )
+from ybload.encode.kernels import call
+from ybload.encode.sparse import interleaved
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
@@ -37,6 +41,8 @@ _BLOCK_BYTES, _BLOCK_ROWS = 2**19, 4096
 """A record is filled in blocks that stay in the cache, but of enough rows to be worth a call."""
 _TILE_BYTES = 1024
 """numpy repeats an item at 3 ns each, so narrow templates are repeated several rows at a time."""
+_SPARSE_SHARE, _SPARSE_COLUMNS = 0.15, 8
+"""Below this share of values, in so many neighbours, it pays to leave the NULLs out of the work."""
 
 Part = bytes | NDArray[Any]
 
@@ -65,9 +71,12 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
     pieces: list[pa.Array] = []
     runs: list[_Run] = []
     parts: list[Part] = [prefix]
-    for column in columns:
-        valid = column.valid
-        if valid is not None and not valid.any():
+    for column in _with_sparse_joined(columns, count):
+        if isinstance(column, pa.Array):
+            runs += [_Run(parts)] if _width(parts) else []
+            pieces += [_packed(runs, count), column] if runs else [column]
+            runs, parts = [], []
+        elif (valid := column.valid) is not None and not valid.any():
             parts.append(b"\xff" * 4)
         elif (padded := _padded(column.values)) is None:
             values = as_binary(column.values, valid)
@@ -85,6 +94,26 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
     if parts:
         runs.append(_Run(parts))
     return join([*pieces, _packed(runs, count)] if runs else pieces)
+
+
+def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Converted | pa.Array]:
+    """A stretch of mostly-NULL columns comes as one array of its finished cells."""
+
+    def is_sparse(column: Converted) -> bool:
+        return column.valid is not None and np.count_nonzero(column.valid) < _SPARSE_SHARE * count
+
+    for sparse, group in groupby(columns, is_sparse):
+        stretch = list(group)
+        if not sparse or len(stretch) < _SPARSE_COLUMNS:
+            yield from stretch
+            continue
+        present = [np.flatnonzero(column.valid) for column in stretch]  # type: ignore[arg-type]
+        values = (_picked(column.values, rows) for column, rows in zip(stretch, present, strict=True))
+        yield interleaved([encode_cells([Converted(each)], len(each)) for each in values], present, count)
+
+
+def _picked(values: NDArray[Any] | pa.Array, rows: NDArray[np.intp]) -> NDArray[Any] | pa.Array:
+    return values[rows] if isinstance(values, np.ndarray) else call("take", values, arrow_of(rows))
 
 
 def _words(lengths: Any, valid: NDArray[np.bool_] | None) -> NDArray[np.int32]:

@@ -17,6 +17,7 @@ _HELD_BYTES = 16 << 20
 """Up to this much stored data is read at once; more is read through a buffer for each leaf."""
 _HELD_REMOTE_BYTES = 64 << 20
 _BUFFER_BYTES = 64 << 10
+_WIDE_LEAVES = 50
 _FIRST_ROWS, _GROWTH = 32, 16
 """Rows of unknown size are read in steps that grow only while the rows prove small."""
 
@@ -47,7 +48,9 @@ def _decode(
     indexed = shared or any(leaf.shared for leaf in leaves)
     measure = decoded_size if indexed or any(leaf.nested for leaf in leaves) else buffer_size
     rows = sum(group.rows for group in groups)
-    planned = rows_per_batch(rows, sum(group.size for group in groups))
+    # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
+    discount = 2 if len(leaves) >= _WIDE_LEAVES else 1
+    planned = rows_per_batch(rows, sum(group.size for group in groups) // discount)
     wary = any(group.may_swell or group.shared != shared for group in groups)
     step = min(planned, _FIRST_ROWS) if wary else planned
 
@@ -58,7 +61,7 @@ def _decode(
         for batch in reader.iter_batches(step, span, [leaf.index for leaf in leaves], use_threads=False):
             if indexed:
                 _check_indexes(batch.columns)
-            size = measure(batch)
+            size = measure(batch) // discount
             rows -= batch.num_rows
             step = min(step * _GROWTH, rows_per_batch(rows, rows * size // batch.num_rows))
             if size < BATCH_BYTES:  # Small rows so far do not mean that the footer's total is wrong.

@@ -20,8 +20,8 @@ from ybload.run.lane import Share
 from ybload.run.tally import Listener
 from ybload.stop import Stop
 
-# Threads that wait for an object store use no core.
-REMOTE_THREADS = 4
+# Small objects are mostly waited for, which uses no core. A large one is fetched ahead by its reader.
+REMOTE_THREADS, SMALL_OBJECT_BYTES = 4, 1 << 20
 
 
 class Crew:
@@ -33,8 +33,11 @@ class Crew:
         self._feed = Feed(pieces_of(plan, wanted), plan.size, self._lanes)
         self._threads = max(1, parallelism.threads // self._lanes)
         self._permit: AbstractContextManager[object] = threading.Semaphore(parallelism.threads)
-        remote = any(each.reader.source.remote for each in plan.inputs.values())
-        if remote and not plan.intent.settings.parallel.num_cores:
+        sources = [each.reader.source for each in plan.inputs.values()]
+        if (
+            any(each.remote and (each.size or 0) < SMALL_OBJECT_BYTES for each in sources[1:])
+            and not plan.intent.settings.parallel.num_cores
+        ):
             self._threads, self._permit = max(self._threads, REMOTE_THREADS), nullcontext()
         self._exits = ExitStack()
         self._lock = threading.Lock()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from ybload.database.catalog import equality
+from ybload.database.catalog import equality, has_arbiter
 from ybload.database.session import Session
 from ybload.database.sql import literal, quote, quote_all
 from ybload.plan.field_defs import blaming
@@ -38,6 +38,10 @@ class Merge:
         self._groups: dict[tuple[str, ...], list[int]] = {}
         for each in plan.inputs.values():
             self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
+        self._arbitrated = self._operation == "upsert" and self._changes_every_match
+        self._arbitrated &= "SELECT" in self._table.privileges and has_arbiter(
+            session, self._table, self._intent.keys
+        )
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
         with blaming("--duplicate-handler" if self._intent.ranking else None):
             session.run(f"EXPLAIN {self._ranking()}")
@@ -100,6 +104,15 @@ class Merge:
             table.triggers or table.rules or table.row_security or table.foreign_parts
         )
 
+    def _is_plain_upsert(self, columns: list[str]) -> bool:
+        """ON CONFLICT takes a quarter less time than a join. But it first builds and checks the row that it
+        would insert, so it means the same only where that row is also the updated one.
+        """
+        others = {column.name for column in self._table.columns} - self._generated - {*self._intent.keys}
+        whole = {*self._plan.updated(columns)} == others and not self._generated & {*columns}
+        conditional = self._intent.settings.write.update_condition
+        return self._arbitrated and bool(others) and whole and others <= {*columns} and not conditional
+
     def _lineage(self, where: str) -> list[int]:
         values = {column.name: quote(column.name) for column in self._plan.given}
         return parents_first(self._session, self._table, values, f"{self.stage.sql} WHERE {where}")
@@ -150,6 +163,17 @@ class Merge:
         alias = {name: raw_name(number) for number, name in enumerate(columns)}
         renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
         source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload$source"
+        if self._is_plain_upsert(columns):
+            values = ", ".join(
+                f"{quote(name)} = excluded.{quote(name)}" for name in self._plan.updated(columns)
+            )
+            # Only a row version that replaces another carries the lock that was taken for that.
+            return (
+                f"WITH done AS (INSERT INTO {table} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE "
+                f"SELECT {', '.join(alias.values())} FROM {source} ON CONFLICT ({quote_all(intent.keys)}) "
+                f"DO UPDATE SET {values} RETURNING xmax = 0 AS new) "
+                "SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new) FROM done"
+            )
         same_key = (
             " AND ".join(f"{table}.{quote(key)} {self._equals[key]} {alias[key]}" for key in intent.keys)
             + near
