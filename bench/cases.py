@@ -207,7 +207,10 @@ SHAPES = [
     ),
     shape("wide", "500 columns"),
     shape("decimals", "Decimals as fixed-length bytes"),
-    shape("long_decimals", "Decimals of 38 digits"),
+    # DuckDB takes 25 times and ADBC 70 times as long as pgpq, which would add minutes to each run.
+    Case(
+        "long-decimals", "Decimals of 38 digits", "long_decimals", only(everyone("{long_decimals}"), "pgpq")
+    ),
     shape("views", "String views"),
     shape("uuids", "UUIDs"),
     shape("documents", "Strings of 10 kB"),

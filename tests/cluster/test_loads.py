@@ -8,9 +8,9 @@ import pytest
 
 import ybload
 from tests.cluster.harness import ROWS, files, until
-from tests.faults.test_pgbouncer import pooler
 from tests.support.database import free_port
 from tests.support.loading import load, parquet, refusal, role, stream, try_load
+from tests.support.pooler import pooler
 from tests.support.stores import SECRET, s3  # noqa: F401
 from ybload.cluster import crew
 

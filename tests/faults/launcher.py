@@ -8,19 +8,10 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 PATIENCE_SECONDS = 30
 IMPORTS = "ybload.cli.ybload ybload.job ybload.parquet.reader ybload.convert.spell pyarrow.compute numpy.ma"
-
-
-def wait_for(condition, pause=0.003):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(pause)
-    return found
 
 
 class Launcher:

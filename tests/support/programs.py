@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,3 +52,11 @@ def find_pgbouncer():
 
 def find_azurite():
     return _find("azurite-blob", TOOLS / "azurite/node_modules/.bin")
+
+
+def wait_for(condition, pause=0.003):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return found

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from tests.cli.running import wait_for
-from tests.faults.test_pgbouncer import pooler
+from tests.support.pooler import pooler
 from tests.unload.harness import NUMBERS, unload
 from ybload.errors import DatabaseError, MismatchError
 from ybload.unload import connections

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from ybload.cluster.text import TextPart
+from ybload.delimited.part import TextPart
 from ybload.delimited.reader import DelimitedReader
 from ybload.plan.plan import Input, Plan
 from ybload.plan.spans import END, Spans, position

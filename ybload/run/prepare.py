@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 
 from ybload.badrows.writer import BadRowFile
 from ybload.convert.target import ColumnType
@@ -24,7 +25,8 @@ from ybload.reader import Reader
 from ybload.run.load import Load
 from ybload.sources.source import Source
 
-REMOTE_OPENERS = 16
+# Half of the work on a local footer holds the GIL, so a third thread would gain nothing.
+REMOTE_OPENERS, LOCAL_OPENERS = 16, 2
 
 
 def open_table(load: Load, session: Session) -> int | None:
@@ -62,13 +64,16 @@ def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table
     def columns(keys: tuple[str, ...]) -> list[str] | None:
         return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
-    def opened(source: Source) -> Reader:
-        return open_reader(source, settings, columns(tuple(key for key, _ in source.partitions)))
+    def opened(some: list[Source]) -> list[Reader]:
+        return [open_reader(each, settings, columns(tuple(dict(each.partitions)))) for each in some]
 
-    if not any(source.remote for source in sources.values()):
-        return {index: opened(source) for index, source in sources.items()}
-    with ThreadPoolExecutor(REMOTE_OPENERS) as pool:
-        return dict(zip(sources, pool.map(opened, sources.values()), strict=True))
+    every = list(sources.values())
+    threads, step = (REMOTE_OPENERS, 1) if any(each.remote for each in every) else (LOCAL_OPENERS, 100)
+    if len(every) <= step:
+        return dict(zip(sources, opened(every), strict=True))
+    with ThreadPoolExecutor(threads) as pool:
+        found = pool.map(opened, (every[start : start + step] for start in range(0, len(every), step)))
+        return dict(zip(sources, chain.from_iterable(found), strict=True))
 
 
 def planning(

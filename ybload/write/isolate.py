@@ -25,7 +25,8 @@ def attempt(session: Session, action: Callable[[], None], also: Collection[str] 
         if not error.blames_a_row(also):
             raise
         session.undo()
-        return error
+        # Its traceback would keep whole chunks alive until the next garbage collection.
+        return error.with_traceback(None)
     session.release()
     return None
 
