@@ -7,20 +7,11 @@ import select
 import struct
 import subprocess
 import termios
-import time
 from contextlib import contextmanager, suppress
 
 from tests.support.programs import SCRIPTS
 
 PATIENCE_SECONDS = 60
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import started, wait_for
-from tests.support.programs import run
+from tests.cli.running import started
+from tests.support.programs import run, wait_for
 
 WAIT = "SELECT pg_advisory_xact_lock(42)"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import in_terminal, started, wait_for
+from tests.cli.running import in_terminal, started
 from tests.support.programs import ROOT, SCRIPTS, run
 
 MATCH = ROOT / "fixtures/match.snappy.parquet"
@@ -104,6 +104,7 @@ FAULTY = """
 import atexit, sys
 import ybload.job
 from ybload.cli.ybload import main
+from tests.support.programs import wait_for
 
 def run_load(sources, settings, log, stop, on_checked):
     if sources == ["late"]:

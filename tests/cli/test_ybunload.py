@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.running import in_terminal, started, wait_for
+from tests.cli.running import in_terminal, started
 from tests.support import programs
+from tests.support.programs import wait_for
 from tests.unload.harness import everything, visible
 from ybload.errors import UsageError
 from ybload.options.unload import UnloadSettings

@@ -9,10 +9,11 @@ from contextlib import chdir
 from pathlib import Path
 
 from tests.faults import proxy as messages
-from tests.faults.launcher import Launcher, wait_for
+from tests.faults.launcher import Launcher
 from tests.faults.proxy import Proxy
 from tests.faults.scene import BAD, MODES, PARALLEL, ROWS, STEP, Scene, frozen, write_sources
 from tests.support.database import ScratchServer
+from tests.support.programs import wait_for
 
 AIMS = {
     "random": "at a random instant of the load",

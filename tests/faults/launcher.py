@@ -10,7 +10,8 @@ import sys
 import threading
 from pathlib import Path
 
-PATIENCE_SECONDS = 30
+from tests.support.programs import wait_for
+
 IMPORTS = "ybload.cli.ybload ybload.job ybload.parquet.reader ybload.convert.spell pyarrow.compute numpy.ma"
 
 

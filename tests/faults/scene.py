@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psycopg
 
-from tests.faults.launcher import wait_for
 from tests.support.loading import parquet
+from tests.support.programs import wait_for
 from ybload.database.locks import Lock
 
 ROWS, FILE_ROWS, STEP = 2400, 100, 500

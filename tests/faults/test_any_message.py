@@ -5,9 +5,9 @@ from signal import SIGTERM
 
 import pytest
 
-from tests.faults.launcher import wait_for
 from tests.faults.proxy import Proxy
 from tests.faults.scene import BAD, MODES
+from tests.support.programs import wait_for
 
 SAMPLES = 1
 TRUTH = {0: "all", 1: "nothing", 143: "nothing", 3: "some steps"}

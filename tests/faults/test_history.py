@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 
 from tests.faults import proxy as messages
-from tests.faults.launcher import wait_for
 from tests.support.loading import role
-from tests.support.programs import run
+from tests.support.programs import run, wait_for
 
 
 def test_a_running_load_shows_progress_and_a_killed_one_is_not_running(scene, proxy):

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests.faults import proxy as messages
-from tests.faults.launcher import wait_for
 from tests.faults.scene import GOOD, MODES
+from tests.support.programs import wait_for
 
 IMPATIENT = {"database.session.SILENCE_SECONDS": 0.15}
 BRIEF = {"database.outcome.PATIENCE_SECONDS": 0.3}

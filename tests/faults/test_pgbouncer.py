@@ -5,10 +5,10 @@ from signal import SIGTERM
 import pytest
 
 from tests.faults import proxy as messages
-from tests.faults.launcher import wait_for
 from tests.faults.proxy import Proxy
 from tests.faults.scene import GOOD, frozen
 from tests.support.pooler import pooler
+from tests.support.programs import wait_for
 
 
 @pytest.mark.parametrize("size", [1, 2, 20])

@@ -6,7 +6,7 @@ from signal import SIGHUP, SIGINT, SIGTERM
 import pytest
 
 from tests.faults import proxy as messages
-from tests.faults.launcher import wait_for
+from tests.support.programs import wait_for
 
 signals = pytest.mark.parametrize("number", [SIGINT, SIGTERM, SIGHUP], ids=lambda number: number.name)
 

@@ -55,7 +55,7 @@ def find_azurite():
 
 
 def wait_for(condition, pause=0.003):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + 60
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)

@@ -6,8 +6,8 @@ import psycopg
 import pytest
 from pyarrow import parquet
 
-from tests.cli.running import wait_for
 from tests.support.pooler import pooler
+from tests.support.programs import wait_for
 from tests.unload.harness import NUMBERS, unload
 from ybload.errors import DatabaseError, MismatchError
 from ybload.unload import connections

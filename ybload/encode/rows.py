@@ -100,7 +100,7 @@ def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Co
     """A stretch of mostly-NULL columns comes as one array of its finished cells."""
 
     def is_sparse(column: Converted) -> bool:
-        return column.valid is not None and np.count_nonzero(column.valid) < _SPARSE_SHARE * count
+        return column.valid is not None and int(np.count_nonzero(column.valid)) < _SPARSE_SHARE * count
 
     for sparse, group in groupby(columns, is_sparse):
         stretch = list(group)
