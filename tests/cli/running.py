@@ -9,9 +9,7 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
-from tests.support.programs import SCRIPTS
-
-PATIENCE_SECONDS = 60
+from tests.support.programs import PATIENCE_SECONDS, SCRIPTS
 
 
 @contextmanager

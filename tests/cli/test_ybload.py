@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.running import in_terminal, started
-from tests.support.programs import ROOT, SCRIPTS, run
+from tests.support.programs import ROOT, SCRIPTS, run, wait_for
 
 MATCH = ROOT / "fixtures/match.snappy.parquet"
 
@@ -104,7 +104,6 @@ FAULTY = """
 import atexit, sys
 import ybload.job
 from ybload.cli.ybload import main
-from tests.support.programs import wait_for
 
 def run_load(sources, settings, log, stop, on_checked):
     if sources == ["late"]:

@@ -4,7 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from tests.faults.launcher import PATIENCE_SECONDS
+from tests.support.programs import PATIENCE_SECONDS
 from ybload.database.locks import Lock
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.running import in_terminal, started
+from tests.support.programs import wait_for
 from ybload.report.counts import Counts
 from ybload.report.progress import size_text, throughput_line
 
@@ -14,7 +15,6 @@ from ybload.options.shared import LogOptions
 from ybload.report import progress
 from ybload.report.counts import Counts
 from ybload.report.log import open_log
-from tests.support.programs import wait_for
 
 progress.LINE_SECONDS = progress.BAR_AFTER_SECONDS = progress.REDRAW_SECONDS = 0.02
 counts = Counts(rows_read=12347, bad_rows=2, bytes_read=250)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
+PATIENCE_SECONDS = 60
 SCRIPTS = Path(sys.executable).parent
 
 
@@ -55,7 +56,7 @@ def find_azurite():
 
 
 def wait_for(condition, pause=0.003):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)
