@@ -5,6 +5,7 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 
+from tests.support.database import Database
 from tests.support.loading import load, parquet, refusal, role, stream, try_load
 from ybload.write import copier
 
@@ -142,10 +143,8 @@ def test_types_that_only_the_server_can_parse(db, source):
 
 
 def test_a_database_in_another_encoding(server):
-    server.run("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
-    from tests.support.database import Database
-
-    db = Database(server, "latin")
+    server.run("CREATE DATABASE western ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    db = Database(server, "western")
     db.run("CREATE TABLE t (a varchar(3))")
     assert load(db, pa.table({"a": ["été", "日本"]}), max_bad_rows=1).bad == [2]
     assert db.rows("TABLE t") == [("été",)]
