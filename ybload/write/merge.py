@@ -16,6 +16,7 @@ from ybload.write.lineage import parents_first
 from ybload.write.stage import Refusal, Stage, among
 
 _LOSERS = "pg_temp.ybload$losers"
+_TWICE = "21000"
 _MATCHES = "pg_temp.ybload$matches"
 
 
@@ -49,6 +50,11 @@ class Merge:
             session.run(f"EXPLAIN {statement}")
 
     def apply(self, also: Collection[str]) -> Iterator[Refusal]:
+        # ON CONFLICT fails if a key comes twice, so the usual load, with none that does, needs no ranking.
+        if [self._is_plain_upsert(list(columns)) for columns in self._groups] == [True] and not attempt(
+            self._session, partial(self._move, "true"), (*also, _TWICE)
+        ):
+            return
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
         self._session.run(
             "SELECT set_config('work_mem', greatest(setting::int, 65536)::text, true) FROM pg_settings "
@@ -105,7 +111,7 @@ class Merge:
         )
 
     def _is_plain_upsert(self, columns: list[str]) -> bool:
-        """ON CONFLICT takes a quarter less time than a join. But it first builds and checks the row that it
+        """ON CONFLICT takes a fifth less time than a join. But it first builds and checks the row that it
         would insert, so it means the same only where that row is also the updated one.
         """
         others = {column.name for column in self._table.columns} - self._generated - {*self._intent.keys}
