@@ -62,7 +62,7 @@ MANUAL = Manual(
     ),
     groups=(*Settings.groups().values(), PromptOptions, ModeOptions),
     examples={
-        "Load a file": "ybload -d premdb -U bobr -W -t match match.snappy.parquet",
+        "Load a file": "ybload -d premdb -U loader -W -t match match.snappy.parquet",
         "Try it without a server": "ybload --embedded db --create-table -t match match.snappy.parquet",
         "Replace a table's rows with a bucket's": "ybload -t sales --truncate-before-insert s3://lake/sales/",
         "Update or insert by key": "ybload -t users --write-op upsert --key-field-names id users.csv.gz",
