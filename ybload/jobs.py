@@ -7,7 +7,7 @@ from typing import Any
 
 from ybload.database.endpoint import open_endpoint
 from ybload.database.session import Session
-from ybload.database.sql import literal, parse_names, shown
+from ybload.database.sql import literal, shown_table
 from ybload.errors import DatabaseError
 from ybload.history.schema import open_schema
 from ybload.options.shared import ConnectionOptions
@@ -31,7 +31,7 @@ def list_jobs(
     """The newest first."""
     conditions = ["true" if label is None else f"label = {literal(label)}"]
     if table is not None:
-        name = literal(".".join(map(shown, parse_names(table, ".", "--table"))))
+        name = literal(shown_table(table))
         conditions.append(f"(table_name = {name} OR right(table_name, length({name}) + 1) = '.' || {name})")
     with _history(options) as session:
         return (

@@ -1,9 +1,9 @@
 """A loopback proxy in front of a store, which records requests and can spoil them."""
 
 import http.client
-import threading
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.programs import served
 
 CUT = "cut"
 
@@ -50,11 +50,5 @@ class _Request(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
-@contextmanager
 def proxied(store):
-    with Proxy(store) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield proxy
-        finally:
-            proxy.shutdown()
+    return served(Proxy(store))

@@ -21,6 +21,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Database:
     """One database of a server, with a superuser's connection in autocommit."""
 

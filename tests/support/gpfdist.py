@@ -4,12 +4,12 @@ import bz2
 import gzip
 import re
 import struct
-import threading
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import pytest
+
+from tests.support.programs import served
 
 BLOCK_BYTES = 32 << 10
 
@@ -77,14 +77,8 @@ def _messages(file, drop_header, line_end):
         start, line = stop, line + content.count(line_end, start, stop)
 
 
-@contextmanager
 def serving(directory):
-    with Gpfdist(directory) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    return served(Gpfdist(directory))
 
 
 @pytest.fixture

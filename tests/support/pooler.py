@@ -1,14 +1,13 @@
 """PgBouncer in transaction mode, on loopback."""
 
 import os
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.database import free_port
+from tests.support.database import free_port, listening
 from tests.support.programs import find_pgbouncer, wait_for
 
 CONFIGURATION = """
@@ -35,12 +34,7 @@ def pooler(db, size):
         account = ["-u", "nobody"] if os.geteuid() == 0 else []
         with subprocess.Popen([find_pgbouncer(), *account, file.name], stderr=log) as process:
             try:
-                wait_for(lambda: _listening(port))
+                wait_for(lambda: listening(port))
                 yield SimpleNamespace(port=port)
             finally:
                 process.kill()
-
-
-def _listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -4,7 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,3 +63,14 @@ def wait_for(condition, pause=0.003):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)
     return found
+
+
+@contextmanager
+def served(server):
+    """Run an HTTP server on a thread for the length of a block."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

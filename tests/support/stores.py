@@ -6,7 +6,6 @@ A test module imports the fixtures that it uses. Other programs use `with runnin
 import base64
 import itertools
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 import pytest
 from pyarrow import fs
 
-from tests.support.database import free_port
+from tests.support.database import free_port, listening
 from tests.support.programs import SCRIPTS, find_azurite
 
 ACCOUNT = "loader"
@@ -155,18 +154,13 @@ def running(scheme, directory):
         )
     try:
         deadline = time.monotonic() + 120
-        while not _listening(port):
+        while not listening(port):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
         yield StoreServer(scheme, port)
     finally:
         process.kill()
         process.wait()
-
-
-def _listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def new_bucket(scheme, request):

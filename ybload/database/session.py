@@ -122,6 +122,13 @@ class Session:
         result = self._execute(query)
         return [(result.ftype(each), result.fmod(each)) for each in range(result.nfields)]
 
+    def allow_memory(self, setting: str, megabytes: int) -> None:
+        """Raise a memory setting for this transaction, unless it is higher already."""
+        self.run(
+            f"SELECT set_config(name, greatest(setting::int, {megabytes << 10})::text, true) "
+            f"FROM pg_settings WHERE name = {literal(setting)}"
+        )
+
     def savepoint(self) -> None:
         self._owed += "SAVEPOINT ybload; "
 

@@ -64,6 +64,11 @@ def table_name(text: str | None) -> str:
     return quote(*parts)
 
 
+def shown_table(text: str) -> str:
+    """The value of --table in the one spelling that history records and searches by."""
+    return ".".join(map(shown, parse_names(text, ".", "--table")))
+
+
 def names_in(expression: str) -> set[str]:
     """The words of an SQL expression that could be the names of fields."""
     tokens = re.findall(rf"{_NOT_NAMES}|::\s*(?:{NAME})|(?:{NAME})\s*\(|({NAME})", expression, re.S)

@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ybload.database import catalog
 from ybload.database.failures import DEADLOCK, LOCK_TIMEOUT, ConnectionLost, ServerError
 from ybload.database.gate import Entangled, Gate
 from ybload.database.outcome import Transaction
@@ -21,7 +20,7 @@ from ybload.run.dry import dry_run
 from ybload.run.follower import Orders
 from ybload.run.lane import Lane
 from ybload.run.load import Load
-from ybload.run.prepare import announce, no_such_table, open_table, prepare, rows_left
+from ybload.run.prepare import announce, no_such_table, open_table, prepare, reopen_table, rows_left
 from ybload.stop import Stop
 from ybload.write.surround import IndexRefused, Surround, run_statements
 
@@ -201,11 +200,7 @@ class _Attempt:
         """The locks went with the last commit, so anything may have happened since."""
         load, session, table = self._load, self._session, plan.intent.table
         transaction = self._begin()
-        altered = (
-            open_table(load, session) != table.oid
-            or catalog.revision_of(session, table.sql) != table.revision
-        )
-        if altered:
+        if not reopen_table(load, session, table):
             raise MismatchError(f"Table {table.name} was altered between two of the load's transactions")
         if (
             load.record

@@ -12,8 +12,9 @@ from ybload.run.load import Load
 from ybload.run.resume import partly_committed
 from ybload.stop import Stop
 
+RECORD_SECONDS = 10.0
 # A cancelled load must end within 2 s, whatever the server does. Its record would read `killed`.
-RECORD_SECONDS = {True: 0.6, False: 10.0}
+CANCELLED_RECORD_SECONDS = 0.6
 
 
 @dataclass
@@ -112,12 +113,12 @@ def _record(load: Load, counts: Counts, error: YbloadError) -> None:
             state = next((state for kind, state in states.items() if isinstance(error, kind)), "failed")
             load.record.save(session, counts, state=state, error=str(error), bad_row_file=load.bad_row_file)
 
-    def cancelled() -> bool:
-        return isinstance(load.stop.cause, Cancelled)
+    def patience() -> float:
+        return CANCELLED_RECORD_SECONDS if isinstance(load.stop.cause, Cancelled) else RECORD_SECONDS
 
     if load.record:
         thread = threading.Thread(target=save, daemon=True)
         thread.start()
         began = time.monotonic()
-        while thread.is_alive() and time.monotonic() - began < RECORD_SECONDS[cancelled()]:
+        while thread.is_alive() and time.monotonic() - began < patience():
             thread.join(0.05)

@@ -53,6 +53,13 @@ def open_table(load: Load, session: Session) -> int | None:
     return None
 
 
+def reopen_table(load: Load, session: Session, table: Table) -> bool:
+    """`open_table` for a later transaction. False if the table has been altered or replaced."""
+    return (
+        open_table(load, session) == table.oid and catalog.revision_of(session, table.sql) == table.revision
+    )
+
+
 def rows_left(load: Load, session: Session, oid: int | None, wanted: Spans) -> Spans:
     if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
         return wanted

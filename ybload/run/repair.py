@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ybload.badrows.row import BadRow
-from ybload.database import catalog
 from ybload.database.outcome import Transaction, commit, reconnect
 from ybload.errors import MismatchError, TooManyBadRows, UnknownOutcome, YbloadError
 from ybload.feed.tasks import replay
@@ -12,7 +11,7 @@ from ybload.plan.spans import Spans
 from ybload.report.counts import Counts
 from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
-from ybload.run.prepare import open_table, rows_left
+from ybload.run.prepare import reopen_table, rows_left
 from ybload.run.resume import in_doubt, partly_committed
 
 
@@ -54,10 +53,7 @@ def _load_again(load: Load, plan: Plan, spans: Spans, missing: Spans) -> None:
     table = plan.intent.table
     with reconnect(load.endpoint) as session:
         transaction = Transaction.begin(session)
-        if (
-            open_table(load, session) != table.oid
-            or catalog.revision_of(session, table.sql) != table.revision
-        ):
+        if not reopen_table(load, session, table):
             raise MismatchError(f"table {table.name} has been altered")
         # An overlapping run may have found the gap first.
         missing = rows_left(load, session, table.oid, missing)

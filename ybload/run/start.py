@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ybload.database.endpoint import open_endpoint
 from ybload.database.outcome import status_of
 from ybload.database.session import Session
-from ybload.database.sql import parse_names, shown, table_name
+from ybload.database.sql import shown_table, table_name
 from ybload.errors import UsageError
 from ybload.history.files import Digests
 from ybload.history.record import Record
@@ -37,7 +37,7 @@ def start(load: Load, given: Sequence[str] | Reader) -> None:
     check_options(settings)
     load.endpoint = load.resources.enter_context(open_endpoint(settings.connection))
     if settings.job.recorded and not settings.write.dryrun:
-        table = ".".join(map(shown, parse_names(settings.write.table or "", ".", "--table")))
+        table = shown_table(settings.write.table or "")
         with Session(load.endpoint, load.stop) as session:
             load.record = Record.start(session, table, settings.job.label)
         load.log.info("job", f"Recorded in ybload.loads as job {load.record.id}", job_id=load.record.id)

@@ -61,10 +61,7 @@ def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[In
 
 def restore_indexes(session: Session, table: Table, indexes: list[Index]) -> None:
     # The default of 64 MB would sort on disk, and leave too little for parallel workers.
-    session.run(
-        "SELECT set_config('maintenance_work_mem', greatest(setting::int, 262144)::text, true) "
-        "FROM pg_settings WHERE name = 'maintenance_work_mem'"
-    )
+    session.allow_memory("maintenance_work_mem", 256)
     usual = session.value("SHOW default_tablespace")
     alter = f"ALTER TABLE {table.sql}"
     for index in indexes:

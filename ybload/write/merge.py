@@ -39,9 +39,11 @@ class Merge:
         self._groups: dict[tuple[str, ...], list[int]] = {}
         for each in plan.inputs.values():
             self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
-        self._arbitrated = self._operation == "upsert" and self._changes_every_match
-        self._arbitrated &= "SELECT" in self._table.privileges and has_arbiter(
-            session, self._table, self._intent.keys
+        self._arbitrated = (
+            self._operation == "upsert"
+            and self._changes_every_match
+            and "SELECT" in self._table.privileges
+            and has_arbiter(session, self._table, self._intent.keys)
         )
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
         with blaming("--duplicate-handler" if self._intent.ranking else None):
@@ -56,10 +58,8 @@ class Merge:
         ):
             return
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
-        self._session.run(
-            "SELECT set_config('work_mem', greatest(setting::int, 65536)::text, true) FROM pg_settings "
-            "WHERE name = 'work_mem'; SET LOCAL jit = off"
-        )
+        self._session.allow_memory("work_mem", 64)
+        self._session.run("SET LOCAL jit = off")
         # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.
         usual = self._session.value("SHOW default_statistics_target")
         self._session.run(
