@@ -43,7 +43,7 @@ def test_a_spare_field_alone_is_a_warning_and_a_spare_column_gets_its_default(db
 @pytest.mark.parametrize("default", ["", "DEFAULT 0", "DEFAULT '1.5'::numeric"])
 def test_a_spare_field_beside_a_blank_column_is_fatal(db, default):
     db.run(f'CREATE TABLE t (a int, note text, "Total Price" numeric(9,2) {default})')
-    message = refusal(db, pa.table({"a": [1], "total_price": [2]}))
+    message = refusal(db, pa.table({"a": [1], "total_prize": [2]}))
     assert """--field-defs 'a,"Total Price"'""" in message
 
 

@@ -8,10 +8,11 @@ import pyarrow as pa
 from ybload.database.session import Session
 from ybload.database.sql import clipped, names_in, quote, quote_all
 from ybload.errors import MismatchError
+from ybload.names import match_names, match_sql_names
 from ybload.new_table import merged_columns
 from ybload.options.settings import Settings
 from ybload.plan.field_defs import blaming, parse_set
-from ybload.plan.fields import fields_of, match_names
+from ybload.plan.fields import fields_of
 from ybload.plan.intent import field_defs, named_keys
 from ybload.reader import Reader
 
@@ -46,12 +47,12 @@ def with_computed(
     if not expressions:
         return columns
     names = list(columns)
-    replaced = {name: names[claimed[0]] for name, claimed in match_names(names, expressions).items()}
+    replaced = {name: names[claimed[0]] for name, claimed in match_sql_names(names, expressions).items()}
     types = columns.copy()
     if not all(reader.typed for reader in readers):
         declared = {each.name for each in field_defs(settings) if each.type}
         types |= {name: "text" for name in replaced.values() if name not in declared}
-    words = match_names(names, set().union(*map(names_in, expressions.values())))
+    words = match_sql_names(names, set().union(*map(names_in, expressions.values())))
     operands = ", ".join(
         f"NULL::{types[names[claimed[0]]]} AS {quote(word)}" for word, claimed in words.items()
     )

@@ -1,11 +1,10 @@
 """The fields that a source offers, under the names that the load knows them by."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ybload.database.sql import clipped
 from ybload.errors import MismatchError
 from ybload.plan.field_defs import FieldDef
 from ybload.reader import Reader
@@ -52,22 +51,3 @@ def fields_of(
     taken = {name.casefold() for name in names}
     keys = [key for key in dict(reader.source.partitions) if key.casefold() not in taken]
     return fields + [Field(key, pa.string(), None, incidental=True) for key in keys]
-
-
-def match_names(names: Sequence[str], columns: Iterable[str]) -> dict[str, list[int]]:
-    """For each column, the indexes of the names that claim it: exactly, else ignoring case."""
-    claims: dict[str, list[int]] = {column: [] for column in columns}
-    left = []
-    for index, name in enumerate(map(clipped, names)):
-        if name in claims:
-            claims[name].append(index)
-        else:
-            left.append((index, name.casefold()))
-    free: dict[str, list[str]] = {}
-    for column, claimed in claims.items():
-        if not claimed:
-            free.setdefault(column.casefold(), []).append(column)
-    for index, folded in left:
-        for column in free.get(folded, ()):
-            claims[column].append(index)
-    return {column: claimed for column, claimed in claims.items() if claimed}

@@ -6,9 +6,9 @@ from ybload.convert.target import Rules
 from ybload.database.catalog import Table
 from ybload.database.sql import names_in, parse_names
 from ybload.errors import MismatchError
+from ybload.names import match_names
 from ybload.options.settings import Settings
 from ybload.plan.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
-from ybload.plan.fields import match_names
 
 
 @dataclass(frozen=True)

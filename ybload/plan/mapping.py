@@ -13,8 +13,9 @@ from ybload.convert.variants import plain_type
 from ybload.database.catalog import Column
 from ybload.database.sql import names_in, quote
 from ybload.errors import MismatchError
+from ybload.names import match_names, match_sql_names
 from ybload.plan.casts import INTEGERS, through_text
-from ybload.plan.fields import Field, fields_of, match_names
+from ybload.plan.fields import Field, fields_of
 from ybload.plan.intent import Intent
 from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
 from ybload.plan.unmatched import Unmatched
@@ -77,13 +78,14 @@ class Mapping:
                 self._refuse(f"Fields {names} all match column {column}", "Rename them with --field-defs.")
             elif uses[claimed[0]] > 1:
                 self._refuse(
-                    f"Field {names} matches column {column} and another that differs only in case",
+                    f"Field {names} matches column {column} and another that differs only in case "
+                    "or word separators",
                     "Give its exact name, in double quotes, with --field-defs.",
                 )
         return {column: self.fields[claimed[0]] for column, claimed in claims.items()}
 
     def _named_in(self, words: set[str]) -> dict[str, Field]:
-        claims = match_names([each.name for each in self.fields], sorted(words))
+        claims = match_sql_names([field.name for field in self.fields], sorted(words))
         found = {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
         by_name = {each.name: each for each in self.fields}
         return {word: by_name.get(each.name + _FOR_SQL, each) for word, each in found.items()}
