@@ -60,6 +60,8 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
         "before_sql": sql["BEFORE"].text() or None,
         "after_sql": sql["AFTER"].text() or None,
     }
+    if values["before_sql"]:
+        values["allow_empty"] = True  # gpload runs BEFORE whatever the files hold.
     # Greenplum fails on reaching the limit, and ybload on passing it.
     if limit := given["ERROR_LIMIT"].number():
         values["max_bad_rows"] = limit - 1

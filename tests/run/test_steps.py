@@ -55,3 +55,21 @@ def test_only_rows_is_checked_without_showing_a_secret(db):
     data = parquet("in.parquet", {"a": [1]})
     for item in ("s3://id:hunter2@bucket/key:1-", "s3://id:hunter2@bucket/key", "in.parquet:3-2"):
         assert "hunter2" not in refusal(db, data, only_rows=item, code=2)
+
+
+@pytest.mark.parametrize("on_top", [True, False], ids=["added to the last command", "added to the first"])
+def test_the_advice_of_each_failure_in_turn_gives_each_row_once(db, ybload, on_top):
+    db.run("CREATE TABLE t (a int CONSTRAINT c15 CHECK (a <> 15) CONSTRAINT c35 CHECK (a <> 35))")
+    first = command = ["-t", "t", "--rows-per-transaction", "10", parquet("in.parquet", {"a": range(50)})]
+    for constraint in ("c15", "c35"):
+        done = ybload(*command)
+        assert done.code == 3
+        db.run(f"ALTER TABLE t DROP CONSTRAINT {constraint}")
+        advice = shlex.split(re.search("same command with: (.*)", done.err)[1])
+        command = [*(command if on_top else first), *advice]
+    assert ybload(*command).code == 0
+    assert db.value("SELECT array_agg(a) FROM t") == list(range(50))
+
+
+def test_only_rows_none_needs_a_range_after_it(db):
+    assert "another must follow" in refusal(db, parquet("in.parquet", {"a": [1]}), only_rows="none", code=2)

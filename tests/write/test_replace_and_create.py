@@ -75,7 +75,7 @@ def test_a_role_that_does_not_own_the_table_keeps_its_indexes(db):
 
 def test_a_referenced_table_is_not_replaced(db):
     db.run("CREATE TABLE t (a int PRIMARY KEY); CREATE TABLE child (a int REFERENCES t)")
-    assert "--before-sql 'DELETE FROM t'" in refusal(db, pa.table({"a": [1]}), **REPLACE)
+    assert "cannot replace t" in refusal(db, pa.table({"a": [1]}), **REPLACE)
 
 
 def test_sql_before_and_after_is_part_of_the_load(db):

@@ -21,14 +21,14 @@ _STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
 class Destination:
     """Nothing is created, renamed or opened before the first `append`."""
 
-    def __init__(self, given: str | None, sources: Sequence[Source], time: datetime) -> None:
+    def __init__(self, given: str | None, sources: Sequence[Source], table: str, time: datetime) -> None:
         self._stamp = f"{time:%Y%m%d%H%M%S}"
         self._given = given is not None
         self._descriptor: int | None = None
         self.is_file = False
         """Whether this is a regular file that only we write, which can be synced and cut back."""
         if given is None:
-            self._names = _unused(_default_stem(sources), self._stamp)
+            self._names = _unused(_default_stem(sources, table), self._stamp)
             self.path = next(self._names)
         else:
             self.path = os.path.abspath(given)
@@ -139,9 +139,10 @@ def has_heading(head: bytes) -> bool:
     return head.removeprefix(b"\xef\xbb\xbf").startswith(HEADING)
 
 
-def _default_stem(sources: Sequence[Source]) -> str:
-    name = sources[0].name.rstrip("/").rpartition("/")[2] if sources else ""
-    name = re.sub(r"[\x00-\x1f]", "_", name) or "ybload"
+def _default_stem(sources: Sequence[Source], table: str) -> str:
+    """The source's name; of several sources the first may be clean, so the table's name stands for them."""
+    name = sources[0].name.rstrip("/").rpartition("/")[2] if len(sources) == 1 else table.replace('"', "")
+    name = re.sub(r"[\x00-\x1f/]", "_", name) or "ybload"
     path = sources[0].path if len(sources) == 1 and sources[0].named else None
     if path and os.access(os.path.dirname(path), os.W_OK):
         return os.path.join(os.path.dirname(path), name)

@@ -26,7 +26,7 @@ class BadRowFile:
         self, settings: Settings, sources: Sequence[Source], table: str, keys: Sequence[str], zone: str
     ) -> None:
         now = datetime.now().astimezone()
-        self._destination = Destination(settings.bad_rows.bad_row_file, sources, now)
+        self._destination = Destination(settings.bad_rows.bad_row_file, sources, table, now)
         self._settings = settings
         self._table = table
         self._options = recorded_options(settings, keys, zone)

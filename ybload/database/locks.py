@@ -14,6 +14,7 @@ class Lock(IntEnum):
     TURN_FOLLOWER = 0x79620004
     ALIVE = 0x79620005
     CREATE = 0x79620006
+    STEPS = 0x79620007
 
     def take(self, key: int, *, shared: bool = False) -> str:
         return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"

@@ -33,7 +33,8 @@ class SourceOptions(Group):
     only_rows: tuple[str, ...] = option(
         (),
         "--only-rows",
-        "Load only these rows (lines, for text). A load that stops halfway prints what to give here.",
+        "Load only these rows (lines, for text); none cancels the ranges before it. "
+        "A load that stops halfway prints what to give here.",
         metavar="SOURCE:FIRST-[LAST]",
     )
 
@@ -163,7 +164,7 @@ class WriteOptions(Group):
     truncate_before_insert: bool = option(
         False, "--truncate-before-insert", "Replace the table's rows, in the load's transaction."
     )
-    allow_empty: bool = option(False, "--allow-empty", "Let a replacement leave the table empty.")
+    allow_empty: bool = option(False, "--allow-empty", "Let sources with no rows leave the table empty.")
     create_table: bool = option(False, "--create-table", "Create the table from the sources if it is absent.")
     before_sql: tuple[str, ...] = option(
         (), "--before-sql", "Run before the rows, in the load's transaction.", metavar="SQL"
@@ -184,6 +185,10 @@ class WriteOptions(Group):
     @property
     def keyed(self) -> bool:
         return self.write_op != "insert" or self.duplicate_handler not in (None, "none")
+
+    @property
+    def runs_sql(self) -> bool:
+        return bool(self.before_sql or self.after_sql) and not self.dryrun
 
     @property
     def stepwise(self) -> bool:
@@ -212,7 +217,10 @@ class BadRowOptions(Group):
         maximum=1,
     )
     bad_row_file: str | None = option(
-        None, "--bad-row-file", "Where bad rows go. Default: SOURCE.yyyyMMddHHmmss.bad.", metavar="FILE"
+        None,
+        "--bad-row-file",
+        "Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table.",
+        metavar="FILE",
     )
 
 

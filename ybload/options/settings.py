@@ -54,11 +54,13 @@ class Settings(Groups):
             "--truncate-before-insert cannot be used with --skip-loaded: it would remove the rows of the "
             "skipped files": replaces and self.job.skip_loaded,
             "--truncate-before-insert cannot be used with stepwise commits: a failure would lose the old "
-            "rows. Use --before-sql 'DELETE FROM ...' if that is acceptable": replaces and write.stepwise,
+            "rows": replaces and write.stepwise,
             f"--truncate-before-insert leaves no row to {write.write_op}": (
                 replaces and write.write_op in ("update", "delete")
             ),
-            "--allow-empty needs --truncate-before-insert": write.allow_empty and not replaces,
+            "--allow-empty needs --truncate-before-insert or --before-sql": (
+                write.allow_empty and not (replaces or write.before_sql)
+            ),
             "--key-field-names needs --write-op or --duplicate-handler: a plain insert has no key": (
                 write.key_field_names and not write.keyed
             ),

@@ -156,7 +156,7 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
         if write.truncate_before_insert and applies:
             yield MismatchError(
                 f"--truncate-before-insert cannot replace {table.name}: {obstacle}",
-                [f"Use --before-sql 'DELETE FROM {write.table}' instead."],
+                ["--write-op upsert changes and adds rows in place, and removes none."],
             )
 
 

@@ -20,7 +20,15 @@ from ybload.run.dry import dry_run
 from ybload.run.follower import Orders
 from ybload.run.lane import Lane
 from ybload.run.load import Load
-from ybload.run.prepare import announce, no_such_table, open_table, prepare, reopen_table, rows_left
+from ybload.run.prepare import (
+    announce,
+    no_such_table,
+    open_table,
+    prepare,
+    reopen_table,
+    rows_left,
+    turn_across_steps,
+)
 from ybload.stop import Stop
 from ybload.write.surround import IndexRefused, Surround, run_statements
 
@@ -66,12 +74,17 @@ class _Attempt:
         self._load, self._session, self._earlier = load, session, earlier
         self._write = load.settings.write
         self._cluster: ClusterCrew | None = None
+        self._emptied_by = "--truncate-before-insert" if self._write.truncate_before_insert else None
 
     def run(self) -> None:
-        load, session, write = self._load, self._session, self._write
-        if load.record:
-            load.record.hand_over(session)
+        if self._load.record:
+            self._load.record.hand_over(self._session)
         transaction = self._begin()
+        with turn_across_steps(self._load, self._session):
+            self._run(transaction)
+
+    def _run(self, transaction: Transaction) -> None:
+        load, session, write = self._load, self._session, self._write
         before = () if load.transactions or write.dryrun else write.before_sql
         oid = open_table(load, session)
         if oid is None and before and load.wanted and not write.create_table:
@@ -124,14 +137,23 @@ class _Attempt:
     def _open(self, plan: Plan, surround: Surround, before: tuple[str, ...], wanted: Spans) -> Plan:
         surround.empty_table(plan)
         if before:
+            had_rows = self._has_rows(plan)
             run_statements(self._session, "--before-sql", before)
             # It may have altered the table, and binary COPY must never meet a type that it does not expect.
             oid = open_table(self._load, self._session)
             if oid is None:
                 raise no_such_table(self._session, self._load.settings)
             plan = prepare(self._load, self._session, oid, wanted)
+            if had_rows and not self._has_rows(plan):
+                self._emptied_by = "--before-sql"
         surround.drop_indexes(plan)
         return plan
+
+    def _has_rows(self, plan: Plan) -> bool:
+        table = plan.intent.table
+        return "SELECT" in table.privileges and self._session.value(
+            f"SELECT EXISTS (SELECT FROM {table.sql})"
+        )
 
     def _parallelism(
         self, plan: Plan, wanted: Spans, transaction: Transaction, *, created: bool
@@ -189,10 +211,9 @@ class _Attempt:
                 lane = Lane(session, plan, load.tally, transaction.id)
 
     def _refuse_emptying(self) -> None:
-        write = self._write
-        if write.truncate_before_insert and not write.allow_empty and not self._load.tally.counts.rows_read:
+        if self._emptied_by and not self._write.allow_empty and not self._load.tally.counts.bytes_written:
             raise SourceError(
-                "The sources hold no rows, so --truncate-before-insert would empty the table",
+                f"The sources hold no rows to load, so {self._emptied_by} would empty the table",
                 ["Give --allow-empty if that is meant."],
             )
 

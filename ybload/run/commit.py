@@ -13,7 +13,7 @@ from ybload.plan.spans import Spans
 from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
 from ybload.run.repair import repair
-from ybload.run.resume import in_doubt
+from ybload.run.resume import how_to_finish, in_doubt
 from ybload.write.sequences import advance_sequences, widened
 
 
@@ -44,9 +44,11 @@ def commit_step(
     shares = [lane.share, *followers]
     spans = Spans(span for share in shares for span in share.spans)
     counts = tally.counts
-    rows, where = counts.good_rows - tally.committed.good_rows, f"transaction #{number} for {table.name}"
+    rows, where = counts.rows_loaded - tally.committed.rows_loaded, f"transaction #{number} for {table.name}"
     if last:
-        log.info("flushing", f"Flushing last {rows} rows (of {counts.good_rows} total) in {where}", rows=rows)
+        log.info(
+            "flushing", f"Flushing last {rows} rows (of {counts.rows_loaded} total) in {where}", rows=rows
+        )
     session.run("SET CONSTRAINTS ALL IMMEDIATE")
     tally.file.flush(transaction.id)
     if load.record:
@@ -68,19 +70,28 @@ def commit_step(
     with load.stop.committing(last=last), session.stop.committing(last=last):
         try:
             commit(session, transaction)
-            tally.committed, load.transactions, load.finished = counts, number, last
+            tally.mark_committed(counts)
+            load.transactions, load.finished = number, last
             load.committed |= spans
             tally.file.outcome("committed")
             lost = lost_followers(session, ids)
         except UnknownOutcome as unknown:
+            if not last:
+                raise _step_in_doubt(load, unknown, spans) from None
             raise in_doubt(load, unknown, {share.transaction: share.good for share in followers}) from None
         if lost:
             repair(load, plan, [share for share in followers if share.transaction in lost])
     log.info(
         "committed",
         f"Committed transaction #{number} after a total of {counts.bytes_written} bytes "
-        f"and {counts.good_rows} good rows for {table.name}",
+        f"and {counts.rows_loaded} good rows for {table.name}",
         transaction=number,
         bytes=counts.bytes_written,
-        rows=counts.good_rows,
+        rows=counts.rows_loaded,
     )
+
+
+def _step_in_doubt(load: Load, unknown: UnknownOutcome, step: Spans) -> UnknownOutcome:
+    finish = how_to_finish(load, load.wanted - load.committed - step)
+    without = " leave out --before-sql and" if load.settings.write.before_sql else ""
+    return UnknownOutcome(unknown.message, [*unknown.details, f"If that step committed,{without} {finish}"])

@@ -35,7 +35,8 @@ def succeed(load: Load) -> LoadResult:
         command = (
             [] if write.dryrun else ["Once they are fixed, load them with:", load.tally.file.reload_command()]
         )
-        log.warn("bad_rows", f"{counts.bad_rows} bad row(s) are in {load.bad_row_file}", command)
+        message = f"{counts.bad_rows} bad row(s) are in {load.bad_row_file}"
+        log.warn("bad_rows", message, [*load.tally.repeated_causes(), *command])
     if not write.dryrun:
         kinds = (
             f"{counts.rows_inserted} inserted, {counts.rows_updated} updated, {counts.rows_deleted} deleted"
@@ -47,8 +48,12 @@ def succeed(load: Load) -> LoadResult:
         )
     load.meter.final()
     result = _result(load, counts)
-    done = "SUCCESSFUL DRY RUN: Checked" if write.dryrun else "SUCCESSFUL BULK LOAD: Loaded"
-    message = f"{done} {counts.good_rows} good rows from {result.sources} source(s) {load.meter.summary()}"
+    done = (
+        f"SUCCESSFUL DRY RUN: Checked {counts.good_rows}"
+        if write.dryrun
+        else f"SUCCESSFUL BULK LOAD: Loaded {counts.rows_loaded}"
+    )
+    message = f"{done} good rows from {result.sources} source(s) {load.meter.summary()}"
     log.info("succeeded", message, **asdict(result), rows_loaded=result.rows_loaded, dryrun=write.dryrun)
     return result
 
@@ -69,7 +74,7 @@ def fail(load: Load, error: YbloadError) -> YbloadError:
     if load.checked:
         load.meter.final()
     if load.bad_row_file:
-        load.log.warn("bad_rows", f"The bad rows are in {load.bad_row_file}")
+        load.log.warn("bad_rows", f"The bad rows are in {load.bad_row_file}", load.tally.repeated_causes())
     load.log.fatal("fatal", error.message, error.details)
     left = {3: f"{counts.rows_loaded} rows are committed", 4: "The outcome is unknown"}
     load.log.fatal(

@@ -54,7 +54,7 @@ class Load:
         """Such loads decide what to write by what the table holds, so two at once would go wrong."""
         write = self.settings.write
         return (
-            write.keyed or write.truncate_before_insert or self.settings.job.skip_loaded
+            write.keyed or write.truncate_before_insert or write.runs_sql or self.settings.job.skip_loaded
         ) and not write.dryrun
 
     @property

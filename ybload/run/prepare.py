@@ -1,8 +1,9 @@
 """The start of a load's transaction: its turn, its table, what is left to load, and the checked plan."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain
 
@@ -51,6 +52,24 @@ def open_table(load: Load, session: Session) -> int | None:
         if found == before:
             return oid
     return None
+
+
+@contextmanager
+def turn_across_steps(load: Load, session: Session) -> Iterator[None]:
+    """Keep other loads' SQL from running between the steps of a load that runs SQL of its own.
+
+    Each commit frees the load's locks, so an idle second connection holds this one. It goes by the table's
+    bare name, since the table may not exist yet.
+    """
+    write = load.settings.write
+    key = zlib.crc32(parse_names(write.table or "", ".", "--table")[-1].encode(errors="replace"))
+    with ExitStack() as stack:
+        if write.runs_sql and write.stepwise:
+            session = stack.enter_context(Session(load.endpoint, session.stop))
+            session.begin()
+        if write.runs_sql:
+            session.run(Lock.STEPS.take(key, shared=not write.stepwise))
+        yield
 
 
 def reopen_table(load: Load, session: Session, table: Table) -> bool:

@@ -13,6 +13,8 @@ from ybload.sources.source import Source
 from ybload.sources.uris import without_secrets
 
 SPANS_SHOWN = 10
+RESET = "none"
+"""The value of --only-rows that cancels those before it, so that advice can be appended to any command."""
 
 
 def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans:
@@ -21,6 +23,9 @@ def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans
     indexes = {source.name: index for index, source in enumerate(sources)}
     spans = []
     for item in map(without_secrets, only_rows):
+        if item == RESET:
+            spans.clear()
+            continue
         found = re.fullmatch(r"(.+):([1-9]\d*)-(\d*)", item, re.S)
         if not found or (found[3] and int(found[3]) < int(found[2])):
             raise UsageError(
@@ -30,19 +35,16 @@ def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans
         if index is None:
             raise UsageError(f"--only-rows names {found[1]}, which is not one of the sources")
         spans.append(span_of(index, int(found[2]), int(found[3]) if found[3] else None))
+    if not spans:
+        raise UsageError(f"--only-rows {RESET} cancels the ranges before it, so another must follow")
     return Spans(spans)
 
 
 def partly_committed(load: Load, cause: YbloadError, left: Spans) -> PartlyCommitted:
     """`left` is what the user must still load."""
-    settings = load.settings
     done = _described(load, load.committed)
     more = [f"   and {len(done) - SPANS_SHOWN} more"] if done[SPANS_SHOWN:] else []
-    if settings.job.skip_loaded and not load.finished:
-        how = "run the same command again"
-    else:
-        how = f"run the same command with: {_arguments(_described(load, left))}"
-    repeats = settings.write.before_sql
+    repeats = load.settings.write.before_sql
     return PartlyCommitted(
         f"{cause.message}. The load is partly committed",
         [
@@ -51,16 +53,22 @@ def partly_committed(load: Load, cause: YbloadError, left: Spans) -> PartlyCommi
             *(f"   {each}" for each in done[:SPANS_SHOWN]),
             *more,
             *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
-            f"To finish, {how}",
+            f"To finish, {how_to_finish(load, left)}",
         ],
     )
+
+
+def how_to_finish(load: Load, left: Spans) -> str:
+    if load.settings.job.skip_loaded and not load.finished:
+        return "run the same command again"
+    return f"run the same command with: {_arguments(load, left)}"
 
 
 def in_doubt(load: Load, unknown: UnknownOutcome, rest: Mapping[int, Spans]) -> UnknownOutcome:
     """`rest` has the rows of the transactions that were to commit after the leader's, by their ids."""
     steps = [
         f"If SELECT txid_status({transaction}) says aborted, run the same command with: "
-        f"{_arguments(_described(load, spans))}"
+        f"{_arguments(load, spans)}"
         for transaction, spans in rest.items()
         if spans
     ]
@@ -78,7 +86,8 @@ def _described(load: Load, spans: Spans) -> list[str]:
     return [f"{load.sources[index].name}:{first}-{last or ''}" for index, first, last in spans.by_source()]
 
 
-def _arguments(items: list[str]) -> str:
+def _arguments(load: Load, spans: Spans) -> str:
+    items = [RESET] * bool(load.settings.source.only_rows) + _described(load, spans)
     arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
     if len(items) > SPANS_SHOWN:
         try:

@@ -1,7 +1,9 @@
 """The counts of a load, its bad rows, and how many of those it may have."""
 
 import math
+import re
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -15,7 +17,12 @@ from ybload.report.log import Log
 
 # A load that must fail goes on this far, so that one run shows most of what is wrong.
 ROWS_TO_SHOW = 100
-ROWS_TO_LOG = 10
+CAUSES_LOGGED = 10
+# What differs between two rows with one cause: quoted or bracketed values, and numbers.
+_VALUE = re.compile(r"""(?s): '.*|: ".*|=\(.*|contains \(.*|value ".*?"|\b\d+\b""")
+
+Cause = tuple[str | None, str]
+"""A column, and a reason without the row's values."""
 
 
 class Listener(Protocol):
@@ -33,7 +40,9 @@ class Tally:
         self.file: BadRowFile | None = None
         self._options, self._log = options, log
         self._lock = threading.Lock()
-        self._logged: set[tuple[int, int]] = set()
+        self._first_of: dict[Cause, BadRow] = {}
+        self._causes: Counter[Cause] = Counter()
+        self._committed_causes = self._causes.copy()
         limit = options.max_bad_rows
         unlimited = limit == -1 or (limit is None and options.max_bad_ratio is not None)
         self._limit = math.inf if unlimited else limit or 0
@@ -49,8 +58,8 @@ class Tally:
             self.counts += Counts(bad_rows=len(rows))
             assert self.file
             self.file.add(rows)
-            for row in rows[:ROWS_TO_LOG]:
-                self._log_once(row)
+            for row in rows:
+                self._count_cause(row)
             if len(rows) == room:
                 raise self._over_limit(f"At least {self.counts.bad_rows}")
 
@@ -64,10 +73,23 @@ class Tally:
         if bad and bad == read:
             raise TooManyBadRows(f"All {bad} row(s) are bad")
 
+    def repeated_causes(self) -> list[str]:
+        """A line for each cause of more than one bad row, and one for the causes that the log left out."""
+        lines = [
+            f"{self._causes[cause]} rows are bad like {_described(row)}"
+            for cause, row in self._first_of.items()
+            if self._causes[cause] > 1
+        ]
+        others = self.counts.bad_rows - self._causes.total()
+        return lines + [f"{others} row(s) are bad for other reasons"] * (others > 0)
+
+    def mark_committed(self, counts: Counts) -> None:
+        self.committed, self._committed_causes = counts, self._causes.copy()
+
     def roll_back(self) -> None:
         """Forget what came after the last commit, which is about to be read again."""
         with self._lock:
-            self.counts = self.committed
+            self.counts, self._causes = self.committed, self._committed_causes.copy()
             if self.file:
                 self.file.discard()
 
@@ -83,15 +105,23 @@ class Tally:
             ["Fix the rows or the table, or raise --max-bad-rows to set them aside and load the rest."],
         )
 
-    def _log_once(self, row: BadRow) -> None:
-        if len(self._logged) < ROWS_TO_LOG and (row.origin.index, row.number) not in self._logged:
-            self._logged.add((row.origin.index, row.number))
-            column = f", column {row.column}" if row.column else ""
+    def _count_cause(self, row: BadRow) -> None:
+        """The first row of each cause is logged at once, and the others only counted."""
+        cause = row.column, _VALUE.sub("", row.reason)
+        if cause not in self._first_of and len(self._first_of) < CAUSES_LOGGED:
+            self._first_of[cause] = replace(row, values=None, text=None)
             self._log.warn(
                 "bad_row",
-                f"Bad row {row.number} of {row.origin.name}{column}: {row.reason}",
+                f"Bad {_described(row)}",
                 source=row.origin.name,
                 row=row.number,
                 column=row.column,
                 reason=row.reason,
             )
+        if cause in self._first_of:
+            self._causes[cause] += 1
+
+
+def _described(row: BadRow) -> str:
+    column = f", column {row.column}" if row.column else ""
+    return f"row {row.number} of {row.origin.name}{column}: {row.reason}"
