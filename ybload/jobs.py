@@ -75,6 +75,8 @@ def cancel_job(options: ConnectionOptions, id: int) -> Job:
 @contextmanager
 def _history(options: ConnectionOptions) -> Iterator[Session | None]:
     with open_endpoint(options) as endpoint, Session(endpoint, Stop()) as session:
+        # A standby does not see the lock of a running load, and would report the load as killed.
+        session.require_primary()
         yield session if open_schema(session, create=False) else None
 
 

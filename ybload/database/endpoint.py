@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ybload.errors import UsageError
 from ybload.options.shared import ConnectionOptions
+
+if TYPE_CHECKING:
+    from ybload.database.lock_waits import LockWaitLog
 
 VARIABLES = {
     "host": "YBHOST",
@@ -30,6 +33,16 @@ _NO_BUNDLE = os.path.join(os.devnull, "none")
 class Endpoint:
     parameters: dict[str, str] = field(repr=False)
     lock_timeout: float
+    writes: bool = False
+    """Sessions refuse a standby or a read-only database."""
+    lock_waits: "LockWaitLog | None" = None
+    """Where sessions report that they are waiting for a lock."""
+    run_id: str = field(default_factory=lambda: os.urandom(6).hex())
+    """Starts the tag of every statement, to tell this run's sessions from all others."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Dask workers cannot write to the log."""
+        return vars(self) | {"lock_waits": None}
 
     @property
     def address(self) -> str:
@@ -44,9 +57,11 @@ class Endpoint:
 
 
 @contextmanager
-def open_endpoint(options: ConnectionOptions) -> Iterator[Endpoint]:
+def open_endpoint(
+    options: ConnectionOptions, *, writes: bool = False, lock_waits: "LockWaitLog | None" = None
+) -> Iterator[Endpoint]:
     if options.embedded is None:
-        yield Endpoint(_parameters(options), options.lock_timeout)
+        yield Endpoint(_parameters(options), options.lock_timeout, writes, lock_waits)
         return
     from ybload.database.embedded import Server
 
@@ -56,7 +71,7 @@ def open_endpoint(options: ConnectionOptions) -> Iterator[Endpoint]:
     with Server(options.embedded) as server:
         # An empty hostaddr keeps PGHOSTADDR from leading elsewhere.
         private = {"hostaddr": "", "sslmode": "disable"}
-        yield Endpoint(_defaults() | private | server.parameters, options.lock_timeout)
+        yield Endpoint(_defaults() | private | server.parameters, options.lock_timeout, writes, lock_waits)
 
 
 def user_name(options: ConnectionOptions) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -72,22 +72,13 @@ def status_of(session: Session, transaction: int) -> str | None:
 
 
 def reconnect(endpoint: Endpoint) -> Session:
+    """A load's endpoint refuses a standby, which may not have heard of a commit and would call it aborted."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with suppress(ConnectionLost):
-            return _primary(endpoint)
+            return Session(endpoint, Stop())
         time.sleep(0.1)
-    return _primary(endpoint)
-
-
-def _primary(endpoint: Endpoint) -> Session:
-    """A standby may not have heard of a commit yet, and would call it aborted."""
-    with ExitStack() as unless_primary:
-        session = unless_primary.enter_context(Session(endpoint, Stop()))
-        if session.value("SELECT pg_is_in_recovery()"):
-            raise ConnectionLost("Only a standby server can be reached")
-        unless_primary.pop_all()
-    return session
+    return Session(endpoint, Stop())
 
 
 def _committed(session: Session, transaction: Transaction) -> bool:

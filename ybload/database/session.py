@@ -4,6 +4,7 @@ Everything goes by the simple query protocol and nothing is set outside a transa
 in transaction mode changes nothing.
 """
 
+import math
 import os
 import select
 import socket
@@ -29,6 +30,10 @@ PIECE_BYTES = 64 << 10
 # TCP grows its own buffer. For a Unix socket, this one saves 6% of the client's CPU in wake-ups.
 SEND_BUFFER_BYTES = 1 << 20
 SILENCE_SECONDS = 15.0
+LOCK_WAIT_SECONDS = 2.0
+"""After this long with no answer, a second connection asks whether the statement is waiting for a lock."""
+OLDEST_VERSION = 12
+_READ_ONLY_TRANSACTION = "25006"
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
 _SETTINGS = {
     "statement_timeout": "0",
@@ -52,6 +57,18 @@ def _not_connected(endpoint: Endpoint, error: psycopg.Error) -> ConnectionLost:
     return ConnectionLost(f"Cannot connect to the database: {cause}", advice)
 
 
+def _not_writable(*, standby: bool) -> ConnectionLost:
+    if standby:
+        return ConnectionLost(
+            "The server is a read-only standby",
+            ["Connect to the primary. In a URI with several hosts, add target_session_attrs=read-write."],
+        )
+    return ConnectionLost(
+        "The database is read-only for this role: default_transaction_read_only is on",
+        ["Connect as another role, or have that setting turned off."],
+    )
+
+
 class Session:
     def __init__(self, endpoint: Endpoint, stop: Stop) -> None:
         self.endpoint = endpoint
@@ -68,13 +85,14 @@ class Session:
         # Ending one savepoint rides with the next statement, which saves a round trip a try.
         self._owed = ""
         # Finds our backend in pg_stat_activity, which a pooler's made-up process id would not.
-        self._tag = f"/* ybload {os.urandom(6).hex()} */ "
+        self._tag = f"/* ybload {endpoint.run_id}{os.urandom(4).hex()} */ "
         self._server: str | None = None
         self._checks_client = False
-        self._looked = 0.0
+        self._standby = False
+        self._looked = self._next_lock_check = 0.0
         self._symptom: bytes | None = None
         try:
-            self._server = self.value(f"SELECT {SERVER}")
+            self._check_server()
             self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
         except BaseException:
             self.__exit__()
@@ -89,6 +107,10 @@ class Session:
             with suppress(psycopg.Error):
                 self.connection.cancel_safe(timeout=0.5)
         self.connection.close()
+
+    def require_primary(self) -> None:
+        if self._standby:
+            raise _not_writable(standby=True)
 
     def begin(self) -> None:
         self.run("BEGIN")
@@ -183,7 +205,7 @@ class Session:
     def guarded(self) -> Iterator[psycopg.Connection[Any]]:
         """The connection, with its errors turned into ours."""
         self.stop.check()
-        self._looked, self._symptom = time.monotonic(), None
+        self._reset_silence()
         try:
             yield self.connection
         except psycopg.Error as error:
@@ -191,15 +213,38 @@ class Session:
                 raise lost(str(error)) from None
             raise DatabaseError(one_line(str(error))) from None
 
+    def _check_server(self) -> None:
+        if self.version < OLDEST_VERSION * 10000:
+            found = self.connection.info.parameter_status("server_version") or "unknown"
+            raise DatabaseError(
+                f"The server is PostgreSQL {found.partition(' ')[0]}, "
+                f"and ybload needs version {OLDEST_VERSION} or later"
+            )
+        [(self._server, self._standby, read_only)] = self.rows(
+            f"SELECT {SERVER}, pg_is_in_recovery(), current_setting('transaction_read_only')::bool"
+        )
+        if read_only and self.endpoint.writes:
+            raise _not_writable(standby=self._standby)
+
+    def _reset_silence(self) -> None:
+        self._looked, self._symptom = time.monotonic(), None
+        self._next_lock_check = self._looked + LOCK_WAIT_SECONDS
+
+    def _check_lock_wait(self) -> None:
+        if self.endpoint.lock_waits and time.monotonic() > self._next_lock_check:
+            logged = self.endpoint.lock_waits.check(self.endpoint, self._tag)
+            self._next_lock_check = math.inf if logged else time.monotonic() + SILENCE_SECONDS
+
     def _wait(self, *, writing: bool = False) -> None:
         """Pause until the server has sent something or can take more, or for a moment at most."""
         poll = select.poll()
         poll.register(self._libpq.socket, select.POLLIN | (select.POLLOUT if writing else 0))
         events = poll.poll(50)
         if events:
-            self._looked, self._symptom = time.monotonic(), None
+            self._reset_silence()
         else:
             self.stop.check()
+            self._check_lock_wait()
             if time.monotonic() - self._looked > SILENCE_SECONDS:
                 before, self._symptom = self._symptom, symptom(self.endpoint, self._server, self._tag)
                 if before and before == self._symptom:
@@ -253,6 +298,9 @@ class Session:
                 failure = failure_of(result)
                 if isinstance(failure, ConnectionLost):
                     raise failure
+                # A dry run may start on a standby, and only then find that it needs a temporary table.
+                if self._standby and failure.code == _READ_ONLY_TRANSACTION:
+                    raise _not_writable(standby=True)
         assert last is not None
         if last.status == ExecStatus.FATAL_ERROR:
             raise failure

@@ -5,10 +5,12 @@ TCP's keepalives are not enough: they stop while data is unacknowledged, and a p
 
 import select
 from contextlib import closing
+from typing import Any
 
 import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
+from psycopg.pq.abc import PGresult
 
 from ybload.database.endpoint import Endpoint
 from ybload.database.sql import literal
@@ -34,18 +36,12 @@ def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
     """
     try:
         with closing(endpoint.connect()) as connection:
-            libpq = connection.pgconn
             query = _STALLED.format(
-                progress=_COPIED if libpq.server_version >= 140000 else "''",
+                progress=_COPIED if connection.pgconn.server_version >= 140000 else "''",
                 tag=literal(tag),
                 same_server=f"{SERVER} = {literal(server)}" if server else "true",
             )
-            libpq.send_query(query.encode())
-            libpq.flush()
-            poll = select.poll()
-            poll.register(libpq.socket, select.POLLIN)
-            # No answer is what a pooler gives when the load holds all its connections.
-            result = poll.poll(ANSWER_SECONDS * 1000) and libpq.get_result()
+            result = quick_result(connection, query)
             return result.get_value(0, 0) if result and result.ntuples else None
     except psycopg.errors.ConnectionTimeout:
         return b"unreachable"
@@ -53,3 +49,13 @@ def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
         # Refusing a login, as for want of a free slot, is a sign of life.
         answer = pq.PGconn.ping(make_conninfo("", **endpoint.parameters).encode())
         return b"unreachable" if answer == pq.Ping.NO_RESPONSE else None
+
+
+def quick_result(connection: psycopg.Connection[Any], query: str) -> PGresult | None:
+    """The query's result, or None if it is late, as when the load has used up a pooler's connections."""
+    libpq = connection.pgconn
+    libpq.send_query(query.encode())
+    libpq.flush()
+    poll = select.poll()
+    poll.register(libpq.socket, select.POLLIN)
+    return libpq.get_result() if poll.poll(ANSWER_SECONDS * 1000) else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ybload.database.endpoint import open_endpoint
+from ybload.database.lock_waits import LockWaitLog
 from ybload.database.outcome import status_of
 from ybload.database.session import Session
 from ybload.database.sql import shown_table, table_name
@@ -35,7 +36,9 @@ def check_options(settings: Settings) -> None:
 def start(load: Load, given: Sequence[str] | Reader) -> None:
     settings = load.settings
     check_options(settings)
-    load.endpoint = load.resources.enter_context(open_endpoint(settings.connection))
+    load.endpoint = load.resources.enter_context(
+        open_endpoint(settings.connection, writes=not settings.write.dryrun, lock_waits=LockWaitLog(load.log))
+    )
     if settings.job.recorded and not settings.write.dryrun:
         table = shown_table(settings.write.table or "")
         with Session(load.endpoint, load.stop) as session:

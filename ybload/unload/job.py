@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ybload.database.endpoint import open_endpoint
+from ybload.database.lock_waits import LockWaitLog
 from ybload.database.session import Session
 from ybload.errors import PartlyCommitted, UsageError, YbloadError
 from ybload.options.unload import UnloadSettings
@@ -70,7 +71,9 @@ class Unload:
         destination = Destination(self._folder, settings.files)
         with destination.claimed(log):
             with ExitStack() as resources:
-                endpoint = resources.enter_context(open_endpoint(settings.connection))
+                endpoint = resources.enter_context(
+                    open_endpoint(settings.connection, lock_waits=LockWaitLog(log))
+                )
                 first = resources.enter_context(Session(endpoint, self._stop))
                 connections.begin(first)
                 query = describe(first, settings.query, named=settings.named)
