@@ -22,7 +22,8 @@ def parsed(line):
     [
         ("a -t t b --format=csv", ["a", "b"], {"table": "t", "format": "csv"}),
         ("-h db -p5433 -Ubob", [], {"host": "db", "port": 5433, "username": "bob"}),
-        ("-W -t a -W -t b", [], {"prompt": True, "table": "b"}),
+        ("-W -U a -W -U b", [], {"prompt": True, "username": "b"}),
+        ("--format CSV --format csv", [], {"format": "csv"}),
         ("-qW", [], {"prompt": True, "quiet": True}),
         ("--trim-white TRUE a", ["a"], {"trim_white": True}),
         ("--parse-header-line false a", ["a"], {"parse_header_line": False}),
@@ -52,6 +53,12 @@ def test_files_of_arguments():
     assert parsed("@outer a.csv -U b") == (["a.csv"], values | {"quiet": True, "username": "b"})
 
 
+@pytest.mark.parametrize("line", ["@args -t b", "-t b @args"])
+def test_the_command_line_wins_over_a_file(line):
+    Path("args").write_text("-t a")
+    assert parsed(line) == ([], {"table": "b"})
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [(b"@args @args", "name itself"), (b"-t 'a", "never closed"), (b"PAR1\0", "not a file of arguments")],
@@ -70,6 +77,8 @@ def test_bad_files_of_arguments(content, message):
         ("--logfile --dryrun -t t a", "--logfile needs a value"),
         ("a -t", "-t needs a value"),
         ("--dryrun=maybe", "true, false"),
+        ("-ta a.csv --table b b.csv", "--table takes one value, but is given both 'a' and 'b'"),
+        ("--date-style DMY --date-style=MDY", "takes one value"),
         ("--dry", "No such option"),
         ("--connections 1.5", "whole number"),
     ],

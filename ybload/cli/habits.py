@@ -8,43 +8,84 @@ from collections.abc import Iterable, Sequence
 
 from ybload.cli.manual import Entry
 from ybload.errors import UsageError
+from ybload.options.load import ColumnOptions, LineOptions, SourceOptions, ValueOptions, WriteOptions
+from ybload.options.shared import DialectOptions
 
 # Far above any real use; they stop a file that names itself, and a data file given by mistake.
 MAX_FILES = 100
 MAX_FILE_BYTES = 16 << 20
 
 _TRUTH = {"true": True, "false": False}
+_DECIDE_ROWS = {
+    option.name
+    for group in (SourceOptions, DialectOptions, LineOptions, ColumnOptions, ValueOptions, WriteOptions)
+    for option, _ in group.declared()
+}
+"""With one of two values dropped, these would store other rows. The rest may be overridden."""
 
 
 def plain_arguments(arguments: Sequence[str], entries: Iterable[Entry]) -> tuple[list[str], dict[str, bool]]:
     """The arguments that are left for click, and the flags that were set or cleared, by name."""
     by_flag = {flag: entry for entry in entries for flag in entry.declaration.flags}
-    waiting, files = deque(arguments), 0
+    # Each word has the number of its @FILE, or 0 on the command line.
+    waiting, files = deque((word, 0) for word in arguments), 0
     plain: list[str] = []
-    switches: dict[str, bool] = {}
-    while waiting and waiting[0] != "--":
-        word = waiting.popleft()
+    singles = _Singles()
+    while waiting and waiting[0][0] != "--":
+        word, origin = waiting.popleft()
         flag, equals, attached = word.partition("=")
+        if (entry := by_flag.get(word[:2])) and word[2:] and entry.declaration.kind is not bool:
+            flag, equals, attached = word[:2], "=", word[2:]
         entry = by_flag.get(flag)
+        following = waiting[0][0] if waiting else None
         if word.startswith("@") and word[1:]:
             if (files := files + 1) > MAX_FILES:
                 raise UsageError(f"More than {MAX_FILES} @FILE arguments: does {word[1:]} name itself?")
-            waiting.extendleft(reversed(_words_in(word[1:])))
+            waiting.extendleft((inner, files) for inner in reversed(_words_in(word[1:])))
         elif entry and entry.declaration.kind is bool:
             if not equals:
-                attached = waiting.popleft() if waiting and waiting[0].lower() in _TRUTH else "true"
+                attached = waiting.popleft()[0] if following and following.lower() in _TRUTH else "true"
             if attached.lower() not in _TRUTH:
                 raise UsageError(f"{flag} takes true, false or no value")
-            switches[entry.name] = _TRUTH[attached.lower()]
-        elif entry and not equals:
+            singles.take(entry, flag, attached.lower(), origin)
+        elif entry:
             # An unset shell variable leaves this gap. Taking the next option as the value would drop that
             # option unnoticed, and turn its value, perhaps a secret, into a source.
-            if not waiting or waiting[0].partition("=")[0] in by_flag:
+            if not equals and (following is None or following.partition("=")[0] in by_flag):
                 raise UsageError(f"{flag} needs a value")
-            plain += [word, waiting.popleft()]
+            value = attached if equals else waiting.popleft()[0]
+            if entry.declaration.repeatable:
+                plain += [flag, value]
+            else:
+                singles.take(entry, flag, value, origin)
         else:
             plain.append(word)
-    return [*plain, *waiting], switches
+    return [*singles.words, *plain, *(word for word, _ in waiting)], singles.switches
+
+
+class _Singles:
+    """The options that hold one value. The command line wins over an @FILE, and otherwise the later one."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, tuple[Entry, str, int]] = {}
+
+    def take(self, entry: Entry, flag: str, value: str, origin: int) -> None:
+        _, earlier, place = self._given.get(entry.name, (entry, value, origin))
+        same = earlier.lower() == value.lower() if entry.declaration.choices else earlier == value
+        if place == origin and not same and entry.name in _DECIDE_ROWS and entry.declaration.kind is not bool:
+            raise UsageError(f"{flag} takes one value, but is given both {earlier!r} and {value!r}")
+        if place or not origin:
+            self._given[entry.name] = entry, value, origin
+
+    @property
+    def words(self) -> list[str]:
+        given = (pair for pair in self._given.values() if pair[0].declaration.kind is not bool)
+        return [word for entry, value, _ in given for word in (entry.declaration.flags[-1], value)]
+
+    @property
+    def switches(self) -> dict[str, bool]:
+        given = self._given.values()
+        return {entry.name: _TRUTH[value] for entry, value, _ in given if entry.declaration.kind is bool}
 
 
 def _words_in(path: str) -> list[str]:
