@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 from tests.support.programs import wait_for
@@ -116,25 +115,13 @@ def _be_ybload(args, output, env, constants, shared, file_limit):
         assert hasattr(sys.modules[f"ybload.{module}"], name)
         setattr(sys.modules[f"ybload.{module}"], name, value)
     if shared:
-        _wait_for_followers()
+        from tests.support.sharing import share_rows
+
+        share_rows()
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     sys.argv = ["ybload", *args]
     main()
-
-
-def _wait_for_followers():
-    """Else the leader would finish a small load before they had connected."""
-    from ybload.run.crew import Crew
-
-    chunks = Crew.chunks
-
-    def patient(crew):
-        while sum(each.name == "ybload-follower" for each in threading.enumerate()) > len(crew._inside):
-            crew._stop.sleep(0.001)
-        return chunks(crew)
-
-    Crew.chunks = patient
 
 
 if __name__ == "__main__":

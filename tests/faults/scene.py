@@ -10,6 +10,7 @@ import psycopg
 
 from tests.support.loading import parquet
 from tests.support.programs import wait_for
+from tests.support.sharing import record_writers, writers
 from ybload.database.locks import Lock
 
 ROWS, FILE_ROWS, STEP = 2400, 100, 500
@@ -47,6 +48,7 @@ class Scene:
         key = "PRIMARY KEY" if mode in ("upsert", "replace") else ""
         db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {key}, v int2 CHECK (v NOT IN {REFUSED}))")
         db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
+        record_writers(db)
         for path in Path().glob("*.bad"):
             path.unlink()
 
@@ -57,6 +59,7 @@ class Scene:
     def start(self, *args, via=None, constants=None, shared=True, **options):
         """`via` is a proxy or a pooler."""
         usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *MODES[self.mode].split()]
+        self._shared = shared
         options |= {"constants": SMALL | (constants or {}), "shared": shared}
         return self._launcher.start(*usual, *args, self._sources, **options)
 
@@ -124,6 +127,9 @@ class Scene:
         accounting = f"{ROWS} rows read = {len(GOOD)} loaded", f"+ {len(BAD)} bad + 0 skipped"
         process.ends(0, "SUCCESSFUL BULK LOAD", *accounting, *texts)
         assert (self.outcome(), self.bad_keys()) == ("all", BAD)
+        alone = re.search("connection fewer|over one| 1 connection", process.log)
+        if self._shared and self.mode in PARALLEL and not alone:
+            assert writers(self.db) > 1, process.log
 
     def fails(self, process, *texts, code=1):
         process.ends(code, "FAILED BULK LOAD: Nothing was committed", *texts)

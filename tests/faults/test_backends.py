@@ -62,7 +62,7 @@ def test_a_repair_that_fails_says_exactly_how_to_finish(stage, proxy, mode):
     with scene.queued("LOCK TABLE t IN SHARE MODE"):
         leader.release()
         process.ends(3, "The load is partly committed")
-    committed = len(set(scene.db.rows("TABLE t")) - set(OLD))
+    committed = len(set(scene.db.rows("SELECT k, v FROM t")) - set(OLD))
     assert committed < len(GOOD)
     assert f"FAILED BULK LOAD: {committed} rows are committed" in process.log
     assert (scene.job()["state"], scene.job()["rows_loaded"]) == ("partial", committed)

@@ -198,3 +198,11 @@ def test_an_upsert_of_whole_rows(db, table):
     run = load(db, data, write_op="upsert", max_bad_rows=3)
     assert (run.numbers, run.bad) == ((7, 1, 2, 0, 3, 1), [5, 6, 7])
     assert sorted(db.rows("SELECT k, v FROM t")) == [(1, 1), (2, 2), (3, 9), (4, 4)]
+
+
+@pytest.mark.parametrize("name", ["excluded", "changed", "inserted", "done", "s", "t"])
+@pytest.mark.parametrize("more", ["", ", w int"])
+def test_a_table_may_have_a_name_that_the_merge_uses(db, name, more):
+    db.run(f"CREATE TABLE {name} (k int PRIMARY KEY, v int{more}); INSERT INTO {name} VALUES (1, 0)")
+    load(db, pa.table({"k": [1, 2], "v": [1, 2]}), name, write_op="upsert")
+    assert sorted(db.rows(f"SELECT k, v FROM {name}")) == [(1, 1), (2, 2)]

@@ -1,9 +1,12 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
 
+import ybload
 from tests.support.loading import load, parquet, refusal, role, stream
+from tests.support.programs import wait_for
 from ybload.write import surround
 
 REPLACE = {"truncate_before_insert": True}
@@ -131,3 +134,21 @@ def test_an_empty_text_file_does_not_stop_a_table_being_created(db, tmp_path):
     (tmp_path / "2.csv").write_text("a,b\n1,x\n")
     load(db, "*.csv", create_table=True)
     assert db.rows("TABLE t") == [(1, "x")]
+
+
+def test_two_loads_create_one_table_under_two_spellings(db):
+    def create(name, **options):
+        return ybload.load(pa.table({"a": [1]}), name, dbname=db.uri, create_table=True, **options)
+
+    def waiting(count):
+        wait_for(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == count)
+
+    with ThreadPoolExecutor() as pool:
+        db.run("SELECT pg_advisory_lock(1)")
+        first = pool.submit(create, "t", after_sql="SELECT pg_advisory_xact_lock(1)")
+        waiting(1)
+        second = pool.submit(create, "public.t")
+        waiting(2)
+        db.run("SELECT pg_advisory_unlock(1)")
+    assert (first.result().rows_inserted, second.result().rows_inserted) == (1, 1)
+    assert db.rows("TABLE t") == [(1,), (1,)]

@@ -16,7 +16,8 @@ FOREIGN_KEY = "23503"
 # Data, integrity, a trigger's own change or RAISE, a view's check option, a value too large or deep.
 _ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")
 _SERVER_CLASSES = re.compile("[0-5F]|72|HV|XX")
-_BAD_COPY_FORMAT = "22P04"
+# A bad COPY format and an exhausted sequence are classed as data errors, but any row would meet them.
+_NO_ROW_FAULTS = ("22P04", "2200H")
 
 
 class ConnectionLost(DatabaseError):
@@ -36,7 +37,7 @@ class ServerError(DatabaseError):
     def blames_a_row(self, also: Collection[str] = ()) -> bool:
         invented = not _SERVER_CLASSES.match(self.code)
         return (
-            (self.code.startswith(_ROW_FAULTS) and self.code != _BAD_COPY_FORMAT)
+            (self.code.startswith(_ROW_FAULTS) and self.code not in _NO_ROW_FAULTS)
             or invented
             or self.code in also
         )

@@ -25,6 +25,10 @@ class Entangled(DatabaseError):
     """Our connections wait for each other, as when two hold the same key. One alone would not."""
 
 
+class FollowerLost(ConnectionLost):
+    """A follower's transaction ended before the leader's. Only the follower is told why."""
+
+
 @dataclass(frozen=True)
 class Gate:
     transaction: int
@@ -72,7 +76,7 @@ class Gate:
             "WHERE txid_status(id) <> 'in progress')"
         )
         if gone:
-            raise ConnectionLost("Lost one of the load's connections to the database before the commit")
+            raise FollowerLost("Lost one of the load's connections to the database before the commit")
         return bool(waiting == len(followers))
 
     def check_free(self, member: Session) -> None:

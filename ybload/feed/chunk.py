@@ -71,9 +71,18 @@ class Chunk:
                 spans=spans.within(start, stop),
                 bad=[row for row in self.bad if start <= position_of(row) < stop],
                 stored=self.stored * len(self.positions[rows]) // len(self),
+                extremes=self._extremes_of(self.offsets[rows]),
             )
 
         return side(slice(count), 0, cut), side(slice(count, None), cut, self.spans[-1][1])
+
+    def _extremes_of(self, offsets: NDArray[np.intp]) -> dict[str, tuple[int, int]]:
+        ids = {
+            slot.name: _present(slot.conversion.convert(pick(self.columns[index], offsets)), None)
+            for slot, index in zip(self.shape.slots, self.shape.sources, strict=True)
+            if slot.sequenced and len(offsets)
+        }
+        return _extremes(ids)
 
     def refused(self, blames: dict[int, Blame]) -> list[BadRow]:
         """Bad rows for those good rows, by index, that the server would not take."""
@@ -144,11 +153,8 @@ def encode_chunk(
             _blame(shape, faults[n], row) for n, row in zip(blame[faulty].tolist(), values, strict=True)
         ]
         bad = _bad_rows(inputs, positions[faulty], blames, values)
-    extremes = {
-        slot.name: (int(numbers.min()), int(numbers.max()))
-        for slot, column in zip(shape.slots, converted, strict=True)
-        if slot.sequenced and len(numbers := _present(column, good))
-    }
+    pairs = zip(shape.slots, converted, strict=True)
+    extremes = _extremes({slot.name: _present(column, good) for slot, column in pairs if slot.sequenced})
     if good is None:
         return Chunk(shape, inputs, rows, positions, columns, np.arange(count), extremes=extremes)
     kept = np.flatnonzero(good)
@@ -190,6 +196,10 @@ def _read_faults(batches: Sequence[tuple[Input, Batch]]) -> Iterator[tuple[int, 
     for _, batch in batches:
         yield from ((index, Fault(fault.rows + offset, fault.reason)) for index, fault in batch.faults)
         offset += len(batch.numbers)
+
+
+def _extremes(ids: dict[str, NDArray[Any]]) -> dict[str, tuple[int, int]]:
+    return {name: (int(values.min()), int(values.max())) for name, values in ids.items() if len(values)}
 
 
 def _present(column: Converted, good: NDArray[np.bool_] | None) -> NDArray[Any]:

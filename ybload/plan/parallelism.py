@@ -64,6 +64,8 @@ def one_connection_reason(plan: Plan) -> str | None:
         "the table has rules": table.rules,
         "the table refers to itself": table.self_referencing,
         "the target is a view or a foreign table": table.kind not in "rp",
+        # Two remote sessions could wait for each other where this server sees neither the wait nor its end.
+        "a partition or child is a foreign table": table.foreign_parts,
         "a sequence numbers the rows in source order (--connections overrides this)": numbered,
         "no unique index covers the keys": unguarded,
         "the role's privileges are on columns only": not table.privileges & {"INSERT", "UPDATE", "DELETE"},

@@ -203,6 +203,9 @@ class _Attempt:
                 load.tally.check()
                 if not steps.more:
                     self._refuse_emptying()
+                    surround.build_indexes(plan)
+                surround.advance_sequences(plan, [share.extremes for share in (lane.share, *followers)])
+                if not steps.more:
                     surround.close(plan)
                 commit_step(load, session, plan, transaction, lane, followers, gate, last=not steps.more)
                 if not steps.more:

@@ -1,9 +1,8 @@
 """The end of a transaction: all that must be true before it commits."""
 
 from collections.abc import Sequence
-from functools import reduce
 
-from ybload.database.gate import Gate
+from ybload.database.gate import FollowerLost, Gate
 from ybload.database.outcome import Transaction, commit, lost_followers
 from ybload.database.session import Session
 from ybload.errors import UnknownOutcome
@@ -14,7 +13,9 @@ from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
 from ybload.run.repair import repair
 from ybload.run.resume import how_to_finish, in_doubt
-from ybload.write.sequences import advance_sequences, widened
+
+# How long a follower on a busy machine may take to report why its transaction ended.
+EXPLAIN_SECONDS = 3.0
 
 
 def commit_nothing(load: Load, session: Session, transaction: Transaction) -> None:
@@ -55,9 +56,6 @@ def commit_step(
         sources = {index: load.sources[index] for index, _, _ in spans.by_source()}
         record_files(session, load.record.id, table.oid, sources, load.digests)
         lane.record(load.record.id, lane.share.spans)
-    for warning in advance_sequences(session, plan, reduce(widened, (share.extremes for share in shares))):
-        if last:
-            log.warn("sequence", warning)
     log.info("committing", f"Committing {rows} rows into {where} ...", rows=rows, transaction=number)
     if load.record:
         ending = {"state": "succeeded", "progress": 1.0} if last else {"progress": load.share}
@@ -65,8 +63,8 @@ def commit_step(
         load.record.hand_over(session)
     # Nothing that could wait comes between seeing the followers at the gate and the commit.
     ids = [share.transaction for share in followers]
-    while gate and not gate.all_waiting(session, ids):
-        session.stop.sleep(0.001)
+    if gate:
+        _await_followers(session, gate, ids)
     with load.stop.committing(last=last), session.stop.committing(last=last):
         try:
             commit(session, transaction)
@@ -89,6 +87,16 @@ def commit_step(
         bytes=counts.bytes_written,
         rows=counts.rows_loaded,
     )
+
+
+def _await_followers(session: Session, gate: Gate, ids: list[int]) -> None:
+    try:
+        while not gate.all_waiting(session, ids):
+            session.stop.sleep(0.001)
+    except FollowerLost:
+        # The follower's own error ends this sleep. If it was a deadlock's victim, the load can start again.
+        session.stop.sleep(EXPLAIN_SECONDS)
+        raise
 
 
 def _step_in_doubt(load: Load, unknown: UnknownOutcome, step: Spans) -> UnknownOutcome:

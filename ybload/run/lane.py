@@ -14,7 +14,7 @@ from ybload.plan.plan import Plan
 from ybload.plan.spans import Spans, single_rows
 from ybload.report.counts import Counts
 from ybload.run.tally import Listener
-from ybload.write.sequences import Extremes, widened
+from ybload.write.sequences import Extremes, stored_extremes, widened
 from ybload.write.writer import Writer
 
 CHECK_SECONDS = 1.0
@@ -49,7 +49,8 @@ class Lane:
 
     def load(self, chunks: Iterable[Chunk], gate: Gate | None = None) -> Share:
         self._follows = gate is not None and gate.transaction != self.share.transaction
-        spans = []
+        spans, sent = [], 0
+        extremes: Extremes = {}
         checked = time.monotonic()
         try:
             for chunk in chunks:
@@ -59,7 +60,8 @@ class Lane:
                 if len(chunk):
                     self._writer.send(chunk)
                 spans += chunk.spans
-                self.share.extremes = widened(self.share.extremes, chunk.extremes)
+                sent += len(chunk)
+                extremes = widened(extremes, chunk.extremes)
                 # Else it would be held while the next is made.
                 del chunk
                 if gate and self._writer.idle and time.monotonic() - checked > CHECK_SECONDS:
@@ -70,6 +72,7 @@ class Lane:
             self._recall.close()
         self._listener.count(self.share.counts)
         self.share.spans = Spans(spans)
+        self.share.extremes = stored_extremes(self._session, self._plan, extremes, sent, self.share.counts)
         return self.share
 
     def record(self, load_id: int, spans: Spans) -> None:

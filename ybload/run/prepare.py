@@ -13,7 +13,7 @@ from ybload.database import catalog
 from ybload.database.catalog import Table
 from ybload.database.locks import Lock, take_turn
 from ybload.database.session import Session
-from ybload.database.sql import literal, parse_names, table_name
+from ybload.database.sql import clipped, literal, parse_names, quote, table_name
 from ybload.errors import MismatchError
 from ybload.formats import open_reader
 from ybload.history import files, schema
@@ -37,7 +37,7 @@ def open_table(load: Load, session: Session) -> int | None:
         load.record.hold(session)
     found = catalog.find_table(session, name)
     if not found and load.settings.write.create_table:
-        session.run(Lock.CREATE.take(zlib.crc32(name.encode(errors="replace"))))
+        session.run(Lock.CREATE.take(_creation_key(session, name)))
         # Only a lock on a relation makes the server look at what others have created meanwhile.
         session.run("SELECT 1 FROM pg_class LIMIT 0")
         found = catalog.find_table(session, name)
@@ -52,6 +52,13 @@ def open_table(load: Load, session: Session) -> int | None:
         if found == before:
             return oid
     return None
+
+
+def _creation_key(session: Session, name: str) -> int:
+    """The key of the lock for creating a table, which is the same however its name is spelt."""
+    *schemas, table = parse_names(name, ".", "--table")
+    namespace = schemas[-1] if schemas else session.value("SELECT current_schema()") or ""
+    return zlib.crc32(quote(clipped(namespace), clipped(table)).encode())
 
 
 @contextmanager

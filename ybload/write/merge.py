@@ -175,7 +175,8 @@ class Merge:
             )
             # Only a row version that replaces another carries the lock that was taken for that.
             return (
-                f"WITH done AS (INSERT INTO {table} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE "
+                f"WITH done AS (INSERT INTO {table} AS ybload$target ({quote_all(columns)}) "
+                "OVERRIDING SYSTEM VALUE "
                 f"SELECT {', '.join(alias.values())} FROM {source} ON CONFLICT ({quote_all(intent.keys)}) "
                 f"DO UPDATE SET {values} RETURNING xmax = 0 AS new) "
                 "SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new) FROM done"

@@ -1,4 +1,4 @@
-"""Moving sequences past the ids that a load brought."""
+"""Moving sequences past the ids that a load stored."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,48 +6,77 @@ from ybload.database.session import Session
 from ybload.database.sql import literal, quote
 from ybload.plan.casts import INTEGERS
 from ybload.plan.plan import Plan
+from ybload.report.counts import Counts
 
-Extremes = Mapping[str, tuple[int, int]]
+Extremes = Mapping[str, tuple[int, int] | None]
+"""The least and greatest id in each column that has a sequence, or None if the role cannot find them out."""
 
 
 def widened(known: Extremes, more: Extremes) -> Extremes:
-    both = {name: (*known.get(name, ()), *more.get(name, ())) for name in {*known, *more}}
-    return {name: (min(values), max(values)) for name, values in both.items()}
+    both = {**known, **more}
+    for name in known.keys() & more.keys():
+        old, new = known[name], more[name]
+        both[name] = (min(*old, *new), max(*old, *new)) if old and new else None
+    return both
 
 
-def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Iterator[str]:
-    """Gives a warning for each sequence that the role may not move."""
-    intent = plan.intent
-    for column in plan.given if intent.inserts else ():
-        if not column.sequence:
+def stored_extremes(session: Session, plan: Plan, given: Extremes, sent: int, counts: Counts) -> Extremes:
+    """The extremes of the ids that one connection stored, from those `given` in the rows that it `sent`.
+
+    If some of those ids may not have been stored, the table is asked. Each connection must ask for itself,
+    since it alone sees its rows.
+    """
+    intent, table = plan.intent, plan.intent.table
+    extremes: dict[str, tuple[int, int] | None] = {}
+    for column in plan.given:
+        name = column.name
+        if not column.sequence or column.type.kind not in (*INTEGERS, "numeric"):
+            continue
+        updated = counts.rows_updated if name in plan.updated([name]) else 0
+        if not counts.rows_inserted + updated:
             continue
         # Only the server saw the values of --set, and those that came as another type.
-        computed = column.type.kind in (*INTEGERS, "numeric") and any(
-            column.name in shape.columns
-            and not any(s.sequenced and s.name == column.name for s in shape.slots)
+        computed = any(
+            name in shape.columns and not any(slot.sequenced and slot.name == name for slot in shape.slots)
             for shape in plan.shapes
         )
-        if not computed and column.name not in extremes:
+        stored = counts.rows_loaded if name in intent.keys else counts.rows_inserted + updated
+        if not computed and name not in given:
             continue
-        name = literal(column.sequence)
+        if not computed and stored == sent:
+            extremes[name] = given[name]
+        elif "SELECT" not in column.privileges or table.row_security:
+            extremes[name] = None
+        else:
+            [found] = session.rows(f"SELECT min({quote(name)}), max({quote(name)}) FROM {table.sql}")
+            if found[0] is not None:
+                extremes[name] = found[0], found[1]
+    return extremes
+
+
+def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Iterator[tuple[str, str]]:
+    """Gives the column and a warning for each sequence that the role cannot move."""
+    table = plan.intent.table
+    for name, ids in sorted(extremes.items()):
+        sequence = table.column(name).sequence
         [(rising, least, greatest, allowed)] = session.rows(
             "SELECT seqincrement > 0, seqmin, seqmax, has_sequence_privilege(seqrelid, 'SELECT') "
             f"AND has_sequence_privilege(seqrelid, 'UPDATE') "
-            f"FROM pg_sequence WHERE seqrelid = {name}::regclass"
+            f"FROM pg_sequence WHERE seqrelid = {literal(sequence)}::regclass"
         )
-        if computed:
-            furthest = f"(SELECT {'max' if rising else 'min'}({quote(column.name)}) FROM {intent.table.sql})"
-            allowed = allowed and "SELECT" in column.privileges
-        else:
-            furthest = str(extremes[column.name][rising])
+        furthest = f"(SELECT {'max' if rising else 'min'}({quote(name)}) FROM {table.sql})"
+        if allowed and ids:
+            furthest = f"{literal(str(ids[rising]))}::numeric"
         statement = (
-            f"SELECT setval({name}, least(greatest({furthest}, {least}), {greatest})::int8) "
-            f"FROM {column.sequence} WHERE {furthest} {'>=' if rising else '<='} last_value"
+            f"SELECT setval({literal(sequence)}, least(greatest({furthest}, {least}), {greatest})::int8) "
+            f"FROM {sequence} WHERE {furthest} {'>=' if rising else '<='} last_value"
         )
-        if allowed:
+        if allowed and ids:
             session.run(statement)
         else:
+            denied = "read which were stored" if allowed else "move its sequence"
             yield (
-                f"Column {column.name} got its own values, but this role may not move its sequence. "
-                f"Later inserts may collide unless the owner runs: {statement}"
+                name,
+                f"Column {name} got its own values, but this role may not {denied}. "
+                f"Later inserts may collide unless the owner runs: {statement}",
             )

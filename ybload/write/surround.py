@@ -1,6 +1,7 @@
 """What a load's transaction does to the table before and after the rows."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from ybload.database.failures import ServerError
 from ybload.database.session import Session
@@ -10,6 +11,7 @@ from ybload.history import files
 from ybload.plan.plan import Plan
 from ybload.report.log import Log
 from ybload.write.indexes import Index, drop_indexes, restore_indexes
+from ybload.write.sequences import Extremes, advance_sequences, widened
 
 # Below this, dropping and building indexes costs more than keeping them up.
 REBUILD_BYTES = 1 << 20
@@ -33,6 +35,7 @@ class Surround:
         self._session, self._log = session, log
         self._created, self._keep_indexes = created, keep_indexes
         self._dropped: list[Index] = []
+        self._warned: set[str] = set()
 
     def empty_table(self, plan: Plan) -> None:
         table = plan.intent.table
@@ -55,17 +58,26 @@ class Surround:
             only_plain = not plan.rereadable or write.write_op != "insert"
             self._dropped = drop_indexes(self._session, plan.intent.table, only_plain=only_plain)
 
-    def close(self, plan: Plan) -> None:
-        session, table, write = self._session, plan.intent.table, plan.intent.settings.write
+    def build_indexes(self, plan: Plan) -> None:
         if self._dropped:
             self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
             try:
-                restore_indexes(session, table, self._dropped)
+                restore_indexes(self._session, plan.intent.table, self._dropped)
             except ServerError as error:
                 if error.blames_a_row() and plan.rereadable:
                     raise IndexRefused(error.reason.rstrip(".")) from None
                 raise
-        run_statements(session, "--after-sql", write.after_sql)
+
+    def advance_sequences(self, plan: Plan, stored: Sequence[Extremes]) -> None:
+        """`stored` has the extremes of each connection's rows."""
+        for name, warning in advance_sequences(self._session, plan, reduce(widened, stored)):
+            if name not in self._warned:
+                self._warned.add(name)
+                self._log.warn("sequence", warning)
+
+    def close(self, plan: Plan) -> None:
+        write = plan.intent.settings.write
+        run_statements(self._session, "--after-sql", write.after_sql)
         if self._created or write.truncate_before_insert:
             self._analyse(plan)
 
