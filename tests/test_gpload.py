@@ -75,6 +75,10 @@ def test_scalars_stay_text_and_keys_are_case_blind():
     assert found.connection.password == "0123"
 
 
+def test_an_emoji_as_json_spells_it():
+    assert settings(top=r'PASSWORD: "\ud83d\ude00"').connection.password == "\U0001f600"
+
+
 def test_flags_win_over_the_file():
     top = "HOST: file\nPORT: 1\nUSER: ann"
     mixed = settings(top=top, flags={"host": "flag"}).connection
@@ -93,8 +97,8 @@ def test_keys_of_gploads_own_server_and_tables_change_nothing():
 
 
 def test_keys_that_act_otherwise_than_they_read_get_a_warning():
-    found = control("QUOTE: '\"'; ERROR_TABLE: errors; ERROR_LIMIT: 2")
-    assert [warning.split()[0] for warning in found.warnings] == ["QUOTE", "ERROR_TABLE"]
+    found = control("QUOTE: '\"'; ERROR_TABLE: errors; ERROR_LIMIT: 2; ERROR_PERCENT: 5")
+    assert [warning.split()[0] for warning in found.warnings] == ["QUOTE", "ERROR_TABLE", "ERROR_PERCENT"]
     assert found.logs_errors
 
 
@@ -109,6 +113,11 @@ def test_keys_that_act_otherwise_than_they_read_get_a_warning():
         ({"given": "ERROR_LIMIT: -1"}, "ERROR_LIMIT takes a whole number"),
         ({"given": "NULL_AS: [a]"}, "NULL_AS takes a single value"),
         ({"given": r'NULL_AS: "\0"'}, "NULL_AS cannot hold a NUL"),
+        ({"given": r'NULL_AS: "\ud800"'}, "line 5: NULL_AS holds an escape"),
+        ({"given": r'SOURCE: {FILE: ["\udcff"]}'}, "FILE holds an escape"),
+        ({"given": r'COLUMNS: ["\ud800": int]'}, "COLUMNS holds an escape"),
+        ({"more": "SQL: [BEFORE: a, BEFORE: b]"}, "BEFORE is given twice.* runs only the first.* semicolons"),
+        ({"more": "SQL: [AFTER: a, AFTER: b]"}, "AFTER is given twice.* runs only the first"),
         ({"given": "SOURCE: {PORT: 1}"}, "FILE is missing"),
         ({"given": "SOURCE: {FILE: []}"}, "FILE is missing"),
         ({"given": "COLUMNS: [a, b]"}, "COLUMNS must hold entries"),

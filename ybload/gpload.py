@@ -15,12 +15,17 @@ _SOURCE = "FILE LOCAL_HOSTNAME PORT PORT_RANGE SSL CERTIFICATES_PATH"
 _INPUT = (
     "SOURCE COLUMNS FORMAT DELIMITER ESCAPE QUOTE NULL_AS NEWLINE HEADER ENCODING FORCE_NOT_NULL "
     "FILL_MISSING_FIELDS ERROR_LIMIT LOG_ERRORS ERROR_TABLE TRANSFORM TRANSFORM_CONFIG MAX_LINE_LENGTH "
-    "FULLY_QUALIFIED_DOMAIN_NAME"
+    "FULLY_QUALIFIED_DOMAIN_NAME ERROR_PERCENT"
 )
 _OUTPUT = "TABLE MODE MATCH_COLUMNS UPDATE_COLUMNS UPDATE_CONDITION MAPPING"
 _PRELOAD = "TRUNCATE REUSE_TABLES FAST_MATCH STAGING_TABLE"
 
 _WRITE_OPS = {"insert": "insert", "update": "update", "merge": "upsert"}
+# These are shorthand in CREATE TABLE, and not types that a value can have.
+_SERIALS = {
+    "smallserial": "int2", "serial2": "int2", "serial": "int4", "serial4": "int4",
+    "bigserial": "int8", "serial8": "int8",
+}  # fmt: skip
 # PostgreSQL's names that Python lacks, or gives to a smaller character set.
 _ENCODINGS = {"UNICODE": "utf-8", "KOI8": "koi8_r", "KOI8R": "koi8_r", "KOI8U": "koi8_u", "SJIS": "cp932"}
 
@@ -42,7 +47,7 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
     job = top["GPLOAD"].required().section(_GPLOAD)
     given = job["INPUT"].required().section(_INPUT, repeatable="SOURCE")
     output = job["OUTPUT"].required().section(_OUTPUT)
-    sql = job["SQL"].section("BEFORE AFTER")
+    sql = job["SQL"].section("BEFORE AFTER", repeatable="BEFORE AFTER")
     job["EXTERNAL"].section("SCHEMA")
     for transform in (given["TRANSFORM"], given["TRANSFORM_CONFIG"]):
         if transform:
@@ -57,8 +62,10 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
         **_dialect(given, warnings),
         **_columns(given, output),
         **_writing(output, job["PRELOAD"].section(_PRELOAD)),
-        "before_sql": sql["BEFORE"].text() or None,
-        "after_sql": sql["AFTER"].text() or None,
+        "before_sql": _statement(sql, "BEFORE"),
+        "after_sql": _statement(sql, "AFTER"),
+        "plain_files": True,
+        "times_like_copy": True,
     }
     if values["before_sql"]:
         values["allow_empty"] = True  # gpload runs BEFORE whatever the files hold.
@@ -67,6 +74,10 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
         values["max_bad_rows"] = limit - 1
     if given["ERROR_TABLE"]:
         warnings.append("ERROR_TABLE is taken as LOG_ERRORS: bad rows go to a .bad file, not to that table")
+    if given["ERROR_PERCENT"]:
+        warnings.append(
+            "ERROR_PERCENT has no effect, as in gpload. Use ERROR_LIMIT, or give --max-bad-ratio from 0 to 1"
+        )
     logs_errors = given["LOG_ERRORS"].truth() or bool(given["ERROR_TABLE"])
     return Control(sources, {**values, **flags}, logs_errors, warnings)
 
@@ -77,6 +88,16 @@ def _connection(top: Section, flags: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     keys = {"dbname": "DATABASE", "username": "USER", "host": "HOST", "password": "PASSWORD"}
     return {name: top[key].text() or None for name, key in keys.items()} | {"port": top["PORT"].number()}
+
+
+def _statement(sql: Section, key: str) -> str | None:
+    statements = [item for item in sql.all(key) if item]
+    if len(statements) > 1:
+        raise statements[1].fault(
+            "is given twice. gpload's manual says that each one runs, but gpload runs only the first. "
+            f"Put all that should run in one {key}, with semicolons between"
+        )
+    return (statements[0].text() or None) if statements else None
 
 
 def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
@@ -107,7 +128,7 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
 
 
 def _columns(given: Section, output: Section) -> dict[str, Any]:
-    fields = [f"{quote(_name(each.key))} {each.text() or ''}".strip() for each in given["COLUMNS"].pairs()]
+    fields = [f"{quote(_name(field.key))} {_type(field)}".strip() for field in given["COLUMNS"].pairs()]
     mapping = [f"{quote(_name(each.key))}={each.required().text()}" for each in output["MAPPING"].pairs()]
     return {
         "field_defs": ", ".join(fields) or None,
@@ -115,6 +136,11 @@ def _columns(given: Section, output: Section) -> dict[str, Any]:
         "only_set_columns": bool(mapping),
         "skip_serials": not fields,
     }
+
+
+def _type(field: Item) -> str:
+    declared = field.text() or ""
+    return _SERIALS.get(declared.lower(), declared)
 
 
 def _writing(output: Section, preload: Section) -> dict[str, Any]:

@@ -43,9 +43,7 @@ class Item:
             return None
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.fault("takes a single value")
-        if "\0" in self.node.value:
-            raise self.fault("cannot hold a NUL character")
-        return str(self.node.value)
+        return self._checked(self.node.value)
 
     def choice(self, choices: Collection[str]) -> str | None:
         text = self.text()
@@ -74,7 +72,7 @@ class Item:
             for key, value in each.node.value:
                 if not isinstance(key, yaml.ScalarNode):
                     raise each.fault("has a key that is not a name")
-                yield Item(self.path, key.value, value)
+                yield Item(self.path, each._checked(key.value), value)
 
     def section(self, keys: str, repeatable: str = "") -> "Section":
         section = Section(self.path, [])
@@ -82,10 +80,19 @@ class Item:
             item = Item(self.path, each.key.upper(), each.node)
             if item.key not in keys.split():
                 raise item.fault(f"is not a key of {self.key}, which takes {', '.join(keys.split())}")
-            if item.key != repeatable and any(other.key == item.key for other in section.items):
+            if item.key not in repeatable.split() and any(other.key == item.key for other in section.items):
                 raise item.fault("is given twice")
             section.items.append(item)
         return section
+
+    def _checked(self, text: str) -> str:
+        if "\0" in text:
+            raise self.fault("cannot hold a NUL character")
+        try:
+            # A file written as JSON spells an emoji as two surrogates, which this joins.
+            return text.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.fault(r"holds an escape from \ud800 to \udfff, which is no character alone") from None
 
     def _elements(self) -> list["Item"]:
         if isinstance(self.node, yaml.SequenceNode):

@@ -65,12 +65,12 @@ def test_kettles_call(db, mode, old):
 def gpload(db, ybload):
     db.run("CREATE TABLE t (id int, name text, stock int DEFAULT 7)")
 
-    def load(data, given="", output="", more=""):
+    def load(data, given="", output="", more="", flags=()):
         Path("a.dat").write_bytes(data.encode() if isinstance(data, str) else data)
         Path("job.yml").write_text(
             f"GPLOAD:\n INPUT: [SOURCE: {{FILE: [a.dat]}}, {given}]\n OUTPUT: [TABLE: t, {output}]\n {more}"
         )
-        outcome = ybload("-f", "job.yml", "-l", "gpload.log")
+        outcome = ybload("-f", "job.yml", "-l", "gpload.log", *flags)
         print(outcome.log)
         return outcome.code, db.rows("SELECT * FROM t ORDER BY id")
 
@@ -91,6 +91,7 @@ def gpload(db, ybload):
             r"DELIMITER: '\x1c', ENCODING: WIN1252, NEWLINE: CR, FILL_MISSING_FIELDS: true",
             [(1, "€", None)],
         ),
+        ("1\t2\n", "COLUMNS: [id: serial, stock: BIGSERIAL]", [(1, None, 2)]),
         ("a\t1\n", "COLUMNS: [NAME: text, id: int]", [(1, "a", 7)]),
     ],
 )
@@ -139,6 +140,26 @@ def test_exit_codes_for_two_bad_rows(gpload, given, code, rows):
 def test_a_refused_file_leaves_its_reason_in_the_log(gpload):
     assert gpload("1\ta\t1\n", "TRANSFORM: prices") == (2, [])
     assert "FAILED BULK LOAD: job.yml, line 2: TRANSFORM" in Path("gpload.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "rows", "logged"),
+    [
+        (["--gpfdist_timeout", "30", "--max_retries", "0", "-v"], 0, [(1, "a", 1)], "no gpfdist is started"),
+        (["-D", "-V"], 0, [], "DRY RUN"),
+        (["--max_retries", "-1"], 2, [], "tries to connect once"),
+        (["--no_auto_trans"], 2, [], "commit together"),
+    ],
+)
+def test_gploads_own_flags(gpload, flags, code, rows, logged):
+    assert gpload("1\ta\t1\n", flags=flags) == (code, rows)
+    assert logged in Path("gpload.log").read_text()
+
+
+def test_gploads_own_flags_need_a_control_file():
+    outcome = run("ybload", "-D", "-t", "t", "a.csv")
+    assert outcome.code == 2
+    assert "need -f" in outcome.err
 
 
 def test_any_failure_is_2():

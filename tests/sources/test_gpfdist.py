@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import os
 import socket
 import threading
 
@@ -17,14 +19,72 @@ ROWS = b"".join(b"%d,row\n" % number for number in range(20_000))
 
 
 def test_a_file_arrives_whole_every_time(gpfdist):
-    uri = gpfdist.put("a b?.csv", ROWS + b"last")
+    uri = gpfdist.put("a#b?.csv", ROWS + b"last")
     assert [content(*find(uri, uri)) for _ in range(2)] == [ROWS + b"last"] * 2
 
 
-def test_what_the_server_decompresses_is_not_named_as_compressed(gpfdist):
-    [source] = find(gpfdist.put("a.csv.gz", gzip.compress(ROWS)))
-    assert source.name == gpfdist.uri("a.csv.gz#decompressed")
+@pytest.mark.parametrize("name", ["a.csv.gz", "X.CSV.GZ"])
+def test_what_the_server_decompresses_is_not_named_as_compressed(gpfdist, name):
+    [source] = find(gpfdist.put(name, gzip.compress(ROWS)))
+    assert source.name == gpfdist.uri(f"{name}#decompressed")
     assert content(source) == ROWS
+
+
+def test_bzip2_needs_a_promise_of_one_stream(gpfdist):
+    gpfdist.put("d/two.BZ2", bz2.compress(b"1,a\n") + bz2.compress(b"2,b\n"))
+    with pytest.raises(SourceError, match=r"(?s)two.BZ2.*first stream.*--single-stream-bzip2"):
+        find(gpfdist.uri("d"))
+    assert content(*find(gpfdist.put("one.bz2", bz2.compress(ROWS)), single_stream_bzip2=True)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("linesep", "written", "encoding"),
+    [("CR", "\r", "utf-8"), ("CRLF", "\r\n", "utf-8"), ("|+", "|+", "utf-8"), ("CR", "\r", "utf-16")],
+)
+def test_other_line_ends_in_a_file_longer_than_the_servers_buffer(gpfdist, linesep, written, encoding):
+    data = ROWS.decode().replace("\n", written).encode(encoding)
+    assert content(*find(gpfdist.put("a", data), linesep=linesep, encoding=encoding)) == data
+
+
+def test_a_line_too_long_for_the_server_names_the_options(gpfdist):
+    with pytest.raises(SourceError, match=r"(?s)line too long.*--linesep CR.* -m"):
+        find(gpfdist.put("a", ROWS.replace(b"\n", b"\r")))
+
+
+def test_a_pipes_writer_may_come_later_than_a_connection_must(gpfdist, monkeypatch):
+    monkeypatch.setattr(client, "CONNECT_SECONDS", 0.2)
+    os.mkfifo(pipe := gpfdist.directory / "pipe")
+    threading.Timer(0.5, pipe.write_bytes, [ROWS]).start()
+    assert content(*find(gpfdist.uri("pipe"))) == ROWS
+
+
+@pytest.mark.parametrize("plain_files", [False, True])
+@pytest.mark.parametrize("path", ["d", "d/", "d/*", "d/*.csv", "d/_*", "d/_b.csv", "d/*.bad"])
+def test_the_same_files_load_as_from_disk(gpfdist, path, plain_files):
+    for number, name in enumerate(["_SUCCESS", "_b.csv", ".hidden.csv", "a.csv", "a.csv.1.bad"]):
+        gpfdist.put(f"d/{name}", f"{number},row\n")
+    local = b"".join(map(content, find(f"{gpfdist.directory}/{path}", plain_files=plain_files)))
+    assert content(*find(gpfdist.uri(path), plain_files=plain_files)) == local != b""
+
+
+@pytest.mark.parametrize("unreadable", ["a.csv", "b.csv"])
+def test_an_unreadable_file_is_not_a_missing_one(gpfdist, unreadable):
+    for name in ("a.csv", "b.csv"):
+        gpfdist.put(name, "1,row\n")
+    gpfdist.unreadable = {unreadable}
+    with pytest.raises(SourceError, match="Permission denied") as failure:
+        content(*find(gpfdist.uri("*.csv"), ignore_missing_path=True))
+    assert "--ignore-missing-path" not in str(failure.value)
+
+
+def test_a_blank_separates_paths_and_never_hides_a_file(gpfdist):
+    uri = gpfdist.put("a b.csv", ROWS)
+    with pytest.raises(SourceError, match=r"Write \? for one in a name"):
+        find(uri, ignore_missing_path=True)
+    assert content(*find(uri.replace(" ", "?"))) == ROWS
+    gpfdist.put("a", "1,a\n")
+    gpfdist.put("b.csv", "2,b\n")
+    assert content(*find(uri)) == b"1,a\n2,b\n"
 
 
 def test_data_is_given_before_the_server_has_finished(gpfdist, monkeypatch):
@@ -71,15 +131,17 @@ def test_an_answer_without_frames(gpfdist):
         content(*find(uri))
 
 
-def test_a_missing_path(gpfdist):
-    assert find(gpfdist.uri("none"), ignore_missing_path=True) == []
-    with pytest.raises(SourceError, match=r"(?s)404 No matching file.*--ignore-missing-path"):
-        find(gpfdist.uri("none"))
+@pytest.mark.parametrize("path", ["none", "none*", "empty"])
+def test_a_missing_path(gpfdist, path):
+    (gpfdist.directory / "empty").mkdir()
+    assert find(gpfdist.uri(path), ignore_missing_path=True) == []
+    with pytest.raises(SourceError, match=r"(?s)404 .* found.*--ignore-missing-path"):
+        find(gpfdist.uri(path))
 
 
 @pytest.mark.parametrize(("listens", "expected"), [(False, "refused"), (True, "silent")])
 def test_a_dead_server(monkeypatch, listens, expected):
-    monkeypatch.setattr(client, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(client, "SILENCE_SECONDS", 0.2)
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listens:

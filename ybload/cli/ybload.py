@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ybload.cli import process
 from ybload.cli.detach import Fork
+from ybload.cli.gpload_flags import GploadFlags
 from ybload.cli.manual import CONNECTION_VARIABLES, Manual
 from ybload.cli.password import PromptOptions, with_password
 from ybload.cli.signals import Signals
@@ -60,7 +61,7 @@ MANUAL = Manual(
         "true or false. @FILE reads more arguments from a file, where they are separated by blanks or line "
         "ends and quoted with ' or \"; a line that starts with # is a comment.",
     ),
-    groups=(*Settings.groups().values(), PromptOptions, ModeOptions),
+    groups=(*Settings.groups().values(), PromptOptions, ModeOptions, GploadFlags),
     examples={
         "Load a file": "ybload -d premdb -U loader -W -t match match.snappy.parquet",
         "Try it without a server": "ybload --embedded db --create-table -t match match.snappy.parquet",
@@ -87,16 +88,19 @@ def main() -> NoReturn:
 
 
 def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
-    mode = ModeOptions.pick(values)
-    values = {name: value for name, value in values.items() if not hasattr(mode, name)}
+    mode, flags = ModeOptions.pick(values), GploadFlags.pick(values)
+    values = {name: value for name, value in values.items() if name not in vars(mode) | vars(flags)}
     if mode.control_file is None:
+        if flags.given():
+            raise UsageError("-D, -v, -V, --gpfdist_timeout, --max_retries and --no_auto_trans need -f")
         return _start(sources, values, mode, signals)
     try:
         from ybload.gpload import read_control
 
         if sources:
             raise UsageError("-f takes its sources from the control file, and none from the command line")
-        control = read_control(mode.control_file, values)
+        control = read_control(mode.control_file, flags.translated() | values)
+        control.warnings.extend(flags.warnings)
         return _start(control.sources, control.values, mode, signals, control)
     except (Exception, KeyboardInterrupt) as error:
         failure = process.explained(error, signals)

@@ -1,5 +1,7 @@
 """Which fields load into date, time and interval columns, and how."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -54,7 +56,10 @@ def _from_text(kind: str, rules: Rules) -> Conversion:
             return _no_rows(kind)
         if rules.values.on_zero_char == "REMOVE":
             array, _ = clean_text(array, rules.values)  # What it cannot repair is no date either.
-        return to_column(read_moments(Texts(array, grammar)), kind, rules.zone)
+        moments = read_moments(Texts(array, grammar), rounded=rules.values.times_like_copy)
+        if rules.values.times_like_copy and kind not in _ZONED_KINDS:
+            moments = replace(moments, zoned=False)
+        return to_column(moments, kind, rules.zone)
 
     return Conversion(convert, lambda array: array.view(pa.binary()), fixed_width=True, uses_zone=True)
 

@@ -73,6 +73,15 @@ class Texts:
         width = min(max(map(len, spans)), 6)
         return self._read(spans, range(width)) * np.int32(10 ** (6 - width))
 
+    def rounded_microseconds(self) -> Any:
+        """The fraction as PostgreSQL rounds it: as a double, half to even."""
+        spans = [layout.spans.get("fraction", ()) for layout in self.layouts]
+        width = min(max(map(len, spans)), 15)
+        if width <= 6:
+            return self.microseconds()
+        digits = self.microseconds() * np.int64(10 ** (width - 6)) + self._read(spans, range(6, width))
+        return np.rint(digits / 10.0**width * 1e6).astype(np.int64)
+
     def _read(self, spans: Sequence[Sequence[int]], indexes: range) -> Any:
         total: Any = np.int32(0)
         # Narrow arithmetic is several times faster, and two digits fit in a byte.
@@ -99,11 +108,9 @@ class Texts:
         return np.array(values).take(self._codes)
 
 
-def read_moments(texts: Texts) -> Moments:
+def read_moments(texts: Texts, *, rounded: bool = False) -> Moments:
     moments = Moments(texts.count, texts.valid, infinite=texts.each("infinite"), faults=texts.refusals())
-    for step in (_with_days, _with_clock, _with_offset):
-        moments = step(moments, texts)
-    return moments
+    return _with_offset(_with_clock(_with_days(moments, texts), texts, rounded), texts)
 
 
 def _with_days(moments: Moments, texts: Texts) -> Moments:
@@ -130,7 +137,7 @@ def _with_days(moments: Moments, texts: Texts) -> Moments:
     return replace(moments, days=days, dated=dated, faults=moments.faults_and(bad & dated, "no such day"))
 
 
-def _with_clock(moments: Moments, texts: Texts) -> Moments:
+def _with_clock(moments: Moments, texts: Texts, rounded: bool) -> Moments:
     if not any("hour" in layout.spans for layout in texts.layouts):
         return moments
     hour, minute, second = texts.number("hour"), texts.number("minute"), texts.number("second")
@@ -139,7 +146,7 @@ def _with_clock(moments: Moments, texts: Texts) -> Moments:
         bad |= (half > 0) & (hour > 12)
         hour = np.where(half > 0, hour % 12 + (half - 1) * 12, hour)
     clock = _seconds(hour, minute, second) * np.int64(SECOND)
-    clock += texts.microseconds()
+    clock += texts.rounded_microseconds() if rounded else texts.microseconds()
     faults = moments.faults_and(bad | (clock > DAY_MICROS), "no such time of day")
     return replace(moments, clock=clock, faults=faults)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
-from os import PathLike, fspath
+from os import PathLike, fsencode, fspath
 from typing import Any, Self, TypeVar, cast
 
 from ybload.errors import UsageError
@@ -22,6 +22,8 @@ class Declaration:
     maximum: float | None
     repeatable: bool
     secret: bool
+    any_bytes: bool
+    """The value may stand for bytes that are not UTF-8, as a file's name may."""
 
 
 def option(
@@ -35,6 +37,7 @@ def option(
     minimum: float | None = None,
     maximum: float | None = None,
     secret: bool = False,
+    any_bytes: bool = False,
 ) -> T:
     """Declare an option. With no `flags` it can be given from Python only."""
     declaration = Declaration(
@@ -47,6 +50,7 @@ def option(
         maximum,
         isinstance(default, tuple),
         secret,
+        any_bytes or metavar in ("FILE", "DIR"),
     )
     return field(default=default, repr=not secret, metadata={"option": declaration})
 
@@ -95,6 +99,14 @@ class Groups:
         return cls(**{name: group.pick(values) for name, group in cls.groups().items()})
 
 
+def check_text(what: str, text: str, *, any_bytes: bool) -> None:
+    """Refuse lone surrogates, which no encoding can hold. The message omits the text, which may be secret."""
+    try:
+        fsencode(text) if any_bytes else text.encode()
+    except UnicodeError:
+        raise UsageError(f"{what} is not UTF-8 text") from None
+
+
 def _checked(flag: str, declaration: Declaration, value: Any) -> Any:
     if not declaration.repeatable:
         return _checked_one(flag, declaration, value)
@@ -108,6 +120,8 @@ def _checked_one(flag: str, declaration: Declaration, value: Any) -> Any:
     kinds = (int, float) if declaration.kind is float else declaration.kind
     if not isinstance(value, kinds):
         raise UsageError(f"{flag} takes a value of type {declaration.kind.__name__}")
+    if isinstance(value, str):
+        check_text(flag, value, any_bytes=declaration.any_bytes)
     checked: Any = value
     if declaration.choices:
         for choice in declaration.choices:

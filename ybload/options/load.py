@@ -36,6 +36,15 @@ class SourceOptions(Group):
         "Load only these rows (lines, for text); none cancels the ranges before it. "
         "A load that stops halfway prints what to give here.",
         metavar="SOURCE:FIRST-[LAST]",
+        any_bytes=True,
+    )
+    single_stream_bzip2: bool = option(
+        False,
+        "--single-stream-bzip2",
+        "Accept .bz2 files from gpfdist, which silently serves only the first stream of each.",
+    )
+    plain_files: bool = option(
+        False, "", "As in gpload, globs match names that start with _, and directory names fill no column."
     )
 
 
@@ -119,6 +128,9 @@ class ValueOptions(Group):
         None, "--date-style", "Order of the parts in dates such as 03/04/2016.", choices="YMD DMY MDY"
     )
     decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
+    times_like_copy: bool = option(
+        False, "", "As in COPY, a zoneless column ignores an offset in text, and nanoseconds are rounded."
+    )
     on_zero_char: str = option(
         "ERROR", "--on-zero-char", "What to do with a NUL character in text.", choices="ERROR REMOVE"
     )

@@ -104,6 +104,7 @@ class DialectOptions(Group):
         "--delimiter",
         r"Up to 32 bytes, also written \t or 0x1f. A load's default is whichever of , ; | and tab fits.",
         metavar="STRING",
+        any_bytes=True,
     )
     quote_char: str | None = option(
         None, "--quote-char", 'Quote character, or off. Default: " for csv, off for text.', metavar="CHAR"
@@ -115,7 +116,11 @@ class DialectOptions(Group):
         metavar="CHAR",
     )
     linesep: str | None = option(
-        None, "--linesep", "Row separator. A load needs no option for LF, CRLF or CR.", metavar="STRING"
+        None,
+        "--linesep",
+        "Row separator. A load needs no option for LF, CRLF or CR.",
+        metavar="STRING",
+        any_bytes=True,
     )
     nullmarker: str | None = option(
         None, "--nullmarker", r"Unquoted text that means NULL. Default for text: \N.", metavar="STRING"

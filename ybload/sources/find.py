@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from ybload.errors import SourceError
+from ybload.options.declare import check_text
 from ybload.options.settings import Settings
 from ybload.sources.local import Disk, printable
 from ybload.sources.source import Source
@@ -16,9 +17,10 @@ def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
     missing = []
     stores = None
     for name in dict.fromkeys(names):
+        check_text("The name of a source", name, any_bytes=True)
         scheme = scheme_of(name)
         if scheme is None:
-            sources = Disk().find(name)
+            sources = Disk(match_underscores=settings.source.plain_files).find(name)
         elif scheme == "gpfdist":
             from ybload.sources.gpfdist import find_served
 
@@ -32,6 +34,8 @@ def find_sources(names: Sequence[str], settings: Settings) -> list[Source]:
         if not sources:
             missing.append(printable(without_secrets(name)))
         for identity, source in sources.items():
+            if settings.source.plain_files:
+                source.partitions = ()
             found.setdefault(identity, source).named |= source.path == os.path.abspath(name)
     if missing and not settings.source.ignore_missing_path:
         advice = "Check the spelling, or give --ignore-missing-path if there may be nothing to load"

@@ -31,12 +31,13 @@ def split(glob: str) -> tuple[str, frozenset[Pattern]]:
     return directory, frozenset(_parts(each) for each in _expand(glob[len(directory) :]))
 
 
-def matches(part: str, name: str, is_directory: bool) -> bool:
+def matches(part: str, name: str, is_directory: bool, *, underscores: bool = False) -> bool:
     """A name that is not data matches only a part that begins or ends as it does."""
     if not is_wild(part):
         return part == name
     # Spark, too, takes `_key=value` for a partition.
-    hidden = name.startswith(".") or (name.startswith("_") and not (is_directory and "=" in name))
+    underscores |= is_directory and "=" in name
+    hidden = name.startswith(".") or (name.startswith("_") and not underscores)
     if hidden and part[0] != name[0]:
         return False
     # `_$folder$` ends the empty objects that Hadoop leaves in a store for directories.

@@ -6,27 +6,33 @@ import struct
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
-from urllib.parse import quote, urlsplit
+from fnmatch import fnmatchcase
+from urllib.parse import quote, unquote, urlsplit
 
 from ybload.delimited.dialect import Dialect
 from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
+from ybload.sources import globs
 from ybload.sources.joining import Block, joined
 from ybload.sources.local import printable
 from ybload.sources.source import Source
 from ybload.sources.streams import CHUNK_BYTES, Chunks, Stream
 
 DEFAULT_PORT = 8080
-ANSWER_SECONDS = 14
-"""To connect, and again for the status line: a wrong address fails within half a minute."""
+CONNECT_SECONDS = 14
 SILENCE_SECONDS = 300
-"""The server may be reading a pipe from a slow program. It gives up on its own clients after as long."""
+"""The server may be reading a pipe from a slow program, and answers only once the pipe has a writer.
+
+It gives up on its own clients after as long.
+"""
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 """A machine that has died says nothing, and these notice it in 30 s."""
 _MAX_NOTE_BYTES = 1 << 16
 """Of a file's name or an error's text."""
-_LINE_ENDS = {b"\n": 1, b"\r": 2, b"\r\n": 3}
+_MISSING = ("file not found", "No matching file(s) found")
+"""The server also answers 404 for a file that it may not read, and for a pipe that has a reader already."""
+_LONG_LINE = "If the lines end in CR alone, give --linesep CR. Otherwise start gpfdist with a larger -m"
 _MESSAGE = struct.Struct(">cI")
 
 
@@ -57,9 +63,11 @@ class Served(Stream):
         if not (self._address[0] and path) or "@" in authority:
             raise UsageError("A gpfdist source is written gpfdist://HOST:PORT/PATH")
         self._path = "/" + quote(path, safe="/*%=,", errors="surrogateescape")
+        self._patterns = [pattern for pattern in unquote(self._path[1:]).split(" ") if pattern]
+        """The server takes blanks for separators between paths."""
         self._settings = settings
         # The server decompresses these, so the name must not end as if we had to.
-        suffix = "#decompressed" if path.endswith((".gz", ".bz2")) else ""
+        suffix = "#decompressed" if path.lower().endswith((".gz", ".bz2")) else ""
         super().__init__(printable(f"gpfdist://{authority}/{path}{suffix}"))
 
     def chunks(self) -> Chunks:
@@ -67,7 +75,7 @@ class Served(Stream):
 
     def _blocks(self) -> Iterator[Block]:
         try:
-            connection = http.client.HTTPConnection(*self._address, timeout=ANSWER_SECONDS)
+            connection = http.client.HTTPConnection(*self._address, timeout=CONNECT_SECONDS)
             with closing(connection), self._ask(connection) as answer:
                 framed = answer.getheader("X-GP-PROTO", "0").strip() != "0"
                 yield from self._framed(answer) if framed else self._raw(answer)
@@ -79,7 +87,6 @@ class Served(Stream):
             raise SourceError(f"Cannot read {self.name}: {cause}", [advice]) from None
 
     def _ask(self, connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
-        linesep = Dialect.of(self._settings.dialect, self._settings.source.format).linesep
         headers = {
             "X-GP-PROTO": "1",
             "X-GP-SEGMENT-ID": "0",
@@ -89,7 +96,9 @@ class Served(Stream):
             "X-GP-CID": "0",
             "X-GP-SN": "0",
             # Plain lines with their headers: quotes and names are for our reader to judge.
-            "X-GP-CSVOPT": f"m0x 92q  0h0n{_LINE_ENDS.get(linesep, 0)}",
+            "X-GP-CSVOPT": "m0x 92q  0h0n0",
+            "X-GP-LINE-DELIM-STR": f"{self._block_end():02x}",
+            "X-GP-LINE-DELIM-LENGTH": "1",
         }
         connection.request("GET", self._path, headers=headers)
         peer = connection.sock
@@ -97,17 +106,53 @@ class Served(Stream):
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        peer.settimeout(SILENCE_SECONDS)
         answer = connection.getresponse()
         if answer.status != 200:
             answer.close()
-            message = f"Cannot read {self.name}: the server answered {answer.status} {answer.reason[:500]}"
-            if answer.status == 404:
-                advice = "Check the path, or give --ignore-missing-path if there may be nothing to load"
-                raise _NotFound(message, [advice])
-            raise SourceError(message)
-        if not answer.isclosed():
-            peer.settimeout(SILENCE_SECONDS)
+            raise self._refused(answer.status, answer.reason)
         return answer
+
+    def _block_end(self) -> int:
+        """The byte after which the server may end a block. We rejoin the blocks, so any frequent one does."""
+        dialect = Dialect.of(self._settings.dialect, self._settings.source.format)
+        line_end = (dialect.linesep or b"\n").decode().encode(dialect.encoding, "replace")
+        return (line_end.rstrip(b"\0") or line_end)[-1]
+
+    def _refused(self, status: int, reason: str) -> SourceError:
+        message = f"Cannot read {self.name}: the server answered {status} {reason[:500]}"
+        if status != 404 or reason not in _MISSING:
+            return SourceError(message)
+        # One missing path fails them all, so there may well be rows to load.
+        if len(self._patterns) > 1:
+            advice = (
+                "gpfdist takes a blank to separate paths, which must all exist. Write ? for one in a name"
+            )
+            return SourceError(message, [advice])
+        advice = "Check the path, or give --ignore-missing-path if there may be nothing to load"
+        return _NotFound(message, [advice])
+
+    def _is_wanted(self, file: str) -> bool:
+        """Whether a local load would take this file. The server also sends the likes of `_SUCCESS`."""
+        name = file.rpartition("/")[2]
+        parts = [pattern.rpartition("/")[2] for pattern in self._patterns]
+        if name in parts:
+            return True
+        # A file that no last part matches was found in a directory.
+        parts = [part for part in parts if fnmatchcase(name, part)] or ["*"]
+        underscores = self._settings.source.plain_files
+        return any(globs.matches(part, name, False, underscores=underscores) for part in parts)
+
+    def _check_compression(self, file: str) -> None:
+        if file.lower().endswith(".bz2") and not self._settings.source.single_stream_bzip2:
+            raise SourceError(
+                f"Cannot be sure to get all of {file} in {self.name}: gpfdist silently stops after the first "
+                "stream of a .bz2 file",
+                [
+                    "Load the file directly, or serve it as .gz. If the bzip2 command alone made it "
+                    "(not pbzip2, lbzip2, cat or ybunload), give --single-stream-bzip2"
+                ],
+            )
 
     def _raw(self, answer: http.client.HTTPResponse) -> Iterator[Block]:
         while data := answer.read1(CHUNK_BYTES):
@@ -122,21 +167,27 @@ class Served(Stream):
                 raise self._cut_off()
             return data
 
-        file = ""
+        file, wanted = "", True
         while True:
             kind, size = _MESSAGE.unpack(take(_MESSAGE.size))
             if kind == b"D":
                 if not size:
                     return
                 for at in range(0, size, CHUNK_BYTES):
-                    yield file, take(min(size - at, CHUNK_BYTES))
+                    data = take(min(size - at, CHUNK_BYTES))
+                    if wanted:
+                        yield file, data
             elif kind not in b"FOLE" or size > _MAX_NOTE_BYTES:
                 raise SourceError(f"Cannot read {self.name}: the server does not speak gpfdist's protocol")
             else:
                 text = take(size).decode(errors="backslashreplace")
                 if kind == b"E":
-                    raise SourceError(f"Cannot read {self.name}: the server reports: {text[:500]}")
-                file = text if kind == b"F" else file
+                    advice = [_LONG_LINE] if "line too long" in text else []
+                    raise SourceError(f"Cannot read {self.name}: the server reports: {text[:500]}", advice)
+                if kind == b"F" and text != file:
+                    file, wanted = text, self._is_wanted(text)
+                    if wanted:
+                        self._check_compression(file)
 
     def _cut_off(self) -> SourceError:
         return SourceError(f"{self.name} ended before all its data was sent", ["See gpfdist's log"])

@@ -50,6 +50,9 @@ class LocalFile(Source):
 
 
 class Disk(Tree):
+    def __init__(self, *, match_underscores: bool = False) -> None:
+        self.match_underscores = match_underscores
+
     def find(self, path: str) -> dict[str, Source]:
         # Opening one of these again would rewind a redirected file, and fails for a socket.
         if found := re.fullmatch(r"-|/dev/stdin|/(?:dev|proc/self)/fd/(\d{1,9})", path):

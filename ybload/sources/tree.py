@@ -26,6 +26,9 @@ class Entry(NamedTuple):
 
 
 class Tree(ABC):
+    match_underscores = False
+    """Wildcards match names that start with `_`, as the shell's do."""
+
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
         """What is at exactly this path."""
@@ -77,7 +80,7 @@ class Tree(ABC):
         if wild:
             for child in self.entries(directory, deep=_ALL_BELOW in wild or _is_deep(wild)):
                 name = child.path.rpartition("/")[2]
-                rest = {*named.pop(name, ()), *_after(wild, name, child)}
+                rest = {*named.pop(name, ()), *_after(wild, name, child, self.match_underscores)}
                 if rest:
                     yield child, frozenset(rest)
         for name, rest in named.items():
@@ -104,14 +107,16 @@ def _reachable(patterns: Iterable[Pattern]) -> set[Pattern]:
     return found
 
 
-def _after(wild: list[Pattern], name: str, entry: Entry) -> Iterator[Pattern]:
+def _after(wild: list[Pattern], name: str, entry: Entry, match_underscores: bool) -> Iterator[Pattern]:
     """What is left of each pattern that the entry begins to match."""
     for pattern in wild:
+        # Whole directories such as `_temporary` are never taken.
+        underscores = match_underscores and not (entry.is_directory and len(pattern) == 1)
         if pattern[0] == "**":
             if (entry.is_directory or entry.is_broken) and globs.matches("*", name, True):
                 yield pattern
         elif entry.is_special and pattern == ("*",) and _ALL_BELOW in wild:
             # A pipe that merely lies in a directory may have no writer, and would hang the load.
             continue
-        elif globs.matches(pattern[0], name, entry.is_directory):
+        elif globs.matches(pattern[0], name, entry.is_directory, underscores=underscores):
             yield pattern[1:]

@@ -1,0 +1,75 @@
+"""What a control file stores, compared with the server's COPY."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.loading import load, try_load
+from ybload.gpload import read_control
+
+
+def run_control(db, files="a.dat", keys=""):
+    Path("job.yml").write_text(
+        f"GPLOAD: {{INPUT: [SOURCE: {{FILE: ['{files}']}}, {keys}], OUTPUT: [TABLE: t]}}"
+    )
+    control = read_control("job.yml", {"dbname": db.uri})
+    return try_load(db, control.sources, **control.values)
+
+
+def copied(db, columns, data, options="FORMAT text"):
+    """Make the empty table `t`, and return the rows that COPY would store in it."""
+    db.run(f"DROP TABLE IF EXISTS t, copied; CREATE TABLE t ({columns}); CREATE TABLE copied (LIKE t)")
+    Path("a.dat").write_bytes(data.encode())
+    with db.connection.cursor().copy(f"COPY copied FROM STDIN ({options})") as copy:
+        copy.write(data)
+    return stored(db, "copied")
+
+
+def stored(db, table="t"):
+    return db.rows(f"SELECT whole::text FROM {table} whole")
+
+
+@pytest.mark.parametrize("files", ["in/v=x/*.dat", "in/v=x", "in/*/*"])
+def test_every_file_loads_and_no_directory_fills_a_column(db, files):
+    db.run("CREATE TABLE t (k int, v text)")
+    Path("in/v=x/_temporary").mkdir(parents=True)
+    for name, text in {"a.dat": "1\ta\n", "_b.dat": "2\tb\n", ".c.dat": "3\tc\n", "_SUCCESS": ""}.items():
+        Path("in/v=x", name).write_text(text)
+    Path("in/v=x/_temporary/d.dat").write_text("4\td\n")
+    assert not run_control(db, files).error
+    assert db.rows("DELETE FROM t RETURNING *") == [(2, "b"), (1, "a")]
+    Path("in/v=x/a.dat").write_text("1\n")
+    assert not run_control(db, "in/v=x/a.dat", "COLUMNS: [k: int]").error
+    assert db.rows("TABLE t") == [(1, None)]
+
+
+MOMENTS = st.builds(
+    "{} {}{}{}".format,
+    st.sampled_from(["2016-08-13", "1999-12-31", "2016-03-13"]),
+    st.sampled_from(["12:00:00", "23:59:59", "02:30:00"]),
+    st.sampled_from(["", ".9999999", ".0000005", ".0000015", ".1234565"])
+    | st.text("0123456789", min_size=1, max_size=12).map(".".__add__),
+    st.sampled_from(["", "+08", "-03:30", "Z", " PST", " Asia/Tokyo"]),
+)
+
+
+@settings(max_examples=15)
+@given(st.lists(MOMENTS, min_size=1, max_size=20))
+def test_dates_and_times(module_db, moments):
+    db = module_db
+    db.run(f"ALTER DATABASE {db.name} SET TimeZone = 'America/New_York'; SET TimeZone = 'America/New_York'")
+    data = "".join("\t".join([moment] * 5) + "\n" for moment in moments)
+    expected = copied(db, "a timestamp, b timestamptz, c date, d time, e timetz", data)
+    assert not run_control(db).error
+    assert stored(db) == expected
+
+
+def test_a_mended_bad_row_is_read_as_the_others_were(db):
+    db.run("CREATE TABLE t (k int, at timestamp)")
+    Path("a.dat").write_text("oops\t2016-08-13 12:00:00+08\n2\t\\N\n")
+    bad = Path(run_control(db, keys="ERROR_LIMIT: 2").result.bad_row_file)
+    bad.write_text(bad.read_text().replace("\noops", "\n1"))
+    load(db, bad)
+    assert db.rows("SELECT k, at::text FROM t WHERE k = 1") == [(1, "2016-08-13 12:00:00")]
