@@ -147,3 +147,15 @@ def test_a_sequence_moves_past_the_ids_of_every_connection(db, every_lane_works,
     ids = [{greatest: 5000, 1500: 2**31 - 1}.get(n, n) for n in range(2000)]
     load(db, files({"id": ids}), connections=3, max_bad_rows=1, **options)
     assert (writers(db), db.value("SELECT nextval('t_id_seq')")) == (3, 5001)
+
+
+@pytest.mark.parametrize("operation", ["update", "upsert"])
+def test_a_unique_value_that_one_row_gives_up_is_free_for_a_later_row(db, every_lane_works, operation):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, u int UNIQUE)")
+    db.run("INSERT INTO t SELECT n, n FROM generate_series(0, 1999) n")
+    # The first connection is slow, so the others still see the values that it is about to give up.
+    db.run("ALTER TABLE t ADD CHECK (u <> -1 OR pg_sleep(0.3) IS NOT NULL) NOT VALID")
+    values = [n - 100 if n >= 100 else -1 - n for n in range(2000)]
+    run = load(db, files({"k": range(2000), "u": values}), connections=2, write_op=operation, max_bad_rows=-1)
+    assert (run.connections, run.bad) == ([2, 1], [])
+    assert dict(db.rows("TABLE t")) == dict(enumerate(values))

@@ -206,3 +206,25 @@ def test_a_table_may_have_a_name_that_the_merge_uses(db, name, more):
     db.run(f"CREATE TABLE {name} (k int PRIMARY KEY, v int{more}); INSERT INTO {name} VALUES (1, 0)")
     load(db, pa.table({"k": [1, 2], "v": [1, 2]}), name, write_op="upsert")
     assert sorted(db.rows(f"SELECT k, v FROM {name}")) == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("trigger", [False, True])
+def test_sources_with_many_sets_of_columns_do_not_each_read_every_row(db, trigger):
+    db.run("""CREATE DOMAIN five AS int DEFAULT 5;
+        CREATE TABLE t (k int PRIMARY KEY, c0 int, c1 int DEFAULT 1 + 1, c2 five, c3 int, c4 int, c5 int);
+        INSERT INTO t SELECT n, 0, 0, 0, 0, 0, 0 FROM generate_series(0, 12799, 2) n""")
+    if trigger:
+        db.run("""CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+            CREATE TRIGGER f BEFORE UPDATE OF c0 ON t FOR EACH ROW EXECUTE FUNCTION f()""")
+    expected = []
+    for number in range(64):
+        keys, bits = range(number * 200, number * 200 + 200), [bit for bit in range(6) if number >> bit & 1]
+        parquet(f"d/{number:02}.parquet", {"k": keys} | {f"c{bit}": keys for bit in bits})
+        for k in keys:
+            absent = [None, 2, 5, None, None, None] if k % 2 else [0] * 6
+            expected.append((k, *(k if bit in bits else absent[bit] for bit in range(6))))
+    reads = "SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables WHERE schemaname <> 'public'"
+    run = load(db, "d", write_op="upsert", after_sql=f"CREATE TABLE seen AS {reads}")
+    assert sorted(db.rows("TABLE t")) == expected
+    assert run.numbers == (12800, 6400, 6300, 0, 0, 100)
+    assert db.value("TABLE seen") < 10 * 12800

@@ -62,9 +62,10 @@ WITH RECURSIVE tree(oid) AS (
 )"""
 
 _DEFERRABLE = """
-SELECT connamespace::regnamespace || '.' || quote_ident(conname) FROM pg_constraint
+SELECT connamespace::regnamespace || '.' || quote_ident(conname), bool_or(condeferred) FROM pg_constraint
 WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'USAGE')
   AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))
+GROUP BY 1
 """
 
 _SELF_REFERENCES = """
@@ -183,12 +184,22 @@ def read_table(session: Session, oid: int) -> Table:
     )
 
 
-def deferrable_constraints(session: Session, table: Table) -> list[str]:
-    """Quoted: those that a write to the table might break only at the commit.
+def deferrable_constraints(session: Session, table: Table) -> dict[str, bool]:
+    """The deferrable constraints that a write to the table might break: whether each is initially deferred.
 
     Constraint triggers are not among them: they are deferred so as to see several rows together.
     """
-    return [name for (name,) in session.rows((_TREE + _DEFERRABLE).format(oid=table.oid))]
+    return dict(session.rows((_TREE + _DEFERRABLE).format(oid=table.oid)))
+
+
+def default_expressions(session: Session, table: Table) -> dict[str, str]:
+    """The SQL for the default of each column that has one, its own or its domain's."""
+    rows = session.rows(
+        "SELECT attname, coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) "
+        "FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "
+        f"LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = {table.oid}"
+    )
+    return {name: sql for name, sql in rows if sql}
 
 
 def self_references(session: Session, table: Table) -> list[tuple[list[str], list[str]]]:

@@ -12,6 +12,9 @@ DEADLOCK = "40P01"
 LOCK_TIMEOUT = "55P03"
 NO_PRIVILEGE = "42501"
 FOREIGN_KEY = "23503"
+VALUE_TAKEN = ("23505", "23P01")
+"""A unique or an exclusion constraint is violated."""
+CHECKS_PENDING = "55006"
 
 # Data, integrity, a trigger's own change or RAISE, a view's check option, a value too large or deep.
 _ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")

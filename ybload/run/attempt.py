@@ -30,7 +30,7 @@ from ybload.run.prepare import (
     turn_across_steps,
 )
 from ybload.stop import Stop
-from ybload.write.surround import IndexRefused, Surround, run_statements
+from ybload.write.surround import ConstraintBroken, IndexRefused, Surround, run_statements
 
 if TYPE_CHECKING:
     from ybload.cluster.crew import ClusterCrew
@@ -45,6 +45,7 @@ class Again(Exception):
     reason: str
     one_connection: bool = False
     keep_indexes: bool = False
+    check_early: bool = False
 
 
 def attempt(load: Load, earlier: list[Again]) -> None:
@@ -101,10 +102,13 @@ class _Attempt:
         if not load.checked:
             announce(load, plan)
         keep_indexes = any(each.keep_indexes for each in self._earlier)
-        surround = Surround(session, load.log, created=oid is None, keep_indexes=keep_indexes)
+        check_early = any(again.check_early for again in self._earlier)
+        surround = Surround(
+            session, load.log, created=oid is None, keep_indexes=keep_indexes, check_early=check_early
+        )
         if not write.dryrun and not load.transactions:
             plan = self._open(plan, surround, before, wanted)
-        lane = Lane(session, plan, load.tally, transaction.id)
+        lane = Lane(session, plan, load.tally, transaction.id, defer=surround.defers(plan))
         parallelism = self._parallelism(plan, wanted, transaction, created=oid is None)
         load.passed_checks()
         if write.dryrun:
@@ -116,6 +120,9 @@ class _Attempt:
             self._transfer(plan, wanted, parallelism, surround, transaction, lane)
         except IndexRefused as refusal:
             raise Again(f"{refusal}. Loading again with the indexes in place", keep_indexes=True) from None
+        except ConstraintBroken:
+            reason = "A deferred constraint is not met. Loading again to find the rows that break it"
+            raise Again(reason, check_early=True) from None
         except (Entangled, ServerError) as error:
             # In a merge, our own connections may wait for each other for the whole of a long statement.
             ours = (DEADLOCK, LOCK_TIMEOUT) if plan.intent.keys else (DEADLOCK,)
@@ -201,12 +208,12 @@ class _Attempt:
                 lane.load(steps.next_step(), gate)
                 followers = crew.shares(lambda: gate.check_free(session)) if gate else []
                 load.tally.check()
-                if not steps.more:
+                stored = [share.extremes for share in (lane.share, *followers)]
+                if steps.more:
+                    surround.advance_sequences(plan, stored)
+                else:
                     self._refuse_emptying()
-                    surround.build_indexes(plan)
-                surround.advance_sequences(plan, [share.extremes for share in (lane.share, *followers)])
-                if not steps.more:
-                    surround.close(plan)
+                    surround.close(plan, stored)
                 commit_step(load, session, plan, transaction, lane, followers, gate, last=not steps.more)
                 if not steps.more:
                     return

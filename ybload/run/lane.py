@@ -40,12 +40,14 @@ class Share:
 class Lane:
     """Making one checks the SQL that it will run, and changes nothing."""
 
-    def __init__(self, session: Session, plan: Plan, listener: Listener, transaction: int) -> None:
+    def __init__(
+        self, session: Session, plan: Plan, listener: Listener, transaction: int, *, defer: bool = False
+    ) -> None:
         self.share = Share(transaction)
         self._session, self._plan, self._listener = session, plan, listener
         self._follows = False
         self._recall = Recall(plan)
-        self._writer = Writer(session, plan, self._recall, self._refuse)
+        self._writer = Writer(session, plan, self._recall, self._refuse, defer=defer)
 
     def load(self, chunks: Iterable[Chunk], gate: Gate | None = None) -> Share:
         self._follows = gate is not None and gate.transaction != self.share.transaction
@@ -67,7 +69,7 @@ class Lane:
                 if gate and self._writer.idle and time.monotonic() - checked > CHECK_SECONDS:
                     gate.check_free(self._session)
                     checked = time.monotonic()
-            self.share.counts = self._writer.finish()
+            self.share.counts = self._writer.finish(alone=gate is None)
         finally:
             self._recall.close()
         self._listener.count(self.share.counts)

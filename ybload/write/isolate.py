@@ -16,7 +16,7 @@ Try = Callable[[int, int], ServerError | None]
 """Stores the rows in [start, stop), or none of them and says why."""
 
 
-def attempt(session: Session, action: Callable[[], None], also: Collection[str] = ()) -> ServerError | None:
+def attempt(session: Session, action: Callable[[], object], also: Collection[str] = ()) -> ServerError | None:
     """Run `action` under a savepoint. A failure that is no row's fault is raised."""
     session.savepoint()
     try:

@@ -1,6 +1,6 @@
 """The keyed write operations, set-based from a staging table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from ybload.database.catalog import equality, has_arbiter
@@ -9,11 +9,13 @@ from ybload.database.sql import literal, quote, quote_all
 from ybload.plan.field_defs import blaming
 from ybload.plan.plan import Plan
 from ybload.plan.shape import POSITION, raw_name
-from ybload.plan.spans import ROW_BITS
 from ybload.report.counts import Counts
+from ybload.write.constraints import set_constraints
+from ybload.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.write.isolate import attempt
 from ybload.write.lineage import parents_first
 from ybload.write.stage import Refusal, Stage, among
+from ybload.write.swaps import swap_sets
 
 _LOSERS = "pg_temp.ybload$losers"
 _TWICE = "21000"
@@ -21,8 +23,10 @@ _MATCHES = "pg_temp.ybload$matches"
 
 
 class Merge:
-    def __init__(self, session: Session, plan: Plan) -> None:
+    def __init__(self, session: Session, plan: Plan, deferrable: Sequence[str]) -> None:
+        """`deferrable` names the deferrable constraints that have been made immediate."""
         self.counts = Counts()
+        self._deferrable = deferrable
         self._located = False
         self._session, self._plan, self._intent = session, plan, plan.intent
         self._table, self._operation = plan.intent.table, plan.intent.settings.write.write_op
@@ -36,9 +40,10 @@ class Merge:
         self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
         self._generated = {column.name for column in self._table.columns if column.generated}
         self._equals = {key: equality(session, self._table.column(key).type) for key in self._intent.keys}
-        self._groups: dict[tuple[str, ...], list[int]] = {}
-        for each in plan.inputs.values():
-            self._groups.setdefault(tuple(sorted(each.shape.columns)), []).append(each.index)
+        self._same_key = " AND ".join(
+            f"t.{quote(key)} {equals} s.{quote(key)}" for key, equals in self._equals.items()
+        )
+        self._groups = group_sources(session, plan)
         self._arbitrated = (
             self._operation == "upsert"
             and self._changes_every_match
@@ -48,18 +53,20 @@ class Merge:
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
         with blaming("--duplicate-handler" if self._intent.ranking else None):
             session.run(f"EXPLAIN {self._ranking()}")
-        for statement in self._statements("true"):
-            session.run(f"EXPLAIN {statement}")
+        for group in self._groups:
+            session.run(f"EXPLAIN {self._statement(group, 'true', '')}")
 
     def apply(self, also: Collection[str]) -> Iterator[Refusal]:
         # ON CONFLICT fails if a key comes twice, so the usual load, with none that does, needs no ranking.
-        if [self._is_plain_upsert(list(columns)) for columns in self._groups] == [True] and not attempt(
+        if [self._is_plain_upsert(group) for group in self._groups] == [True] and not attempt(
             self._session, partial(self._move, "true"), (*also, _TWICE)
         ):
             return
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
         self._session.allow_memory("work_mem", 64)
         self._session.run("SET LOCAL jit = off")
+        if len(self._groups) > 1:
+            self._session.run(f"CREATE INDEX ON {self.stage.sql} ({SOURCE})")
         # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.
         usual = self._session.value("SHOW default_statistics_target")
         self._session.run(
@@ -76,6 +83,7 @@ class Merge:
             also,
             where=winners,
             lineage=self._lineage if self._table.self_referencing else None,
+            swaps=self._swaps if self._intent.updates else None,
             before_sifting=self._locate,
         )
         for place, error in refusals:
@@ -110,18 +118,25 @@ class Merge:
             table.triggers or table.rules or table.row_security or table.foreign_parts
         )
 
-    def _is_plain_upsert(self, columns: list[str]) -> bool:
+    def _is_plain_upsert(self, group: SourceGroup) -> bool:
         """ON CONFLICT takes a fifth less time than a join. But it first builds and checks the row that it
         would insert, so it means the same only where that row is also the updated one.
         """
+        columns = group.columns
         others = {column.name for column in self._table.columns} - self._generated - {*self._intent.keys}
         whole = {*self._plan.updated(columns)} == others and not self._generated & {*columns}
-        conditional = self._intent.settings.write.update_condition
+        conditional = self._intent.settings.write.update_condition or group.present
         return self._arbitrated and bool(others) and whole and others <= {*columns} and not conditional
 
     def _lineage(self, where: str) -> list[int]:
         values = {column.name: quote(column.name) for column in self._plan.given}
         return parents_first(self._session, self._table, values, f"{self.stage.sql} WHERE {where}")
+
+    def _swaps(self, positions: list[int]) -> list[list[int]]:
+        joined = f"{self.stage.sql} s JOIN {self._table.sql} t ON {self._same_key} WHERE {among(positions)}"
+        updated = self._plan.updated([column.name for column in self._plan.given])
+        given = {column.name for column in self._plan.given} & {*updated}
+        return swap_sets(self._session, self._table, given, joined, positions)
 
     def _locate(self) -> None:
         """Without an index, each try of a few rows would read the whole table. So find their matches once.
@@ -135,10 +150,9 @@ class Merge:
         allowed = table.kind in "rp" and not table.row_security and {"SELECT", "UPDATE"} <= table.privileges
         if indexed or moves or table.foreign_parts or not allowed or self._operation == "insert":
             return
-        same_key = " AND ".join(f"t.{quote(key)} {self._equals[key]} s.{quote(key)}" for key in keys)
         self._session.run(
             f"CREATE TEMPORARY TABLE {_MATCHES} ON COMMIT DROP AS SELECT s.{POSITION}, t.ctid AS address "
-            f"FROM {table.sql} t JOIN {self.stage.sql} s ON {same_key} FOR NO KEY UPDATE OF t; "
+            f"FROM {table.sql} t JOIN {self.stage.sql} s ON {self._same_key} FOR NO KEY UPDATE OF t; "
             f"CREATE INDEX ON {_MATCHES} ({POSITION}); ANALYZE {_MATCHES} ({POSITION})"
         )
         self._located = True
@@ -148,28 +162,40 @@ class Merge:
         if self._located:
             found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
             near = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
-        done = [self._session.rows(statement)[0] for statement in self._statements(where, near)]
+        statements = list(self._statements(where, near))
+        # Several statements are checked together, as one would be.
+        together = self._deferrable if len(statements) > 1 else ()
+        if together:
+            self._session.run(set_constraints(together, "DEFERRED"))
+        done = [self._session.rows(statement)[0] for statement in statements]
+        if together:
+            self._session.run(set_constraints(together, "IMMEDIATE"))
         for changed, inserted in done:
             kind = "rows_deleted" if self._operation == "delete" else "rows_updated"
             self.counts += Counts(rows_inserted=inserted, **{kind: changed})
 
-    def _statements(self, where: str, near: str = "") -> Iterator[str]:
-        """One for each set of columns that the sources bring, so that the others keep their values."""
-        for columns, indexes in self._groups.items():
-            theirs = f" AND {POSITION} >> {ROW_BITS} = ANY (ARRAY{indexes})" if len(self._groups) > 1 else ""
-            yield self._statement(list(columns), where + theirs, near)
+    def _statements(self, where: str, near: str) -> Iterator[str]:
+        """One statement for each group of sources that has rows which meet the condition."""
+        if len(self._groups) == 1:
+            yield self._statement(self._groups[0], where, near)
+            return
+        found = self._session.rows(f"SELECT DISTINCT {SOURCE} FROM {self.stage.sql} s WHERE {where}")
+        sources = {index for (index,) in found}
+        for group in self._groups:
+            if indexes := sorted(sources.intersection(group.sources)):
+                yield self._statement(group, f"{where} AND {SOURCE} = ANY (ARRAY{indexes}::int8[])", near)
 
-    def _statement(self, columns: list[str], where: str, near: str) -> str:
+    def _statement(self, group: SourceGroup, where: str, near: str) -> str:
         """Gives the number of source rows that changed or removed table rows, and that were inserted.
 
         As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
         """
-        table, intent = self._table.sql, self._intent
+        table, intent, columns = self._table.sql, self._intent, group.columns
         # Renamed, so that a bare name in the update condition can only mean the table's row.
         alias = {name: raw_name(number) for number, name in enumerate(columns)}
         renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
         source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload$source"
-        if self._is_plain_upsert(columns):
+        if self._is_plain_upsert(group):
             values = ", ".join(
                 f"{quote(name)} = excluded.{quote(name)}" for name in self._plan.updated(columns)
             )
@@ -194,7 +220,10 @@ class Merge:
         if self._operation == "delete":
             change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
         elif intent.updates and (updated := [name for name in self._plan.updated(columns) if name in alias]):
-            values = ", ".join(f"{quote(name)} = {alias[name]}" for name in updated)
+            values = ", ".join(
+                f"{quote(name)} = {group.value(name, alias[name], f'{table}.{quote(name)}')}"
+                for name in updated
+            )
             condition = intent.settings.write.update_condition
             change = (
                 f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition or 'true'}\n) "
@@ -207,9 +236,10 @@ class Merge:
         if intent.inserts:
             # A generated column is here only as a key.
             stored = [name for name in columns if name not in self._generated]
+            row = (group.value(name, alias[name], group.defaults.get(name, "")) for name in stored)
             insert = (
                 f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(alias[name] for name in stored)} FROM {source} {new} "
+                f"SELECT {', '.join(row)} FROM {source} {new} "
                 f"ORDER BY {POSITION} RETURNING 1"
             )
         return (

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
-from ybload.database.failures import FOREIGN_KEY, ServerError
+from ybload.database.failures import FOREIGN_KEY, VALUE_TAKEN, ServerError
 from ybload.database.session import Session
 from ybload.database.sql import quote
 from ybload.plan.shape import POSITION
@@ -33,11 +34,13 @@ class Stage:
         *,
         where: str = "true",
         lineage: Callable[[str], list[int]] | None,
+        swaps: Callable[[list[int]], list[list[int]]] | None = None,
         before_sifting: Callable[[], None] = lambda: None,
     ) -> Iterator[Refusal]:
         """Call `move` with conditions on the position, until each row has moved or has been refused.
 
         For a table that refers to itself, `lineage` orders the rows that meet a condition, parents first.
+        Where rows give up unique values, `swaps` sorts those that found theirs taken into sets to try again.
         """
         if not attempt(self._session, partial(move, where), also):
             return
@@ -55,12 +58,19 @@ class Stage:
 
         isolator = Isolator()
         orphans: dict[int, ServerError] = {}
+        blocked: dict[int, ServerError] = {}
         for positions in self._windows(where):
             for place, error in isolate(positions):
                 if lineage and error.code == FOREIGN_KEY:
                     orphans[place] = error
+                elif swaps and error.code in VALUE_TAKEN:
+                    blocked[place] = error
                 else:
                     yield place, error
+        if swaps and blocked and store(list(blocked)):
+            sets = swaps(list(blocked))
+            failed = isolator.refusals(len(sets), lambda start, stop: store([*chain(*sets[start:stop])]))
+            yield from ((place, blocked[place]) for number, _ in failed for place in sets[number])
         if lineage and orphans:
             orphans = {place: orphans[place] for place in reversed(lineage(among(list(orphans))))} | orphans
         # A row may have failed only because its parent came later. Together they pass; if some truly have

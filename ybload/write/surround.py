@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from ybload.database.failures import ServerError
+from ybload.database.catalog import deferrable_constraints
+from ybload.database.failures import CHECKS_PENDING, ConnectionLost, ServerError
 from ybload.database.session import Session
 from ybload.database.sql import literal
 from ybload.errors import DatabaseError
 from ybload.history import files
 from ybload.plan.plan import Plan
 from ybload.report.log import Log
+from ybload.write.constraints import make_immediate
 from ybload.write.indexes import Index, drop_indexes, restore_indexes
 from ybload.write.sequences import Extremes, advance_sequences, widened
 
@@ -19,6 +21,10 @@ REBUILD_BYTES = 1 << 20
 
 class IndexRefused(Exception):
     """An index could not be built over the new rows. With it in place, they would have been bad rows."""
+
+
+class ConstraintBroken(Exception):
+    """The rows broke a deferred constraint, and --after-sql did not mend it. Checked early, they are bad."""
 
 
 def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
@@ -31,9 +37,12 @@ def run_statements(session: Session, flag: str, statements: Sequence[str]) -> No
 
 
 class Surround:
-    def __init__(self, session: Session, log: Log, *, created: bool, keep_indexes: bool) -> None:
+    def __init__(
+        self, session: Session, log: Log, *, created: bool, keep_indexes: bool, check_early: bool
+    ) -> None:
         self._session, self._log = session, log
         self._created, self._keep_indexes = created, keep_indexes
+        self._check_early = check_early
         self._dropped: list[Index] = []
         self._warned: set[str] = set()
 
@@ -58,13 +67,39 @@ class Surround:
             only_plain = not plan.rereadable or write.write_op != "insert"
             self._dropped = drop_indexes(self._session, plan.intent.table, only_plain=only_plain)
 
-    def build_indexes(self, plan: Plan) -> None:
+    def defers(self, plan: Plan) -> bool:
+        """Whether initially deferred constraints stay deferred, so that --after-sql can satisfy them."""
+        write = plan.intent.settings.write
+        return bool(write.after_sql) and plan.rereadable and not write.stepwise and not self._check_early
+
+    def close(self, plan: Plan, stored: Sequence[Extremes]) -> None:
+        """After the last rows. `stored` has the extremes of each connection's ids."""
+        session, table, write = self._session, plan.intent.table, plan.intent.settings.write
+        deferred = list(deferrable_constraints(session, table)) if self.defers(plan) else []
+        broken = make_immediate(session, deferred) != deferred
+        self._build_indexes(plan)
+        if broken:
+            try:
+                run_statements(session, "--after-sql", write.after_sql)
+                session.run("SET CONSTRAINTS ALL IMMEDIATE")
+            except ConnectionLost:
+                raise
+            except DatabaseError:
+                raise ConstraintBroken from None
+        # A sequence never rolls back, so it moves only once the rows are known to be good.
+        self.advance_sequences(plan, stored)
+        if not broken:
+            run_statements(session, "--after-sql", write.after_sql)
+        if self._created or write.truncate_before_insert:
+            self._analyse(plan)
+
+    def _build_indexes(self, plan: Plan) -> None:
         if self._dropped:
             self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
             try:
                 restore_indexes(self._session, plan.intent.table, self._dropped)
             except ServerError as error:
-                if error.blames_a_row() and plan.rereadable:
+                if error.blames_a_row([CHECKS_PENDING]) and plan.rereadable:
                     raise IndexRefused(error.reason.rstrip(".")) from None
                 raise
 
@@ -74,12 +109,6 @@ class Surround:
             if name not in self._warned:
                 self._warned.add(name)
                 self._log.warn("sequence", warning)
-
-    def close(self, plan: Plan) -> None:
-        write = plan.intent.settings.write
-        run_statements(self._session, "--after-sql", write.after_sql)
-        if self._created or write.truncate_before_insert:
-            self._analyse(plan)
 
     def _analyse(self, plan: Plan) -> None:
         table = plan.intent.table

@@ -12,7 +12,8 @@ from itertools import islice
 
 from ybload.badrows.row import BadRow
 from ybload.database.catalog import deferrable_constraints
-from ybload.database.failures import NO_PRIVILEGE, ServerError
+from ybload.database.failures import NO_PRIVILEGE, VALUE_TAKEN, ServerError
+from ybload.database.gate import Entangled
 from ybload.database.session import Session
 from ybload.database.sql import literal, quote_all
 from ybload.feed.chunk import Blame, Chunk
@@ -22,6 +23,7 @@ from ybload.plan.shape import NULL_KEY, POSITION, Shape, raw_name
 from ybload.plan.spans import single_rows
 from ybload.report.counts import Counts
 from ybload.write.computed import Computed
+from ybload.write.constraints import make_immediate
 from ybload.write.copier import REPORT_ROWS, Copier
 from ybload.write.merge import Merge
 from ybload.write.stage import Refusal
@@ -37,17 +39,23 @@ class Writer:
     """Lives for one transaction."""
 
     def __init__(
-        self, session: Session, plan: Plan, recall: Recall, refuse: Callable[[Sequence[BadRow]], None]
+        self,
+        session: Session,
+        plan: Plan,
+        recall: Recall,
+        refuse: Callable[[Sequence[BadRow]], None],
+        *,
+        defer: bool = False,
     ) -> None:
+        """With `defer`, the constraints that are initially deferred stay so."""
         self._session, self._plan, self._recall, self._report = session, plan, recall, refuse
         self._table = plan.intent.table
         self._sent = self._refused = self._inserted = 0
         if plan.intent.settings.values.time_zone:
             session.run(f"SET LOCAL TimeZone = {literal(plan.intent.rules.zone)}")
-        if constraints := deferrable_constraints(session, self._table):
-            # At the commit it would be too late to find the row.
-            session.run(f"SET CONSTRAINTS {', '.join(constraints)} IMMEDIATE")
-        self._merge = Merge(session, plan) if plan.intent.keys else None
+        constraints = deferrable_constraints(session, self._table)
+        early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
+        self._merge = Merge(session, plan, early) if plan.intent.keys else None
         self._destination = self._merge.stage.sql if self._merge else self._table.sql
         self._computed = {
             shape: Computed(session, plan, shape, self._destination)
@@ -75,12 +83,16 @@ class Writer:
         if self._copier.settled and not chunk.shape.positioned:
             self._recall.forget()
 
-    def finish(self) -> Counts:
-        """What became of the rows. Those that a trigger dropped count as skipped."""
+    def finish(self, *, alone: bool) -> Counts:
+        """What became of the rows. Those that a trigger dropped count as skipped.
+
+        `alone` says that the load has no other connection.
+        """
         self._leave_shape()
         counts = Counts(rows_inserted=self._inserted)
         if self._merge:
-            self._refuse_staged(self._merge.apply(self._also))
+            refusals = self._merge.apply(self._also)
+            self._refuse_staged(refusals if alone or not self._plan.intent.updates else _certain(refusals))
             counts = self._merge.counts
         self._recall.forget()
         return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
@@ -134,3 +146,11 @@ class Writer:
         return (
             f"COPY {relation} ({quote_all([POSITION] * shape.positioned + names)}) FROM STDIN (FORMAT binary)"
         )
+
+
+def _certain(refusals: Iterator[Refusal]) -> Iterator[Refusal]:
+    """Pass on the refusals of one of several connections, unless another's rows could have prevented one."""
+    for place, error in refusals:
+        if error.code in VALUE_TAKEN:
+            raise Entangled("A row wants a unique value that another connection's row may give up")
+        yield place, error
