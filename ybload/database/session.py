@@ -40,7 +40,6 @@ _SETTINGS = {
     "idle_in_transaction_session_timeout": "0",
     "client_min_messages": "error",
     "DateStyle": "ISO",
-    "IntervalStyle": "postgres",
     "extra_float_digits": "3",
     "tcp_keepalives_idle": "20",
     "tcp_keepalives_interval": "5",

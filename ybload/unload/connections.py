@@ -26,7 +26,8 @@ def begin(session: Session, isolation: str = "READ COMMITTED") -> None:
     session.begin()
     session.run(
         f"SET TRANSACTION ISOLATION LEVEL {isolation}, READ ONLY; "
-        "SET LOCAL bytea_output = hex; SET LOCAL synchronize_seqscans = off"
+        "SET LOCAL bytea_output = hex; SET LOCAL IntervalStyle = postgres; "
+        "SET LOCAL synchronize_seqscans = off"
     )
 
 
