@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from ybload.errors import Interrupted, YbloadError
 from ybload.options.settings import Settings
+from ybload.plan.watch import Unsettled
 from ybload.reader import Reader
 from ybload.report.fault import own_fault
 from ybload.report.log import Log
@@ -54,6 +55,10 @@ def _work(load: Load, sources: Sequence[str] | Reader) -> None:
             load.log.info("again", again.reason)
             load.tally.roll_back()
             earlier.append(again.with_traceback(None))
+        except Unsettled as unsettled:
+            load.log.info("again", unsettled.message)
+            load.tally.roll_back()
+            load.unsettled = True
 
 
 def _supervise(work: Callable[[], None], stop: Stop) -> None:

@@ -80,6 +80,8 @@ class Reader(ABC):
     """For text: what a `.bad` file must record, as JSON, to split a malformed line again."""
     field_types: Mapping[str, str] = {}
     """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
+    notations: Mapping[int, str | None] = {}
+    """By a field's index, once that is settled: the key in `NOTATIONS` that its values prove, if any."""
 
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:

@@ -199,7 +199,7 @@ def test_decimal_comma(module_db, sql_type):
     ]
     found = stored(module_db, pa.array(texts), sql_type, how)
     assert found == ["1234.56", "-1.5", "1234567", "1234", "0.5", "1500", None, BAD, BAD, BAD, BAD]
-    assert all("--decimal-comma" in each.reason for each in found[-3:])
+    assert all("decimal comma" in each.reason for each in found[-3:])
     for array in pa.array([1.234]), pa.array([Decimal("1.234")]):
         assert (
             stored(module_db, array, sql_type, how) == reloaded(module_db, array, sql_type, how) == ["1.234"]

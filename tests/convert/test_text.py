@@ -39,7 +39,7 @@ def test_a_character_split_between_rows_is_invalid_in_both(module_db):
 
 def test_each_fault_names_its_repair(module_db):
     array = pa.array([b"a\0b", b"a\xff", "éééé".encode(), b"\0\xffabc", None])
-    options = ["--on-zero-char", "--on-invalid-char", "--on-string-too-long"]
+    options = ["--on-zero-char", "--encoding", "--on-string-too-long"]
     for option, found in zip(options, stored(module_db, array, "varchar(3)"), strict=False):
         assert option in found.reason
     how = rules(on_zero_char="REMOVE", on_invalid_char="REPLACE", on_string_too_long="TRUNCATE")

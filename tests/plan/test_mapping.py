@@ -158,3 +158,58 @@ def test_a_field_that_feeds_a_column_and_an_expression_loads_again_the_same(db, 
     load(db, run.result.bad_row_file, **options)
     first, again = db.rows("SELECT v, w FROM t")
     assert first == again
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["_col0", "_col1"],
+        ["_COL_0", "_COL_1"],
+        ["_c0", "_c1"],
+        ["column00", "column01"],
+        ["column_1", "column_2"],
+        ["f0", "f1"],
+        ["0", "1"],
+    ],
+)
+def test_placeholder_names_go_by_position(db, tmp_path, names):
+    db.run("CREATE TABLE t (id int, amount int)")
+    assert "by position" in load(db, pa.table([[1], [20]], names)).told("note")[0]
+    assert db.rows("TABLE t") == [(1, 20)]
+
+
+def test_placeholder_names_must_count_the_columns(db):
+    db.run("CREATE TABLE t (id int, amount int)")
+    assert "placeholder names" in refusal(db, pa.table({"_col0": [1]}))
+    assert "No source field" in refusal(db, pa.table({"_col1": [1], "_col0": [2]}))
+
+
+def test_placeholder_names_are_names_where_a_column_or_sql_has_them(db):
+    db.run("CREATE TABLE t (_c1 int, _c0 int); CREATE TABLE u (a int, b int)")
+    data = pa.table({"_c0": [1], "_c1": [2]})
+    load(db, data)
+    load(db, data, "u", set=["a = _c1", "b = _c0"])
+    assert db.rows("TABLE t") == db.rows("TABLE u") == [(2, 1)]
+
+
+def test_columns_with_no_field_are_told_once(db):
+    db.run("CREATE TABLE t (a int, b int, c int)")
+    sources = [parquet("1.parquet", {"a": [1]}), parquet("2.parquet", {"a": pa.array([1], pa.int8())})]
+    assert load(db, sources).told("note") == ["No field for column(s) b, c: new rows get the default or NULL"]
+
+
+@pytest.mark.parametrize(("style", "seconds"), [("sql_standard", -93784), ("postgres", -79016)])
+@pytest.mark.parametrize("options", [{}, {"set": "v = v::interval"}])
+def test_interval_text_follows_the_databases_style(db, style, seconds, options):
+    name = db.value("SELECT current_database()")
+    db.run(f"CREATE TABLE t (v interval); ALTER DATABASE {name} SET IntervalStyle = {style}")
+    load(db, pa.table({"v": ["-1 2:03:04"]}), **options)
+    assert db.value("SELECT extract(epoch FROM v) FROM t") == seconds
+
+
+@pytest.mark.parametrize("element", ["int", "text", "money"])
+def test_a_null_inner_list_stays_a_bad_row(db, element):
+    db.run(f"CREATE TABLE t (v {element}[])")
+    lists = pa.array([[[1]], [None], [None, None]], pa.list_(pa.list_(pa.int32())))
+    path = load(db, pa.table({"v": lists}), max_bad_rows=2).result.bad_row_file
+    assert "All 2 row(s) are bad" in refusal(db, path, max_bad_rows=2)

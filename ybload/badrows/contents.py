@@ -8,6 +8,7 @@ from typing import Any
 
 from ybload.badrows import syntax
 from ybload.badrows.options import checked_options
+from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.sources.source import Source
 
@@ -23,6 +24,7 @@ class Fields:
     types: tuple[str | None, ...]
     typed: bool
     """Whether the rows come from a format with types, whose numbers we spelled ourselves."""
+    notations: tuple[str | None, ...] = ()
 
 
 @dataclass
@@ -139,9 +141,12 @@ class _Scan:
 def _fields(declared: dict[str, Any]) -> Fields:
     names = tuple(declared["names"])
     types = tuple(declared.get("types") or [None] * len(names))
-    for name, kind in zip(names, types, strict=True):
+    notations = tuple(declared.get("notations") or [None] * len(names))
+    for name, kind, notation in zip(names, types, notations, strict=True):
+        if notation is not None and notation not in NOTATIONS:
+            raise ValueError
         (name + (kind or "")).encode()  # Raises unless both are text.
-    return Fields(names, types, bool(declared.get("typed")))
+    return Fields(names, types, bool(declared.get("typed")), notations)
 
 
 def _layout(declared: dict[str, Any], fields: Fields | None) -> dict[str, Any]:

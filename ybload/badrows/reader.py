@@ -11,6 +11,7 @@ from ybload.badrows import syntax
 from ybload.badrows.contents import Fields, Section, Stretch, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import adopted, line_repairs, objections, reload_command
+from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
 from ybload.reader import Batch, Malformed, Reader, Unit
@@ -57,7 +58,13 @@ def reopen(
                 if stretch.layout:
                     stretch.layout["text"] |= repairs
     readers = [reader for each in zip(files, contents, settled, strict=True) for reader in _readers(*each)]
-    return readers, adopted(settings, recorded)
+    settings = adopted(settings, recorded)
+    if settings.values.decimal_comma and settings.values.decimal_point:
+        raise UsageError(
+            f"{files[0].name} is a .bad file whose rows were loaded with the other decimal mark",
+            ["Write its numbers with that mark, and load it with:", command(recorded, [files[0].name])],
+        )
+    return readers, settings
 
 
 def _settled(
@@ -121,7 +128,8 @@ def _readers(source: Source, sections: list[Section], kept: list[Section]) -> li
     )
     if left:
         readers[0].notes = [
-            f"Passing over {left} row(s) of a step that rolled back; finishing that load reads them again"
+            *readers[0].notes,
+            f"Passing over {left} row(s) of a step that rolled back; finishing that load reads them again",
         ]
     return readers
 
@@ -155,11 +163,18 @@ class BadFileReader(Reader):
         self.schema = pa.schema([(name, pa.string()) for name in fields.names])
         self.size = sum(stretch.size for stretch in stretches)
         self.field_types = {name: kind for name, kind in zip(fields.names, fields.types, strict=True) if kind}
+        # A few rows could seem to prove what their whole source contradicts, so only the record counts.
+        self.notations = dict(enumerate(fields.notations))
+        self.notes = [
+            f"Field {name} has {NOTATIONS[notation].description}, as recorded in {source.name}"
+            for name, notation in zip(fields.names, fields.notations, strict=True)
+            if notation
+        ]
         self._stretches = stretches
         split = [stretch for stretch in stretches if stretch.layout]
         self.layout = {
             "bad_file": {
-                "fields": syntax.declared_fields(fields.names, fields.types, fields.typed),
+                "fields": syntax.declared_fields(fields.names, fields.types, fields.typed, fields.notations),
                 "starts": [stretch.first_line for stretch in split],
                 "layouts": [stretch.layout for stretch in split],
             }

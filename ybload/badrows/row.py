@@ -20,6 +20,8 @@ class Origin:
     """The value of each partition field."""
     layout: Mapping[str, Any] | None
     """The reader's."""
+    notations: tuple[str | None, ...] = ()
+    """The notation that each field's values proved, which its bad rows alone might not."""
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,11 @@ def directive(name: str, value: Any) -> bytes:
     return f"#{name}: {json.dumps(value)}\n".encode()
 
 
-def declared_fields(names: Sequence[str], types: Sequence[str | None], typed: bool) -> dict[str, Any]:
-    return {"names": names} | ({"types": types} if any(types) else {}) | ({"typed": True} if typed else {})
+def declared_fields(
+    names: Sequence[str], types: Sequence[str | None], typed: bool, notations: Sequence[str | None]
+) -> dict[str, Any]:
+    lists = {key: items for key, items in (("types", types), ("notations", notations)) if any(items)}
+    return {"names": names} | lists | ({"typed": True} if typed else {})
 
 
 def row_line(values: Sequence[bytes | None]) -> bytes:

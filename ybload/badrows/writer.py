@@ -159,7 +159,7 @@ def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]
         return syntax.directive("fields", earlier["fields"]), layout
     if (id(origin), malformed) not in made:
         typed = "typed" in earlier["fields"] if earlier else origin.layout is None
-        fields = syntax.declared_fields(origin.fields, origin.types, typed)
+        fields = syntax.declared_fields(origin.fields, origin.types, typed, origin.notations)
         split = {"places": origin.places, "constants": origin.constants, "text": origin.layout}
         layout = syntax.directive("layout", split) if malformed else b""
         made[id(origin), malformed] = syntax.directive("fields", fields), layout

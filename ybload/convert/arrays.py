@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ybload.convert import shapes
 from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.digits import MARK_HINTS
 from ybload.convert.numbers import UNDERFLOW
 from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
 from ybload.convert.shapes import Shape
@@ -28,8 +29,8 @@ Choose = Callable[[pa.DataType, ColumnType, Rules], Conversion]
 def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Choose) -> Conversion:
     """`kind` is a plain list, string or binary. `choose` picks the conversion of the elements."""
     target = column.element or _VECTOR_ELEMENT
-    # Within an array a comma separates elements, so numbers have points whatever the option says.
-    rules = replace(rules, values=replace(rules.values, decimal_comma=False))
+    # Within an array a comma separates elements, so numbers have points whatever the options say.
+    rules = replace(rules, values=replace(rules.values, decimal_comma=False, decimal_point=False))
     rank, leaf = 0, kind
     while pa.types.is_list(leaf) and not (rank and target.kind in shapes.WHOLE_ELEMENTS):
         rank, leaf = rank + 1, plain_type(leaf.value_type)
@@ -68,9 +69,16 @@ def _only_in(meant: Mask | None, converted: Converted, valid: Mask | None) -> Co
 def _owners(shape: Shape, faults: list[Fault]) -> list[Fault]:
     """Faults of elements as faults of their rows."""
     return [
-        Fault(np.unique(np.searchsorted(shape.offsets, each.rows, "right") - 1), f"an element: {each.reason}")
+        Fault(np.unique(np.searchsorted(shape.offsets, each.rows, "right") - 1), _of_element(each.reason))
         for each in faults
     ]
+
+
+def _of_element(reason: str) -> str:
+    """Without a hint at an option that does not apply within an array."""
+    for hint in MARK_HINTS:
+        reason = reason.removesuffix(hint)
+    return f"an element: {reason}"
 
 
 def _as_array(shape: Shape, column: ColumnType, element: Conversion) -> Converted:
@@ -125,7 +133,9 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
             for special in '\\"':
                 texts = call("replace_substring", texts, pattern=special, replacement="\\" + special)
             texts = _between(b'"', texts, b'"')
-    grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(b"NULL"))
+    # No array has a NULL for an inner list, and {NULL} would be read back as one with a NULL element.
+    null = b"NULL{}" if rank > 1 else b"NULL"
+    grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(null))
     return only(_between(b"{", call("binary_join", grouped, b","), b"}"), valid_of(lists))
 
 

@@ -152,20 +152,19 @@ def _for_number(
         spell = numbers.spell_whole_floats if _types.is_floating(kind) else spell
     else:
         convert = partial(to_numeric if column.kind == "numeric" else numbers.to_float, column=column)
-    if not rules.values.decimal_comma:
-        return Conversion(convert, spell, fixed_width=True)
+    comma = rules.values.decimal_comma
 
-    def convert_commas(array: pa.Array) -> Converted:
-        text, faults = digits.with_decimal_points(array)
+    def convert_marks(array: pa.Array) -> Converted:
+        text, faults = digits.without_thousands(array, "," if comma else ".")
         return with_faults(convert(text), faults)
 
     def spell_commas(array: pa.Array) -> pa.Array:
         """The `.bad` file is read with the same option, to which 1.234 is a thousand and more."""
         return call("replace_substring", spell(array), pattern=".", replacement=",")
 
-    if is_bytes(kind):
-        return Conversion(convert_commas, spell, fixed_width=True)
-    return Conversion(convert, spell_commas, fixed_width=True)
+    if is_bytes(kind) and (comma or rules.values.decimal_point):
+        return Conversion(convert_marks, spell, fixed_width=True)
+    return Conversion(convert, spell_commas if comma else spell, fixed_width=True)
 
 
 def _for_octets(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:

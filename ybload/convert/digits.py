@@ -142,27 +142,44 @@ def unless_junk(
     return careful(text, column)
 
 
+def grouped(mark: str) -> str:
+    """The pattern of a whole number with this mark between its thousands."""
+    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+"
+
+
+MARK_HINTS = {
+    " (give --decimal-comma if its comma is the decimal mark, or else --decimal-point)": (
+        r"[1-9]\d{0,2},\d{3}"
+    ),
+    " (if its commas separate thousands, give --decimal-point)": rf"{grouped(',')}(?:\.\d*)?",
+    " (if its comma is the decimal mark, give --decimal-comma)": rf"(?:\d*|{grouped('.')}),\d+",
+    " (if its points separate thousands, give --decimal-comma)": rf"{grouped('.')}\.\d{{3}}",
+}
+"""Each with the pattern of the values that it is for. The first that fits is given."""
+
+
 def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:
-    if not bad.any():
-        return []
-    commas = bad & matches(text.view(pa.binary()), r"^\s*[+-]?[0-9.]*,[0-9]+\s*$")
-    hint = "if its comma is the decimal mark, give --decimal-comma"
-    return faults_where(commas, f"not a valid {sql} ({hint})") + faults_where(
-        bad & ~commas, f"not a valid {sql}"
-    )
+    faults = []
+    for hint, pattern in MARK_HINTS.items():
+        if bad.any():
+            hinted = bad & matches(text.view(pa.binary()), rf"^\s*[+-]?{pattern}\s*$")
+            faults += faults_where(hinted, f"not a valid {sql}{hint}")
+            bad = bad & ~hinted
+    return faults + faults_where(bad, f"not a valid {sql}")
 
 
-def with_decimal_points(text: pa.Array) -> tuple[pa.Array, list[Fault]]:
-    """1.234,56 as 1234.56. A point that does not stand between thousands may be a decimal point: a fault."""
+def without_thousands(text: pa.Array, decimal: str) -> tuple[pa.Array, list[Fault]]:
+    """1.234,56 or 1,234.56 as 1234.56. The other mark may be a decimal one unless it is between thousands."""
+    thousands, name, other = (".", "point", "comma") if decimal == "," else (",", "comma", "point")
     text = text.view(pa.binary())
     offsets, data = split(text)
     faults = []
-    if len(rows := rows_holding(offsets, data == ord("."))):
+    if len(rows := rows_holding(offsets, data == ord(thousands))):
         bad = np.zeros(len(text), np.bool_)
-        grouped = r"^[\s\v]*[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]*)?[\s\v]*$"
-        bad[rows] = ~matches(take(text, rows), grouped)
-        reason = "has a point that does not separate thousands, as --decimal-comma says it must"
+        pattern = rf"^[\s\v]*[+-]?{grouped(thousands)}(?:[{decimal}]\d*)?[\s\v]*$"
+        bad[rows] = ~matches(take(text, rows), pattern)
+        reason = f"has a {name} that does not separate thousands, as it must beside a decimal {other}"
         faults = faults_where(bad, reason, valid_of(text))
-        offsets, data = split(call("replace_substring", text, pattern=".", replacement=""))
+        offsets, data = split(call("replace_substring", text, pattern=thousands, replacement=""))
     pointed = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
     return binary(offsets, pointed, valid_of(text)), faults

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
+AMBIGUOUS_DATE = "the order of day, month and year is not known (give --date-style DMY, MDY or YMD)"
 
 
 @dataclass(frozen=True)

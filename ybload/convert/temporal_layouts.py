@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from ybload.convert.result import AMBIGUOUS_DATE
 from ybload.convert.zones import find_zone, named_zone
 
 LONGEST = 128
@@ -56,7 +57,6 @@ _SPELLINGS = (
 _CLOCK_SPELLINGS = (rf"t?{_CLOCK}{_ZONE}", rf"t?{_PACKED_CLOCK}{_ZONE}")
 _CLOCK_PARTS = ("hour", "minute", "second", "fraction", "offset_hour", "offset_minute", "offset_second")
 _MOST_DIGITS = {"year": 7, "month": 2, "day": 2}
-_AMBIGUOUS = "the order of day, month and year is not guessed (give --date-style DMY, MDY or YMD)"
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _with_date(layout: Layout, found: dict[str, str], spans: dict[str, range], s
     elif "packed" in found and style != "YMD":
         return Layout("six digits are a date only as YYMMDD, with --date-style YMD")
     if not style:
-        return Layout(_AMBIGUOUS)
+        return Layout(AMBIGUOUS_DATE)
     order = [{"Y": "year", "M": "month", "D": "day"}[letter] for letter in style]
     if "name" in found:
         order.remove("month")

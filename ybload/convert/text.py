@@ -23,6 +23,9 @@ BLANKS = " \t\n\r\v\f"
 """What PostgreSQL's input functions skip around a value."""
 _BYTE_LIMITS = {"name": 63, "char": 1}
 TYPMOD_BIAS = 4
+_NOT_UTF8 = "not valid UTF-8 (a text file in another encoding needs --encoding, such as cp1252)"
+_NUL = "holds a NUL character (--on-zero-char REMOVE would drop it)"
+_BINARY = "binary data, not text (a bytea column would hold it)"
 
 
 def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fault]]:
@@ -39,17 +42,26 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
             broken = array.view(pa.binary()).take(rows).to_pylist()
             text = replace_rows(text, rows, pa.array([each.decode(errors="replace") for each in broken]))
         else:
-            faults.append(Fault(rows, "not valid UTF-8 (--on-invalid-char REPLACE would repair it)"))
+            faults += _unless_binary(text, rows, _NOT_UTF8)
     if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
             text = replace_rows(
                 text, rows, call("replace_substring", text.take(rows), pattern="\0", replacement="")
             )
         else:
-            faults.append(Fault(rows, "holds a NUL character (--on-zero-char REMOVE would drop it)"))
+            for fault in faults:
+                rows = np.setdiff1d(rows, fault.rows)
+            faults += _unless_binary(text, rows, _NUL)
     for fault in faults:
         text = replace_rows(text, fault.rows, pa.repeat("", len(fault.rows)))
     return text, faults
+
+
+def _unless_binary(text: pa.Array, rows: NDArray[np.intp], reason: str) -> list[Fault]:
+    """The reason's hint would destroy binary data, which shows by control characters that text lacks."""
+    binary = matches(text.view(pa.binary()).take(rows), r"[\x01-\x08]")
+    found = [(rows[binary], _BINARY), (rows[~binary], reason)]
+    return [Fault(some, why) for some, why in found if len(some)]
 
 
 def _not_null(rows: NDArray[np.intp], valid: NDArray[np.bool_] | None) -> NDArray[np.intp]:

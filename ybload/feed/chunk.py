@@ -134,6 +134,8 @@ def encode_chunk(
     converted = [
         slot.conversion.convert(columns[i]) for slot, i in zip(shape.slots, shape.sources, strict=True)
     ]
+    if shape.watch:
+        shape.watch(columns, converted)
     faults = [(shape.sources.index(index), fault) for index, fault in read_faults]
     for number, (slot, column) in enumerate(zip(shape.slots, converted, strict=True)):
         faults += [(number, fault) for fault in column.faults]

@@ -128,6 +128,7 @@ class ValueOptions(Group):
         None, "--date-style", "Order of the parts in dates such as 03/04/2016.", choices="YMD DMY MDY"
     )
     decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
+    decimal_point: bool = option(False, "--decimal-point", "Numbers in text are written like 1,234.56.")
     times_like_copy: bool = option(
         False, "", "As in COPY, a zoneless column ignores an offset in text, and nanoseconds are rounded."
     )

@@ -51,6 +51,9 @@ class Settings(Groups):
         replaces = write.truncate_before_insert
         ranks = write.duplicate_handler not in (None, "none", "random")
         conflicts = {
+            "--decimal-comma cannot be used with --decimal-point": (
+                self.values.decimal_comma and self.values.decimal_point
+            ),
             "--truncate-before-insert cannot be used with --skip-loaded: it would remove the rows of the "
             "skipped files": replaces and self.job.skip_loaded,
             "--truncate-before-insert cannot be used with stepwise commits: a failure would lose the old "

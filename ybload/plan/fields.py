@@ -1,5 +1,6 @@
 """The fields that a source offers, under the names that the load knows them by."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,9 @@ import pyarrow as pa
 from ybload.errors import MismatchError
 from ybload.plan.field_defs import FieldDef
 from ybload.reader import Reader
+
+# From Hive, Athena and Snowflake; Spark; DuckDB, polars and Glue; pyarrow; pandas.
+_PLACEHOLDER = re.compile(r"(_col_?|_c|col(?:umn)?_?|f|)([0-9]{1,4})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,24 @@ class Field:
     """An SQL type, from --field-defs or a `.bad` file."""
     incidental: bool = False
     """Nobody expects it to have a column."""
+    notation: str | None = None
+    """The date order or number marks that its values have proved, as a key of `NOTATIONS`."""
+    settled: bool = True
+    """False while its values might yet prove a notation."""
+
+
+def are_placeholders(names: Sequence[str]) -> bool:
+    """Whether the names only count the fields, from 0 or 1, as writers name those that have no name."""
+    found = [match for name in names if (match := _PLACEHOLDER.fullmatch(name))]
+    numbers = [int(match[2]) for match in found]
+    counted = numbers in (list(range(len(names))), list(range(1, len(names) + 1)))
+    return counted and len({match[1] for match in found}) == 1
 
 
 def fields_of(
     reader: Reader, schema: pa.Schema, defs: Sequence[FieldDef], by_position: Sequence[Sequence[str]] = ()
 ) -> list[Field]:
-    """`by_position` offers names for a source that has none; the first list of the right length is used."""
+    """`by_position` offers names for fields that go by position; the first of the right length is used."""
     names = schema.names
     declared = [reader.field_types.get(name) for name in names]
     if defs:
@@ -35,17 +51,27 @@ def fields_of(
                 ["Source Fields:", *(f"   {name}" for name in names)],
             )
         names, declared = [each.name for each in defs], [each.type for each in defs]
-    elif not reader.named and by_position:
+    elif by_position:
         fitting = [columns for columns in by_position if len(columns) == len(names)]
         if not fitting:
+            lack = f"only placeholder names, such as {names[0]}," if reader.named else "no header"
             raise MismatchError(
-                f"{reader.source.name} has no header and {len(names)} field(s), but the table has "
+                f"{reader.source.name} has {lack} and {len(names)} field(s), but the table has "
                 f"{len(by_position[0])} column(s) to fill",
                 ["Name the fields with --field-defs."],
             )
         names = fitting[0]
+    notations = reader.notations
     fields = [
-        Field(name, each.type, place, sql, each.name in reader.index_fields)
+        Field(
+            name,
+            each.type,
+            place,
+            sql,
+            each.name in reader.index_fields,
+            notations.get(place),
+            place in notations,
+        )
         for place, (name, each, sql) in enumerate(zip(names, schema, declared, strict=True))
     ]
     taken = {name.casefold() for name in names}

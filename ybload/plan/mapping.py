@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from ybload.convert.choose import TEXTUAL
+from ybload.convert.notation import with_notation
 from ybload.convert.result import Unconvertible
 from ybload.convert.target import ColumnType
 from ybload.convert.variants import plain_type
@@ -15,7 +17,7 @@ from ybload.database.sql import names_in, quote
 from ybload.errors import MismatchError
 from ybload.names import match_names, match_sql_names
 from ybload.plan.casts import INTEGERS, through_text
-from ybload.plan.fields import Field, fields_of
+from ybload.plan.fields import Field, are_placeholders, fields_of
 from ybload.plan.intent import Intent
 from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
 from ybload.plan.unmatched import Unmatched
@@ -50,12 +52,15 @@ class Mapping:
         keys = [key for key, _ in reader.source.partitions]
         columns = fillable(self._table.columns, keys, not self._options.skip_serials)
         unset = [name for name in columns if name not in intent.expressions]
-        self.fields = fields_of(
-            reader, reader.schema, intent.defs, [columns, unset, fillable(self._table.columns, ())]
-        )
+        words = set().union(*map(names_in, intent.expressions.values()))
+        by_position = [columns, unset, fillable(self._table.columns, ())] if self._by_position(words) else []
+        self.fields = fields_of(reader, reader.schema, intent.defs, by_position)
+        if by_position and reader.named and not intent.defs:
+            names = ", ".join(field.name for field in self.fields if field.place is not None)
+            self.notes.append(f"Fields with placeholder names go by position, to columns {names}")
         self._ignored: dict[str, Field] = {}
         self._matched = self._match()
-        self._operands = self._named_in(set().union(*map(names_in, intent.expressions.values())))
+        self._operands = self._named_in(words)
         self._direct = self._direct_slots()
         self._ranking = self._named_in(intent.ranked_by - {*self._direct, *intent.expressions})
         self.shape = self._shape()
@@ -68,6 +73,16 @@ class Mapping:
             if slot.field is field:
                 return f"{name} {self._table.column(name).type.sql}"
         return "used in SQL" if any(field is each for each in self.shape.fields) else "not loaded"
+
+    def _by_position(self, words: set[str]) -> bool:
+        """Placeholder names are names like any other once a column has one, or the user's SQL uses one."""
+        names = self._reader.schema.names
+        if not self._reader.named:
+            return True
+        return are_placeholders(names) and not (
+            match_names(names, (column.name for column in self._table.columns))
+            or match_sql_names(names, words | self._intent.ranked_by)
+        )
 
     def _match(self) -> dict[str, Field]:
         claims = match_names([each.name for each in self.fields], (c.name for c in self._table.columns))
@@ -147,7 +162,10 @@ class Mapping:
         return self._slot(name, field, own)
 
     def _slot(self, name: str, field: Field, column_type: ColumnType) -> Slot | None:
-        slot = Slot(name, field, column_type, self._intent.rules)
+        rules = self._intent.rules
+        slot = Slot(
+            name, field, column_type, replace(rules, values=with_notation(rules.values, field.notation))
+        )
         try:
             slot.conversion  # noqa: B018
         except Unconvertible as why:
@@ -157,12 +175,12 @@ class Mapping:
             if self._options.ignore_unsupported_schema if nested else self._options.ignore_unsupported_types:
                 self.warnings.append(f"Field {field.name} is not loaded ({flag})")
             elif nested and field.place is not None:
+                as_text = "--serialize-nested-as-json to load JSON into a text column, or "
                 self._refuse(
                     f"{self._reader.format} Error: Nested structure not supported, at field: ",
                     *self._reader.describe_field(field.place),
                     f"Column {name} is {column_type.sql}: {why}.",
-                    f"Give --serialize-nested-as-json to load JSON into a text column, "
-                    f"or {flag} to leave it out.",
+                    f"Give {as_text * (column_type.kind in TEXTUAL)}{flag} to leave it out.",
                 )
             else:
                 self._refuse(
@@ -214,7 +232,9 @@ class Mapping:
         )
 
     def _check_unmatched(self) -> None:
-        unmatched = Unmatched(self._intent, self.fields, self.shape, self._matched.values(), self._ignored)
+        unmatched = Unmatched(
+            self._intent, self._reader, self.fields, self.shape, self._matched.values(), self._ignored
+        )
         if names := ", ".join(each.name for each in unmatched.spare):
             self.warnings.append(f"Not loaded, for want of a column: field(s) {names}")
         self.problems += unmatched.problems(refused_already=bool(self.problems))

@@ -15,6 +15,7 @@ from ybload.plan.shape import Shape
 from ybload.reader import Reader
 
 SCHEMAS_REPORTED = 10
+_LOAD_APART = "--field-defs renames the fields of every source, so load those with this schema on their own."
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Input:
             places=tuple(each.place for each in fields),
             constants=tuple(partitions[each.name] if each.place is None else None for each in fields),
             layout=self.reader.layout,
+            notations=tuple(field.notation for field in fields),
         )
 
 
@@ -87,7 +89,7 @@ def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
             known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
         keys = tuple(key for key, _ in reader.source.partitions)
         traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
-        groups.setdefault((known[id(schema)], traits), []).append(index)
+        groups.setdefault((known[id(schema)], traits, frozenset(reader.notations.items())), []).append(index)
     return list(groups.values())
 
 
@@ -113,6 +115,8 @@ def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable
             if len(readers) > 1:
                 others = f" and {len(indexes) - 1} more with its schema" if indexes[1:] else ""
                 problems.append(MismatchError(f"That concerns {first.source.name}{others}."))
+                if len(indexes) < len(readers) and "--field-defs" in "".join(map(str, mapping.problems)):
+                    problems.append(MismatchError(_LOAD_APART))
     if failed > SCHEMAS_REPORTED:
         problems.append(
             MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either.")
@@ -123,6 +127,11 @@ def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable
         lines = [line for problem in problems for line in (problem.message, *problem.details)]
         raise MismatchError(lines[0], lines[1:])
     plan.inputs = dict(sorted(plan.inputs.items()))
+    if plan.shapes and (unfilled := [column.name for column in plan.defaulted if not column.generated]):
+        some = " in some sources" if any(column.name in unfilled for column in plan.given) else ""
+        plan.notes.append(
+            f"No field{some} for column(s) {', '.join(unfilled)}: new rows get the default or NULL"
+        )
     if intent.updates:
         kept = [c.name for c in plan.given if c.always_identity and c.name not in intent.keys]
         plan.warnings += [

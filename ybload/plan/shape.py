@@ -1,6 +1,6 @@
 """How the fields of sources with one schema reach the table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ybload.convert.choose import choose
-from ybload.convert.result import Conversion
+from ybload.convert.result import Conversion, Converted
 from ybload.convert.target import ColumnType, Rules
 from ybload.plan.fields import Field
 
@@ -60,6 +60,8 @@ class Shape:
     """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
     positioned: bool = False
     """Each row starts with its position."""
+    watch: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None
+    """Is given each batch's fields and converted slots, and raises if they may have been misread."""
 
     @cached_property
     def places(self) -> list[int]:

@@ -1,6 +1,8 @@
 """Fields with no column and columns with no field: which of them are fatal, and how to mend them."""
 
+import re
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,14 +11,17 @@ import pyarrow as pa
 from ybload.convert.variants import plain_type
 from ybload.database.sql import shown
 from ybload.errors import MismatchError
+from ybload.names import name_key
 from ybload.plan.fields import Field
 from ybload.plan.intent import Intent
 from ybload.plan.shape import Shape
+from ybload.reader import Reader
 
 
 @dataclass(frozen=True)
 class Unmatched:
     intent: Intent
+    reader: Reader
     fields: Sequence[Field]
     shape: Shape
     matched: Collection[Field]
@@ -77,20 +82,14 @@ class Unmatched:
         ]
 
     def _renaming(self, spare: list[Field], blank: list[str]) -> str:
-        """The --field-defs that gives each spare field the free column with the nearest name."""
-        from difflib import SequenceMatcher
-
-        # Hundreds of strangers on both sides are another table, not a spelling; their order will do.
-        pairs = [(field, column) for field in spare for column in blank]
-        if len(pairs) <= 10_000:
-            pairs.sort(key=lambda pair: -SequenceMatcher(None, pair[0].name.lower(), pair[1].lower()).ratio())
-        renamed: dict[int, Field] = {}
-        free = set(blank)
-        for field, column in pairs:
-            if id(field) not in renamed and column in free:
-                renamed[id(field)] = replace(field, name=column)
-                free.remove(column)
-        own = (renamed.get(id(each), each) for each in self.fields if each.place is not None)
+        """How to rename the spare fields: in full, only where their names say which column each is for."""
+        if self.reader.format == ".bad":
+            return "To rename the fields, change the file's #fields: line."
+        pairs = _alike([field for field in spare if field.place is not None], blank)
+        if len(pairs) < min(len(spare), len(blank)):
+            return "To rename the fields, list them all, in the source's order, with --field-defs."
+        renamed = {id(field): replace(field, name=column) for field, column in pairs}
+        own = (renamed.get(id(field), field) for field in self.fields if field.place is not None)
         # The keys that were marked stay marked.
         marks = [" primary key" * each.key for each in self.intent.defs] or [""] * len(self.fields)
         defs = ",".join(
@@ -98,3 +97,24 @@ class Unmatched:
             for each, mark in zip(own, marks, strict=False)
         )
         return f"To rename the fields, give: --field-defs {shlex.quote(defs)}"
+
+
+def _alike(fields: Sequence[Field], columns: Sequence[str]) -> list[tuple[Field, str]]:
+    """The pairs of names that resemble each other and no other."""
+    # Hundreds of strangers on both sides are another table, not a spelling.
+    if len(fields) * len(columns) > 10_000:
+        return []
+    pairs = [(field, column) for field in fields for column in columns if _resemble(field.name, column)]
+    uses = Counter(key for field, column in pairs for key in (id(field), column))
+    return [(field, column) for field, column in pairs if uses[id(field)] == uses[column] == 1]
+
+
+def _resemble(name: str, column: str) -> bool:
+    """Whether one name starts or ends the other, or is a slip of the pen for it, with the same numbers."""
+    from difflib import SequenceMatcher
+
+    short, long = sorted((name_key(name), name_key(column)), key=len)
+    if re.findall(r"\d+", short) != re.findall(r"\d+", long):
+        return False
+    within = len(short) > 3 and (long.startswith(short) or long.endswith(short))
+    return within or SequenceMatcher(None, short, long).ratio() > 0.8

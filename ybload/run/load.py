@@ -41,6 +41,8 @@ class Load:
     """The rows that this run is to load."""
     committed: Spans = field(default_factory=Spans)
     checked: bool = False
+    unsettled: bool = False
+    """An attempt met a value whose notation only a survey of the sources can tell."""
     transaction: int | None = None
     transactions: int = 0
     """How many have committed."""

@@ -22,6 +22,7 @@ from ybload.plan.intent import Intent, field_defs, intent_of
 from ybload.plan.mapping import fillable
 from ybload.plan.plan import Plan, make_plan
 from ybload.plan.spans import Spans
+from ybload.plan.watch import set_watch
 from ybload.reader import Reader
 from ybload.run.load import Load
 from ybload.sources.source import Source
@@ -137,7 +138,15 @@ def prepare(load: Load, session: Session, oid: int | None, wanted: Spans) -> Pla
         empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
         load.readers |= open_readers(empty, load.settings, table)
     intent, named_type = planning(session, load.settings, table)
-    return make_plan(intent, {index: load.readers[index] for index in indexes}, named_type)
+    readers = {index: load.readers[index] for index in indexes}
+    plan = make_plan(intent, readers, named_type)
+    if load.unsettled:
+        from ybload.plan.survey import survey
+
+        load.log_notes(survey(plan, session.stop.check))
+        plan = make_plan(intent, readers, named_type)
+    set_watch(plan, wanted)
+    return plan
 
 
 def no_such_table(session: Session, settings: Settings) -> MismatchError:

@@ -1,0 +1,152 @@
+"""What a field's own text proves about its date order, or its decimal and thousands marks.
+
+Each kind of telling value is a *clue*. The notation follows from which clues a field has, and so does not
+depend on the order of its rows or on how they are batched.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.convert.digits import grouped
+from ybload.convert.text import matches
+from ybload.encode.buffers import split, take
+from ybload.options.load import ValueOptions
+
+
+@dataclass(frozen=True)
+class Notation:
+    description: str
+    options: Mapping[str, Any]
+    """The value options that say the same of every field."""
+
+
+NOTATIONS = {
+    "DMY": Notation("dates as day, month, year", {"date_style": "DMY"}),
+    "MDY": Notation("dates as month, day, year", {"date_style": "MDY"}),
+    "1.234,56": Notation("numbers with a decimal comma", {"decimal_comma": True, "decimal_point": False}),
+    "1,234.56": Notation(
+        "numbers with commas between thousands", {"decimal_comma": False, "decimal_point": True}
+    ),
+}
+"""By the names under which `.bad` files record them."""
+
+
+def with_notation(values: ValueOptions, notation: str | None) -> ValueOptions:
+    return replace(values, **NOTATIONS[notation].options) if notation else values
+
+
+def _date(first: str, second: str, third: str) -> str:
+    spellings = "|".join(f"(?:{first})[{mark}](?:{second})[{mark}](?:{third})" for mark in "-/.")
+    return rf"^[\s\v]*(?:{spellings})(?:$|[\s\vTt,])"
+
+
+def _number(*spellings: str) -> str:
+    return rf"^[\s\v]*[+-]?(?:{'|'.join(spellings)})[\s\v]*$"
+
+
+def _sure_groups(thousands: str, decimal: str) -> str:
+    return rf"{grouped(thousands)}(?:[{thousands}]\d{{3}}|[{decimal}]\d*)"
+
+
+def _sure_fraction(mark: str) -> str:
+    return rf"\d*[{mark}](?:\d\d?|\d{{4,}}|\d*[eE][+-]?\d+)|(?:0\d*|\d{{4,}})?[{mark}]\d{{3}}"
+
+
+_MONTH, _NO_MONTH, _NO_DAY = "0?[1-9]|1[0-2]", r"1[3-9]|2\d|3[01]", r"3[2-9]|[4-9]\d"
+_DAY, _YEAR = f"{_MONTH}|{_NO_MONTH}", r"\d\d|\d{4}"
+
+
+class Clue(Enum):
+    """Each is the pattern of its values."""
+
+    DAY_BEFORE_MONTH = _date(_NO_MONTH, _MONTH, _YEAR)
+    """14/03/2024, or 14/03/24, which may yet start with its year."""
+    MONTH_FIRST = _date(_MONTH, _NO_MONTH, _YEAR)
+    YEAR_FIRST = _date(_NO_DAY, _MONTH, _DAY)
+    YEAR_LAST = _date(_DAY, _MONTH, rf"{_NO_DAY}|\d{{4}}")
+    DECIMAL_POINT = _number(_sure_fraction("."), r"\d+\.", _sure_groups(",", "."))
+    """1.5, 0.125, 1,234.50 or 1,234,567."""
+    DECIMAL_COMMA = _number(_sure_fraction(","), _sure_groups(".", ","))
+    THOUSANDS_POINT = _number(_sure_groups(".", ","))
+    """1.234,50 or 1.234.567."""
+    OPEN_POINT = _number(r"[1-9]\d{0,2}\.\d{3}")
+    """1.234, the only kind of value that loads as it is and yet may mean another number."""
+    GROUPING_COMMA = _number(rf"{grouped(',')}(?:\.\d*)?")
+    """1,234 or 1,234.50, which load once the decimal mark is known to be the point."""
+
+
+DATE_CLUES = (Clue.DAY_BEFORE_MONTH, Clue.MONTH_FIRST, Clue.YEAR_FIRST, Clue.YEAR_LAST)
+NUMBER_CLUES = tuple(clue for clue in Clue if clue not in DATE_CLUES)
+
+
+class Evidence:
+    """The clues found in one field so far, each with its first value."""
+
+    def __init__(self) -> None:
+        self.found: dict[Clue, str] = {}
+
+    def add(self, text: pa.Array, clues: Iterable[Clue]) -> None:
+        """Look for these clues in a plain binary array."""
+        for clue in clues:
+            if clue not in self.found:
+                suspects = _suspects(text, clue)
+                if len(suspects) and (hits := matches(suspects, clue.value)).any():
+                    value = suspects[int(hits.argmax())].as_py()
+                    self.found[clue] = repr(value.strip()[:40].decode(errors="replace"))
+
+    @property
+    def proof(self) -> tuple[str, str] | None:
+        """The notation that the field must have, and a value that shows it."""
+        found = self.found
+        if self.conflict:
+            return None
+        if Clue.DAY_BEFORE_MONTH in found and Clue.YEAR_LAST in found:
+            return "DMY", found[Clue.DAY_BEFORE_MONTH]
+        if Clue.MONTH_FIRST in found:
+            return "MDY", found[Clue.MONTH_FIRST]
+        if Clue.DECIMAL_COMMA in found and not self.doubt:
+            return "1.234,56", found.get(Clue.THOUSANDS_POINT, found[Clue.DECIMAL_COMMA])
+        if Clue.DECIMAL_POINT in found and Clue.GROUPING_COMMA in found:
+            return "1,234.56", found[Clue.DECIMAL_POINT]
+        return None
+
+    @property
+    def conflict(self) -> list[str]:
+        """Values that no one notation reads."""
+        orders = [Clue.DAY_BEFORE_MONTH, Clue.MONTH_FIRST, Clue.YEAR_FIRST]
+        if Clue.MONTH_FIRST not in self.found:
+            orders = [Clue.YEAR_LAST, Clue.YEAR_FIRST]
+        for rivals in (orders, [Clue.DECIMAL_POINT, Clue.DECIMAL_COMMA]):
+            if len(values := [self.found[clue] for clue in rivals if clue in self.found]) > 1:
+                return values
+        return []
+
+    @property
+    def doubt(self) -> bool:
+        """Whether the field has a value such as 1.234 that can be taken neither as it is nor as thousands.
+
+        One stray 2,5 must not make every 1.234 a thousand times greater, so that takes a 1.234,50.
+        """
+        found = self.found
+        contested = Clue.OPEN_POINT in found and Clue.DECIMAL_COMMA in found
+        return contested and (Clue.THOUSANDS_POINT in found) == (Clue.DECIMAL_POINT in found)
+
+
+def _suspects(text: pa.Array, clue: Clue) -> pa.Array:
+    """The rows worth a regular expression, which costs several times what converting a number does."""
+    offsets, data = split(text)
+    if not len(data):
+        return text[:0]
+    if clue in DATE_CLUES:
+        return text
+    if clue is Clue.OPEN_POINT:
+        ends = offsets[1:]
+        pointed = data.take(ends - 4, mode="clip") == ord(".")
+        return take(text, np.flatnonzero(pointed | (data.take(ends - 1, mode="clip") <= ord(" "))))
+    marks = b"," if clue is Clue.GROUPING_COMMA else b".,"
+    return text if any((data == mark).any() for mark in marks) else text[:0]
