@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tests.support.loading import load, parquet, refusal, stream, try_load
+from ybload.badrows import syntax
 from ybload.delimited import reader
 from ybload.plan import survey
 
@@ -183,7 +184,7 @@ def test_a_bad_file_keeps_the_notation(db):
     assert db.rows("SELECT d::text, v FROM t WHERE n = 0") == [("2024-04-03", 1234)]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, syntax.VERSION])
 def test_a_bad_file_proves_nothing_itself(db, version):
     table(db, "numeric")
     path = Path(load(db, csv(["1.5", "2,5", "1,234"]), max_bad_rows=2).result.bad_row_file)
