@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.badrows.row import Rival
 from ybload.convert.result import Fault
 from ybload.sources.source import Source
 
@@ -80,6 +81,8 @@ class Reader(ABC):
     """For text: what a `.bad` file must record, as JSON, to split a malformed line again."""
     field_types: Mapping[str, str] = {}
     """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
+    rivals: Sequence[Rival] = ()
+    """For a `.bad` file: the good rows that won its rows' keys. The readers of a load share one list."""
     notations: Mapping[int, str | None] = {}
     """By a field's index, once that is settled: the key in `NOTATIONS` that its values prove, if any."""
 

@@ -14,7 +14,7 @@ from ybload.sources.source import Source
 
 _STRETCH_BYTES = 1 << 20
 """Small, because a stretch is split into Python objects, which take many times its size."""
-_DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|outcome):(.*)", re.DOTALL)
+_DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|outcome):(.*)", re.DOTALL)
 _POINTED_NUMBER = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
 
 
@@ -53,6 +53,8 @@ class Section:
     fields: Fields = Fields((), (), False)
     """The last that it declares."""
     stretches: list[Stretch] = field(default_factory=list)
+    rivals: dict[int, dict[str, str | None]] = field(default_factory=dict)
+    """The values of each #rival: line, by its number."""
 
 
 def read_sections(source: Source) -> list[Section]:
@@ -90,8 +92,9 @@ class _Scan:
         if syntax.is_row(line):
             self._row(line, number, offset)
         elif found := _DIRECTIVE.match(line):
-            self._stretch = None
             name = found[1].decode()
+            if name != "rival":
+                self._stretch = None
             try:
                 self._directive(name, found[2].decode().strip(), number)
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError, UsageError):
@@ -131,6 +134,10 @@ class _Scan:
             if self.options is None:
                 raise self.damaged(number, "the #options: line is missing")
             self.sections.append(Section(number, self.options, None if value is None else int(value)))
+        elif name == "rival":
+            if not all(isinstance(text, str | None) for text in value.values()):
+                raise TypeError
+            self.sections[-1].rivals[number] = value
         elif name == "fields":
             self._fields = self.sections[-1].fields = _fields(value)
             self._layout = None

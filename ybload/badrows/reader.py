@@ -1,7 +1,9 @@
 """Loading a `.bad` file again: which of its rows may load, with which options, and their batches."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,11 @@ from ybload.badrows import syntax
 from ybload.badrows.contents import Fields, Section, Stretch, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import adopted, line_repairs, objections, reload_command
+from ybload.badrows.row import Rival
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
+from ybload.plan.spans import position
 from ybload.reader import Batch, Malformed, Reader, Unit
 from ybload.sources.source import Source
 
@@ -57,7 +61,14 @@ def reopen(
             for stretch in section.stretches:
                 if stretch.layout:
                     stretch.layout["text"] |= repairs
-    readers = [reader for each in zip(files, contents, settled, strict=True) for reader in _readers(*each)]
+    readers: list[Reader] = []
+    rivals: list[Rival] = []
+    for source, sections, kept in zip(files, contents, settled, strict=True):
+        own = _readers(source, sections, kept)
+        rivals += _placed_rivals(kept, own, len(readers))
+        readers += own
+    for reader in readers:
+        reader.rivals = rivals
     settings = adopted(settings, recorded)
     if settings.values.decimal_comma and settings.values.decimal_point:
         raise UsageError(
@@ -65,6 +76,24 @@ def reopen(
             ["Write its numbers with that mark, and load it with:", command(recorded, [files[0].name])],
         )
     return readers, settings
+
+
+def lenient_readers(source: Source) -> Sequence[Reader]:
+    """Readers of all the rows of a `.bad` file, which split a line with too many or few fields anyway."""
+    sections = read_sections(source)
+    for section in sections:
+        for stretch in section.stretches:
+            if stretch.layout:
+                stretch.layout["text"] |= {"remove_extra": True, "supply_missing": True}
+    return _readers(source, sections, sections)
+
+
+def _placed_rivals(sections: list[Section], readers: list["BadFileReader"], first: int) -> Iterator[Rival]:
+    """A file's rivals, with positions that order them among its rows. `first` is its first reader's index."""
+    starts = [reader.first_line for reader in readers[1:]]
+    for section in sections:
+        for line, values in section.rivals.items():
+            yield Rival(position(first + bisect(starts, line), line), values)
 
 
 def _settled(
@@ -113,15 +142,17 @@ def _refuse_points(source: Source, section: Section) -> None:
         )
 
 
-def _readers(source: Source, sections: list[Section], kept: list[Section]) -> list[Reader]:
-    groups: dict[Fields, list[Stretch]] = {}
-    for section in kept:
-        for stretch in section.stretches:
-            groups.setdefault(stretch.fields, []).append(stretch)
-    groups = groups or {kept[0].fields: []}  # Every row was deleted, and the load has nothing to do.
-    readers: list[Reader] = [
+def _readers(source: Source, sections: list[Section], kept: list[Section]) -> list["BadFileReader"]:
+    # Where rows compete for keys their order matters, so only neighbours share a reader.
+    ordered = bool(kept[0].options["keys"])
+    groups: dict[tuple[Fields, int], list[Stretch]] = {}
+    every = (stretch for section in kept for stretch in section.stretches)
+    for run, (fields, stretches) in enumerate(groupby(every, lambda stretch: stretch.fields)):
+        groups.setdefault((fields, run if ordered else 0), []).extend(stretches)
+    groups = groups or {(kept[0].fields, 0): []}  # Every row was deleted, and the load has nothing to do.
+    readers = [
         BadFileReader(_Share(source, number), fields, stretches)
-        for number, (fields, stretches) in enumerate(groups.items(), 1)
+        for number, ((fields, _), stretches) in enumerate(groups.items(), 1)
     ]
     left = sum(
         each.rows for section in sections if section.outcome != "committed" for each in section.stretches
@@ -171,6 +202,7 @@ class BadFileReader(Reader):
             if notation
         ]
         self._stretches = stretches
+        self.first_line = stretches[0].first_line if stretches else 1
         split = [stretch for stretch in stretches if stretch.layout]
         self.layout = {
             "bad_file": {

@@ -34,3 +34,12 @@ class BadRow:
     """One spelled value for each of the origin's fields; None for a malformed line."""
     text: bytes | None = None
     """The malformed line."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A good row that won a key which a bad row has too."""
+
+    position: int
+    values: Mapping[str, str | None]
+    """Its key and what rows are ranked by, as the server writes them."""

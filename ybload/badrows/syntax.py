@@ -7,6 +7,7 @@ r"""The lines of a `.bad` file.
     #layout: {JSON}        says how to split the malformed lines below
     #error: and #reason:   are for people only
     a row
+    #rival: {JSON}         a good row that won the key of a bad row, in its place among them
     #outcome: committed    closes a section
 
 A row is written as for COPY's text format, except that nothing in it is lost to an editor that trims lines.

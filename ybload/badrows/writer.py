@@ -2,18 +2,21 @@
 
 import threading
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from ybload.badrows import syntax
 from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
-from ybload.badrows.row import BadRow
+from ybload.badrows.row import BadRow, Rival
 from ybload.errors import YbloadError
 from ybload.options.settings import Settings
+from ybload.plan.spans import END
 from ybload.sources.source import Source
+from ybload.sources.streams import Stream
 
 if TYPE_CHECKING:
     import sqlite3
@@ -35,6 +38,7 @@ class BadRowFile:
         self._heading = f" Bulk Loading {named} into TABLE {table} at {now.isoformat(' ', 'seconds')}"
         self._lock = threading.Lock()
         self._spool: sqlite3.Connection | None = None
+        self._earlier: sqlite3.Connection | None = None
         self._known: dict[bytes, int] = {}
         self._section_is_open = False
         self._transaction: int | None = None
@@ -51,6 +55,8 @@ class BadRowFile:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._forget()
+            if self._earlier:
+                self._earlier.close()
             self._destination.close()
 
     def add(self, rows: Iterable[BadRow]) -> None:
@@ -64,6 +70,22 @@ class BadRowFile:
             with self._lock, self._spooling() as spool:
                 spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", self._compact(entries))
 
+    def add_rivals(self, rivals: Iterable[Rival]) -> None:
+        """Each goes among the pending rows, in source order."""
+        for rival in rivals:
+            entry = (*divmod(rival.position, END), b"", b"", syntax.directive("rival", rival.values))
+            with self._lock, self._spooling() as spool:
+                spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", self._compact([entry]))
+
+    def snapshot(self) -> Source:
+        """A private `.bad` file of the pending rows and, for a keyed load, those of its earlier steps."""
+        with self._lock, self._spooling() as spool:
+            opening = [self._opening(), syntax.directive("transaction", None)]
+            earlier = (
+                self._earlier.execute("SELECT chunk FROM flushed ORDER BY rowid") if self._earlier else ()
+            )
+            return _Lines(chain(opening, (chunk for (chunk,) in earlier), self._pending(spool))).spooled()
+
     def discard(self) -> None:
         """Forget the rows that have not been flushed."""
         with self._lock:
@@ -72,12 +94,18 @@ class BadRowFile:
     def flush(self, transaction: int | None) -> None:
         """Put the pending rows on disk, in the section of this transaction."""
         with self._lock:
-            if transaction != self._transaction and (transaction is not None or self._spool):
+            if transaction != self._transaction and (transaction is not None or self._known):
                 self._section_is_open = False
-            if not self._spool:
+            if not self._spool or not self._known:
                 return
             with self._spooling() as spool:
                 self._destination.append(_chunks(self._section(spool, transaction)))
+                if self._options["keys"] and self._settings.write.stepwise:
+                    # A later step may bring their rivals, and the destination cannot always be read back.
+                    self._earlier = self._earlier or _temporary_table("flushed (chunk)")
+                    self._earlier.executemany(
+                        "INSERT INTO flushed VALUES (?)", zip(_chunks(self._pending(spool)))
+                    )
             self._forget()
             self._transaction = transaction
             self.written = self._section_is_open = True
@@ -98,15 +126,21 @@ class BadRowFile:
 
     def _section(self, spool: "sqlite3.Connection", transaction: int | None) -> Iterator[bytes]:
         if not self.written:
-            yield syntax.remark(self._heading) + syntax.directive("options", self._options)
+            yield self._opening()
         if not self._section_is_open:
             yield syntax.directive("transaction", transaction)
+        yield from self._pending(spool)
+
+    def _opening(self) -> bytes:
+        return syntax.remark(self._heading) + syntax.directive("options", self._options)
+
+    def _pending(self, spool: "sqlite3.Connection") -> Iterator[bytes]:
         known = list(self._known)
         last_fields = last_layout = None
         for fields, layout, lines in spool.execute(
             "SELECT fields, layout, lines FROM pending ORDER BY source, number, rowid"
         ):
-            if fields != last_fields:
+            if known[fields] and fields != last_fields:
                 yield known[fields]
                 last_fields, last_layout = fields, None
             if known[layout] and layout != last_layout:
@@ -128,13 +162,10 @@ class BadRowFile:
 
     @contextmanager
     def _spooling(self) -> Iterator["sqlite3.Connection"]:
-        """A database with no name keeps 2 MB in memory, and the rest in a private file that is unlinked."""
         import sqlite3
 
         try:
-            if not self._spool:
-                self._spool = sqlite3.connect("", check_same_thread=False)
-                self._spool.execute("CREATE TABLE pending (source, number, fields, layout, lines)")
+            self._spool = self._spool or _temporary_table("pending (source, number, fields, layout, lines)")
             yield self._spool
         except (sqlite3.Error, OverflowError) as error:
             advice = "Point TMPDIR at a folder with room, or lower --max-bad-rows"
@@ -145,6 +176,24 @@ class BadRowFile:
             self._spool.close()
             self._spool = None
             self._known.clear()
+
+
+class _Lines(Stream):
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self._lines = lines
+        super().__init__("the bad rows")
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        yield from filter(None, _chunks(self._lines))
+
+
+def _temporary_table(definition: str) -> "sqlite3.Connection":
+    """A database with no name keeps 2 MB in memory, and the rest in a private file that is unlinked."""
+    import sqlite3
+
+    database = sqlite3.connect("", check_same_thread=False)
+    database.execute(f"CREATE TABLE {definition}")
+    return database
 
 
 def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:

@@ -68,6 +68,7 @@ def one_connection_reason(plan: Plan) -> str | None:
         "a partition or child is a foreign table": table.foreign_parts,
         "a sequence numbers the rows in source order (--connections overrides this)": numbered,
         "no unique index covers the keys": unguarded,
+        "the fixed rows compete with rows of the first load": plan.rivals,
         "the role's privileges are on columns only": not table.privileges & {"INSERT", "UPDATE", "DELETE"},
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -1,11 +1,11 @@
 """Everything that a load will do, worked out and checked before it changes anything."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from collections.abc import Mapping as Lookup
 from dataclasses import dataclass
 from functools import cached_property
 
-from ybload.badrows.row import Origin
+from ybload.badrows.row import Origin, Rival
 from ybload.convert.target import ColumnType
 from ybload.database.catalog import Column
 from ybload.errors import MismatchError
@@ -58,6 +58,11 @@ class Plan:
         """An estimate of the decoded bytes."""
         sizes = [each.reader.size for each in self.inputs.values()]
         return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def rivals(self) -> Sequence[Rival]:
+        """When a `.bad` file is loaded: the rows of the first load that its rows compete with."""
+        return next((source.reader.rivals for source in self.inputs.values()), ())
 
     @property
     def given(self) -> list[Column]:
@@ -144,6 +149,11 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
     table, write = plan.intent.table, plan.intent.settings.write
     if write.write_op == "update" and not all(plan.updated(shape.columns) for shape in plan.shapes):
         yield MismatchError("There is nothing to update: the source fills no column besides the keys")
+    if plan.rivals and write.stepwise and not plan.intent.updates:
+        yield MismatchError(
+            "The fixed rows compete for keys with rows of the first load, so they need one transaction",
+            ["Leave out --rows-per-transaction and --bytes-per-transaction."],
+        )
     for name in plan.intent.expressions:
         if table.column(name).generated:
             yield MismatchError(f"--set cannot fill column {name}, which is generated")

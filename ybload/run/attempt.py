@@ -18,7 +18,7 @@ from ybload.run.commit import commit_nothing, commit_step
 from ybload.run.crew import Crew
 from ybload.run.dry import dry_run
 from ybload.run.follower import Orders
-from ybload.run.lane import Lane
+from ybload.run.lane import Lane, Share
 from ybload.run.load import Load
 from ybload.run.prepare import (
     announce,
@@ -208,6 +208,7 @@ class _Attempt:
                 lane.load(steps.next_step(), gate)
                 followers = crew.shares(lambda: gate.check_free(session)) if gate else []
                 load.tally.check()
+                self._record_rivals(plan, lane, followers)
                 stored = [share.extremes for share in (lane.share, *followers)]
                 if steps.more:
                     surround.advance_sequences(plan, stored)
@@ -219,6 +220,13 @@ class _Attempt:
                     return
                 transaction = self._next_step(plan)
                 lane = Lane(session, plan, load.tally, transaction.id)
+
+    def _record_rivals(self, plan: Plan, lane: Lane, followers: list[Share]) -> None:
+        tally = self._load.tally
+        if lane.merge and tally.file and tally.counts.bad_rows and self._write.write_op != "delete":
+            from ybload.run.rivals import record_rivals
+
+            record_rivals(self._session, plan, lane.merge, followers, tally.file)
 
     def _refuse_emptying(self) -> None:
         if self._emptied_by and not self._write.allow_empty and not self._load.tally.counts.bytes_written:

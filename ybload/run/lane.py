@@ -45,9 +45,10 @@ class Lane:
     ) -> None:
         self.share = Share(transaction)
         self._session, self._plan, self._listener = session, plan, listener
-        self._follows = False
+        self._follows = self._has_bad_rows = False
         self._recall = Recall(plan)
         self._writer = Writer(session, plan, self._recall, self._refuse, defer=defer)
+        self.merge = self._writer.merge
 
     def load(self, chunks: Iterable[Chunk], gate: Gate | None = None) -> Share:
         self._follows = gate is not None and gate.transaction != self.share.transaction
@@ -69,7 +70,10 @@ class Lane:
                 if gate and self._writer.idle and time.monotonic() - checked > CHECK_SECONDS:
                     gate.check_free(self._session)
                     checked = time.monotonic()
-            self.share.counts = self._writer.finish(alone=gate is None)
+            # The leader finds the rivals of bad rows, those of other connections and earlier steps too.
+            elsewhere = gate is not None or self._plan.intent.settings.write.stepwise
+            rivals_wanted = not self._follows and (self._has_bad_rows or elsewhere)
+            self.share.counts = self._writer.finish(alone=gate is None, rivals_wanted=rivals_wanted)
         finally:
             self._recall.close()
         self._listener.count(self.share.counts)
@@ -83,6 +87,7 @@ class Lane:
         record_rows(self._session, load_id, names, spans)
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
+        self._has_bad_rows = True
         if self._follows:
             self.share.refused += map(position_of, rows)
         self._listener.refuse(rows)

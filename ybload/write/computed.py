@@ -17,13 +17,15 @@ _NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
 
 
 class Computed:
-    def __init__(self, session: Session, plan: Plan, shape: Shape, destination: str) -> None:
+    def __init__(self, session: Session, plan: Plan, shape: Shape, into: Stage | None) -> None:
+        """The rows go `into` another staging table, or else into the load's table."""
+        destination = into.sql if into else plan.intent.table.sql
         self._session, self._shape, self._destination = session, shape, destination
         self._table = plan.intent.table
         types = ("text" if slot.conversion.parsed_by_server else slot.type.sql for slot in shape.slots)
         self.stage = Stage(
             session,
-            f"ybload$raw_{plan.shapes.index(shape)}",
+            f"{into.name if into else 'ybload$'}raw_{plan.shapes.index(shape)}",
             [f"{raw_name(n)} {sql}" for n, sql in enumerate(types)],
         )
         self._values = dict(shape.computed)

@@ -14,6 +14,7 @@ from ybload.write.constraints import set_constraints
 from ybload.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.write.isolate import attempt
 from ybload.write.lineage import parents_first
+from ybload.write.rivals import Ranking
 from ybload.write.stage import Refusal, Stage, among
 from ybload.write.swaps import swap_sets
 
@@ -26,7 +27,10 @@ class Merge:
     def __init__(self, session: Session, plan: Plan, deferrable: Sequence[str]) -> None:
         """`deferrable` names the deferrable constraints that have been made immediate."""
         self.counts = Counts()
+        self.refused: list[int] = []
+        """The positions of the staged rows that the table refused."""
         self._deferrable = deferrable
+        self._replacing: str | None = None
         self._located = False
         self._session, self._plan, self._intent = session, plan, plan.intent
         self._table, self._operation = plan.intent.table, plan.intent.settings.write.write_op
@@ -43,20 +47,28 @@ class Merge:
         self._same_key = " AND ".join(
             f"t.{quote(key)} {equals} s.{quote(key)}" for key, equals in self._equals.items()
         )
+        self.ranking = Ranking(session, plan, self.stage, columns, self._same_key)
         self._groups = group_sources(session, plan)
         self._arbitrated = (
             self._operation == "upsert"
+            and not plan.rivals
             and self._changes_every_match
             and "SELECT" in self._table.privileges
             and has_arbiter(session, self._table, self._intent.keys)
         )
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
         with blaming("--duplicate-handler" if self._intent.ranking else None):
-            session.run(f"EXPLAIN {self._ranking()}")
+            session.run(f"EXPLAIN {self.ranking.losers()}")
         for group in self._groups:
-            session.run(f"EXPLAIN {self._statement(group, 'true', '')}")
+            session.run(f"EXPLAIN {self._statement(group, 'true', '', self._operation)}")
 
-    def apply(self, also: Collection[str]) -> Iterator[Refusal]:
+    def apply(self, also: Collection[str], *, rivals_wanted: bool) -> Iterator[Refusal]:
+        """Write the staged rows. `rivals_wanted` says that the load may have bad rows besides those given."""
+        for place, error in self._apply(also, rivals_wanted):
+            self.refused.append(place)
+            yield place, error
+
+    def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
         # ON CONFLICT fails if a key comes twice, so the usual load, with none that does, needs no ranking.
         if [self._is_plain_upsert(group) for group in self._groups] == [True] and not attempt(
             self._session, partial(self._move, "true"), (*also, _TWICE)
@@ -73,8 +85,11 @@ class Merge:
             f"SET LOCAL default_statistics_target = 20; ANALYZE {self.stage.sql}; "
             f"SET LOCAL default_statistics_target = {usual}"
         )
+        if rivals_wanted:
+            self._drop_existing()
+        self._replacing = self.ranking.replacing()
         winners = "true"
-        if self._session.run(f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self._ranking()}"):
+        if self._session.run(f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"):
             self._session.run(f"CREATE INDEX ON {_LOSERS} (loser); CREATE INDEX ON {_LOSERS} (winner, rank)")
             self._session.run(f"ANALYZE {_LOSERS}")
             winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
@@ -84,7 +99,7 @@ class Merge:
             where=winners,
             lineage=self._lineage if self._table.self_referencing else None,
             swaps=self._swaps if self._intent.updates else None,
-            before_sifting=self._locate,
+            before_sifting=self._prepare_sifting,
         )
         for place, error in refusals:
             yield place, error
@@ -100,16 +115,6 @@ class Merge:
             if not error:
                 return
             yield place, error
-
-    def _ranking(self) -> str:
-        last_wins = self._intent.updates
-        order = f"{self._intent.ranking}\n, " if self._intent.ranking else ""
-        return (
-            f"SELECT * FROM (SELECT {POSITION} AS loser, first_value({POSITION}) OVER rivals AS winner, "
-            f"row_number() OVER rivals AS rank FROM {self.stage.sql} WINDOW rivals AS (PARTITION BY "
-            f"{quote_all(self._intent.keys)} ORDER BY {order}{POSITION} {'DESC' if last_wins else ''} "
-            "ROWS UNBOUNDED PRECEDING)) ranked WHERE rank > 1"
-        )
 
     @property
     def _changes_every_match(self) -> bool:
@@ -138,6 +143,15 @@ class Merge:
         given = {column.name for column in self._plan.given} & {*updated}
         return swap_sets(self._session, self._table, given, joined, positions)
 
+    def _drop_existing(self) -> None:
+        """A row that insert-new skips is no rival. After the merge it would look like one that is stored."""
+        if self._operation == "insert-new":
+            self.ranking.drop_existing(self.stage)
+
+    def _prepare_sifting(self) -> None:
+        self._drop_existing()
+        self._locate()
+
     def _locate(self) -> None:
         """Without an index, each try of a few rows would read the whole table. So find their matches once.
 
@@ -162,7 +176,13 @@ class Merge:
         if self._located:
             found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
             near = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
-        statements = list(self._statements(where, near))
+        if self._replacing:
+            statements = [
+                *self._statements(f"{where} AND {self._replacing}", near, "update"),
+                *self._statements(f"{where} AND NOT {self._replacing}", near, self._operation),
+            ]
+        else:
+            statements = list(self._statements(where, near, self._operation))
         # Several statements are checked together, as one would be.
         together = self._deferrable if len(statements) > 1 else ()
         if together:
@@ -174,18 +194,20 @@ class Merge:
             kind = "rows_deleted" if self._operation == "delete" else "rows_updated"
             self.counts += Counts(rows_inserted=inserted, **{kind: changed})
 
-    def _statements(self, where: str, near: str) -> Iterator[str]:
+    def _statements(self, where: str, near: str, operation: str) -> Iterator[str]:
         """One statement for each group of sources that has rows which meet the condition."""
         if len(self._groups) == 1:
-            yield self._statement(self._groups[0], where, near)
+            yield self._statement(self._groups[0], where, near, operation)
             return
         found = self._session.rows(f"SELECT DISTINCT {SOURCE} FROM {self.stage.sql} s WHERE {where}")
         sources = {index for (index,) in found}
         for group in self._groups:
             if indexes := sorted(sources.intersection(group.sources)):
-                yield self._statement(group, f"{where} AND {SOURCE} = ANY (ARRAY{indexes}::int8[])", near)
+                yield self._statement(
+                    group, f"{where} AND {SOURCE} = ANY (ARRAY{indexes}::int8[])", near, operation
+                )
 
-    def _statement(self, group: SourceGroup, where: str, near: str) -> str:
+    def _statement(self, group: SourceGroup, where: str, near: str, operation: str) -> str:
         """Gives the number of source rows that changed or removed table rows, and that were inserted.
 
         As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
@@ -212,14 +234,11 @@ class Merge:
             + near
         )
         insert = change = f"SELECT 0 AS {POSITION} WHERE false"
-        new = (
-            ""
-            if self._operation == "insert"
-            else f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
-        )
-        if self._operation == "delete":
+        new = "" if operation == "insert" else f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
+        updated = [name for name in self._plan.updated(columns) if name in alias]
+        if operation == "delete":
             change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
-        elif intent.updates and (updated := [name for name in self._plan.updated(columns) if name in alias]):
+        elif operation in ("update", "upsert") and updated:
             values = ", ".join(
                 f"{quote(name)} = {group.value(name, alias[name], f'{table}.{quote(name)}')}"
                 for name in updated
@@ -233,7 +252,7 @@ class Merge:
                 # That spares a second look at the table. A full join is never planned as a nested loop,
                 # which a wrong guess at the number of matches would make quadratic.
                 new = f"FULL JOIN changed USING ({POSITION}) WHERE changed.{POSITION} IS NULL"
-        if intent.inserts:
+        if operation not in ("update", "delete"):
             # A generated column is here only as a key.
             stored = [name for name in columns if name not in self._generated]
             row = (group.value(name, alias[name], group.defaults.get(name, "")) for name in stored)

@@ -6,7 +6,8 @@ A plain insert needs neither of the steps in brackets.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import islice
 
@@ -26,7 +27,7 @@ from ybload.write.computed import Computed
 from ybload.write.constraints import make_immediate
 from ybload.write.copier import REPORT_ROWS, Copier
 from ybload.write.merge import Merge
-from ybload.write.stage import Refusal
+from ybload.write.stage import Refusal, Stage
 
 # A pipe's rows are kept on disk until their segment is settled.
 PIPE_SEGMENT_BYTES = 256 << 20
@@ -46,21 +47,24 @@ class Writer:
         refuse: Callable[[Sequence[BadRow]], None],
         *,
         defer: bool = False,
+        into: Stage | None = None,
     ) -> None:
-        """With `defer`, the constraints that are initially deferred stay so."""
+        """With `defer`, the constraints that are initially deferred stay so.
+
+        Given a staging table to write `into`, it takes the rows no further.
+        """
         self._session, self._plan, self._recall, self._report = session, plan, recall, refuse
         self._table = plan.intent.table
         self._sent = self._refused = self._inserted = 0
         if plan.intent.settings.values.time_zone:
             session.run(f"SET LOCAL TimeZone = {literal(plan.intent.rules.zone)}")
-        constraints = deferrable_constraints(session, self._table)
+        constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
-        self._merge = Merge(session, plan, early) if plan.intent.keys else None
-        self._destination = self._merge.stage.sql if self._merge else self._table.sql
+        self.merge = Merge(session, plan, early) if plan.intent.keys and not into else None
+        into = self.merge.stage if self.merge else into
+        self._destination = into.sql if into else self._table.sql
         self._computed = {
-            shape: Computed(session, plan, shape, self._destination)
-            for shape in plan.shapes
-            if shape.computed
+            shape: Computed(session, plan, shape, into) for shape in plan.shapes if shape.computed
         }
         largest = math.inf if plan.rereadable else PIPE_SEGMENT_BYTES
         self._copier = Copier(session, recall.chunks, self._refuse, largest)
@@ -83,17 +87,17 @@ class Writer:
         if self._copier.settled and not chunk.shape.positioned:
             self._recall.forget()
 
-    def finish(self, *, alone: bool) -> Counts:
+    def finish(self, *, alone: bool = True, rivals_wanted: bool = False) -> Counts:
         """What became of the rows. Those that a trigger dropped count as skipped.
 
-        `alone` says that the load has no other connection.
+        `alone` says that the load has no other connection, and `rivals_wanted` is for `Merge.apply`.
         """
         self._leave_shape()
         counts = Counts(rows_inserted=self._inserted)
-        if self._merge:
-            refusals = self._merge.apply(self._also)
+        if self.merge:
+            refusals = self.merge.apply(self._also, rivals_wanted=rivals_wanted)
             self._refuse_staged(refusals if alone or not self._plan.intent.updates else _certain(refusals))
-            counts = self._merge.counts
+            counts = self.merge.counts
         self._recall.forget()
         return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
 
@@ -135,7 +139,7 @@ class Writer:
             count = min(count * 10, 1_000_000)
 
     def _blame(self, error: ServerError) -> Blame:
-        if self._merge and error.code == NOT_NULL and self._merge.stage.name in error.reason:
+        if self.merge and error.code == NOT_NULL and self.merge.stage.name in error.reason:
             return error.column, f"NULL, but {NULL_KEY}"
         return error.column, error.reason
 
@@ -146,6 +150,15 @@ class Writer:
         return (
             f"COPY {relation} ({quote_all([POSITION] * shape.positioned + names)}) FROM STDIN (FORMAT binary)"
         )
+
+
+def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Stage) -> None:
+    """Put the rows of rereadable sources in a staging table, passing over those that do not fit."""
+    with closing(Recall(plan)) as recall:
+        writer = Writer(session, plan, recall, lambda _: None, into=stage)
+        for chunk in filter(len, chunks):
+            writer.send(chunk)
+        writer.finish()
 
 
 def _certain(refusals: Iterator[Refusal]) -> Iterator[Refusal]:
