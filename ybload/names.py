@@ -11,6 +11,9 @@ from ybload.database.sql import clipped
 # something. So does an underscore at either end, as `_id` is seldom `id`.
 _SEPARATOR = re.compile(r"(?<=[^\W_])(?:[-.]+|[\s_]+-[\s_]+)(?=[^\W_])|(?<=[^\s_])[\s_]+(?=[^\s_])")
 
+# From Hive, Athena and Snowflake; Spark; DuckDB, polars and Glue; pyarrow; pandas.
+_PLACEHOLDER = re.compile(r"(_col_?|_c|col(?:umn)?_?|f|)([0-9]{1,4})", re.IGNORECASE)
+
 
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
@@ -37,6 +40,17 @@ def match_names(names: Sequence[str], columns: Iterable[str]) -> dict[str, list[
 def match_sql_names(names: Sequence[str], words: Iterable[str]) -> dict[str, list[int]]:
     """As `match_names`, for words of SQL, where separators count: `to_date` is no field `To Date`."""
     return _claims(names, words, (str, str.casefold))
+
+
+def are_placeholders(names: Sequence[str]) -> bool:
+    """Whether the names only count the fields, as writers name those that have no name."""
+    found = [match for name in names if (match := _PLACEHOLDER.fullmatch(name))]
+    if len({match[1] for match in found}) != 1:
+        return False
+    # `column_1` is nobody's choice of a name, but `f1` may be.
+    firsts = (0, 1) if "col" in found[0][1].lower() else (0,)
+    numbers = [int(match[2]) for match in found]
+    return any(numbers == list(range(first, first + len(names))) for first in firsts)
 
 
 def _claims(

@@ -108,3 +108,26 @@ def test_a_bad_file_is_renamed_in_the_file(db):
     Path(path).write_text(Path(path).read_text().replace('"amout"', '"amount"'))
     load(db, path)
     assert db.rows("TABLE t") == [(1, 1), (2, 2**20)]
+
+
+@pytest.mark.parametrize(
+    ("sql_type", "expression", "stored"),
+    [
+        ("date", "date '1970-01-01' + v::int", "1970-01-03"),
+        ("time", "time '00:00' + v * interval '1 hour'", "02:00:00"),
+        ("interval", "v * interval '1 day'", "2 days"),
+    ],
+)
+def test_set_computes_a_column_that_its_field_cannot_fill(db, sql_type, expression, stored):
+    db.run(f"CREATE TABLE t (v {sql_type})")
+    assert "--set" in told(db, pa.table({"v": [2]}))
+    load(db, pa.table({"v": [2]}), set=f"v = {expression}")
+    assert db.value("SELECT v::text FROM t") == stored
+
+
+def test_a_field_named_like_a_value_of_sql_is_read_in_the_quotes_advised(db):
+    db.run("CREATE TABLE t (v text)")
+    data = pa.table({"User": ["ann"]})
+    (quoted,) = re.findall(r"Write (\S+) for the field", told(db, data, set="v = user"))
+    load(db, data, set=f"v = {quoted}")
+    assert db.rows("TABLE t") == [("ann",)]

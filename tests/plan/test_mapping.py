@@ -181,7 +181,8 @@ def test_placeholder_names_go_by_position(db, tmp_path, names):
 def test_placeholder_names_must_count_the_columns(db):
     db.run("CREATE TABLE t (id int, amount int)")
     assert "placeholder names" in refusal(db, pa.table({"_col0": [1]}))
-    assert "No source field" in refusal(db, pa.table({"_col1": [1], "_col0": [2]}))
+    for names in ["_col1", "_col0"], ["f1", "f2"]:
+        assert "No source field" in refusal(db, pa.table([[1], [2]], names))
 
 
 def test_placeholder_names_are_names_where_a_column_or_sql_has_them(db):

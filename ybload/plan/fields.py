@@ -1,6 +1,5 @@
 """The fields that a source offers, under the names that the load knows them by."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,9 +8,6 @@ import pyarrow as pa
 from ybload.errors import MismatchError
 from ybload.plan.field_defs import FieldDef
 from ybload.reader import Reader
-
-# From Hive, Athena and Snowflake; Spark; DuckDB, polars and Glue; pyarrow; pandas.
-_PLACEHOLDER = re.compile(r"(_col_?|_c|col(?:umn)?_?|f|)([0-9]{1,4})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,14 +24,6 @@ class Field:
     """The date order or number marks that its values have proved, as a key of `NOTATIONS`."""
     settled: bool = True
     """False while its values might yet prove a notation."""
-
-
-def are_placeholders(names: Sequence[str]) -> bool:
-    """Whether the names only count the fields, from 0 or 1, as writers name those that have no name."""
-    found = [match for name in names if (match := _PLACEHOLDER.fullmatch(name))]
-    numbers = [int(match[2]) for match in found]
-    counted = numbers in (list(range(len(names))), list(range(1, len(names) + 1)))
-    return counted and len({match[1] for match in found}) == 1
 
 
 def fields_of(

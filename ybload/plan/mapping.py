@@ -15,9 +15,9 @@ from ybload.convert.variants import plain_type
 from ybload.database.catalog import Column
 from ybload.database.sql import names_in, quote
 from ybload.errors import MismatchError
-from ybload.names import match_names, match_sql_names
+from ybload.names import are_placeholders, match_names, match_sql_names
 from ybload.plan.casts import INTEGERS, through_text
-from ybload.plan.fields import Field, are_placeholders, fields_of
+from ybload.plan.fields import Field, fields_of
 from ybload.plan.intent import Intent
 from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
 from ybload.plan.unmatched import Unmatched
