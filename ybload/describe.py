@@ -18,13 +18,14 @@ from ybload.preview import row_lines, source_lines
 from ybload.reader import Reader
 from ybload.report.log import Log
 from ybload.run.prepare import open_readers, planning
-from ybload.sources.find import find_sources
+from ybload.sources.find import Finder
 from ybload.stop import Stop
 
 
 def describe(names: Sequence[str], settings: Settings, log: Log, stop: Stop) -> list[str]:
     name = table_name(settings.write.table or "new_table")
-    sources = [source.spooled() for source in find_sources(names, settings)]
+    finder = Finder(settings)
+    sources = [source.spooled() for source in finder.find(names)]
     if not sources:
         return ["There is no source."]
     with ExitStack() as stack:
@@ -36,7 +37,12 @@ def describe(names: Sequence[str], settings: Settings, log: Log, stop: Stop) -> 
             table = catalog.read_table(session, found[0]) if found else None
         readers = open_readers(dict(enumerate(sources)), settings, table)
         every = list(readers.values())
-        lines = [*source_lines(every), *dict.fromkeys(note for reader in every for note in reader.notes), ""]
+        lines = [
+            *finder.notes,
+            *source_lines(every),
+            *dict.fromkeys(note for reader in every for note in reader.notes),
+            "",
+        ]
         try:
             columns = new_columns(every, settings)
             if session:

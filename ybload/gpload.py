@@ -64,7 +64,7 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
         **_writing(output, job["PRELOAD"].section(_PRELOAD)),
         "before_sql": _statement(sql, "BEFORE"),
         "after_sql": _statement(sql, "AFTER"),
-        "plain_files": True,
+        "gpload_paths": True,
         "times_like_copy": True,
     }
     if values["before_sql"]:

@@ -3,20 +3,21 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 from ybload.database.endpoint import open_endpoint
 from ybload.database.session import Session
 from ybload.database.sql import literal, shown_table
 from ybload.errors import DatabaseError
-from ybload.history.schema import open_schema
+from ybload.history.schema import open_schema, version_of
 from ybload.options.shared import ConnectionOptions
 from ybload.stop import Stop
 
 Job = dict[str, Any]
 COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
-    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file"
+    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row"
 )
 CANCEL_SECONDS = 15.0
 
@@ -47,7 +48,8 @@ def show_job(options: ConnectionOptions, id: int) -> Job:
         assert session
         files = session.rows(
             "SELECT source, size, string_agg(concat(first_row, '-', last_row), ', ' ORDER BY first_row) "
-            f"FROM ybload.files JOIN ybload.file_rows USING (load_id, source) WHERE load_id = {id} "
+            "FILTER (WHERE first_row IS NOT NULL) "
+            f"FROM ybload.files LEFT JOIN ybload.file_rows USING (load_id, source) WHERE load_id = {id} "
             "GROUP BY source, size ORDER BY source"
         )
     return job | {"files": [dict(zip(("source", "size", "rows"), row, strict=True)) for row in files]}
@@ -72,6 +74,15 @@ def cancel_job(options: ConnectionOptions, id: int) -> Job:
     return job
 
 
+def upgrade_history(options: ConnectionOptions) -> Job:
+    """Bring the history schema to this release's version, as the first recorded load would."""
+    with _history(options) as session:
+        if not session:
+            raise DatabaseError("This database has no load history to upgrade")
+        open_schema(session, create=True)
+        return {"version": version_of(session)}
+
+
 @contextmanager
 def _history(options: ConnectionOptions) -> Iterator[Session | None]:
     with open_endpoint(options) as endpoint, Session(endpoint, Stop()) as session:
@@ -81,8 +92,9 @@ def _history(options: ConnectionOptions) -> Iterator[Session | None]:
 
 
 def _jobs(session: Session, condition: str) -> list[Job]:
-    rows = session.rows(f"SET LOCAL DateStyle = ISO; SELECT {COLUMNS} FROM ybload.loads WHERE {condition}")
-    return [dict(zip(COLUMNS.split(", "), row, strict=True)) for row in rows]
+    rows = session.rows(f"SET LOCAL DateStyle = ISO; SELECT * FROM ybload.loads WHERE {condition}")
+    # Looking does not upgrade the schema, and an older one lacks the last columns.
+    return [dict(zip_longest(COLUMNS.split(", "), row)) for row in rows]
 
 
 def _job(session: Session | None, id: int) -> Job:

@@ -6,6 +6,8 @@ import pytest
 
 import ybload
 from tests.support.loading import load, parquet, refusal, role
+from ybload.jobs import show_job
+from ybload.options.shared import ConnectionOptions
 
 SKIP = {"skip_loaded": True}
 
@@ -105,5 +107,18 @@ def test_a_later_schema_and_a_role_without_rights_are_explained(db, table):
     grants = refusal(db, data, history=True, username=name).splitlines()[-1]
     db.run(grants.replace("<role>", name))
     load(db, parquet("in.parquet", data), username=name, **SKIP)
-    db.run("UPDATE ybload.version SET version = 2")
+    db.run("UPDATE ybload.version SET version = version + 1")
     assert "Upgrade" in refusal(db, data, history=True)
+
+
+def test_a_failed_load_has_its_files_and_first_bad_row_and_counts_for_nothing(db, table):
+    parquet("d/1.parquet", {"a": ["1"]})
+    load(db, "d", **SKIP)
+    new = [parquet("d/2.parquet", {"a": ["2"]}), parquet("d/3.parquet", {"a": ["3", "x", "y"]})]
+    refusal(db, "d", **SKIP)
+    job = show_job(ConnectionOptions(dbname=db.uri), 2)
+    assert [(file["source"], file["rows"]) for file in job["files"]] == [(str(path), None) for path in new]
+    assert job["first_bad_row"].startswith(f"row 2 of {new[1]}, column a: ")
+    parquet(new[1], {"a": ["3"]})
+    load(db, "d", **SKIP)
+    assert table() == [1, 2, 3]

@@ -58,13 +58,13 @@ def test_a_pipes_writer_may_come_later_than_a_connection_must(gpfdist, monkeypat
     assert content(*find(gpfdist.uri("pipe"))) == ROWS
 
 
-@pytest.mark.parametrize("plain_files", [False, True])
+@pytest.mark.parametrize("gpload_paths", [False, True])
 @pytest.mark.parametrize("path", ["d", "d/", "d/*", "d/*.csv", "d/_*", "d/_b.csv", "d/*.bad"])
-def test_the_same_files_load_as_from_disk(gpfdist, path, plain_files):
+def test_the_same_files_load_as_from_disk(gpfdist, path, gpload_paths):
     for number, name in enumerate(["_SUCCESS", "_b.csv", ".hidden.csv", "a.csv", "a.csv.1.bad"]):
         gpfdist.put(f"d/{name}", f"{number},row\n")
-    local = b"".join(map(content, find(f"{gpfdist.directory}/{path}", plain_files=plain_files)))
-    assert content(*find(gpfdist.uri(path), plain_files=plain_files)) == local != b""
+    local = b"".join(map(content, find(f"{gpfdist.directory}/{path}", gpload_paths=gpload_paths)))
+    assert content(*find(gpfdist.uri(path), gpload_paths=gpload_paths)) == local != b""
 
 
 @pytest.mark.parametrize("unreadable", ["a.csv", "b.csv"])

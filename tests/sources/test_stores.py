@@ -22,7 +22,9 @@ def test_only_the_fixed_prefix_is_listed(s3):
         s3.put(key, "x")
     with proxied(s3) as proxy:
         assert [each.name for each in find(s3.uri("a/b/*.csv"), **proxy.options)] == [s3.uri("a/b/1.csv")]
-    assert all(query["prefix"][0].startswith("a/b/") for query in listings(proxy))
+    marks = ("_delta_log/", ".hoodie/", "schema/", "metadata/")
+    prefixes = [query["prefix"][0] for query in listings(proxy)]
+    assert all(prefix.startswith("a/b/") or prefix.endswith(marks) for prefix in prefixes)
 
 
 def test_a_listing_goes_past_its_first_page_and_a_fault(s3):

@@ -40,12 +40,13 @@ class OutputOptions(Group):
 MANUAL = Manual(
     name="ybjobs",
     summary="list, show and cancel the loads that ybload recorded",
-    usage=("[OPTIONS] list", "[OPTIONS] show ID", "[OPTIONS] cancel ID"),
+    usage=("[OPTIONS] list", "[OPTIONS] show ID", "[OPTIONS] cancel ID", "[OPTIONS] upgrade"),
     description=(
         "Look at the loads that were run with --history, --label, --skip-loaded or --detach, which are "
         "recorded in the database's ybload schema.",
         "list prints the newest loads, show prints all that is known of one, with its files, and cancel "
-        "stops one that is running, on whichever machine.",
+        "stops one that is running, on whichever machine. upgrade brings the ybload schema of an earlier "
+        "release up to date, which only its owner can do.",
     ),
     groups=(ConnectionOptions, PromptOptions, ListOptions, OutputOptions),
     examples={
@@ -60,7 +61,7 @@ MANUAL = Manual(
         "128+N": "Ended by signal N.",
     },
     variables=CONNECTION_VARIABLES,
-    actions=("list", "show", "cancel"),
+    actions=("list", "show", "cancel", "upgrade"),
 )
 
 
@@ -75,12 +76,15 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
         raise UsageError("--table, --label and --limit are options of list")
     connection = ConnectionOptions.pick(with_password(values))
     with process.quick_imports():
-        from ybload.jobs import cancel_job, list_jobs, show_job
+        from ybload.jobs import cancel_job, list_jobs, show_job, upgrade_history
 
     answer: Any
     if action == "list":
         answer = list_jobs(connection, table=listing.table, label=listing.label, limit=listing.limit)
         lines = _table(_LISTED, answer)
+    elif action == "upgrade":
+        answer = upgrade_history(connection)
+        lines = _record(answer)
     else:
         answer = (show_job if action == "show" else cancel_job)(connection, job_id)
         lines = _record(answer)
@@ -90,11 +94,11 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
 
 def _request(words: Sequence[str]) -> tuple[str, int]:
     match [word.lower() for word in words]:
-        case ["list"]:
-            return "list", 0
+        case ["list" | "upgrade" as action]:
+            return action, 0
         case ["show" | "cancel" as action, number] if number.isdecimal() and len(number) < 19:
             return action, int(number)
-    raise UsageError("Give one of: list, show ID, cancel ID. An ID is a number from the list")
+    raise UsageError("Give one of: list, show ID, cancel ID, upgrade. An ID is a number from the list")
 
 
 def _record(job: Job) -> list[str]:

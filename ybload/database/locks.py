@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+from ybload.database.partitions import partition_tree, root
 from ybload.database.session import Session
 
 
@@ -27,13 +28,22 @@ class Lock(IntEnum):
         )
 
 
+def take_turn_on_tree(session: Session, table: int) -> None:
+    """Like `take_turn`, for the whole partition tree of a table. It must come before the table's own turn."""
+    top, members = session.rows(f"SELECT {root(table)}, {partition_tree(table)}")[0]
+    if len(members) > 1:
+        _wait_for_turn(session, top, members)
+
+
 def take_turn(session: Session, table: int) -> None:
     """Wait until no other load that takes turns is writing to the table.
 
     A load's followers commit just after its leader, so their lock is waited out too. Ours will need that
     lock, and rolling back to a savepoint is the only way to let go of it.
     """
-    session.run(
-        f"{Lock.TURN.take(table)}; SAVEPOINT turn; {Lock.TURN_FOLLOWER.take(table)}; "
-        "ROLLBACK TO turn; RELEASE turn"
-    )
+    _wait_for_turn(session, table, [table])
+
+
+def _wait_for_turn(session: Session, table: int, members: list[int]) -> None:
+    followers = "".join(f"{Lock.TURN_FOLLOWER.take(member)}; ROLLBACK TO turn; " for member in members)
+    session.run(f"{Lock.TURN.take(table)}; SAVEPOINT turn; {followers}RELEASE turn")

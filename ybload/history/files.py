@@ -1,113 +1,71 @@
 """Which rows of which files a table has received. These records commit with the rows."""
 
-import hashlib
-import threading
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from ybload.database.partitions import descendants, partition_tree
 from ybload.database.session import Session
 from ybload.database.sql import literal
-from ybload.errors import SourceError
-from ybload.history.schema import exists
-from ybload.plan.spans import Spans, span_of
+from ybload.history.digests import Digests
+from ybload.history.schema import exists, version_of
+from ybload.plan.spans import Spans
 from ybload.sources.source import Source
-from ybload.stop import Stop
+
+_Row = Sequence[str | int | None]
 
 
-class Digests:
-    """The sources' SHA-256, worked out while they load. It tells a changed file from a touched one."""
+@dataclass(slots=True)
+class LoadedFile:
+    """One load's record of one file."""
 
-    def __init__(self, sources: Sequence[Source], stop: Stop) -> None:
-        self._sources, self._stop = sources, stop
-        self._known: dict[int, Future[str | None]] = {}
-
-    def start(self, indexes: Iterable[int]) -> None:
-        todo = [index for index in indexes if index not in self._known]
-        self._known |= {index: Future() for index in todo}
-        threads = 8 if any(self._sources[index].remote for index in todo) else 1
-        for first in range(min(threads, len(todo))):
-            threading.Thread(target=self._work, args=[todo[first::threads]], daemon=True).start()
-
-    def of(self, index: int) -> str | None:
-        if index not in self._known:
-            self.start([index])
-        return self._known[index].result()
-
-    def _work(self, indexes: list[int]) -> None:
-        for index in indexes:
-            try:
-                self._known[index].set_result(self._digest(self._sources[index]))
-            except BaseException as error:
-                self._known[index].set_exception(error)
-
-    def _digest(self, source: Source) -> str | None:
-        if not source.stamp:
-            return None
-        digest = hashlib.sha256()
-        try:
-            with source.open_stream() as stream:
-                while block := stream.read(min(source.size or 1, 8 << 20)):
-                    self._stop.check()
-                    digest.update(block)
-        except OSError as error:
-            raise SourceError(f"Cannot read {source.name}: {error}") from None
-        return digest.hexdigest()
+    load_id: int
+    name: str
+    identity: str | None
+    """The source's identity at that time. Version 1 of the schema did not record it."""
+    size: int | None
+    stamp: str
+    digest: str | None
+    is_empty: bool
+    """True if the load found no row in the file, good or bad."""
+    rows: list[tuple[int, int | None]] = field(default_factory=list)
+    """The first and last number of each committed range. None means to the end."""
 
 
-def received(
-    session: Session, table: int, sources: Sequence[Source], digests: Digests, *, restamp: bool
-) -> Spans:
-    """What the table already has. Raises if a file is not what it was when it was loaded."""
-    indexes = {source.name: index for index, source in enumerate(sources)}
-    rows = session.rows(
-        "SELECT source, load_id, size, stamp, sha256, first_row, last_row FROM ybload.files "
-        f"JOIN ybload.file_rows USING (load_id, source) WHERE table_id = {table}::oid "
-        f"AND source IN (SELECT unnest(ARRAY[{', '.join(map(literal, indexes))}]::text[])) ORDER BY entry"
-    )
-    # A plain --history load may have loaded a file again after it changed: its latest content counts.
-    latest = {name: (load, size, stamp, digest) for name, load, size, stamp, digest, _, _ in rows}
-    doubtful = [
-        indexes[name] for name, (_, _, stamp, _) in latest.items() if stamp != sources[indexes[name]].stamp
-    ]
-    digests.start(index for index in doubtful if sources[index].size == latest[sources[index].name][1])
-    changed = []
-    for index in doubtful:
-        source = sources[index]
-        load, size, _, digest = latest[source.name]
-        if size != source.size or digest != digests.of(index):
-            changed.append(f"{source.name} (load {load})")
-        elif restamp:
-            session.run(
-                f"UPDATE ybload.files SET stamp = {literal(source.stamp)} "
-                f"WHERE load_id = {load} AND source = {literal(source.name)}"
-            )
-    if changed:
-        raise SourceError(
-            f"The content of {len(changed)} file(s) has changed since they were loaded:",
-            [
-                *changed[:20],
-                "Give new data a new file name. To load a changed file whole, on top of its old rows, run it "
-                "once with --history in place of --skip-loaded.",
-            ],
-        )
-    return Spans(
-        span_of(indexes[name], first, last)
-        for name, _, _, _, digest, first, last in rows
-        if digest == latest[name][3]
-    )
+def loaded_files(session: Session, table: int) -> list[LoadedFile]:
+    """Return the records that count for a table, which are those of its partition tree, oldest first."""
+    # A dry run does not upgrade the schema.
+    identity, is_empty = ("identity", "is_empty") if version_of(session) > 1 else ("NULL", "false")
+    files: dict[int, LoadedFile] = {}
+    for entry, first, last, *values in session.rows(
+        f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
+        f"{is_empty} OR size = 0 FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
+        f"WHERE table_id = ANY ({partition_tree(table)}) AND stamp <> '' ORDER BY entry"
+    ):
+        files.setdefault(entry, LoadedFile(*values)).rows.append((first, last))
+    return list(files.values())
 
 
 def record_files(
-    session: Session, load: int, table: int, sources: Mapping[int, Source], digests: Digests
+    session: Session,
+    load: int,
+    table: int,
+    sources: Mapping[int, Source],
+    digests: Digests,
+    with_rows: Collection[int],
 ) -> None:
+    """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row."""
     _insert(
         session,
-        "files (load_id, table_id, source, size, stamp, sha256)",
+        "files AS old (load_id, table_id, source, identity, size, stamp, sha256, is_empty)",
         [
-            (load, table, each.name, each.size, each.stamp, digests.of(index))
-            for index, each in sources.items()
+            (
+                *(load, table, source.name, source.identity, source.size, source.stamp),
+                *(digests.of(index), index not in with_rows),
+            )
+            for index, source in sources.items()
         ],
-        "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT",
+        "ON CONFLICT (load_id, source) DO UPDATE "
+        "SET entry = DEFAULT, is_empty = old.is_empty AND excluded.is_empty",
     )
 
 
@@ -116,16 +74,38 @@ def record_rows(session: Session, load: int, names: Mapping[int, str], spans: Sp
     _insert(session, "file_rows", rows)
 
 
+def record_unloaded(session: Session, load: int, sources: Iterable[Source]) -> None:
+    """Record the sources of a load that failed. With no table and no rows, they never count as loaded."""
+    rows = [(load, source.name, source.size, "") for source in sources]
+    _insert(session, "files (load_id, source, size, stamp)", rows, "ON CONFLICT DO NOTHING")
+
+
+def restamp(session: Session, files: Iterable[tuple[LoadedFile, Source]]) -> None:
+    """Note the stamps and identities that unchanged files have now, so that no later run reads them."""
+    if rows := [(file.load_id, file.name, source.stamp, source.identity) for file, source in files]:
+        session.run(
+            "UPDATE ybload.files SET stamp = new.stamp, identity = new.identity "
+            f"FROM ({_values(rows)}) AS new (load_id, source, stamp, identity) "
+            "WHERE files.load_id = new.load_id AND files.source = new.source"
+        )
+
+
 def latest_load(session: Session, table: int) -> int | None:
-    """The one that committed rows to the table most recently."""
+    """Return the load that most recently committed rows to the table's partition tree."""
     load: int | None = session.value(
-        f"SELECT load_id FROM ybload.files WHERE table_id = {table}::oid ORDER BY entry DESC LIMIT 1"
+        f"SELECT load_id FROM unnest({partition_tree(table)}) AS member, LATERAL (SELECT load_id, entry "
+        "FROM ybload.files WHERE table_id = member ORDER BY entry DESC LIMIT 1) AS latest "
+        "ORDER BY entry DESC LIMIT 1"
     )
     return load
 
 
 def forget(session: Session, table: int) -> bool:
-    """For a table whose rows are being replaced. False if there is history that the role cannot change."""
+    """Drop the records of a table that is being emptied, and of its partitions.
+
+    Return False if there is history that the role cannot change. A parent's records stay, since those
+    files may have rows in other partitions.
+    """
     if not exists(session):
         return True
     if not session.value(
@@ -134,13 +114,14 @@ def forget(session: Session, table: int) -> bool:
         "WHERE relname = 'files' AND relnamespace = 'ybload'::regnamespace"
     ):
         return False
-    session.run(f"UPDATE ybload.files SET table_id = NULL WHERE table_id = {table}::oid")
+    session.run(f"UPDATE ybload.files SET table_id = NULL WHERE table_id = ANY ({descendants(table)})")
     return True
 
 
-def _insert(
-    session: Session, target: str, rows: Sequence[Sequence[str | int | None]], suffix: str = ""
-) -> None:
+def _insert(session: Session, target: str, rows: Sequence[_Row], suffix: str = "") -> None:
     if rows:
-        values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
-        session.run(f"INSERT INTO ybload.{target} VALUES {values} {suffix}")
+        session.run(f"INSERT INTO ybload.{target} {_values(rows)} {suffix}")
+
+
+def _values(rows: Sequence[_Row]) -> str:
+    return "VALUES " + ", ".join(f"({', '.join(map(literal, row))})" for row in rows)

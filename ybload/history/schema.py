@@ -5,7 +5,7 @@ from ybload.database.locks import Lock
 from ybload.database.session import Session
 from ybload.errors import DatabaseError
 
-VERSION = 1
+VERSION = 2
 
 GRANTS = (
     "GRANT USAGE ON SCHEMA ybload TO <role>; "
@@ -14,6 +14,17 @@ GRANTS = (
 
 # A running load holds a lock, which the server frees however the client ends. `handed_over_at` covers the
 # moments between its transactions.
+_LOADS_VIEW = f"""
+CREATE OR REPLACE VIEW ybload.loads AS
+SELECT id, label, table_name, user_name,
+  CASE WHEN state <> 'running' THEN state
+       WHEN handed_over_at > clock_timestamp() - interval '1 second' THEN 'running'
+       WHEN EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.ALIVE.listed("id")}) THEN 'running'
+       ELSE 'killed' END AS state,
+  progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, bytes_read, bytes_written,
+  started_at, finished_at, error, bad_row_file, first_bad_row
+FROM ybload.load_records"""
+
 _CREATE = f"""
 CREATE TABLE ybload.version AS SELECT {VERSION} AS version;
 
@@ -35,18 +46,11 @@ CREATE TABLE ybload.load_records (
   error text,
   bad_row_file text,
   handed_over_at timestamptz NOT NULL DEFAULT now(),
-  cancel_requested bool NOT NULL DEFAULT false
+  cancel_requested bool NOT NULL DEFAULT false,
+  first_bad_row text
 );
 
-CREATE VIEW ybload.loads AS
-SELECT id, label, table_name, user_name,
-  CASE WHEN state <> 'running' THEN state
-       WHEN handed_over_at > clock_timestamp() - interval '1 second' THEN 'running'
-       WHEN EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.ALIVE.listed("id")}) THEN 'running'
-       ELSE 'killed' END AS state,
-  progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, bytes_read, bytes_written,
-  started_at, finished_at, error, bad_row_file
-FROM ybload.load_records;
+{_LOADS_VIEW};
 
 CREATE TABLE ybload.files (
   load_id int8,
@@ -56,6 +60,8 @@ CREATE TABLE ybload.files (
   stamp text NOT NULL,
   sha256 text,
   entry int8 GENERATED ALWAYS AS IDENTITY,
+  identity text,
+  is_empty bool NOT NULL DEFAULT false,
   PRIMARY KEY (load_id, source)
 );
 CREATE INDEX ON ybload.files (table_id, entry);
@@ -69,6 +75,17 @@ CREATE TABLE ybload.file_rows (
 )
 """
 
+# Nothing is dropped or made anew, so grants stay. The locks are taken in the order in which loads take them.
+_UPGRADE = f"""
+LOCK TABLE ybload.files, ybload.loads;
+ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false;
+UPDATE ybload.files SET is_empty = true
+WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);
+ALTER TABLE ybload.load_records ADD first_bad_row text;
+{_LOADS_VIEW};
+UPDATE ybload.version SET version = {VERSION}
+"""
+
 
 def exists(session: Session) -> bool:
     return bool(
@@ -79,21 +96,28 @@ def exists(session: Session) -> bool:
     )
 
 
+def version_of(session: Session) -> int:
+    version: int = session.value("SELECT version FROM ybload.version")
+    return version
+
+
 def open_schema(session: Session, *, create: bool) -> bool:
-    """Outside a transaction. False if there is no history and none was to be created."""
+    """Check the schema, outside a transaction. With `create`, make or upgrade it. False if there is none."""
     try:
         if not exists(session):
             if not create:
                 return False
             _create(session)
-        version = session.value("SELECT version FROM ybload.version")
+        version = version_of(session)
     except ServerError as error:
         raise explained(error) from None
-    if version != VERSION:
+    if version > VERSION:
         raise DatabaseError(
             f"The ybload schema is of version {version}, and this ybload knows version {VERSION}",
             ["Upgrade ybload."],
         )
+    if version < VERSION and create:
+        _upgrade(session)
     return True
 
 
@@ -117,4 +141,22 @@ def _create(session: Session) -> None:
         if not session.value("SELECT count(*) FROM pg_namespace WHERE nspname = 'ybload'"):
             session.run("CREATE SCHEMA ybload")
         session.run(_CREATE)
+    session.commit()
+
+
+def _upgrade(session: Session) -> None:
+    owner = session.value(
+        "SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'ybload.files'::regclass"
+    )
+    session.begin()
+    try:
+        session.run(Lock.CREATE.take(0))
+        if version_of(session) < VERSION:
+            session.run(_UPGRADE)
+    except ServerError as error:
+        advice = f"Have the role {owner}, which owns it, run this once on the database: ybjobs upgrade"
+        raise DatabaseError(
+            f"Cannot upgrade the ybload schema to version {VERSION}: {error.reason}",
+            [advice] if error.code == NO_PRIVILEGE else error.details,
+        ) from None
     session.commit()

@@ -44,6 +44,12 @@ class SourceOptions(Group):
         "Accept .bz2 files from gpfdist, which silently serves only the first stream of each.",
     )
     plain_files: bool = option(
+        False,
+        "--plain-files",
+        "Read the files as they lie, even those of a Delta, Iceberg, Paimon or Hudi table, and whatever "
+        "Databricks' commit markers say. Deleted and uncommitted rows load too.",
+    )
+    gpload_paths: bool = option(
         False, "", "As in gpload, globs match names that start with _, and directory names fill no column."
     )
 
@@ -284,6 +290,12 @@ class JobOptions(Group):
     label: str | None = option(None, "--label", "A name for the record. Implies --history.", metavar="TEXT")
     skip_loaded: bool = option(
         False, "--skip-loaded", "Load only what this table has not received. Implies --history."
+    )
+
+    allow_removed_files: bool = option(
+        False,
+        "--allow-removed-files",
+        "With --skip-loaded, load new files even in a partition from which loaded ones are gone.",
     )
 
     @property

@@ -51,6 +51,9 @@ class Settings(Groups):
         replaces = write.truncate_before_insert
         ranks = write.duplicate_handler not in (None, "none", "random")
         conflicts = {
+            "--allow-removed-files needs --skip-loaded": (
+                self.job.allow_removed_files and not self.job.skip_loaded
+            ),
             "--decimal-comma cannot be used with --decimal-point": (
                 self.values.decimal_comma and self.values.decimal_point
             ),

@@ -53,13 +53,17 @@ def commit_step(
     session.run("SET CONSTRAINTS ALL IMMEDIATE")
     tally.file.flush(transaction.id)
     if load.record:
-        sources = {index: load.sources[index] for index, _, _ in spans.by_source()}
-        record_files(session, load.record.id, table.oid, sources, load.digests)
+        with_rows = {index for index, source in load.sources_of(spans).items() if source.size != 0}
+        record_files(session, load.record.id, table.oid, load.sources_of(spans), load.digests, with_rows)
         lane.record(load.record.id, lane.share.spans)
+    # After the digests, which read the sources too.
+    load.check_sources(spans)
     log.info("committing", f"Committing {rows} rows into {where} ...", rows=rows, transaction=number)
     if load.record:
         ending = {"state": "succeeded", "progress": 1.0} if last else {"progress": load.share}
-        load.record.save(session, counts, bad_row_file=load.bad_row_file, **ending)
+        load.record.save(
+            session, counts, bad_row_file=load.bad_row_file, first_bad_row=tally.first_bad_row, **ending
+        )
         load.record.hand_over(session)
     # Nothing that could wait comes between seeing the followers at the gate and the commit.
     ids = [share.transaction for share in followers]

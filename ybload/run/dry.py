@@ -36,5 +36,6 @@ def dry_run(load: Load, plan: Plan, wanted: Spans, threads: int) -> None:
         worker.join()
     load.stop.check()
     failed.check()
+    load.check_sources(wanted)
     load.tally.check()
     load.finished = True

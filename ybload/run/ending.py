@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 from ybload.database.session import Session
 from ybload.errors import Cancelled, PartlyCommitted, UnknownOutcome, YbloadError
+from ybload.history.files import record_unloaded
 from ybload.report.counts import Counts
 from ybload.run.load import Load
 from ybload.run.resume import partly_committed
@@ -116,7 +117,15 @@ def _record(load: Load, counts: Counts, error: YbloadError) -> None:
         assert load.record
         with suppress(YbloadError), Session(load.endpoint, Stop()) as session:
             state = next((state for kind, state in states.items() if isinstance(error, kind)), "failed")
-            load.record.save(session, counts, state=state, error=str(error), bad_row_file=load.bad_row_file)
+            load.record.save(
+                session,
+                counts,
+                state=state,
+                error=str(error),
+                bad_row_file=load.bad_row_file,
+                first_bad_row=load.tally.first_bad_row,
+            )
+            record_unloaded(session, load.record.id, load.sources_of(load.wanted - load.received).values())
 
     def patience() -> float:
         return CANCELLED_RECORD_SECONDS if isinstance(load.stop.cause, Cancelled) else RECORD_SECONDS

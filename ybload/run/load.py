@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from ybload.database.endpoint import Endpoint
-from ybload.history.files import Digests
+from ybload.history.digests import Digests
 from ybload.history.record import Record
 from ybload.options.settings import Settings
 from ybload.plan.spans import Spans
@@ -13,6 +13,7 @@ from ybload.reader import Reader
 from ybload.report.log import Log
 from ybload.report.progress import Meter
 from ybload.run.tally import Tally
+from ybload.sources.find import Finder
 from ybload.sources.source import Source
 from ybload.stop import Stop
 
@@ -31,6 +32,7 @@ class Load:
     on_checked: Callable[[int], None] | None
 
     endpoint: Endpoint = field(init=False)
+    finder: Finder = field(init=False)
     digests: Digests = field(init=False)
     record: Record | None = None
     sources: list[Source] = field(default_factory=list)
@@ -39,6 +41,8 @@ class Load:
 
     wanted: Spans = field(default_factory=Spans)
     """The rows that this run is to load."""
+    received: Spans = field(default_factory=Spans)
+    """The rows that --skip-loaded found in the table's history."""
     committed: Spans = field(default_factory=Spans)
     checked: bool = False
     unsettled: bool = False
@@ -66,6 +70,13 @@ class Load:
     @property
     def bad_row_file(self) -> str | None:
         return self.tally.file.path if self.tally.file and self.tally.file.written else None
+
+    def sources_of(self, spans: Spans) -> dict[int, Source]:
+        return {index: self.sources[index] for index, _, _ in spans.by_source()}
+
+    def check_sources(self, spans: Spans) -> None:
+        """Raise if a source of these rows has changed since it was found."""
+        self.finder.check_unchanged(source.name for source in self.sources_of(spans).values())
 
     def log_notes(self, more: Sequence[str] = ()) -> None:
         """Those not yet logged. A reader may add one as it reaches its end."""

@@ -11,12 +11,14 @@ from ybload.badrows.writer import BadRowFile
 from ybload.convert.target import ColumnType
 from ybload.database import catalog
 from ybload.database.catalog import Table
-from ybload.database.locks import Lock, take_turn
+from ybload.database.locks import Lock, take_turn, take_turn_on_tree
 from ybload.database.session import Session
 from ybload.database.sql import clipped, literal, parse_names, quote, table_name
 from ybload.errors import MismatchError
 from ybload.formats import open_reader
 from ybload.history import files, schema
+from ybload.history.compare import compare, refuse_changed
+from ybload.history.rewrites import refuse_rewrites
 from ybload.options.settings import Settings
 from ybload.plan.intent import Intent, field_defs, intent_of
 from ybload.plan.mapping import fillable
@@ -45,6 +47,8 @@ def open_table(load: Load, session: Session) -> int | None:
     while found:
         oid, lockable = found
         if load.takes_turns:
+            if load.settings.job.skip_loaded:
+                take_turn_on_tree(session, oid)
             take_turn(session, oid)
         if lockable and not load.settings.write.dryrun:
             session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
@@ -90,7 +94,14 @@ def reopen_table(load: Load, session: Session, table: Table) -> bool:
 def rows_left(load: Load, session: Session, oid: int | None, wanted: Spans) -> Spans:
     if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
         return wanted
-    return wanted - files.received(session, oid, load.sources, load.digests, restamp=bool(load.record))
+    comparison = compare(files.loaded_files(session, oid), load.sources, load.finder, load.digests)
+    load.received = comparison.received
+    refuse_changed(comparison)
+    if not load.settings.job.allow_removed_files:
+        refuse_rewrites(comparison, load.finder)
+    if load.record:
+        files.restamp(session, comparison.touched)
+    return wanted - comparison.received
 
 
 def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:

@@ -59,6 +59,7 @@ def _load_again(load: Load, plan: Plan, spans: Spans, missing: Spans) -> None:
         missing = rows_left(load, session, table.oid, missing)
         lane = Lane(session, plan, _NoNews(), transaction.id)
         lane.load(replay(plan, missing))
+        load.check_sources(missing)
         if load.record:
             lane.record(load.record.id, spans)
         try:

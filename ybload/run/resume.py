@@ -10,9 +10,11 @@ from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadErr
 from ybload.plan.spans import Spans, span_of, whole
 from ybload.run.load import Load
 from ybload.sources.source import Source
+from ybload.sources.tree import SourceChanged
 from ybload.sources.uris import without_secrets
 
 SPANS_SHOWN = 10
+_AS_IT_WAS = "Row numbers are those of the sources as they were, so first put back what has changed."
 RESET = "none"
 """The value of --only-rows that cancels those before it, so that advice can be appended to any command."""
 
@@ -53,6 +55,7 @@ def partly_committed(load: Load, cause: YbloadError, left: Spans) -> PartlyCommi
             *(f"   {each}" for each in done[:SPANS_SHOWN]),
             *more,
             *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
+            *([_AS_IT_WAS] if isinstance(cause, SourceChanged) else []),
             f"To finish, {how_to_finish(load, left)}",
         ],
     )

@@ -8,7 +8,7 @@ from ybload.database.outcome import status_of
 from ybload.database.session import Session
 from ybload.database.sql import shown_table, table_name
 from ybload.errors import UsageError
-from ybload.history.files import Digests
+from ybload.history.digests import Digests
 from ybload.history.record import Record
 from ybload.history.schema import open_schema
 from ybload.options.settings import Settings
@@ -18,7 +18,7 @@ from ybload.plan.parallelism import thread_count
 from ybload.reader import Reader
 from ybload.run.load import Load
 from ybload.run.resume import requested_rows
-from ybload.sources.find import find_sources
+from ybload.sources.find import Finder
 
 
 def check_options(settings: Settings) -> None:
@@ -55,10 +55,12 @@ def start(load: Load, given: Sequence[str] | Reader) -> None:
         with Session(load.endpoint, load.stop) as session:
             open_schema(session, create=False)
     load.log.info("gathering", "Gathering metadata on input files")
+    load.finder = Finder(settings)
     if isinstance(given, Reader):
         load.sources, load.readers = [given.source], {0: given}
     else:
-        load.sources = find_sources(given, settings)
+        load.sources = load.finder.find(given)
+        load.log_notes(load.finder.notes)
         _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
     if settings.job.skip_loaded and (streams := [each.name for each in load.sources if not each.stamp]):
         raise UsageError(f"--skip-loaded works on files: {streams[0]} could not be recognised a second time")

@@ -11,6 +11,7 @@ from typing import Protocol
 from ybload.badrows.row import BadRow
 from ybload.badrows.writer import BadRowFile
 from ybload.errors import TooManyBadRows
+from ybload.feed.chunk import position_of
 from ybload.options.load import BadRowOptions
 from ybload.report.counts import Counts
 from ybload.report.log import Log
@@ -41,6 +42,7 @@ class Tally:
         self._options, self._log = options, log
         self._lock = threading.Lock()
         self._first_of: dict[Cause, BadRow] = {}
+        self._earliest: BadRow | None = None
         self._causes: Counter[Cause] = Counter()
         self._committed_causes = self._causes.copy()
         limit = options.max_bad_rows
@@ -60,6 +62,9 @@ class Tally:
             self.file.add(rows)
             for row in rows:
                 self._count_cause(row)
+            if rows:
+                earliest = min([*rows, self._earliest or rows[0]], key=position_of)
+                self._earliest = replace(earliest, values=None, text=None)
             if len(rows) == room:
                 raise self._over_limit(f"At least {self.counts.bad_rows}")
 
@@ -72,6 +77,11 @@ class Tally:
             raise TooManyBadRows(f"{bad} of {read} rows are bad, more than --max-bad-ratio {ratio} allows")
         if bad and bad == read:
             raise TooManyBadRows(f"All {bad} row(s) are bad")
+
+    @property
+    def first_bad_row(self) -> str | None:
+        """Where the earliest bad row so far is, in source order, and why it is bad."""
+        return _described(self._earliest) if self._earliest and self.counts.bad_rows else None
 
     def repeated_causes(self) -> list[str]:
         """A line for each cause of more than one bad row, and one for the causes that the log left out."""

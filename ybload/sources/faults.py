@@ -79,6 +79,16 @@ def retried(call: Callable[[], T], seconds: float | None = None) -> T:
         pause = min(2 * pause, 5)
 
 
+def unless_refused(call: Callable[[], T]) -> T | None:
+    """Like `retried`, but return None if the store refuses, as it does a role that may not list a prefix."""
+    try:
+        return retried(call)
+    except FAULTS as error:
+        if _advice(error):
+            return None
+        raise
+
+
 def in_background(call: Callable[[], T]) -> Future[T]:
     """Unlike an executor's, this thread does not hold up the exit while a silent server holds it."""
     future: Future[T] = Future()

@@ -140,7 +140,7 @@ class Served(Stream):
             return True
         # A file that no last part matches was found in a directory.
         parts = [part for part in parts if fnmatchcase(name, part)] or ["*"]
-        underscores = self._settings.source.plain_files
+        underscores = self._settings.source.gpload_paths
         return any(globs.matches(part, name, False, underscores=underscores) for part in parts)
 
     def _check_compression(self, file: str) -> None:

@@ -4,12 +4,13 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
 from ybload.errors import SourceError
+from ybload.sources.links import Links, real_path
 from ybload.sources.partitions import partitions_of
 from ybload.sources.source import Source
 from ybload.sources.streams import Pipe
@@ -22,8 +23,7 @@ class LocalFile(Source):
         # pyarrow takes a name that is not UTF-8 only as bytes, so others must open it through us.
         self.path = path if path == self.name else None
         self.size = status.st_size
-        # ctime shows a rewrite that kept the size and put the old mtime back, as `cp -p` does.
-        self.stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        self.stamp = stamp_of(status)
         self.partitions = partitions_of(os.path.dirname(path))
         self._path = os.fsencode(path)
         self._modified = status.st_mtime_ns
@@ -48,20 +48,25 @@ class LocalFile(Source):
             raise changed(self.name)
         return file
 
+    def check_unchanged(self) -> None:
+        with _reading(self.name):
+            try:
+                status = os.stat(self._path)
+            except FileNotFoundError:
+                raise changed(self.name, "was removed") from None
+        if stamp_of(status) != self.stamp:
+            raise changed(self.name)
+
 
 class Disk(Tree):
     def __init__(self, *, match_underscores: bool = False) -> None:
         self.match_underscores = match_underscores
+        self._links = Links()
+        self._subdirectories: dict[str, set[str]] = {}
+        self._names: dict[str, set[str] | None] = {}
 
-    def find(self, path: str) -> dict[str, Source]:
-        # Opening one of these again would rewind a redirected file, and fails for a socket.
-        if found := re.fullmatch(r"-|/dev/stdin|/(?:dev|proc/self)/fd/(\d{1,9})", path):
-            descriptor = int(found[1] or 0)
-            name = path if descriptor else "stdin"
-            with _reading(name):
-                os.fstat(descriptor)
-            return {f"descriptor {descriptor}": Pipe(name, descriptor)}
-        return super().find(path) if path and "\0" not in path else {}
+    def files(self, path: str) -> list[Entry]:
+        return super().files(path) if path and "\0" not in path else []
 
     def entry(self, path: str) -> Entry | None:
         with _reading(path):
@@ -72,17 +77,15 @@ class Disk(Tree):
                     _refuse_broken_links(path)
                     return None
                 raise
-            return Entry(_absolute(path), os.path.realpath(path), stat.S_ISDIR(mode), os.path.islink(path))
+            absolute, is_directory = _absolute(path), stat.S_ISDIR(mode)
+            identity = self._links.identity(absolute, is_directory=is_directory)
+            return Entry(absolute, identity, is_directory, os.path.islink(path))
 
-    def entries(self, directory: Entry, *, deep: bool) -> Iterator[Entry]:
-        real = directory.identity.rstrip("/")
+    def entries(self, directory: Entry, *, deep: bool) -> list[Entry]:
         with _reading(directory.path), os.scandir(directory.path) as listing:
-            for each in listing:
-                if each.is_symlink():
-                    yield _link(each.path)
-                else:
-                    is_special = not (each.is_file() or each.is_dir())
-                    yield Entry(each.path, f"{real}/{each.name}", each.is_dir(), False, is_special)
+            entries = [self._listed(item) for item in listing]
+        self._subdirectories[directory.path] = {entry.path for entry in entries if entry.is_directory}
+        return entries
 
     def source(self, file: Entry) -> Source:
         with _reading(file.path):
@@ -93,20 +96,63 @@ class Disk(Tree):
         pipe.partitions = partitions_of(os.path.dirname(file.path))
         return pipe
 
+    def name_of(self, path: str) -> str:
+        return printable(path or "/")
+
+    def identity_of(self, path: str) -> str:
+        return printable(self._links.identity(path))
+
+    def has_directory(self, parent: str, name: str) -> bool:
+        known, path = self._subdirectories.get(parent), self.join(parent, name)
+        return os.path.isdir(path) if known is None else path in known
+
+    def names_in(self, directory: str) -> Collection[str] | None:
+        if directory not in self._names:
+            with _reading(directory):
+                try:
+                    self._names[directory] = set(map(printable, os.listdir(directory or "/")))
+                except (FileNotFoundError, NotADirectoryError):
+                    self._names[directory] = set()
+                except PermissionError:
+                    self._names[directory] = None
+        return self._names[directory]
+
+    def real_path(self, entry: Entry) -> str:
+        return real_path(entry.identity)
+
+    def _listed(self, item: os.DirEntry[str]) -> Entry:
+        is_link = item.is_symlink()
+        # A link that leads nowhere may be a missing file or directory, so it fails if either would be wanted.
+        if is_link and not os.path.exists(item.path):
+            return Entry(item.path, item.path, False, True, is_broken=True)
+        is_directory = item.is_dir()
+        identity = self._links.identity(item.path, is_directory=is_directory, may_be_link=is_link)
+        return Entry(item.path, identity, is_directory, is_link, not (is_directory or item.is_file()))
+
+
+def inherited_stream(path: str) -> Source | None:
+    """Return the stream for `-` or a descriptor's path.
+
+    Opening such a path again would rewind a redirected file, and fails for a socket.
+    """
+    if not (found := re.fullmatch(r"-|/dev/stdin|/(?:dev|proc/self)/fd/(\d{1,9})", path)):
+        return None
+    descriptor = int(found[1] or 0)
+    pipe = Pipe(path if descriptor else "stdin", descriptor)
+    with _reading(pipe.name):
+        os.fstat(descriptor)
+    pipe.identity = f"descriptor {descriptor}"
+    return pipe
+
+
+def stamp_of(status: os.stat_result) -> str:
+    # ctime shows a rewrite that kept the size and put the old mtime back, as `cp -p` does.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
 
 def printable(path: str) -> str:
     """Text that can be logged and stored, with bytes that are not UTF-8 as escapes."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def _link(path: str) -> Entry:
-    """One that leads nowhere may be a missing file or directory, so it fails if either would be wanted."""
-    try:
-        mode = os.stat(path).st_mode
-    except OSError:
-        return Entry(path, path, False, True, is_broken=True)
-    is_special = not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
-    return Entry(path, os.path.realpath(path), stat.S_ISDIR(mode), True, is_special)
 
 
 def _refuse_broken_links(path: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ybload.errors import SourceError
 from ybload.sources import clouds, faults
 from ybload.sources.partitions import partitions_of
 from ybload.sources.source import Source
@@ -57,9 +58,12 @@ class StoredObject(Source):
     def stamp(self) -> str:  # type: ignore[override]
         """Where the listing did not settle it: the version, which costs a request before any read."""
         if self._version is None:
-            with faults.explaining(f"read {self.name}", self._bucket):
-                faults.retried(self._check_unchanged)
+            self.check_unchanged()
         return f"{self.size}:{self._version}"
+
+    def check_unchanged(self) -> None:
+        with faults.explaining(f"read {self.name}", self._bucket):
+            faults.retried(self._check_unchanged)
 
     def __repr__(self) -> str:
         return f"StoredObject({self.name!r})"
@@ -144,6 +148,8 @@ class StoredObject(Source):
 class GoogleObject(StoredObject):
     """Here the first use of a pyarrow file, whatever it is, starts a whole download with the GIL held."""
 
+    _short_length: int | None = None
+
     def _current(self) -> tuple[int | None, str]:
         # Google's times have milliseconds, and it takes only one write a second to an object.
         info = clouds.filesystem(self._bucket).get_file_info(self._path)
@@ -153,15 +159,30 @@ class GoogleObject(StoredObject):
         filesystem = clouds.filesystem(self._bucket)
         if size == self.size:
             with filesystem.open_input_stream(self._path, compression=None) as stream:
-                content: bytes = stream.read(size)
+                content: bytes = stream.read(size + 1)
+            # A transfer that breaks off is tried again. One that ends at the same byte twice is whole.
+            if len(content) > size or len(content) == self._short_length:
+                raise self._not_as_listed()
+            if len(content) < size:
+                self._short_length = len(content)
             return content
         if self._file is None:
             file = filesystem.open_input_file(self._path)
             # Going to the end drops that download, and frees its connection.
             file.seek(self.size - 1)
-            file.read(2)
+            if len(file.read(2)) != 1:
+                raise self._not_as_listed()
             self._file = file
         return super()._read_at(start, size)
+
+    def _not_as_listed(self) -> SourceError:
+        return SourceError(
+            f"Cannot read {self.name}: the store lists {self.size} bytes, but sends more or fewer",
+            [
+                "Google does that with an object that has Content-Encoding: gzip. Store it without that "
+                "setting, under a name that ends in .gz."
+            ],
+        )
 
 
 class _Window(io.RawIOBase):

@@ -1,6 +1,7 @@
 """One file or stream to load."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -24,6 +25,11 @@ class Source(ABC):
     """Each read costs a round trip, so reads should be few, large and concurrent."""
     rereadable: bool = True
 
+    @cached_property
+    def identity(self) -> str:
+        """The same for every name of one source, such as the links to a file."""
+        return self.name
+
     @abstractmethod
     def head(self, size: int) -> bytes:
         """The first stored bytes. A stream keeps them for its reader."""
@@ -35,6 +41,9 @@ class Source(ABC):
     @abstractmethod
     def open_file(self) -> pa.NativeFile:
         """The stored bytes with random access. Only if `rereadable`."""
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if the source is no longer what was found. A stream cannot change."""
 
     def spooled(self) -> "Source":
         """The same content under the same name, rereadable: a stream is copied to a temporary file."""

@@ -1,10 +1,13 @@
 """Reaching a bucket, and finding the objects that a URI stands for."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from pyarrow import fs
 
@@ -13,7 +16,7 @@ from ybload.options.shared import StoreOptions
 from ybload.sources import clouds, faults, uris
 from ybload.sources.objects import GoogleObject, StoredObject
 from ybload.sources.source import Source
-from ybload.sources.tree import Entry, Tree
+from ybload.sources.tree import A, Entry, R, Tree
 from ybload.sources.uris import Bucket
 
 FIRST_RETRY_SECONDS = 4
@@ -21,6 +24,12 @@ FIRST_RETRY_SECONDS = 4
 
 FIRST_ANSWER_SECONDS = 20
 """Azure's and Google's libraries would wait minutes for a silent server."""
+
+
+REQUESTS_AT_ONCE = 16
+
+OBJECTS_PER_REQUEST = 50
+"""Listing this many objects takes about as long as asking for one, where 16 are asked for at once."""
 
 
 def locate(uri: str, options: StoreOptions) -> tuple[fs.FileSystem, str]:
@@ -37,6 +46,12 @@ def explaining(verb: str, uri: str, options: StoreOptions) -> AbstractContextMan
     return faults.explaining(f"{verb} {uris.without_secrets(uri)}", uris.parse(uri, options)[0])
 
 
+class _Listing(NamedTuple):
+    directory: str
+    deep: bool
+    length: int
+
+
 class Stores:
     """The buckets of one load, each reached once."""
 
@@ -44,14 +59,27 @@ class Stores:
         self._options = options
         self._trees: dict[Bucket, BucketTree] = {}
 
-    def find(self, uri: str) -> dict[str, Source]:
+    def locate(self, uri: str) -> tuple["BucketTree", str]:
+        """Return the tree of a source argument, and the key or glob in it."""
         bucket, key = uris.parse(uri, self._options)
         if bucket not in self._trees:
             self._trees[bucket] = BucketTree(bucket)
-        found = self._trees[bucket].find(key)
-        if not found:
-            self._trees[bucket].check_exists()
-        return found
+        return self._trees[bucket], key
+
+    def locate_recorded(self, name: str) -> tuple["BucketTree", str] | None:
+        """Return the tree and key of a source's name, if the load has reached that bucket."""
+        for tree in self._trees.values():
+            if f"{name}/".startswith(f"{tree.bucket.uri}/"):
+                return tree, name[len(tree.bucket.uri) + 1 :]
+        # Azure has several spellings for one container.
+        if found := re.fullmatch(r"(\w+)://([^/@]+)(?:@([^/.]+)[^/]*)?/?(.*)", name, re.S):
+            scheme, container, account, key = found.groups()
+            for tree in self._trees.values():
+                bucket = tree.bucket
+                is_azure = uris.CLOUDS.get(scheme) == bucket.cloud == "azure"
+                if is_azure and container == bucket.name and account in (None, bucket.identity):
+                    return tree, key
+        return None
 
 
 class BucketTree(Tree):
@@ -68,6 +96,13 @@ class BucketTree(Tree):
         self._answered = False
         self._files: dict[str, fs.FileInfo] = {}
         self._listed: dict[str, set[Entry]] = {}
+        self._listing_of: dict[str, _Listing] = {}
+        self._names: dict[str, set[str] | None] = {}
+
+    def files(self, path: str) -> list[Entry]:
+        if not (files := super().files(path)):
+            self.check_exists()
+        return files
 
     def check_exists(self) -> None:
         # An identity that may not ask this may still use the objects.
@@ -105,10 +140,73 @@ class BucketTree(Tree):
         kind = GoogleObject if self.bucket.cloud == "gs" else StoredObject
         return kind(self.bucket, file.path, info.size, info.mtime_ns)
 
-    def _list(self, directory: str, deep: bool) -> None:
+    def name_of(self, path: str) -> str:
+        return f"{self.bucket.uri}/{path}"
+
+    def join(self, directory: str, name: str) -> str:
+        return f"{directory}/{name}" if directory else name
+
+    def identity_of(self, path: str) -> str:
+        return self._root + path
+
+    def has_directory(self, parent: str, name: str) -> bool:
+        key = self.join(parent, name)
+        if parent in self._listed:
+            return self._directory(key) in self._listed[parent]
+        with faults.explaining(f"reach {self.name_of(key)}", self.bucket):
+            asking = partial(clouds.filesystem(self.bucket).get_file_info, f"{self.bucket.name}/{key}")
+            info = faults.unless_refused(asking)
+        if info is None or info.type == fs.FileType.NotFound:
+            return False
+        # Some tools mark a directory with an empty object of the same name.
+        return not info.size
+
+    def names_in(self, directory: str) -> Collection[str] | None:
+        if directory not in self._names:
+            if directory in self._listed:
+                paths = [entry.path for entry in self._listed[directory]]
+            else:
+                with faults.explaining(f"list {self.name_of(directory)}", self.bucket):
+                    infos = faults.unless_refused(partial(self._fetch_listing, directory, deep=False))
+                if infos is None:
+                    return self._names.setdefault(directory, None)
+                paths = [info.path for info in infos]
+            self._names[directory] = {path.rpartition("/")[2] for path in paths}
+        return self._names[directory]
+
+    def map(self, call: Callable[[A], R], items: Sequence[A]) -> list[R]:
+        if len(items) < 2:
+            return super().map(call, items)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(call, items))
+
+    def check_unchanged(self, sources: Mapping[str, Source]) -> None:
+        """List the objects again where that is quicker, and ask only for those that the listing doubts."""
+        doubtful = dict(sources)
+        counts = Counter(self._listing_of[key] for key in sources if key in self._listing_of)
+        listings = [
+            listing for listing, count in counts.items() if count > 1 + listing.length / OBJECTS_PER_REQUEST
+        ]
+        for infos in self.map(lambda listing: self._listing(listing.directory, listing.deep), listings):
+            for info in infos:
+                key = info.path.partition("/")[2]
+                before = self._files.get(key)
+                if before and info.mtime_ns and (info.size, info.mtime_ns) == (before.size, before.mtime_ns):
+                    doubtful.pop(key, None)
+        super().check_unchanged(doubtful)
+
+    def _listing(self, directory: str, deep: bool) -> list[fs.FileInfo]:
+        with faults.explaining(f"list {self.name_of(directory)}", self.bucket):
+            return faults.retried(partial(self._fetch_listing, directory, deep))
+
+    def _fetch_listing(self, directory: str, deep: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(f"{self.bucket.name}/{directory}", recursive=deep, allow_not_found=True)
-        with faults.explaining(f"list {self.bucket.uri}/{directory}", self.bucket):
-            infos = faults.retried(partial(clouds.filesystem(self.bucket).get_file_info, selector))
+        infos: list[fs.FileInfo] = clouds.filesystem(self.bucket).get_file_info(selector)
+        return infos
+
+    def _list(self, directory: str, deep: bool) -> None:
+        infos = self._listing(directory, deep)
+        listing = _Listing(directory, deep, len(infos))
         listed: dict[str, set[Entry]] = {directory: set()}
         for info in infos:
             key = info.path.partition("/")[2].rstrip("/")
@@ -117,6 +215,7 @@ class BucketTree(Tree):
                 self._list(directory, True)
                 return
             entry = self._file(key, info) if info.is_file else self._directory(key)
+            self._listing_of[key] = listing
             if deep and entry.is_directory:
                 listed.setdefault(key, set())
             for parent, child in self._upwards(entry, directory):

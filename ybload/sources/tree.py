@@ -2,13 +2,16 @@
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from ybload.errors import SourceError
 from ybload.sources import globs
 from ybload.sources.globs import Pattern
 from ybload.sources.source import Source
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 _ALL_BELOW: Pattern = ("**", "*")
 
@@ -16,7 +19,7 @@ _ALL_BELOW: Pattern = ("**", "*")
 class Entry(NamedTuple):
     path: str
     identity: str
-    """The same for every route to one file or directory."""
+    """The same for every route to one file or directory, unless the routes give it other partitions."""
     is_directory: bool
     is_link: bool = False
     is_special: bool = False
@@ -40,32 +43,67 @@ class Tree(ABC):
     @abstractmethod
     def source(self, file: Entry) -> Source: ...
 
-    def find(self, path: str) -> dict[str, Source]:
-        """The sources by identity, in order of name. A path that exists is never taken for a glob."""
+    @abstractmethod
+    def name_of(self, path: str) -> str:
+        """Return a path as messages and history spell it."""
+
+    @abstractmethod
+    def identity_of(self, path: str) -> str:
+        """Return the identity that a file at this path has, or would have."""
+
+    @abstractmethod
+    def has_directory(self, parent: str, name: str) -> bool:
+        """Tell whether the directory is there, without listing its parent. False if we may not know."""
+
+    @abstractmethod
+    def names_in(self, directory: str) -> Collection[str] | None:
+        """Return the names of a directory's files, and perhaps of more. None if we may not list it."""
+
+    def join(self, directory: str, name: str) -> str:
+        return f"{directory}/{name}"
+
+    def real_path(self, entry: Entry) -> str:
+        """Return where the entry lies once links are followed."""
+        return entry.path
+
+    def map(self, call: Callable[[A], R], items: Sequence[A]) -> list[R]:
+        """Call for each item: several at once, where a call costs a round trip."""
+        return [call(item) for item in items]
+
+    def check_unchanged(self, sources: Mapping[str, Source]) -> None:
+        """Raise if one of these sources, by their paths, has changed or gone since it was found."""
+        self.map(lambda source: source.check_unchanged(), list(sources.values()))
+
+    def files(self, path: str) -> list[Entry]:
+        """Return the files in order of name, each once. A path that exists is never taken for a glob."""
         start = self.entry(path)
         patterns: frozenset[Pattern] = frozenset([()])
         if start is None and globs.is_glob(path):
             directory, patterns = globs.split(path)
             start = self.entry(directory)
-        files = sorted(self._walk(start, patterns)) if start else []
-        return {file.identity: self.source(file) for file in files}
+        return sorted(self._walk(start, patterns)) if start else []
 
     def _walk(self, start: Entry, patterns: frozenset[Pattern]) -> Iterator[Entry]:
         """Carry down the set of patterns that are still to be matched, so that nothing is tried twice.
 
         Routes through fewer links go first: a file keeps its own name, and with it its partitions.
         """
-        pending = [(0, start, patterns)]
+        pending: list[tuple[int, Entry, frozenset[Pattern], tuple[object, ...]]] = [(0, start, patterns, ())]
         seen: set[object] = set()
         while pending:
-            links, entry, patterns = heapq.heappop(pending)
+            links, entry, patterns, above = heapq.heappop(pending)
             visit = (entry.identity, patterns) if entry.is_directory else entry.identity
             if visit in seen:
                 continue
             if entry.is_directory:
+                reachable = _reachable(patterns)
+                # A link back up would give the same files again, under one more partition.
+                if (place := (self.real_path(entry), reachable)) in above:
+                    continue
                 seen.add(visit)
-                for child, rest in self._descend(entry, _reachable(patterns)):
-                    heapq.heappush(pending, (links + child.is_link, child, rest))
+                above = (*above, place)
+                for child, rest in self._descend(entry, reachable):
+                    heapq.heappush(pending, (links + child.is_link, child, rest, above))
             elif () in patterns or entry.is_broken:
                 seen.add(visit)
                 yield entry
@@ -88,8 +126,12 @@ class Tree(ABC):
                 yield found, frozenset(rest)
 
 
+class SourceChanged(SourceError):
+    """A source was rewritten or removed after the load had found it."""
+
+
 def changed(name: str, how: str = "changed") -> SourceError:
-    return SourceError(f"{name} {how} during the load", ["Load it when nothing is writing to it"])
+    return SourceChanged(f"{name} {how} during the load", ["Load it when nothing is writing to it"])
 
 
 def _is_deep(wild: list[Pattern]) -> bool:

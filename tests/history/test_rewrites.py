@@ -1,0 +1,134 @@
+"""--skip-loaded over a lake whose files are replaced, and over a table whose partitions are."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import ybload
+from tests.history.harness import catch_up, stored, write
+from tests.support.loading import load, refusal
+from tests.support.stores import store
+
+__all__ = ["store"]
+
+REPLACE = {"history": True, "truncate_before_insert": True}
+
+
+@pytest.fixture(autouse=True)
+def _tables(db):
+    db.run(
+        "CREATE TABLE t (a int, day int, hour int); CREATE TABLE p (a int) PARTITION BY RANGE (a);"
+        "CREATE TABLE low PARTITION OF p FOR VALUES FROM (0) TO (10) PARTITION BY RANGE (a);"
+        "CREATE TABLE leaf PARTITION OF low DEFAULT; CREATE TABLE rest PARTITION OF p DEFAULT"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("day=1/a.csv", "day=1/b.csv"),
+        ("done/a.csv", "done/b.csv"),
+        ("day=1/hour=2/a.csv", "day=1/b.csv"),
+        ("day=1/a.csv", "day=1/hour=2/b.csv"),
+        ("day=1/run1/a.csv", "day=1/run2/b.csv"),
+        ("done/a.csv", "done/day=1/b.csv"),
+    ],
+)
+def test_a_rewrite_is_refused_and_the_advice_mends_it(db, old, new):
+    write("lake/done/_SUCCESS")
+    write("lake/day=9/kept.csv", 9)
+    write(f"lake/{old}", 1)
+    catch_up(db, "lake")
+    os.unlink(f"lake/{old}")
+    assert catch_up(db, "lake") == 0
+    new = write(f"lake/{new}", 1)
+    for source in ("lake", new):
+        message = refusal(db, source, skip_loaded=True)
+        assert f"{old} is gone" in message
+        assert "--history --truncate-before-insert" in message
+    load(db, "lake", **REPLACE)
+    assert catch_up(db, "lake") == 0
+    assert stored(db) == [1, 9]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("a.csv", "b.csv"), ("day=1/a.csv", "day=10/b.csv"), ("day=1/hour=1/a.csv", "day=1/hour=2/b.csv")],
+)
+def test_archived_files_and_expired_partitions_are_no_rewrite(db, old, new):
+    catch_up(db, write(f"in/{old}", 1))
+    os.unlink(f"in/{old}")
+    write(f"in/{new}", 2)
+    assert catch_up(db, "in") == 1
+
+
+def test_a_file_that_is_only_left_out_is_not_gone(db):
+    assert [catch_up(db, write(f"day=1/{name}.csv", 1)) for name in "ab"] == [1, 1]
+
+
+def test_a_rewrite_in_a_store(db, store):
+    store.put("lake/day=1/a.csv", "a\n1\n")
+    catch_up(db, store.uri("lake"), **store.options)
+    assert catch_up(db, store.put("lake/day=1/b.csv", "a\n2\n"), **store.options) == 1
+    store.server.filesystem.delete_file(f"{store.bucket}/lake/day=1/a.csv")
+    store.put("lake/day=1/c.csv", "a\n3\n")
+    assert "--allow-removed-files" in refusal(db, store.uri("lake"), skip_loaded=True, **store.options)
+    assert catch_up(db, store.uri("lake"), allow_removed_files=True, **store.options) == 1
+    assert "needs --skip-loaded" in refusal(db, "lake", allow_removed_files=True, code=2)
+
+
+def test_a_part_that_databricks_replaced_is_gone(db):
+    old, new = (os.path.basename(write(f"day=1/part-0-tid-{number}-x.csv", 1)) for number in (1, 2))
+    write("day=1/_started_2")
+    Path("day=1/_committed_1").write_text(json.dumps({"added": [old], "removed": []}))
+    assert catch_up(db, "day=1") == 1
+    Path("day=1/_committed_2").write_text(json.dumps({"added": [new], "removed": [old]}))
+    assert f"{old} is gone" in refusal(db, "day=1", skip_loaded=True)
+
+
+@pytest.mark.parametrize("first", ["p", "low", "leaf"])
+def test_a_partition_tree_has_one_history(db, first):
+    write("in/1.csv", 1)
+    assert [catch_up(db, "in", table) for table in (first, "p", "low", "leaf", "t")] == [1, 0, 0, 0, 1]
+
+
+def test_replacing_a_partition(db):
+    write("in/both.csv", 1, 11)
+    catch_up(db, "in", "p")
+    load(db, write("in/2.csv", 2), "low", **REPLACE)
+    assert catch_up(db, "in", "p") == 0
+    assert stored(db, "p") == [2, 11]
+
+
+@pytest.mark.parametrize(("replaced", "again"), [("p", 2), ("low", 1)])
+def test_replacing_a_parent_forgets_the_files_of_its_partitions(db, replaced, again):
+    catch_up(db, write("in/1.csv", 1), "leaf")
+    catch_up(db, write("in/11.csv", 11), "rest")
+    load(db, write("in/2.csv", 2), replaced, **REPLACE)
+    assert catch_up(db, "in", "p") == again
+    assert stored(db, "p") == [1, 2, 11]
+
+
+def test_a_partition_brings_its_history_and_takes_it_away(db):
+    db.run("CREATE TABLE late (a int)")
+    catch_up(db, write("in/20.csv", 20), "late")
+    db.run("ALTER TABLE p ATTACH PARTITION late FOR VALUES FROM (20) TO (30)")
+    assert catch_up(db, "in", "p") == 0
+    db.run("ALTER TABLE p DETACH PARTITION late")
+    assert catch_up(db, "in", "p") == 1
+    load(db, write("2.csv", 2), "p", **REPLACE)
+    assert catch_up(db, "in", "late") == 0
+
+
+def test_overlapping_runs_on_a_parent_and_its_partitions(db):
+    write("in/1.csv", *[1] * 20_000)
+    with ThreadPoolExecutor(3) as pool:
+        for run in [
+            pool.submit(ybload.load, "in", table, dbname=db.uri, skip_loaded=True, connections=2)
+            for table in ("p", "low", "leaf")
+        ]:
+            run.result()
+    assert db.value("SELECT count(*) FROM p") == 20_000

@@ -1,0 +1,82 @@
+"""History that an earlier release wrote keeps counting."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.history.harness import catch_up, stored, write
+from tests.support.loading import load, refusal, role
+from tests.support.programs import run
+from ybload.history.schema import GRANTS
+from ybload.jobs import show_job
+from ybload.options.shared import ConnectionOptions
+from ybload.sources.local import stamp_of
+
+VERSION_1 = Path(__file__).with_name("version_1.sql").read_text()
+EVERYTHING = ["in", "linked", "latest.csv"]
+
+
+@pytest.fixture(autouse=True)
+def _version_1(db):
+    """The files and the database, as those three runs left them."""
+    for name, values in {"in/a": [1], "in/header": [], "in/half": range(10, 14), "kept/b": [2]}.items():
+        write(f"{name}.csv", *values)
+    Path("in/empty.csv").touch()
+    os.symlink("kept", "linked")
+    os.symlink(write("kept/c.csv", 3), "latest.csv")
+    db.run(VERSION_1.replace("/data/", f"{os.getcwd()}/"))
+    db.run("ALTER TABLE t DROP CONSTRAINT c")
+
+
+def version(db):
+    return db.value("TABLE ybload.version")
+
+
+@pytest.mark.parametrize("sources", [EVERYTHING, ["in", "kept"]])
+def test_no_row_is_loaded_again(db, sources):
+    assert [catch_up(db, sources), catch_up(db, EVERYTHING), catch_up(db, "kept")] == [2, 0, 0]
+    assert (stored(db), version(db)) == ([1, 2, 3, 10, 11, 12, 13], 2)
+
+
+def test_files_that_were_empty_load_and_changed_ones_do_not(db):
+    assert catch_up(db, [write("in/empty.csv", 4), write("in/header.csv", 5)]) == 2
+    assert "has changed" in refusal(db, write("kept/b.csv", 6), skip_loaded=True)
+
+
+def test_a_link_that_has_moved_on_since(db):
+    # No file can be given the time of change that was recorded.
+    db.run("UPDATE ybload.files SET stamp = %s WHERE entry = 4", [stamp_of(os.stat("latest.csv"))])
+    os.unlink("latest.csv")
+    os.symlink(write("kept/d.csv", 40), "latest.csv")
+    assert [catch_up(db, "kept"), catch_up(db, "latest.csv")] == [1, 0]
+    assert stored(db) == [1, 2, 3, 10, 11, 40]
+
+
+def test_looking_changes_nothing(db):
+    assert load(db, EVERYTHING, skip_loaded=True, dryrun=True).result.rows_read == 2
+    job = show_job(ConnectionOptions(dbname=db.uri), 3)
+    assert (job["state"], job["first_bad_row"], job["files"][0]["rows"]) == ("partial", None, "1-3")
+    assert version(db) == 1
+
+
+def test_a_role_that_cannot_upgrade_is_told_how_and_keeps_its_grants(db):
+    name = role(db, "INSERT ON t")
+    db.run(GRANTS.replace("<role>", name))
+    advice = refusal(db, EVERYTHING, skip_loaded=True, username=name).splitlines()[-1]
+    assert "postgres" in advice
+    assert run(*advice.rpartition(": ")[2].split(), "-d", db.uri).code == 0
+    assert catch_up(db, EVERYTHING, username=name) == 2
+    assert show_job(ConnectionOptions(dbname=db.uri, username=name), 4)["state"] == "succeeded"
+
+
+def test_an_upgraded_schema_equals_a_new_one(db):
+    columns = (
+        "SELECT table_name, column_name, data_type, is_nullable, column_default "
+        "FROM information_schema.columns WHERE table_schema = 'ybload' ORDER BY table_name, ordinal_position"
+    )
+    catch_up(db, "in")
+    upgraded = db.rows(columns)
+    db.run("DROP SCHEMA ybload CASCADE")
+    catch_up(db, "in")
+    assert db.rows(columns) == upgraded

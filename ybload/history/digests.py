@@ -1,0 +1,50 @@
+"""The digests by which history tells a changed file from a touched one."""
+
+import hashlib
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+
+from ybload.errors import SourceError
+from ybload.sources.source import Source
+from ybload.stop import Stop
+
+
+class Digests:
+    """The sources' SHA-256, worked out while they load."""
+
+    def __init__(self, sources: Sequence[Source], stop: Stop) -> None:
+        self._sources, self._stop = sources, stop
+        self._known: dict[int, Future[str | None]] = {}
+
+    def start(self, indexes: Iterable[int]) -> None:
+        todo = [index for index in indexes if index not in self._known]
+        self._known |= {index: Future() for index in todo}
+        threads = 8 if any(self._sources[index].remote for index in todo) else 1
+        for first in range(min(threads, len(todo))):
+            threading.Thread(target=self._work, args=[todo[first::threads]], daemon=True).start()
+
+    def of(self, index: int) -> str | None:
+        if index not in self._known:
+            self.start([index])
+        return self._known[index].result()
+
+    def _work(self, indexes: list[int]) -> None:
+        for index in indexes:
+            try:
+                self._known[index].set_result(self._digest(self._sources[index]))
+            except BaseException as error:
+                self._known[index].set_exception(error)
+
+    def _digest(self, source: Source) -> str | None:
+        if not source.stamp:
+            return None
+        digest = hashlib.sha256()
+        try:
+            with source.open_stream() as stream:
+                while block := stream.read(min(source.size or 1, 8 << 20)):
+                    self._stop.check()
+                    digest.update(block)
+        except OSError as error:
+            raise SourceError(f"Cannot read {source.name}: {error}") from None
+        return digest.hexdigest()
