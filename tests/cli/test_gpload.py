@@ -124,6 +124,13 @@ def test_the_order_is_truncate_before_load_after(db, gpload):
     assert gpload("2\tnew\t5\n", more=more) == (0, [(1, None, 0), (2, "new", 0)])
 
 
+def test_select_into_and_several_statements(db, gpload):
+    before = "INSERT INTO t VALUES (9); SELECT id INTO TEMP earlier FROM t -- for AFTER"
+    more = f"SQL: [BEFORE: '{before}', AFTER: 'SELECT * INTO kept FROM earlier;']"
+    assert gpload("2\tnew\t5\n", more=more) == (0, [(2, "new", 5), (9, None, 7)])
+    assert db.rows("TABLE kept") == [(9,)]
+
+
 @pytest.mark.parametrize(
     ("given", "code", "rows"),
     [

@@ -31,7 +31,9 @@ def run_statements(session: Session, flag: str, statements: Sequence[str]) -> No
     for statement in statements:
         try:
             # Inside DO the server refuses COMMIT and its kin, which would split the load in two.
-            session.run(f"DO {literal(f'BEGIN EXECUTE {literal(statement)}; END')}")
+            # EXECUTE takes SELECT INTO only if another statement follows it.
+            script = literal(f"{statement}\n;SELECT")
+            session.run(f"DO {literal(f'BEGIN EXECUTE {script}; END')}")
         except ServerError as error:
             raise DatabaseError(f"{flag} failed. {error.message}", error.details) from None
 
