@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -67,6 +68,13 @@ def still_loading(cluster):
 
 def count(db):
     return db.value("SELECT count(*) FROM t")
+
+
+def test_a_source_that_changes_after_the_workers_read_it_fails_the_load(db, source, cluster):
+    with held_load(db, source, cluster) as running:
+        os.utime(min(Path(source).iterdir()), (1, 1))
+    assert "changed during the load" in str(running.result(20).error)
+    assert count(db) == 0
 
 
 def test_a_killed_worker_fails_the_load(db, source, cluster):

@@ -123,6 +123,15 @@ def test_a_partition_brings_its_history_and_takes_it_away(db):
     assert catch_up(db, "in", "late") == 0
 
 
+def test_a_detached_partition_may_hold_the_rows_of_its_former_parents_files(db):
+    catch_up(db, write("in/1.csv", 1), "p")
+    db.run("ALTER TABLE p DETACH PARTITION low")
+    for table in ("low", "leaf"):
+        assert "has since been detached" in refusal(db, "in", table, skip_loaded=True)
+    assert [catch_up(db, write("2.csv", 2), "low"), catch_up(db, "in", "p")] == [1, 0]
+    assert stored(db, "low") == [1, 2]
+
+
 def test_overlapping_runs_on_a_parent_and_its_partitions(db):
     write("in/1.csv", *[1] * 20_000)
     with ThreadPoolExecutor(3) as pool:

@@ -75,6 +75,23 @@ def refuse_changed(comparison: Comparison) -> None:
         )
 
 
+def refuse_doubtful(
+    former: Sequence[LoadedFile], new: Sequence[Source], finder: Finder, digests: Digests
+) -> None:
+    """Raise for new sources that were loaded into a parent while the table was its partition."""
+    records, _ = _match([file for file in former if not file.is_empty], new, finder, digests)
+    if names := [f"{new[index].name} (load {files[-1].load_id})" for index, files in records.items()]:
+        raise SourceError(
+            f"{len(names)} file(s) were loaded into a parent from which this table has since been detached, "
+            "so it may already hold their rows:",
+            [
+                *names[:FILES_SHOWN],
+                "If it does, leave those files out. If not, load them once with --history in place of "
+                "--skip-loaded.",
+            ],
+        )
+
+
 def _match(
     files: Sequence[LoadedFile], sources: Sequence[Source], finder: Finder, digests: Digests
 ) -> tuple[dict[int, list[LoadedFile]], list[LoadedFile]]:

@@ -33,13 +33,25 @@ class LoadedFile:
 
 def loaded_files(session: Session, table: int) -> list[LoadedFile]:
     """Return the records that count for a table, which are those of its partition tree, oldest first."""
+    return _files(session, f"table_id = ANY ({partition_tree(table)})")
+
+
+def former_parents_files(session: Session, table: int) -> list[LoadedFile]:
+    """Return the records of loads into a parent from which the table has since been detached."""
+    if version_of(session) == 1:
+        return []
+    loads = f"SELECT id FROM ybload.load_records WHERE partitions && {descendants(table)}"
+    return _files(session, f"load_id IN ({loads}) AND table_id <> ALL ({partition_tree(table)})")
+
+
+def _files(session: Session, condition: str) -> list[LoadedFile]:
     # A dry run does not upgrade the schema.
     identity, is_empty = ("identity", "is_empty") if version_of(session) > 1 else ("NULL", "false")
     files: dict[int, LoadedFile] = {}
     for entry, first, last, *values in session.rows(
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
         f"{is_empty} OR size = 0 FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
-        f"WHERE table_id = ANY ({partition_tree(table)}) AND stamp <> '' ORDER BY entry"
+        f"WHERE {condition} AND stamp <> '' ORDER BY entry"
     ):
         files.setdefault(entry, LoadedFile(*values)).rows.append((first, last))
     return list(files.values())
@@ -66,6 +78,10 @@ def record_files(
         ],
         "ON CONFLICT (load_id, source) DO UPDATE "
         "SET entry = DEFAULT, is_empty = old.is_empty AND excluded.is_empty",
+    )
+    session.run(
+        f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
+        f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid)"
     )
 
 

@@ -47,7 +47,8 @@ CREATE TABLE ybload.load_records (
   bad_row_file text,
   handed_over_at timestamptz NOT NULL DEFAULT now(),
   cancel_requested bool NOT NULL DEFAULT false,
-  first_bad_row text
+  first_bad_row text,
+  partitions oid[]
 );
 
 {_LOADS_VIEW};
@@ -81,7 +82,7 @@ LOCK TABLE ybload.files, ybload.loads;
 ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);
-ALTER TABLE ybload.load_records ADD first_bad_row text;
+ALTER TABLE ybload.load_records ADD first_bad_row text, ADD partitions oid[];
 {_LOADS_VIEW};
 UPDATE ybload.version SET version = {VERSION}
 """

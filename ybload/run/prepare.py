@@ -17,7 +17,8 @@ from ybload.database.sql import clipped, literal, parse_names, quote, table_name
 from ybload.errors import MismatchError
 from ybload.formats import open_reader
 from ybload.history import files, schema
-from ybload.history.compare import compare, refuse_changed
+from ybload.history.compare import compare, refuse_changed, refuse_doubtful
+from ybload.history.digests import Digests
 from ybload.history.rewrites import refuse_rewrites
 from ybload.options.settings import Settings
 from ybload.plan.intent import Intent, field_defs, intent_of
@@ -97,6 +98,8 @@ def rows_left(load: Load, session: Session, oid: int | None, wanted: Spans) -> S
     comparison = compare(files.loaded_files(session, oid), load.sources, load.finder, load.digests)
     load.received = comparison.received
     refuse_changed(comparison)
+    if comparison.new and (former := files.former_parents_files(session, oid)):
+        refuse_doubtful(former, comparison.new, load.finder, Digests(comparison.new, load.stop))
     if not load.settings.job.allow_removed_files:
         refuse_rewrites(comparison, load.finder)
     if load.record:
