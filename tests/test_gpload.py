@@ -35,7 +35,7 @@ def dialect(given):
 
 def test_nothing_is_guessed():
     text, csv = settings(), settings("FORMAT: CSV")
-    assert (text.source.format, text.dialect.delimiter, text.dialect.nullmarker) == ("text", "\t", r"\N")
+    assert (text.source.format, text.dialect.delimiter, text.dialect.nullmarker) == ("text", "\t", (r"\N",))
     assert (csv.source.format, csv.dialect.delimiter, csv.lines.null_if_empty) == ("csv", ",", "unquoted")
     assert (csv.lines.parse_header_line, csv.lines.num_header_lines) == (False, 0)
     assert not csv.bad_rows.max_bad_rows
@@ -61,7 +61,7 @@ def test_delimiters(written, delimiter):
     assert dialect(f"DELIMITER: {written}").delimiter == delimiter.encode()
 
 
-@pytest.mark.parametrize("name", ["UTF8", "LATIN1", "LATIN9", "WIN1252", "win866", "KOI8R", "EUC_JP", "GBK"])
+@pytest.mark.parametrize("name", ["UTF8", "LATIN1", "LATIN9", "WIN1252", "win866", "KOI8R", "SJIS", "GBK"])
 def test_postgresql_names_of_encodings(name):
     assert codecs.lookup(dialect(f"ENCODING: {name}").encoding)
 

@@ -26,8 +26,6 @@ _SERIALS = {
     "smallserial": "int2", "serial2": "int2", "serial": "int4", "serial4": "int4",
     "bigserial": "int8", "serial8": "int8",
 }  # fmt: skip
-# PostgreSQL's names that Python lacks, or gives to a smaller character set.
-_ENCODINGS = {"UNICODE": "utf-8", "KOI8": "koi8_r", "KOI8R": "koi8_r", "KOI8U": "koi8_u", "SJIS": "cp932"}
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,6 @@ def _statement(sql: Section, key: str) -> str | None:
 def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
     csv = given["FORMAT"].choice(["text", "csv"]) == "csv"
     quoting, null = _character(given["QUOTE"]), given["NULL_AS"].text()
-    encoding = given["ENCODING"].text() or ""
     if quoting and not csv:
         warnings.append(
             "QUOTE has no effect on FORMAT text, as in gpload: quote characters are loaded as data"
@@ -120,7 +117,7 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
         "nullmarker": null,
         "null_if_empty": "neither" if null else "unquoted",
         "force_not_null": _names(given["FORCE_NOT_NULL"]),
-        "encoding": _ENCODINGS.get(encoding.upper(), encoding) or None,
+        "encoding": given["ENCODING"].text() or None,
         "parse_header_line": False,
         "num_header_lines": int(given["HEADER"].truth()),
         "on_missing_field": "SUPPLYNULL" if given["FILL_MISSING_FIELDS"].truth() else None,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,20 @@ class Batch:
     malformed: Sequence[Malformed] = ()
     faults: Sequence[tuple[int, Fault]] = ()
     """Values that the reader knows to be wrong, each with its index in `columns`."""
+    padding: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    """The numbers of the lines of only delimiters that were skipped, ascending."""
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the table asks of a source's fields. It settles some of what text leaves open."""
+
+    typed: bool
+    """Some field goes to a column that does not take every word, so a header would be a bad row."""
+    never_empty: tuple[int, ...]
+    """The indexes of the fields whose type has no empty value."""
+    needs_a_value: bool
+    """A row of NULLs would be a bad row."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,9 @@ class Reader(ABC):
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         """The source in order, from row number 1, reading only the fields at these indexes."""
+
+    def suit(self, demands: Demands) -> None:  # noqa: B027
+        """Called once the fields are matched with columns, before any unit is read. Raises SourceError."""
 
     def inferred_schema(self) -> pa.Schema:
         """The schema with the types that a new table should be made from."""

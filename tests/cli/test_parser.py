@@ -33,9 +33,9 @@ def parsed(line):
         ("-q -", ["-"], {"quiet": True}),
         ("-q -- - true -W @a", ["-", "true", "-W", "@a"], {"quiet": True}),
         ("--max-bad-rows -1 --max-bad-ratio .5", [], {"max_bad_rows": -1, "max_bad_ratio": 0.5}),
-        ("--nullmarker @N --delimiter @", [], {"nullmarker": "@N", "delimiter": "@"}),
-        ("--nullmarker '' --emptymarker=-q", [], {"nullmarker": "", "emptymarker": "-q"}),
-        ("--nullmarker -- -q", [], {"nullmarker": "--", "quiet": True}),
+        ("--nullmarker @N --delimiter @", [], {"nullmarker": ("@N",), "delimiter": "@"}),
+        ("--nullmarker '' --emptymarker=-q", [], {"nullmarker": ("",), "emptymarker": "-q"}),
+        ("--nullmarker -- -q", [], {"nullmarker": ("--",), "quiet": True}),
         ("--set a=1 --set=b=2", [], {"set": ("a=1", "b=2")}),
     ],
 )
@@ -49,7 +49,7 @@ def test_files_of_arguments():
         "# it's a comment\n--delimiter \\t --nullmarker #N/A\n"
         "-t '\"Sales\".\"Q 1\"' @inner\n--emptymarker ''\n-U a"
     )
-    values = {"delimiter": "\\t", "nullmarker": "#N/A", "table": '"Sales"."Q 1"', "emptymarker": ""}
+    values = {"delimiter": "\\t", "nullmarker": ("#N/A",), "table": '"Sales"."Q 1"', "emptymarker": ""}
     assert parsed("@outer a.csv -U b") == (["a.csv"], values | {"quiet": True, "username": "b"})
 
 

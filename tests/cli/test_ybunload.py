@@ -59,6 +59,7 @@ def test_failure_and_wrong_usage(module_db):
         ({"linesep": "$"}, "LF, CRLF or CR"),
         ({"quote_char": "off"}, "CSV needs its quote"),
         ({"quote_char": ","}, "cannot also be the quote"),
+        ({"nullmarker": ["a", "b"]}, "only one --nullmarker"),
         ({"nullmarker": "a,b"}, "--nullmarker cannot hold"),
         ({"format": "text", "escape_char": "off"}, "escapes with a backslash"),
         ({"format": "text", "delimiter": "n"}, "uses in escapes"),

@@ -62,6 +62,14 @@ def test_one_text_file_is_shared(db, cluster):
     )
 
 
+def test_padding_is_counted_and_logged_as_on_threads(db, cluster):
+    db.run("CREATE TABLE t (a int NOT NULL, b int)")
+    Path("in.csv").write_text("a,b\n" + '1,""\n,\n' * 200_000)
+    run = load(db, "in.csv", dask_client=cluster.client, connections=3)
+    assert (run.numbers, db.value("SELECT count(b) FROM t")) == ((400_000, 200_000, 0, 0, 0, 200_000), 0)
+    assert run.told("note") == ["200000 line(s) of only delimiters are skipped (see --empty-rows)"]
+
+
 @pytest.mark.parametrize(("write_op", "pick"), [("insert", min), ("upsert", max)])
 def test_duplicates_across_workers_end_as_on_one_connection(db, cluster, write_op, pick):
     db.run("CREATE TABLE t (k int PRIMARY KEY, n int)")

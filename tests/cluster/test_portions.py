@@ -25,7 +25,7 @@ LINES = ["1,x", '2,"a\nb"', '"\n3,x\n",""""', ",", "", "\ufeff4,x", "5", '6,x"y'
 
 
 def plan_of(*names):
-    options = Settings.of({"table": "t"})
+    options = Settings.of({"table": "t", "empty_rows": "skip"})
     readers = (open_reader(source, options, ["a", "b"]) for source in find_sources(names, options))
     shape = SimpleNamespace(places=[0, 1])
     plan = Plan(
@@ -48,6 +48,7 @@ def rows(plan, spans):
             lines = [
                 *zip(batch.numbers.tolist(), values, strict=True),
                 *((m.number, m.text) for m in batch.malformed),
+                *((number, None) for number in batch.padding.tolist()),
             ]
             found += sorted((position(piece.input.index, number), row) for number, row in lines)
     return found

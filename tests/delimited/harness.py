@@ -28,6 +28,7 @@ class Read:
     numbers: list
     malformed: list
     faults: list
+    padding: list
 
     @property
     def names(self):
@@ -54,7 +55,7 @@ def open_reader(data, columns="a b c", *, name="data.csv", block=4 << 20, piped=
 
 def read(data, columns="a b c", *, fields=None, **options):
     reader = open_reader(data, columns, **options)
-    result = Read(reader, [], [], [], [])
+    result = Read(reader, [], [], [], [], [])
     stop = 1
     for unit in list(reader.units(range(len(reader.schema)) if fields is None else fields)):
         assert unit.start == stop < unit.stop
@@ -66,6 +67,7 @@ def read(data, columns="a b c", *, fields=None, **options):
             values = [map(_text, column.view(pa.binary()).to_pylist()) for column in batch.columns]
             result.rows += [row[1:] for row in zip(numbers, *values, strict=True)]
             result.numbers += numbers
+            result.padding += batch.padding.tolist()
             result.malformed += batch.malformed
             result.faults += [
                 (numbers[row], at, fault.reason) for at, fault in batch.faults for row in fault.rows

@@ -6,12 +6,12 @@ from ybload.options.shared import DialectOptions
 
 
 def dialect(format=None, **options):
-    return Dialect.of(DialectOptions(**options), format)
+    return Dialect.of(DialectOptions.pick(options), format)
 
 
 def test_each_format_has_the_defaults_of_copy():
-    assert dialect() == Dialect("csv", b"", b'"', b'"', b"", None, "utf-8")
-    assert dialect("text") == Dialect("text", b"", b"", b"\\", b"", b"\\N", "utf-8")
+    assert dialect() == Dialect("csv", b"", b'"', b'"', b"", (), "utf-8")
+    assert dialect("text") == Dialect("text", b"", b"", b"\\", b"", (b"\\N",), "utf-8")
     assert (dialect().usual_delimiter, dialect("text").usual_delimiter) == (b",", b"\t")
 
 

@@ -32,10 +32,10 @@ CLEAN = "id,name,price\n" + BODY
         (CLEAN.replace("\n", ",\n"), "ends in a delimiter"),
         ("id,name,price,,\n" + BODY, ""),
         ("id,name,price\n" + BODY.replace("\n", ",\n"), "ends in a delimiter"),
-        (CLEAN + ",,\n,,\n\n", "Lines of only delimiters are skipped"),
-        (CLEAN.replace("\n", "\n,,\n"), "Lines of only delimiters are skipped"),
-        (CLEAN.replace("\n2", "\n,\r\n,,,,\n2"), "Lines of only delimiters are skipped"),
-        (CLEAN.replace("\n2", "\n,,\n2").replace(",", ", "), "Lines of only delimiters are skipped"),
+        ("\ufeff" + CLEAN + ",,\n,,\n\n", ""),
+        (CLEAN.replace("\n", "\r\n,,\r\n"), ""),
+        (CLEAN.replace("\n2", "\n,\r\n,,,,\n2"), ""),
+        (CLEAN.replace("\n2", "\n,,\n2").replace(",", ", "), "blanks around fields are dropped"),
     ],
     ids=lambda value: repr(value[-50:]),
 )
@@ -101,7 +101,8 @@ def test_rows_above_a_header_are_not_taken_for_a_title():
 def test_a_repeated_header_is_a_bad_row():
     assert [each.number for each in read(CLEAN * 2, COLUMNS).malformed] == [4]
     assert len(read(("\ufeff" + CLEAN) * 2, COLUMNS, parse_header_line=True).malformed) == 1
-    assert len(rows(CLEAN * 2, COLUMNS, num_header_lines=1)) == 5
+    assert len(read(CLEAN * 2, COLUMNS, num_header_lines=1).malformed) == 1
+    assert len(rows(CLEAN * 2, COLUMNS, num_header_lines=1, parse_header_line=False)) == 5
     assert len(rows('"a","b","c"\n' * 2, parse_header_line=True)) == 1
 
 
@@ -119,19 +120,14 @@ def test_a_header_is_found_below_a_long_title():
     assert len(rows("Remark,,\n" * 14 + WORDS, "name city note")) == 2
 
 
-@pytest.mark.parametrize("header", ["Full Name,Home City,Notes", "0,1,2"])
-def test_a_header_above_words_never_loads_as_a_row(header):
+def test_numbered_fields_above_words_never_load_as_a_row():
     with pytest.raises(SourceError, match="looks like a header"):
-        read(WORDS.replace("name,city,note", header), "name city note")
+        read(WORDS.replace("name,city,note", "0,1,2"), "name city note")
 
 
 @pytest.mark.parametrize("data", ["my name,my city,x\nhis name,his city,y\n", "0,1,2\n3,4,5\n"])
 def test_rows_that_are_like_the_next_are_no_header(data):
     assert len(rows(data, "name city note")) == 2
-
-
-def test_hive_names_the_table_in_its_header():
-    assert read("t.a\tt.b\tt.c\nx\ty\tz\n").names == ["t.a", "t.b", "t.c"]
 
 
 @pytest.mark.parametrize("columns", ["price", None])
@@ -192,13 +188,20 @@ def test_an_empty_last_field_does_not_hide_a_shifted_row():
 
 
 def test_rows_of_bare_delimiters_are_padding_wherever_they_stand():
-    assert read(",,\n1,2,3\n,,\n,,6\n").numbers == [2, 4]
+    result = read(",,\n1,2,3\n,,\n,,6\n", empty_rows="skip")
+    assert (result.numbers, result.padding) == ([2, 4], [1, 3])
     assert rows('1,"\n,,\n",\n,5,6\n7,,9\n')[0] == ("1", "\n,,\n", None)
-    assert rows("a,,\nx,,\n,,\ny,,\n", "a") == [("x",), ("y",)]
-    assert rows("1,2,3\n,,\n,5,\n", fields=[0]) == [("1",), (None,)]
+    assert rows("a,,\r\nx,,\r\n,,\r\ny,,\r\n", "a") == [("x",), ("y",)]
+    assert rows("1,2,3\n,,\n,5,\n", fields=[0], empty_rows="skip") == [("1",), (None,)]
     assert len(rows('"a","b","c"\n,,\n1,2,3\n')) == 2
     assert rows("1,2,3\n,,\n", null_if_empty="unquoted") == [("1", "2", "3"), (None,) * 3]
-    assert rows("1,,\n" + ",,\r\n" * 3000, block=100) == [("1", None, None)]
+    assert rows("1,,\r\n" + ",,\r\n" * 3000, block=100) == [("1", None, None)]
+
+
+@pytest.mark.parametrize("options", [{"null_if_empty": "neither"}, {"format": "text", "delimiter": ","}])
+def test_the_option_skips_padding_whatever_empty_fields_mean(options):
+    assert rows("1,2,3\n,,\n", empty_rows="skip", **options) == [("1", "2", "3")]
+    assert rows("1\n\n2\n", "a", empty_rows="skip", **options) == [("1",), ("2",)]
 
 
 def test_with_no_table_years_may_be_names():

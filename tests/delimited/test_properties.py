@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.delimited.harness import read
-from ybload.delimited import blocks, regular
+from ybload.delimited import blocks, positions, regular
 from ybload.delimited.reader import split_again
 from ybload.errors import SourceError, YbloadError
 
@@ -83,7 +83,7 @@ def test_a_table_reads_back(table, delimiter, style, end, encoding, header, fina
 @given(table=tables(), block=block_sizes)
 @example(table=[(None,), ("",), ("\\.",), ("a;b",), (None,)], block=5)
 @example(table=[(None, None), ("#", " ")], block=5)
-def test_what_copy_writes_reads_back_with_no_option(module_db, format, table, block):
+def test_what_copy_writes_reads_back_or_names_the_option(module_db, format, table, block):
     names = names_for(table)
     if len(names) == 1 and format == "text":
         table = [("first",), *table]
@@ -93,11 +93,13 @@ def test_what_copy_writes_reads_back_with_no_option(module_db, format, table, bl
     with module_db.connection.cursor().copy(query, [list(each) for each in zip(*table, strict=True)]) as copy:
         data = b"".join(copy)
     if not data.startswith("\ufeff".encode()):
-        result = read(data, names, format=format, block=block)
-        # In CSV, a row of several NULLs is spelled like a spreadsheet's empty row.
-        kept = [row for row in table if format == "text" or len(row) == 1 or set(row) != {None}]
-        assert (result.rows, result.malformed) == (kept, [])
-        assert ("only delimiters" in result.notes) == (kept != table)
+        options = {"format": format, "block": block}
+        if format == "csv" and len(names) > 1 and (None,) * len(names) in table:
+            with pytest.raises(SourceError, match="--empty-rows load"):
+                read(data, names, **options)
+            options["empty_rows"] = "load"
+        result = read(data, names, **options)
+        assert (result.rows, result.malformed) == (table, [])
 
 
 def by_hand(text, comments):
@@ -152,9 +154,10 @@ OPTIONS = {
     "quote_char": ["off", '"'],
     "escape_char": ["off", "\\"],
     "linesep": ["LF", "CRLF", "|\\n"],
-    "nullmarker": ["N", '""'],
+    "nullmarker": ["N", '""', ["1", "\\N"]],
     "emptymarker": ["a", ""],
     "null_if_empty": ["both", "neither"],
+    "empty_rows": ["skip", "load"],
     "trim_white": [True],
     "skip_comment_lines": [True],
     "num_header_lines": [0, 1, 3],
@@ -167,9 +170,9 @@ OPTIONS = {
 @settings(max_examples=300)
 @example(text="\r\n,", columns=None, options=[], block=1)
 @given(
-    text=st.lists(st.sampled_from([*PIECES, "a,b\n", "1,x\n", "\n", "1⟼\\N\n", '"1",']), max_size=20).map(
-        "".join
-    ),
+    text=st.lists(
+        st.sampled_from([*PIECES, "a,b\n", "1,x\n", "\n", "1⟼\\N\n", '"1",', ',"a', "\\101"]), max_size=20
+    ).map("".join),
     columns=st.sampled_from([None, "a", "a b"]),
     options=st.lists(
         st.sampled_from([(name, each) for name in OPTIONS for each in OPTIONS[name]]), max_size=5
@@ -182,8 +185,12 @@ def test_neither_the_parser_nor_the_block_size_changes_the_outcome(text, columns
             result = read(text, columns, block=block, **dict(options))
         except YbloadError as error:
             return error.message
-        return result.rows, result.numbers, result.malformed, result.notes
+        return result.rows, result.numbers, result.malformed, result.padding, result.notes
 
     with patch.object(regular, "suits", lambda _: False):
         expected = outcome(1 << 20)
     assert outcome(block) == expected
+    with patch.multiple(positions, LONG_BYTES=0, _SECTION_BYTES=block % 7 - 1):
+        assert outcome(1 << 20) == expected
+        with patch.object(regular, "suits", lambda _: False):
+            assert outcome(block) == expected

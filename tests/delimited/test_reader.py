@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import tracemalloc
 
 import pyarrow as pa
 import pytest
@@ -209,6 +210,30 @@ def test_a_row_past_the_limit_is_refused(monkeypatch, before, long):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 20_000)
     with pytest.raises(SourceError, match=f"starts on line {before + 1} is longer than the limit"):
         read("1,2,3\n" * before + "1,2," + long, block=1000)
+
+
+@pytest.mark.parametrize("before", [0, 100])
+def test_a_long_row_of_quotes_takes_a_small_multiple_of_its_size(before):
+    count = 1_000_000
+    data = b"1,2,3\n" * before + b'1,2,"' + b'{""k"":""v"",1}\n' * count + b'"\n4,5,6\n'
+    tracemalloc.start()
+    try:
+        batches = [batch for unit in open_reader(data).units([2]) for batch in unit.read()]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    values = [value for batch in batches for value in batch.columns[0].to_pylist()]
+    assert values[before:] == ['{"k":"v",1}\n' * count, "6"]
+    assert peak < 7 * len(data)
+
+
+def test_short_lines_below_wide_ones_come_in_batches_of_bounded_size():
+    names = [f"c{index}" for index in range(500)]
+    data = (",".join(["123"] * 500) + "\n") * 20 + "1\n" * 20_000
+    reader = open_reader(data, names, on_missing_field="SUPPLYNULL")
+    numbers = [batch.numbers for unit in reader.units(range(500)) for batch in unit.read()]
+    assert [number for batch in numbers for number in batch] == list(range(1, 20_021))
+    assert max(map(len, numbers)) * 500 <= 2 << 20
 
 
 def test_a_reader_survives_pickling_and_accounts_for_the_stored_bytes():

@@ -113,13 +113,6 @@ def test_a_file_with_no_header_may_hold_its_partition_or_leave_it_out(db, tmp_pa
     assert db.rows("TABLE t") == [(5, 1), (6, 2)]
 
 
-def test_padding_at_the_end_of_a_file_is_logged(db, tmp_path):
-    db.run("CREATE TABLE t (a int, b int)")
-    (tmp_path / "x.csv").write_text("a,b\n1,2\n,\n,\n")
-    assert len(load(db, "x.csv").told("note")) == 1
-    assert db.rows("TABLE t") == [(1, 2)]
-
-
 TOKEN = uuid.UUID(int=5)
 
 

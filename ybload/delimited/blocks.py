@@ -11,6 +11,10 @@ from ybload.delimited.scan import Scan, count_line_ends
 from ybload.errors import SourceError
 
 MAX_ROW_BYTES = 128 << 20
+BACKSLASH_HINT = (
+    "Where backslashes escape delimiters and line ends too, as in MySQL's and Redshift's files, give "
+    "--format text --quote-char '\"'; where only quotes, as in Spark's, --escape-char '\\'"
+)
 _WINDOW_BYTES = 2048
 """Enough text before the last quote to hold the start of its field, nearly always."""
 
@@ -30,7 +34,7 @@ class Blocks:
             offset -= skipped
         while True:
             # Reading as much again as is held keeps the time linear in the length of a row.
-            text.extend(held, max(self._size, min(len(held), MAX_ROW_BYTES + 1 - len(held))))
+            text.extend(held, max(self._size, min(len(held) + 1, MAX_ROW_BYTES + 1 - len(held))))
             stop = len(held) if text.ended else _last_row_stop(held, self._layout)
             if stop:
                 block, held = held, held[stop:]
@@ -56,8 +60,8 @@ def too_long(name: str, line: int, layout: Layout) -> SourceError:
 def unclosed(name: str, line: int) -> SourceError:
     return SourceError(
         f"{name}: the quote that opens a field on line {line} is not closed, so the rows after it cannot be "
-        "told apart. Close it, or give --quote-char off if quotes are data here, or --escape-char if they "
-        "are escaped rather than doubled"
+        "told apart. Close it, or give --quote-char off if quotes are data here",
+        [BACKSLASH_HINT],
     )
 
 

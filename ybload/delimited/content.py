@@ -15,17 +15,6 @@ from ybload.sources.source import Source
 _EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _READ_BYTES, _REMOTE_READ_BYTES = 256 << 10, 4 << 20
 """Small reads reuse their memory: reading whole blocks cost lineitem a fifth more CPU, in page faults."""
-INVALID = b"\xff"
-"""Stands before bytes that the encoding does not have, so that they can never pass for UTF-8."""
-
-
-def _mark_invalid(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    kept = bytes(byte for byte in error.object[error.start : error.end] if byte > 127)
-    return (INVALID + kept).decode("ascii", "surrogateescape"), error.end
-
-
-codecs.register_error("ybload-mark", _mark_invalid)
 
 
 class Content:
@@ -33,7 +22,9 @@ class Content:
         self.source, self.encoding = source, encoding
         extension = source.name.rpartition(".")[2].lower()
         self.compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
-        self._errors = "replace" if settings.values.on_invalid_char == "REPLACE" else "ybload-mark"
+        # An escape may take half of a UTF-16 unit, and all that follows would be read out of step.
+        keep = "strict" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+        self._errors = "replace" if settings.values.on_invalid_char == "REPLACE" else keep
 
     @contextmanager
     def open(self, *, peek: bool = False) -> Iterator["Text"]:
@@ -43,7 +34,8 @@ class Content:
             with _Peek(self.source) if peek else self.source.open_stream() as stored:
                 yield Text(stored, self.compression, self.encoding, self._errors, step)
         except UnicodeError as error:
-            raise SourceError(f"Cannot read {self.source.name} as {self.encoding}: {error}") from None
+            message = f"Cannot read {self.source.name} as {self.encoding}: {error}; check --encoding"
+            raise SourceError(message) from None
         except (OSError, pa.ArrowException) as error:
             message = f"Cannot read {self.source.name}: {error}"
             if self.compression != "none":
@@ -60,6 +52,7 @@ class Text:
         self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors)
         self._started = False
         self.ended = False
+        self.has_byte_order_mark = False
 
     @property
     def stored_bytes(self) -> int:
@@ -73,7 +66,9 @@ class Text:
             data = self._plain.read(max(min(goal - len(held), self._step), len(codecs.BOM_UTF8)))
             self.ended = not data
             if self._decoder:
-                data = self._decoder.decode(data, self.ended).encode(errors="surrogateescape")
+                # Bytes that the encoding lacks become surrogates, which can never pass for UTF-8.
+                data = self._decoder.decode(data, self.ended).encode(errors="surrogatepass")
+            self.has_byte_order_mark |= not self._started and data.startswith(codecs.BOM_UTF8)
             held += data if self._started else data.removeprefix(codecs.BOM_UTF8)
             self._started |= bool(data)
 

@@ -14,6 +14,13 @@ _LINE_ENDS = {"lf": b"\n", "cr": b"\r", "crlf": b"\r\n"}
 _ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|([bfnrtv\\]))")
 CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
 """The letters that stand for a control character after a backslash."""
+_CODECS = {
+    "SJIS": "cp932", "SHIFTJIS": "cp932", "KOI8": "koi8_r", "KOI8R": "koi8_r", "KOI8U": "koi8_u",
+    "UNICODE": "utf-8",
+}  # fmt: skip
+"""PostgreSQL's names that Python lacks, or takes for another table."""
+_DISPUTED = {"EUCJP": "ujis", "EUCJIS2004": "jisx0213", "SHIFTJIS2004": "sjis_2004", "BIG5": "csbig5"}
+"""PostgreSQL's names for which no codec agrees with the server, each with a name that only Python has."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class Dialect:
     quote: bytes
     escape: bytes
     linesep: bytes
-    nullmarker: bytes | None
+    nullmarkers: tuple[bytes, ...]
     encoding: str
     """Python's name for the codec."""
 
@@ -35,13 +42,14 @@ class Dialect:
         is_text = format == "text"
         encoding = _codec(options.encoding or "utf-8")
         quote = _character("--quote-char", options.quote_char, b"" if is_text else b'"')
+        nullmarkers = dict.fromkeys(marker("--nullmarker", text) for text in options.nullmarker)
         dialect = cls(
             "text" if is_text else "csv",
             _mark("--delimiter", options.delimiter, encoding),
             quote,
             _character("--escape-char", options.escape_char, b"\\" if is_text else quote),
             _LINE_ENDS.get((options.linesep or "").lower()) or _mark("--linesep", options.linesep, encoding),
-            marker("--nullmarker", options.nullmarker, b"\\N" if is_text else None),
+            tuple(nullmarkers) or ((b"\\N",) if is_text else ()),
             encoding,
         )
         dialect.check()
@@ -71,7 +79,7 @@ class Dialect:
         for (flag, mark), (other_flag, other) in combinations(marks, 2):
             if mark and mark in other:
                 raise UsageError(f"{other_flag} cannot hold {shown(mark)}, which is the {flag}")
-        if self.delimiter and self.delimiter in (self.nullmarker or b""):
+        if self.delimiter and any(self.delimiter in text for text in self.nullmarkers):
             raise UsageError(f"--nullmarker cannot hold {shown(self.delimiter)}, which is the --delimiter")
 
 
@@ -80,17 +88,23 @@ def shown(mark: bytes) -> str:
     return repr(mark.decode(errors="replace"))
 
 
-def marker(flag: str, text: str | None, default: bytes | None = None) -> bytes | None:
+def marker(flag: str, text: str) -> bytes:
     """Text that stands for NULL or for an empty string is taken as it is."""
     try:
-        return default if text is None else text.encode()
+        return text.encode()
     except UnicodeError:
         raise UsageError(f"{flag} must be given in UTF-8, whatever the encoding of the file") from None
 
 
 def _codec(name: str) -> str:
-    # PostgreSQL's names for the Windows code pages are the ones that Python lacks.
-    python_name = re.sub(r"(?i)^win(?=\d+$)", "cp", name)
+    # The server, too, takes a name in any case and with any punctuation.
+    key = re.sub(r"[\W_]", "", name).upper()
+    if key in _DISPUTED:
+        raise UsageError(
+            f"--encoding {name} would give other characters for a few codes than PostgreSQL does. Give "
+            f"--encoding {_DISPUTED[key]} for Python's reading, or convert the file to UTF-8"
+        )
+    python_name = _CODECS.get(key) or re.sub(r"(?i)^win(?=\d+$)", "cp", name)
     try:
         "a".encode(python_name).decode(python_name, "replace")
     except (LookupError, ValueError):

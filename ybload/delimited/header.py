@@ -3,81 +3,56 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
+from ybload.delimited.layout import Layout
 from ybload.delimited.lead import Line
+from ybload.names import name_key
 
 TITLE_LINES = 10
 """A header is looked for in this many lines; one that names most columns, in all the lines given."""
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
 _NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|\W*")
-_WORDS = re.compile(r"(?:[^\W\d]|[ ./-])+")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 
 class Names:
-    """The names by which a header is recognised: more loosely than fields are matched with columns.
-
-    A header that says `Order ID` for `order_id` is then reported as a mismatch, and not loaded as a row.
-    """
+    """The names by which a header is recognised, under the rule that matches fields with columns."""
 
     def __init__(self, *lists: Sequence[str], others: Iterable[str] = ()) -> None:
-        self._lists = [frozenset(map(_loose, names)) for names in lists]
-        self._words = [words for names in lists for name in names if (words := _words(name))]
-        self._all = frozenset(map(_loose, others)).union(*self._lists)
+        self._lists = [_keys(names) for names in lists]
+        self._all = _keys(others).union(*self._lists)
 
     def count_in(self, line: Line) -> int:
-        return len(self._all.intersection(_spelled(line)))
-
-    def resemble(self, line: Line, below: Sequence[Line]) -> bool:
-        """Whether most fields have a column's name among their words, as `Full Name` has, unlike a row."""
-        if not (below and could_be_names(line) and all(map(_WORDS.fullmatch, line.filled))):
-            return False
-        like = sum(map(self._is_said_in, line.filled))
-        return 2 * like > len(line.filled) and not any(map(self._is_said_in, below[0].filled))
-
-    def _is_said_in(self, field: str) -> bool:
-        return any(map(_words(field).issuperset, self._words))
+        return len(self._all & _keys(line.filled))
 
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""
         lines = [line for line in lines if line.sound]
-        named = [(line, _spelled(line) & self._all) for line in lines]
+        named = [(line, _keys(line.filled) & self._all) for line in lines]
         for line, found in named:
             if any(2 * len(found & names) > len(names) for names in self._lists):
-                return line if line is lines[0] or not _holds_values(line) else None
+                return line if line is lines[0] or not value_places(line) else None
         for line, found in named[:TITLE_LINES]:
             if 2 * len(found) > len(line.filled) and len(line.fields) >= usual_width(lines) - 1:
                 return line if line is lines[0] or len(found) > 1 else None
         return None
 
 
-@lru_cache(maxsize=4096)
-def _loose(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name).casefold() or name
-
-
-def _spelled(line: Line) -> set[str]:
-    """The loose names that a line may give. Hive puts the table's name before each, as in `sales.id`."""
-    names = set(map(_loose, line.filled))
-    table, dot, _ = line.fields[0].partition(".")
-    if dot and line.used > 1 and all(field.startswith(table + dot) for field in line.filled):
-        names.update(_loose(field.removeprefix(table)) for field in line.filled)
-    return names
-
-
-def _words(name: str) -> frozenset[str]:
-    """Those long enough to mean something, without a plural's ending."""
-    return frozenset(word.removesuffix("s") for word in re.findall(r"[^\W_]{3,}", name.casefold()))
+def _keys(names: Iterable[str]) -> set[str]:
+    return set(map(name_key, names))
 
 
 def misplaces(header: Line, columns: Sequence[str]) -> bool:
     """Whether the header has a column's name where another column would get the field."""
-    names = list(map(_loose, columns))
+    names = list(map(name_key, columns))
     return any(
         field in names and field != name
-        for field, name in zip(map(_loose, header.fields), names, strict=False)
+        for field, name in zip(map(name_key, header.fields), names, strict=False)
     )
+
+
+def quotes_all(line: Line, layout: Layout) -> bool:
+    return bool(layout.quote) and line.text.count(layout.quote) >= 2 * len(line.fields)
 
 
 def usual_width(lines: Sequence[Line]) -> int:
@@ -94,7 +69,7 @@ def is_title(line: Line, header: Line) -> bool:
         return False
     if len(line.fields) < header.used or 2 * len(line.filled) <= header.used:
         return True
-    return len(line.filled) < header.used and not _holds_values(line)
+    return len(line.filled) < header.used and not value_places(line)
 
 
 def first_full(lines: Sequence[Line]) -> int:
@@ -132,7 +107,7 @@ def could_be_names(line: Line) -> bool:
     """Distinct words, with no gap but a first one, which is how pandas and R head their row labels."""
     names = line.fields[: line.used]
     whole = bool(names) and all(names[1:]) and len(set(names)) == len(names)
-    return whole and line.sound and not _holds_values(line)
+    return whole and line.sound and not value_places(line)
 
 
 def stands_out(line: Line, below: Sequence[Line]) -> bool:
@@ -162,5 +137,6 @@ def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
     return any(not any(_VALUE.fullmatch(f) or _NO_VALUE.fullmatch(f) for f in fields) for fields in columns)
 
 
-def _holds_values(line: Line) -> bool:
-    return any(map(_VALUE.fullmatch, line.filled))
+def value_places(line: Line) -> list[int]:
+    """Which fields hold a number, a date or the like."""
+    return [index for index, field in enumerate(line.fields) if _VALUE.fullmatch(field)]

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.convert.temporal import temporal_type_of
+from ybload.encode.buffers import lengths_of
 from ybload.options.load import ValueOptions
 
 _WHOLE = r"(?:0|[1-9]\d{0,17})"
@@ -15,8 +16,10 @@ _FLOAT_DIGITS = 17
 class Guess:
     """One field's type, given its values a batch at a time."""
 
-    def __init__(self, options: ValueOptions) -> None:
-        self._options = options
+    def __init__(self, options: ValueOptions, *, skip_empty: bool = False) -> None:
+        """With `skip_empty`, empty strings among numbers or dates are NULL."""
+        self._options, self._skip_empty = options, skip_empty
+        self._empty = False
         self._point = "," if options.decimal_comma else "."
         self._kinds: set[pa.DataType] = set()
         self._scale = self._digits = 0
@@ -26,7 +29,7 @@ class Guess:
     def type(self) -> pa.DataType:
         kinds = self._kinds
         if not kinds:
-            return pa.null()
+            return pa.string() if self._empty else pa.null()
         if kinds <= {pa.int64(), _decimal(0), pa.float64()} and kinds != {pa.int64()}:
             if pa.float64() in kinds:
                 return (
@@ -39,7 +42,11 @@ class Guess:
 
     def add(self, strings: pa.Array) -> None:
         if pa.string() not in self._kinds and strings.null_count < len(strings):
-            self._kinds.add(self._kind_of(strings.drop_null().view(pa.binary()).unique()))
+            texts = strings.drop_null().view(pa.binary()).unique()
+            if self._skip_empty and not (filled := lengths_of(texts) > 0).all():
+                self._empty, texts = True, texts.filter(filled)
+            if len(texts):
+                self._kinds.add(self._kind_of(texts))
 
     def _kind_of(self, texts: pa.Array) -> pa.DataType:
         point = f"[{self._point}]"

@@ -29,14 +29,18 @@ class Layout(Dialect):
     """Further fields, always empty, that delimiters at the end of each line make."""
     not_null: tuple[int, ...] = ()
     """The fields in which no text means NULL."""
+    never_empty: tuple[int, ...] = ()
+    """The fields whose type has no empty value, so that `""` is NULL."""
+    header: bytes = b""
+    """A row that is spelled like this is malformed."""
 
     @staticmethod
     @lru_cache(maxsize=8)
     def given(settings: Settings) -> "Layout":
         """As far as the options say; the start of a file tells the rest."""
         dialect, lines = Dialect.of(settings.dialect, settings.source.format), settings.lines
-        emptymarker = marker("--emptymarker", lines.emptymarker)
-        if emptymarker is not None and emptymarker == dialect.nullmarker:
+        emptymarker = None if lines.emptymarker is None else marker("--emptymarker", lines.emptymarker)
+        if emptymarker in dialect.nullmarkers:
             raise UsageError("--nullmarker and --emptymarker must differ")
         return Layout(
             **vars(dialect),
@@ -51,6 +55,9 @@ class Layout(Dialect):
     @classmethod
     def from_json(cls, recorded: Mapping[str, Any]) -> "Layout":
         """Raises ValueError, as a person may have edited what `to_json` gave."""
+        markers = recorded.get("nullmarker")
+        markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
+        recorded = {"never_empty": [], "header": "", **recorded, "nullmarkers": markers}
         values = {each.name: _restored(each.name, each.type, recorded.get(each.name)) for each in fields(cls)}
         layout = cls(**values)
         try:
@@ -62,17 +69,28 @@ class Layout(Dialect):
         return layout
 
     def to_json(self) -> dict[str, Any]:
-        return {name: each.decode() if isinstance(each, bytes) else each for name, each in vars(self).items()}
+        """A lone null marker is recorded as a string, and several as a list."""
+        recorded = {
+            name: value.decode() if isinstance(value, bytes) else value for name, value in vars(self).items()
+        }
+        del recorded["nullmarkers"]
+        markers = [text.decode() for text in self.nullmarkers]
+        return recorded | {"nullmarker": markers if markers[1:] else next(iter(markers), None)}
 
     @property
     def null_texts(self) -> list[bytes]:
         """What an unquoted field holds when it is NULL."""
         empty = self.null_if_empty in ("unquoted", "both") and self.emptymarker != b""
-        return [b""] * empty + ([] if self.nullmarker is None else [self.nullmarker])
+        return [b""] * empty + list(self.nullmarkers)
 
     @property
     def quoted_empty_is_null(self) -> bool:
         return self.null_if_empty in ("quoted", "both")
+
+    @property
+    def special_bytes(self) -> bytes:
+        """All that can have a meaning which depends on the bytes after them."""
+        return self.delimiter + self.linesep + self.quote + self.escape + b"\r\n \t"
 
     @property
     def blanks(self) -> bytes:
@@ -84,7 +102,9 @@ def _restored(name: str, kind: Any, value: Any) -> Any:
     if isinstance(value, list | tuple):
         if kind == tuple[int, ...]:
             return tuple(value)
-    elif kind != tuple[int, ...]:
+        if kind == tuple[bytes, ...]:
+            return tuple(_restored(name, bytes, text) for text in value)
+    elif kind not in (tuple[int, ...], tuple[bytes, ...]):
         restored = value.encode() if isinstance(value, str) and kind is not str else value
         if isinstance(restored, kind) and (kind is not int or 0 <= restored <= MAX_FIELDS):
             return restored

@@ -31,8 +31,10 @@ _NOT_TEXT = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a spreadsheet or a zip archive; save it as CSV, or unpack it",
     rb"\xfd7zXZ\0": "is compressed with xz; pipe it through xzcat",
     rb"\xff\xfe|\xfe\xff": "is not UTF-8; name its encoding, as in --encoding UTF-16",
+    rb"(?:[^\0]\0){6}": "is not UTF-8; name its encoding, as in --encoding UTF-16LE",
+    rb"(?:\0[^\0]){6}": "is not UTF-8; name its encoding, as in --encoding UTF-16BE",
 }
-_UTF16 = re.compile(rb"(?:[^\0]\0){6}|(?:\0[^\0]){6}")
+"""Such files would pass for bad rows, which --max-bad-rows lets through, and some of their lines for good."""
 _NOT_TEXT_PATTERN = re.compile(b"|".join(b"(%b)" % magic for magic in _NOT_TEXT))
 
 
@@ -49,6 +51,10 @@ class Line:
     sound: bool
     """False if text follows a closing quote."""
 
+    @property
+    def excerpt(self) -> str:
+        return self.text[:100].decode(errors="replace") + "..." * (len(self.text) > 100)
+
     @cached_property
     def filled(self) -> list[str]:
         return [field for field in self.fields if field]
@@ -64,11 +70,10 @@ class Lead:
         self.name, self.text, self.ended = name, text, ended
         self._skipped, self._wanted = skipped, skipped + LEAD_ROWS
         self._scanned: tuple[Layout, Rows] | None = None
-        if found := _NOT_TEXT_PATTERN.match(text):
+        found = _NOT_TEXT_PATTERN.match(text)
+        if found and b"\0" not in layout.delimiter + layout.linesep:
             raise SourceError(f"{name} {list(_NOT_TEXT.values())[(found.lastindex or 0) - 1]}")
-        if (found := _UTF16.match(text)) and b"\0" not in layout.delimiter + layout.linesep:
-            order = "LE" if found[0][0] else "BE"
-            raise SourceError(f"{name} is not UTF-8; name its encoding, as in --encoding UTF-16{order}")
+        self.has_byte_order_mark = False
         self.layout = replace(layout, bare_cr=True) if self._has_bare_cr(layout) else layout
 
     @classmethod
@@ -78,7 +83,9 @@ class Lead:
         with content.open(peek=True) as text:
             while True:
                 text.extend(held, max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
-                yield (lead := cls(content.source.name, bytes(held), layout, skipped, ended=text.ended))
+                lead = cls(content.source.name, bytes(held), layout, skipped, ended=text.ended)
+                lead.has_byte_order_mark = text.has_byte_order_mark
+                yield lead
                 if lead.ended or lead._is_enough():
                     return
 

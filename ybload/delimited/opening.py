@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from ybload.delimited import doubts
 from ybload.delimited.content import Content
 from ybload.delimited.dialect import shown
 from ybload.delimited.header import (
@@ -14,6 +15,7 @@ from ybload.delimited.header import (
     is_title,
     is_titled,
     misplaces,
+    quotes_all,
     stands_out,
     usual_width,
 )
@@ -26,7 +28,7 @@ from ybload.options.settings import Settings
 from ybload.plan.field_defs import parse_field_defs, parse_set
 
 _EXCEL_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\\])"?[,;]*(?:\r\n?|\n)')
-_TWO_LINES = re.compile(rb"(?!\d)(.{1,100000}+\n)(.*+)\n")
+_TWO_LINES = re.compile(rb"(?!\d)(.{1,100000}+\n)(.{0,100000}+)\n")
 """A first line that is worth remembering as a possible header, and the next."""
 _HEADER_OPTIONS = (
     "Give --parse-header-line to match its names with the columns, --num-header-lines {} to skip it and take "
@@ -43,6 +45,10 @@ class Opening:
     """Where the rows start in the text."""
     line: int
     notes: Sequence[str]
+    titled: bool
+    """Whether a title or Excel's `sep=` stands above the header or the rows."""
+    doubt: str | None
+    """Why the file must not load into columns that would take a header for a row."""
 
 
 def header_lines(options: LineOptions) -> int | None:
@@ -125,6 +131,9 @@ class _Opener:
         self._decimal_comma = settings.values.decimal_comma
         self._notes: list[str] = []
         self._start = 0
+        parse = settings.lines.parse_header_line
+        self._guessing = parse is None and self._skipped is None
+        self._headerless = self._skipped == 0 or (parse is False and self._skipped is None)
 
     def open(self) -> Opening:
         lead = self._lead
@@ -143,6 +152,8 @@ class _Opener:
             header = next(line for line in lines if line.number == header.number)
         lead.refuse_runaway_quote(layout, offset)
         rows = [line for line in lines if line.stop > offset and line.filled]
+        if header:
+            doubts.refuse_row_names(lead.name, header, rows, layout)
         names = (
             self._named_by(header, rows)
             if header
@@ -151,19 +162,51 @@ class _Opener:
         spare = _spare(rows, len(names), header)
         if spare:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
+        doubt = None
+        if self._guessing and len(names) == 1:
+            doubt = doubts.lost_value(lead, self._start, header, rows)
+        if self._guessing and layout.format == "csv":
+            doubt = doubt or doubts.stored_header(lead.name, header, rows, knows_names=bool(self._names))
         line = count_line_ends(lead.text[:offset], layout) + 1
+        above = [line for line in lines if line.stop <= offset]
+        layout = replace(layout, width=len(names), spare=spare, header=self._watched(header, above, layout))
         return Opening(
-            replace(layout, width=len(names), spare=spare), names, header, offset, line, self._notes
+            layout, names, header, offset, line, self._notes, bool(self._start or above[1:]), doubt
         )
+
+    def _watched(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
+        """The header that must not come again as a row, as it does after `cat *.csv`."""
+        parse = self._options.parse_header_line
+        if not header and parse is None and self._skipped:
+            header = self._names.header_among(above) if self._names else None
+            header = header or next(filter(could_be_names, reversed(above)), None)
+        if not header or "\ufffd" in header.text.decode(errors="replace"):
+            return b""
+        return b"" if parse and (layout.format == "text" or quotes_all(header, layout)) else header.text
+
+    def _excel_hint(self) -> re.Match[bytes] | None:
+        """A first line such as `sep=;`, unless the options say that the rows start there and it is one."""
+        lead = self._lead
+        hint = _EXCEL_HINT.match(lead.text)
+        if not (hint and hint[1].isascii()):
+            return None
+        if self._headerless:
+            widths = [len(shape) for shape in self._shapes]
+            lone = widths == [1] if widths else hint[1] not in lead.text[hint.end() :]
+            if lone or lead.layout.delimiter not in (b"", hint[1]):
+                return None
+            if hint[0].count(hint[1]) + 1 in widths:
+                raise SourceError(doubts.excel_hint(lead.name, "put sep= in quotes"))
+        return hint
 
     def _delimited(self) -> tuple[Layout, list[Line]]:
         lead, given = self._lead, self._lead.layout
         delimiters = [given.delimiter]
-        if (hint := _EXCEL_HINT.match(lead.text)) and hint[1].isascii():
+        if hint := self._excel_hint():
             self._start, delimiters = hint.end(), [given.delimiter or hint[1]]
             self._notes.append(f"Line 1 is skipped: it says that the delimiter is {shown(hint[1])}")
         elif not given.delimiter:
-            taken = given.quote + given.escape + given.linesep + (given.nullmarker or b"")
+            taken = given.quote + given.escape + given.linesep + b"".join(given.nullmarkers)
             others = [each for each in DELIMITERS if each in lead.text and each not in taken]
             first = b";" if self._decimal_comma and given.format == "csv" else given.usual_delimiter
             usual = [] if first in taken else [first]
@@ -214,7 +257,7 @@ class _Opener:
 
     def _header(self, lines: list[Line], offset: int) -> Line | None:
         parse = self._options.parse_header_line
-        if not lines or self._skipped == 0 or (parse is False and self._skipped is None):
+        if not lines or self._headerless:
             return None
         if self._skipped:
             above = [line for line in lines if line.stop <= offset]
@@ -238,13 +281,12 @@ class _Opener:
                 )
             return seems
         # COPY's text has no header as a rule, and must load whatever its first row holds.
-        unlike_rows = self._lead.layout.format == "csv" and (
-            stands_out(line, below) or self._names.resemble(line, below)
-        )
+        unlike_rows = self._lead.layout.format == "csv" and stands_out(line, below)
         if unlike_rows or (could_be_names(line) and self._names.count_in(line)):
+            self._refuse_undecoded(line)
             raise SourceError(
                 f"{self._lead.name}: line {line.number} looks like a header, but does not name most of the "
-                f"columns: {_excerpt(line)}",
+                f"columns: {line.excerpt}",
                 [_HEADER_OPTIONS.format(line.number)],
             )
         return False
@@ -253,22 +295,17 @@ class _Opener:
         above = [line for line in lines if line.stop < header.stop]
         for line in above:
             if not is_title(line, header):
-                raise SourceError(
-                    f"{self._lead.name}: line {header.number} looks like a header, but line {line.number} "
-                    f"above it looks like a row: {_excerpt(line)}",
-                    [
-                        f"Give --num-header-lines {header.number} --parse-header-line to skip all above the "
-                        "header, or --num-header-lines 0 if the file has no header"
-                    ],
-                )
-        self._notes += [f"Line {line.number} is skipped as a title: {_excerpt(line)}" for line in above]
+                evidence = f"line {line.number} above it looks like a row: {line.excerpt}"
+                raise SourceError(doubts.row_above(self._lead.name, header, evidence))
+        self._notes += [f"Line {line.number} is skipped as a title: {line.excerpt}" for line in above]
         return header
 
     def _among_skipped(self, above: list[Line], below: list[Line]) -> Line | None:
         parse, names = self._options.parse_header_line, self._names
         header = names.header_among(above) if names else None
         if above and (parse or (parse is None and names is None)):
-            header = header or above[min(first_full([*above, *below]), len(above) - 1)]
+            full = above[min(first_full([*above, *below]), len(above) - 1) :]
+            header = header or next(filter(could_be_names, full), full[0])
             return header if parse or not below or header.used >= max(row.used for row in below[:2]) else None
         if header and self._shapes and misplaces(header, self._shapes[0]):
             self._notes.append(
@@ -282,12 +319,15 @@ class _Opener:
             )
         return None
 
-    def _named_by(self, header: Line, rows: list[Line]) -> list[str]:
+    def _refuse_undecoded(self, header: Line) -> None:
         if any("\ufffd" in name for name in header.fields) and "\ufffd".encode() not in header.text:
             raise SourceError(
                 f"{self._lead.name}: the header on line {header.number} is not valid "
                 f"{self._lead.layout.encoding.upper()}; name the file's encoding with --encoding"
             )
+
+    def _named_by(self, header: Line, rows: list[Line]) -> list[str]:
+        self._refuse_undecoded(header)
         width = max(header.used, 1, *(min(row.used, len(header.fields)) for row in rows))
         return [name or f"column{index}" for index, name in enumerate(header.fields[:width], 1)]
 
@@ -330,7 +370,3 @@ def _spare(rows: list[Line], width: int, header: Line | None) -> int:
         return 0
     agreed = all(len(row.fields) != width and (len(row.fields) != usual or row.used <= width) for row in rows)
     return usual - width if agreed else 0
-
-
-def _excerpt(line: Line) -> str:
-    return line.text[:100].decode(errors="replace") + "..." * (len(line.text) > 100)

@@ -1,5 +1,8 @@
 """Finding marks in bytes, many at a time."""
 
+import re
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,10 +17,26 @@ FILLER = 0xFF
 """Part of no mark, because marks are UTF-8."""
 STEP = 1 << 18
 """Bytes compared at a time. A mask for a whole block costs as much again in page faults."""
+LONG_BYTES = 6 << 20
+"""Only a long row makes more text than this. It is worked in sections, as a position takes eight bytes."""
+_SECTION_BYTES = 1 << 20
 
 
 def view(data: Block) -> Bytes:
     return np.frombuffer(data, np.uint8)
+
+
+def sections(data: Bytes, marks: bytes) -> Iterator[tuple[int, int]]:
+    """Spans that cover the data. Each but the last ends in a byte that is not among `marks`."""
+    if len(data) <= LONG_BYTES:
+        yield 0, len(data)
+        return
+    plain, start = re.compile(b"[^%b]" % re.escape(marks)), 0
+    while start < len(data):
+        found = plain.search(data.data, start + _SECTION_BYTES)
+        stop = found.end() if found else len(data)
+        yield start, stop
+        start = stop
 
 
 def find(data: Bytes, mark: bytes) -> Positions:

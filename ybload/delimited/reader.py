@@ -3,24 +3,27 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ybload.convert.result import Fault
 from ybload.delimited import regular
 from ybload.delimited.blocks import Blocks, unclosed
-from ybload.delimited.content import INVALID, Content
+from ybload.delimited.content import Content
 from ybload.delimited.layout import Layout
 from ybload.delimited.opening import open_text
-from ybload.delimited.positions import Block
+from ybload.delimited.padding import Padding
+from ybload.delimited.positions import LONG_BYTES, Block, find
 from ybload.delimited.scan import Scan, count_line_ends
 from ybload.delimited.split import Rows, split_rows
-from ybload.encode.buffers import rows_holding, split
-from ybload.errors import UsageError
+from ybload.encode.buffers import split
+from ybload.errors import SourceError, UsageError
 from ybload.options.settings import Settings
 from ybload.plan.field_defs import parse_field_defs
-from ybload.reader import Batch, Reader, Unit
+from ybload.reader import Batch, Demands, Reader, Unit
 from ybload.sources.source import Source
 
 BLOCK_BYTES = 4 << 20
@@ -28,7 +31,7 @@ BLOCK_BYTES = 4 << 20
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _USUAL_COMPRESSION = 4
-_PADDED = "Lines of only delimiters are skipped (--null-if-empty unquoted would load them as rows of NULLs)"
+_SURROGATE_LEAD = b"\xed"
 
 
 class DelimitedReader(Reader):
@@ -47,21 +50,15 @@ class DelimitedReader(Reader):
         self._layout = layout
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
-        # Spreadsheets quote only where they must. What quotes every name is a program, which means each row.
-        by_program = header and layout.quote and header.text.count(layout.quote) >= 2 * len(header.fields)
-        literal = options.parse_header_line and (by_program or layout.format == "text")
-        self._header = header.text if header and header.used > 1 and not literal else b""
-        self._drop_padding = (
-            layout.format == "csv"
-            and layout.width + layout.spare != 1
-            and not (options.null_if_empty or options.emptymarker == "")
-            and not (layout.escapes_anywhere or by_program)
-        )
+        self._padding = Padding.of(opening, lead, options)
+        self._doubt = opening.doubt
+        if self._doubt and columns is None and not settings.columns.field_defs:
+            raise SourceError(self._doubt)
+        self._says_what_is_null = bool(options.null_if_empty) or options.emptymarker is not None
         self._try_regular = regular.suits(layout)
         line_bytes = len(lead.text) // (count_line_ends(lead.text, layout) or 1) + 1
-        self._block_bytes = min(
-            BLOCK_BYTES, line_bytes * min(_BLOCK_ROWS, _BLOCK_FIELDS // (layout.width or 1))
-        )
+        self._block_rows = min(_BLOCK_ROWS, _BLOCK_FIELDS // (layout.width or 1))
+        self._block_bytes = min(BLOCK_BYTES, line_bytes * self._block_rows)
 
         self.format = "CSV" if layout.format == "csv" else "text"
         self.schema = _schema(tuple(opening.names))
@@ -74,12 +71,23 @@ class DelimitedReader(Reader):
         if source.size is not None and self._content.compression != "none":
             self.size = len(lead.text) if lead.ended else source.size * _USUAL_COMPRESSION
 
+    def suit(self, demands: Demands) -> None:
+        if self._doubt and not demands.typed:
+            raise SourceError(self._doubt)
+        if demands.needs_a_value and self._padding is Padding.UNCLEAR:
+            self._padding = Padding.SKIP
+        if self._quoted_empty_may_be_null() and demands.never_empty != self._layout.never_empty:
+            self._layout = replace(self._layout, never_empty=demands.never_empty)
+            self.layout = self._layout.to_json()
+
+    def _quoted_empty_may_be_null(self) -> bool:
+        return self._layout.format == "csv" and not self._says_what_is_null
+
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        """Padding is found only as the units are read, so `notes` may grow until then."""
         start, stored = 1, 0
         with self._content.open() as text:
             for block, lines in self._blocks().cut(text, self._offset, self._first_line):
-                read = partial(self._read, block, lines, fields)
+                read = partial(self._read, block, lines, fields, self._padding)
                 yield Unit(start, lines.stop, len(block), text.stored_bytes - stored, read)
                 start, stored = lines.stop, text.stored_bytes
 
@@ -87,10 +95,10 @@ class DelimitedReader(Reader):
         """From every row, so a stream must have been spooled."""
         from ybload.delimited.infer import Guess
 
-        guesses = [Guess(self._values) for _ in self.schema]
+        guesses = [Guess(self._values, skip_empty=self._quoted_empty_may_be_null()) for _ in self.schema]
         with self._content.open() as text:
             for block, lines in self._blocks().cut(text, self._offset, self._first_line):
-                for batch in self._read(block, lines, range(len(guesses))):
+                for batch in self._read(block, lines, range(len(guesses)), Padding.SKIP):
                     for guess, column in zip(guesses, batch.columns, strict=True):
                         guess.add(column)
         return pa.schema(zip(self.schema.names, (guess.type for guess in guesses), strict=True))
@@ -98,27 +106,45 @@ class DelimitedReader(Reader):
     def _blocks(self) -> Blocks:
         return Blocks(self.source.name, self._layout, self._block_bytes)
 
-    def _read(self, text: Block, lines: range, fields: Sequence[int]) -> Iterator[Batch]:
-        layout, batch = self._layout, None
-        if self._try_regular and layout.width:
-            batch = regular.parse_regular(text, layout, lines, fields, self._header)
-            if batch and self._drop_padding and regular.may_hold_padding(text, layout, batch):
-                batch = None
-        if batch is None:
-            scan = Scan(text, layout)
-            if (line := scan.runaway_quote()) is not None:
-                raise unclosed(self.source.name, lines.start + line)
-            rows = Rows(scan)
-            padding = rows.padding() if self._drop_padding else None
-            if padding is not None and padding.any() and _PADDED not in self.notes:
-                self.notes = (*self.notes, _PADDED)
-            batch = split_rows(rows, lines.start, fields, self._header, padding)
-            # Where one block has malformed rows the next is likely to, and would be parsed twice.
-            self._try_regular = regular.suits(layout) and not batch.malformed
-        if layout.encoding != "utf-8" and INVALID in text:
-            batch = replace(batch, faults=list(_undecoded(batch.columns, layout.encoding)))
-        if len(batch.numbers) or batch.malformed:
-            yield batch
+    def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
+        layout = self._layout
+        batch = self._regular(text, lines, fields, padding)
+        for found in [batch] if batch else self._scanned(text, lines, fields, padding):
+            batch = found
+            if layout.encoding != "utf-8" and _SURROGATE_LEAD in text:
+                batch = replace(batch, faults=list(_undecoded(batch.columns, layout.encoding)))
+            if len(batch.numbers) or batch.malformed or len(batch.padding):
+                yield batch
+
+    def _regular(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
+        if not (self._try_regular and self._layout.width) or len(text) > LONG_BYTES:
+            return None
+        batch = regular.parse_regular(text, self._layout, lines, fields)
+        if batch and padding is not Padding.LOAD and regular.may_hold_padding(text, self._layout, batch):
+            return None
+        return batch
+
+    def _scanned(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
+        layout = self._layout
+        scan = Scan(text, layout)
+        if (line := scan.runaway_quote()) is not None:
+            raise unclosed(self.source.name, lines.start + line)
+        if len(scan.starts) > 2 * self._block_rows:
+            # Lines far shorter than the file's first ones: each still costs a value in every column.
+            starts = scan.starts[:: self._block_rows].copy()
+            firsts = (scan.lines(starts) + lines.start).tolist()
+            del scan
+            for part, numbers in zip(
+                pairwise([*starts.tolist(), len(text)]), pairwise([*firsts, lines.stop]), strict=True
+            ):
+                yield from self._scanned(text[slice(*part)], range(*numbers), fields, padding)
+            return
+        rows = Rows(scan)
+        batch = split_rows(rows, lines.start, fields, padding.among(rows, self.source.name, lines.start))
+        # Where one block has malformed rows the next is likely to, and would be parsed twice.
+        self._try_regular = regular.suits(layout) and not batch.malformed
+        del scan, rows
+        yield batch
 
 
 def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
@@ -150,8 +176,10 @@ def _not_null(names: Sequence[str], settings: Settings) -> tuple[int, ...]:
 
 
 def _undecoded(columns: Sequence[pa.Array], encoding: str) -> Iterator[tuple[int, Fault]]:
-    reason = f"not valid {encoding.upper()} (check --encoding; --on-invalid-char REPLACE would repair it)"
+    """The values that hold a surrogate, which stands for a byte that the encoding lacks."""
+    reason = f"not valid {encoding.upper()} (name the file's encoding with --encoding)"
     for index, column in enumerate(columns):
         offsets, data = split(column)
-        if len(rows := rows_holding(offsets, data == INVALID[0])):
-            yield index, Fault(rows, reason)
+        leads = find(data[:-1], _SURROGATE_LEAD)
+        if len(surrogates := leads[data[leads + 1] >= 0xA0]):
+            yield index, Fault(np.unique(offsets.searchsorted(surrogates, "right") - 1), reason)

@@ -17,7 +17,7 @@ from pyarrow import csv
 from ybload.convert.result import Mask
 from ybload.delimited.layout import Layout
 from ybload.delimited.positions import CR, LF, NOWHERE, Block, Positions, find, holds, outside, view
-from ybload.delimited.values import without_escapes
+from ybload.delimited.values import empty_as_null, without_escapes
 from ybload.encode.buffers import Bytes, binary, offsets_of, only, split, valid_of
 from ybload.reader import Batch
 
@@ -29,17 +29,15 @@ def suits(layout: Layout) -> bool:
     return (
         layout.linesep in (b"", b"\n", b"\r\n")
         and not re.search(b"[\0\r\n]", layout.delimiter)
-        and _STAND_IN not in layout.quote + layout.escape + (layout.nullmarker or b"")
-        and not (layout.nullmarker and (layout.spare or layout.nullmarker[:1] == layout.quote))
+        and _STAND_IN not in layout.quote + layout.escape + b"".join(layout.nullmarkers)
+        and not any(text and (layout.spare or text[:1] == layout.quote) for text in layout.nullmarkers)
         and not (layout.trim or layout.not_null or layout.emptymarker or layout.quoted_empty_is_null)
     )
 
 
-def parse_regular(
-    text: Block, layout: Layout, lines: range, fields: Sequence[int], header: bytes = b""
-) -> Batch | None:
+def parse_regular(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> Batch | None:
     """The rows of a block that holds these lines, if it is regular. The layout must suit."""
-    if _irregular(text, layout) or (header and header in text):
+    if _irregular(text, layout) or _repeats_header(text, layout):
         return None
     escaped = layout.escapes_anywhere and layout.escape in text
     delimiter = layout.delimiter
@@ -83,6 +81,10 @@ def parse_regular(
         columns = [_with_delimiters(each, layout.delimiter) for each in columns]
     if escaped:
         columns = [_unescaped(each, layout) for each in columns]
+    if len(quotes) and layout.never_empty:
+        columns = [
+            empty_as_null(column, field, layout) for column, field in zip(columns, fields, strict=True)
+        ]
     numbers = np.arange(lines.start, lines.stop)
     if len(table) != len(lines):
         numbers = numbers[_starts_row(text, quotes, len(names) > 1)[: len(lines)]]
@@ -91,10 +93,18 @@ def parse_regular(
 
 def may_hold_padding(text: Block, layout: Layout, batch: Batch) -> bool:
     """Whether a regular block may have a row of nothing but delimiters. Most are cleared by their NULLs."""
-    if not all(column.null_count for column in batch.columns):
+    if b"" in layout.null_texts and not all(column.null_count for column in batch.columns):
         return False
     bare = layout.delimiter * (layout.width + layout.spare - 1)
     return text.startswith(bare) or b"\n" + bare in text
+
+
+def _repeats_header(text: Block, layout: Layout) -> bool:
+    """Whether a line, after any byte-order mark, may be the header. A short one is part of many values."""
+    if not layout.header or layout.header not in text:
+        return False
+    header = re.escape(layout.header)
+    return re.search(rb"%b(?<![^\n\xbf]%b)(?![^\r\n])" % (header, header), text) is not None
 
 
 def _with_delimiters(column: pa.Array, delimiter: bytes) -> pa.Array:

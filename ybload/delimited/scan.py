@@ -18,6 +18,7 @@ from ybload.delimited.positions import (
     holds,
     outside,
     runs,
+    sections,
     unescaped,
     view,
 )
@@ -51,33 +52,64 @@ class Scan:
     A quote opens a field only at the field's start; anywhere else outside quotes it is data.
     """
 
-    def __init__(self, text: Block, layout: Layout) -> None:
+    def __init__(self, text: Block, layout: Layout, *, at_once: bool = False) -> None:
         self.text, self.layout = text, layout
         self.data = view(text)
-        self.masked = self._with_escaped_hidden()
+        self.masked = self.data
         """The data, with a filler in place of whatever is escaped."""
-        self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
-        ends, stops = line_ends(self.masked, layout)
-        self.delimiters = find(self.masked, layout.delimiter)
-        if set(layout.delimiter) & set(layout.linesep):
-            for byte in (0, len(layout.delimiter) - 1):
-                self.delimiters = self.delimiters[outside(self.delimiters + byte, ends, stops)]
+        self.blanks: Blanks | None = None
         self.opens = self.closes = NOWHERE
         """Where each quoted field starts and stops. One that is never closed stops past the end."""
         self.overrun = NOWHERE
         """The indexes of those that have more text after the closing quote."""
-        self._line_stops = stops if self.masked is self.data else line_ends(self.data, layout)[1]
-        if layout.quote and layout.quote in text:
-            self._find_quoted(ends, stops)
-            self.delimiters = self.delimiters[outside(self.delimiters, self.opens, self.closes)]
-            unquoted = outside(ends, self.opens, self.closes)
-            ends, stops = ends[unquoted], stops[unquoted]
+        spans = [] if at_once else list(sections(self.data, layout.special_bytes))
+        ends, stops = self._scan_sections(spans) if spans[1:] else self._scan()
         self.finished = stops
         """Where each row that has its line end stops."""
         self.starts = np.concatenate(([0], stops))
         self.ends = np.concatenate((ends, [len(text)]))
         if self.starts[-1] == len(text):
             self.starts, self.ends = self.starts[:-1], self.ends[:-1]
+
+    def _scan(self) -> tuple[Positions, Positions]:
+        """Gives where the line ends that end rows start and stop."""
+        text, layout = self.text, self.layout
+        self.masked = self._with_escaped_hidden()
+        self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
+        ends, stops = line_ends(self.masked, layout)
+        self.delimiters = find(self.masked, layout.delimiter)
+        if set(layout.delimiter) & set(layout.linesep):
+            for byte in (0, len(layout.delimiter) - 1):
+                self.delimiters = self.delimiters[outside(self.delimiters + byte, ends, stops)]
+        self._line_stops = stops if self.masked is self.data else line_ends(self.data, layout)[1]
+        if layout.quote and layout.quote in text:
+            self._find_quoted(ends, stops)
+            self.delimiters = self.delimiters[outside(self.delimiters, self.opens, self.closes)]
+            unquoted = outside(ends, self.opens, self.closes)
+            ends, stops = ends[unquoted], stops[unquoted]
+        return ends, stops
+
+    def _scan_sections(self, spans: list[tuple[int, int]]) -> tuple[Positions, Positions]:
+        """As `_scan`. Each section is scanned behind a stand-in for the field in which the last one ended."""
+        layout, prefix, closed = self.layout, b"", 0
+        found: list[tuple[Positions, ...]] = []
+        for start, stop in spans:
+            part = Scan(prefix + self.text[start:stop], layout, at_once=True)
+            if part.masked is not part.data:
+                self.masked = self.data.copy() if self.masked is self.data else self.masked
+                self.masked[start:stop] = part.masked[len(prefix) :]
+            inside = stop < len(self.text) and bool((part.closes[-1:] > len(part.text)).any())
+            opens, closes = part.opens[int(len(prefix) > 1) :], part.closes[: len(part.closes) - inside]
+            row_ends = part.ends[: len(part.finished)]
+            places = (part.delimiters, opens, closes, part._line_stops, row_ends, part.finished)
+            found.append((*(array + (start - len(prefix)) for array in places), part.overrun + closed))
+            closed += len(closes)
+            comment = layout.comments and part.text.startswith(b"#", int(part.starts[-1]))
+            prefix = b"#" if comment else layout.quote * inside + bytes([FILLER])
+        joined = map(np.concatenate, zip(*found, strict=True))
+        self.delimiters, self.opens, self.closes, self._line_stops, ends, stops, self.overrun = joined
+        self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
+        return ends, stops
 
     def lines(self, places: Positions) -> Positions:
         """The line of each place, from 0."""

@@ -7,19 +7,23 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.convert.result import Mask
+from ybload.delimited.blocks import BACKSLASH_HINT
 from ybload.delimited.dialect import shown
 from ybload.delimited.layout import MAX_FIELDS, Layout
-from ybload.delimited.positions import Blanks, Positions, gaps, holds
+from ybload.delimited.positions import NOWHERE, Blanks, Positions, gaps, holds
 from ybload.delimited.scan import Scan
-from ybload.delimited.values import values_at
+from ybload.delimited.values import empty_as_null, values_at
 from ybload.reader import Batch, Malformed
 
 _OVERRUN = (
-    "has text after a closing quote (double a quote inside quotes, or see --escape-char, --trim-white and "
-    "--quote-char off)"
+    "has text after a closing quote (double a quote inside quotes; give --trim-white if blanks follow "
+    "quotes, or --quote-char off if quotes are data)"
 )
 _LONG_COMMENT = "is a comment that ends in an escape, which joins the next line to it"
-_HEADER = "repeats the header (--num-header-lines, without --parse-header-line, would load it as a row)"
+_HEADER = (
+    "repeats the header (if it is a row, --parse-header-line false with a --num-header-lines that skips the "
+    "header loads it, and takes all fields by position)"
+)
 
 
 class Rows:
@@ -49,7 +53,7 @@ class Rows:
         content = scan.ends - scan.starts - (self.counts - 1) * len(scan.layout.delimiter)
         if scan.blanks:
             content -= scan.blanks.count(scan.starts, scan.ends)
-        bare: Mask = (content == 0) & (self.counts > 1)
+        bare: Mask = (content == 0) & ((self.counts > 1) | (scan.layout.width + scan.layout.spare == 1))
         return bare
 
     def spelling(self, text: bytes) -> Positions:
@@ -84,10 +88,8 @@ class Spans:
         return self._latest[1]
 
 
-def split_rows(
-    rows: Rows, first_line: int, fields: Sequence[int], header: bytes = b"", padding: Mask | None = None
-) -> Batch:
-    """There must be no runaway quote. A row that is spelled like `header` is malformed."""
+def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask | None = None) -> Batch:
+    """There must be no runaway quote."""
     scan, layout = rows.scan, rows.scan.layout
     numbers = scan.lines(scan.starts) + first_line
     # In a file of one field, a blank line is how COPY writes NULL or an empty string.
@@ -97,9 +99,9 @@ def split_rows(
     if layout.format == "text" and layout.escape:
         skipped[rows.spelling(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
-    if header:
+    if layout.header:
         # Files that were joined by `cat` keep their byte-order marks.
-        for spelling in (header, BOM_UTF8 + header):
+        for spelling in (layout.header, BOM_UTF8 + layout.header):
             reasons |= dict.fromkeys(rows.spelling(spelling).tolist(), _HEADER)
     if layout.comments and layout.escapes_anywhere:
         joined = rows.comments & (scan.lines(scan.ends) + first_line > numbers)
@@ -111,16 +113,26 @@ def split_rows(
     bad = sorted(reasons)
     places = zip(bad, numbers[bad].tolist(), scan.starts[bad].tolist(), scan.ends[bad].tolist(), strict=True)
     text = bytes(scan.text) if bad else b""
-    malformed = [Malformed(number, text[start:end], reasons[row]) for row, number, start, end in places]
+    malformed = [
+        _malformed(number, text[start:end], reasons[row], layout) for row, number, start, end in places
+    ]
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
     table = Spans(rows, good)
-    return Batch([_column(scan, table, field) for field in fields], numbers[good], malformed)
+    columns = [_column(scan, table, field) for field in fields]
+    return Batch(columns, numbers[good], malformed, padding=NOWHERE if padding is None else numbers[padding])
+
+
+def _malformed(number: int, text: bytes, reason: str, layout: Layout) -> Malformed:
+    if b"\\" in text and not layout.escapes_anywhere:
+        reason = f"{reason}. {BACKSLASH_HINT}"
+    return Malformed(number, text, reason)
 
 
 def _column(scan: Scan, spans: Spans, field: int) -> pa.Array:
     starts, ends, present = spans.of(field)
-    return values_at(scan, starts, ends, nullable=field not in scan.layout.not_null, present=present)
+    column = values_at(scan, starts, ends, nullable=field not in scan.layout.not_null, present=present)
+    return empty_as_null(column, field, scan.layout) if len(scan.opens) else column
 
 
 def _miscounted(rows: Rows, layout: Layout) -> Mask:
@@ -148,9 +160,10 @@ def _count_reason(count: int, layout: Layout) -> str:
     expected = layout.width + layout.spare
     if count == expected:
         return "has text after the delimiter that ends other lines (--on-extra-field REMOVE would drop it)"
-    remedy = "--on-missing-field SUPPLYNULL would fill the rest"
+    remedy = "if it is the last ones that are missing, --on-missing-field SUPPLYNULL fills them"
     if count > expected:
-        remedy = "--on-extra-field REMOVE would drop the rest"
+        remedy = "quote a value that holds the delimiter; if it is the last ones that are surplus, "
+        remedy += "--on-extra-field REMOVE drops them"
     if 1 in (count, expected):
         remedy = f"the --delimiter is {shown(layout.delimiter)}; {remedy}"
     return f"has {count} field{'s' * (count > 1)} instead of {expected} ({remedy})"

@@ -8,10 +8,11 @@ import pyarrow as pa
 from ybload.convert.result import Mask
 from ybload.delimited.dialect import CONTROLS
 from ybload.delimited.layout import Layout
-from ybload.delimited.positions import Positions, find, holds, unescaped
+from ybload.delimited.positions import Positions, find, holds, sections, unescaped
 from ybload.delimited.scan import Scan
-from ybload.encode.buffers import Bytes, binary, only, replace_rows, split
+from ybload.encode.buffers import Bytes, binary, lengths_of, offsets_for, only, replace_rows, split, valid_of
 
+_IN_NUMERIC_ESCAPES = b"x0123456789abcdefABCDEF"
 _CONTROL_OF = np.frombuffer(bytes.maketrans(b"".join(CONTROLS), b"".join(CONTROLS.values())), np.uint8)
 
 
@@ -48,6 +49,17 @@ def values_at(
     return (only(values, ~null) if null.any() else values).view(pa.string())
 
 
+def empty_as_null(column: pa.Array, field: int, layout: Layout) -> pa.Array:
+    """Writers that quote every field have no other way to write NULL than `""`."""
+    if field not in layout.never_empty:
+        return column
+    filled = lengths_of(column) > 0
+    if len(column) - np.count_nonzero(filled) <= column.null_count and not layout.nullmarkers:
+        return column
+    valid = valid_of(column)
+    return only(column, filled if valid is None else filled & valid)
+
+
 def _spelling(data: Bytes, starts: Positions, lengths: Positions, text: bytes) -> Positions:
     rows = np.flatnonzero(lengths == len(text))
     return rows[holds(data, starts[rows], text)] if text else rows
@@ -55,6 +67,19 @@ def _spelling(data: Bytes, starts: Positions, lengths: Positions, text: bytes) -
 
 def without_escapes(values: pa.Array, layout: Layout, quoted: Mask | None = None) -> pa.Array:
     """Binary values with their escapes read: only in the `quoted` ones, if those are given."""
+    offsets, data = split(values)
+    spans = list(sections(data, layout.special_bytes + _IN_NUMERIC_ESCAPES * (layout.format == "text")))
+    if len(spans) == 1:
+        return _read_escapes(values, layout, quoted)
+    plain, lengths = bytearray(), np.zeros(len(values), np.int64)
+    for start, stop in spans:
+        part = _read_escapes(binary(offsets.clip(start, stop) - start, data[start:stop]), layout, quoted)
+        plain += split(part)[1].data
+        lengths += lengths_of(part)
+    return binary(offsets_for(lengths), plain)
+
+
+def _read_escapes(values: pa.Array, layout: Layout, quoted: Mask | None) -> pa.Array:
     offsets, data = split(values)
     escapes = find(data, layout.escape)
     if not len(escapes):

@@ -50,6 +50,8 @@ class Chunk:
     stored: int = 0
     extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The least and greatest value given to each column that has a sequence."""
+    padding: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    """Of the lines of only delimiters that were skipped."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -70,6 +72,7 @@ class Chunk:
                 offsets=self.offsets[rows],
                 spans=spans.within(start, stop),
                 bad=[row for row in self.bad if start <= position_of(row) < stop],
+                padding=self.padding[(start <= self.padding) & (self.padding < stop)],
                 stored=self.stored * len(self.positions[rows]) // len(self),
                 extremes=self._extremes_of(self.offsets[rows]),
             )
@@ -106,6 +109,7 @@ def make_chunk(parts: Sequence[Part]) -> Chunk:
         for line in batch.malformed
         if spans.within(place := position(each.index, line.number), place + 1)
     ]
+    padded = [batch.padding + position(source.index, 0) for source, batch in batches if len(batch.padding)]
     batches = [(each, batch) for each, batch in batches if len(batch.numbers)]
     positions = np.concatenate(
         [np.empty(0, np.int64), *(b.numbers + position(i.index, 0) for i, b in batches)]
@@ -114,6 +118,9 @@ def make_chunk(parts: Sequence[Part]) -> Chunk:
     chunk = encode_chunk(
         shape, inputs, _columns(shape, batches), positions, list(_read_faults(batches)), wanted
     )
+    if padded:
+        padding = np.concatenate(padded)
+        chunk = replace(chunk, padding=padding if wanted is None else padding[spans.holds(padding)])
     stored = sum(part.stored for part in parts)
     return replace(
         chunk, spans=list(spans), bad=sorted(chunk.bad + malformed, key=position_of), stored=stored

@@ -77,6 +77,12 @@ class LineOptions(Group):
         "Which empty fields are NULL. Default: unquoted for csv, neither for text.",
         choices="unquoted quoted both neither",
     )
+    empty_rows: str | None = option(
+        None,
+        "--empty-rows",
+        "What to do with lines of only delimiters. Default: what the file or the table shows, else fail.",
+        choices="skip load",
+    )
     force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
     trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")
     skip_comment_lines: bool = option(False, "--skip-comment-lines", "Skip lines that start with #.")

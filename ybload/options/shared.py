@@ -122,7 +122,10 @@ class DialectOptions(Group):
         metavar="STRING",
         any_bytes=True,
     )
-    nullmarker: str | None = option(
-        None, "--nullmarker", r"Unquoted text that means NULL. Default for text: \N.", metavar="STRING"
+    nullmarker: tuple[str, ...] = option(
+        (),
+        "--nullmarker",
+        r"Unquoted text that means NULL; an unload takes only one. Default for text: \N.",
+        metavar="STRING",
     )
     encoding: str | None = option(None, "--encoding", "Character encoding. Default: UTF-8.", metavar="NAME")

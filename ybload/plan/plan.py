@@ -132,6 +132,8 @@ def make_plan(intent: Intent, readers: Lookup[int, Reader], named_type: Callable
         lines = [line for problem in problems for line in (problem.message, *problem.details)]
         raise MismatchError(lines[0], lines[1:])
     plan.inputs = dict(sorted(plan.inputs.items()))
+    for source in plan.inputs.values():
+        source.reader.suit(source.shape.demands)
     if plan.shapes and (unfilled := [column.name for column in plan.defaulted if not column.generated]):
         some = " in some sources" if any(column.name in unfilled for column in plan.given) else ""
         plan.notes.append(

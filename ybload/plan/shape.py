@@ -7,15 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.convert.choose import choose
+from ybload.convert.choose import TEXTUAL, choose
 from ybload.convert.result import Conversion, Converted
 from ybload.convert.target import ColumnType, Rules
 from ybload.plan.fields import Field
+from ybload.reader import Demands
 
 # The names that share a statement with the user's have a $, which needs no quotes and keeps them apart.
 POSITION = "ybload$position"
 """The column of a staging table that says where each row came from."""
 NULL_KEY = "a key cannot be NULL"
+_MAY_TAKE_ANY_TEXT = (*TEXTUAL, "char", "bytea", "other")
 
 
 @dataclass
@@ -73,6 +75,16 @@ class Shape:
         """For each slot, the index of its field."""
         index = {id(each): number for number, each in enumerate(self.fields)}
         return [index[id(slot.field)] for slot in self.slots]
+
+    @cached_property
+    def demands(self) -> Demands:
+        own = [(slot.field.place, slot) for slot in self.slots if slot.field.place is not None]
+        may_be_empty = {place for place, slot in own if slot.type.kind in (*_MAY_TAKE_ANY_TEXT, "enum")}
+        return Demands(
+            typed=any(slot.type.kind not in _MAY_TAKE_ANY_TEXT for _, slot in own),
+            never_empty=tuple(place for place in self.places if place not in may_be_empty),
+            needs_a_value=any(slot.null_reason for _, slot in own),
+        )
 
     def spell(self, index: int, values: pa.Array) -> pa.Array:
         return self.slots[self.sources.index(index)].conversion.spell(values)

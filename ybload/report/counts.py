@@ -16,10 +16,17 @@ class Counts:
     rows_skipped: int = 0
     bytes_read: int = 0
     bytes_written: int = 0
+    empty_rows: int = 0
+    """Lines of only delimiters, which count as read and skipped."""
+
+    @property
+    def filled_rows(self) -> int:
+        """The rows read, less the padding."""
+        return self.rows_read - self.empty_rows
 
     @property
     def good_rows(self) -> int:
-        return self.rows_read - self.bad_rows
+        return self.filled_rows - self.bad_rows
 
     @property
     def rows_loaded(self) -> int:

@@ -29,7 +29,8 @@ class LoadResult(Counts):
 
 def succeed(load: Load) -> LoadResult:
     log, counts, write = load.log, load.tally.counts, load.settings.write
-    load.log_notes()
+    padding = f"{counts.empty_rows} line(s) of only delimiters are skipped (see --empty-rows)"
+    load.log_notes([padding] if counts.empty_rows else [])
     if write.dryrun:
         _close_bad_file(load, "dry run")
     if load.tally.file and load.bad_row_file:

@@ -94,6 +94,11 @@ class Lane:
 
 
 def read_counts(chunk: Chunk) -> Counts:
+    empty = len(chunk.padding)
     return Counts(
-        rows_read=len(chunk) + len(chunk.bad), bytes_read=chunk.stored, bytes_written=len(chunk.data())
+        rows_read=len(chunk) + len(chunk.bad) + empty,
+        rows_skipped=empty,
+        empty_rows=empty,
+        bytes_read=chunk.stored,
+        bytes_written=len(chunk.data()),
     )

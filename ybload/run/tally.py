@@ -70,7 +70,7 @@ class Tally:
 
     def check(self) -> None:
         """Before each commit."""
-        bad, read, ratio = self.counts.bad_rows, self.counts.rows_read, self._options.max_bad_ratio
+        bad, read, ratio = self.counts.bad_rows, self.counts.filled_rows, self._options.max_bad_ratio
         if bad > self._limit:
             raise self._over_limit(str(bad))
         if ratio is not None and bad and bad / read > ratio:

@@ -54,7 +54,9 @@ class TextFormat:
         self.dialect = dialect = Dialect.of(settings.dialect, files.format)
         self.csv = dialect.format == "csv"
         self.delimiter, self.linesep = dialect.usual_delimiter, dialect.linesep or b"\n"
-        self.null = dialect.nullmarker or b""
+        self.null, *others = dialect.nullmarkers or [b""]
+        if others:
+            raise UsageError("An unload writes NULL in one way, so it takes only one --nullmarker")
         self._refuse_what_cannot_be_written()
         self._has_header, self._limit = settings.named, files.max_bytes
         self.compress = _compressor(files.compress)
@@ -64,8 +66,10 @@ class TextFormat:
             "--format": files.format,
             "--delimiter": "," if self.csv else r"\t",
         } | settings.dialect.given()
+        if settings.dialect.nullmarker:
+            options["--nullmarker"] = self.null.decode()
         if self.csv:
-            # Otherwise rows that are all NULL are taken for a spreadsheet's padding.
+            # Otherwise rows that are all NULL could be taken for a spreadsheet's padding.
             options["--null-if-empty"] = "unquoted"
         header = ["--parse-header-line"] if self._has_header else ["--num-header-lines", "0"]
         self.load_options: Sequence[str] = [*(word for pair in options.items() for word in pair), *header]
