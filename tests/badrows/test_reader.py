@@ -264,7 +264,7 @@ def test_decimal_comma_cannot_be_added_over_numbers_that_were_typed(number):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (b'"version": 1', b'"version": 2', "version 2"),
+        (b'"version": 2', b'"version": 3', "version 3"),
         (b"#options", b"#", "#options: line is missing"),
         (b'"insert"', b'"drop"', "line 2: the #options: line is damaged"),
         (b'"keys": []', b'"keys": [], "set": 1', "line 2"),

@@ -37,7 +37,7 @@ def test_the_file_as_a_person_reads_it(tmp_path):
     assert re.fullmatch(rf"{tmp_path}/in\.parquet\.\d{{14}}\.bad", str(path))
     assert re.fullmatch(rf"# Bulk Loading {tmp_path}/in\.parquet into TABLE public\.t at 2\S+ \S+", heading)
     assert lines == [
-        '#options: {"version": 1, "write_op": "insert", "keys": [], "time_zone": "Asia/Tokyo"}',
+        '#options: {"version": 2, "write_op": "insert", "keys": [], "time_zone": "Asia/Tokyo"}',
         "#transaction: 700",
         '#fields: {"names": ["a", "b", "c", "d"], "typed": true}',
         "#error: in.parquet, row 3, column a",

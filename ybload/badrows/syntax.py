@@ -21,7 +21,7 @@ from typing import Any
 
 from ybload.report import lines
 
-VERSION = 1
+VERSION = 2
 HEADING = b"# Bulk Loading "
 OUTCOMES = ("committed", "rolled back", "dry run")
 UNSPLIT = rb"\L"
