@@ -58,7 +58,7 @@ def test_after_the_leader_has_committed(scene, proxy, how, lost):
 
 
 def test_a_transaction_id_that_a_crash_gave_to_someone_else_is_not_believed(launcher, scene, proxy, tmp_path):
-    (tmp_path / "one.csv").write_text("1,1\n")
+    (tmp_path / "one.csv").write_text("k,v\n1,1\n")
     scene.db.run("ALTER SYSTEM SET wal_writer_delay = '10s'")
     restart(scene, "fast")
     trap = proxy.trap(messages.commit)
