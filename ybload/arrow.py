@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from ybload.columnar.batches import Sized, cut, decoded_size, evened, joined, runs
-from ybload.columnar.leaves import as_batches
-from ybload.columnar.schemas import check_depth, pandas_index, shown_schema
+from ybload.columnar.extensions import meaning_of
+from ybload.columnar.leaves import Mends, as_batches, mended_field
+from ybload.columnar.pandas_index import RangeIndex, pandas_index, split_fields, with_range_index
+from ybload.columnar.schemas import check_depth, shown_schema
 from ybload.errors import SourceError, UsageError, YbloadError
 from ybload.reader import Batch, Reader, Unit
 from ybload.sources.source import Source
@@ -54,8 +56,34 @@ class _ArrowReader(Reader):
     def __init__(self, source: Source, schema: pa.Schema) -> None:
         check_depth(schema, source.name)
         self.source = source
-        self.schema = shown_schema(schema)
-        self.index_fields = pandas_index(schema.metadata)
+        self._stored_count = len(schema)
+        self._mends: dict[int, Mends] = {}
+        fields, unreadable = list(schema), {}
+        for place, field in enumerate(schema):
+            meaning = meaning_of(field)
+            if meaning.unreadable:
+                unreadable[place] = meaning.unreadable
+            if any(meaning.mends):
+                self._mends[place] = meaning.mends
+                fields[place] = mended_field(field, meaning.mends)
+        pandas = pandas_index(schema.metadata, schema.names)
+        self._range = pandas.range
+        self.schema = shown_schema(pa.schema([*fields, self._range.field] if self._range else fields))
+        self.index_fields = pandas.names
+        self.unreadable = unreadable
+
+    def _unit(
+        self, fields: Sequence[int], rows: range, size: int, stored: int, read: Callable[[], Iterable[Sized]]
+    ) -> Unit:
+        """A unit of these row numbers. `read` gives those of the fields that are stored."""
+        fields, index_places = split_fields(fields, self._stored_count)
+        mends = {place: self._mends[field] for place, field in enumerate(fields) if field in self._mends}
+
+        def batches() -> Iterator[Batch]:
+            numbered = as_batches(read(), rows.start, range(len(fields)), mends)
+            return with_range_index(numbered, self._range, index_places)
+
+        return Unit(rows.start, rows.stop, size, stored, batches)
 
 
 class TableReader(_ArrowReader):
@@ -64,16 +92,17 @@ class TableReader(_ArrowReader):
         self._table = table
         self.rows = table.num_rows
         self.size = self.source.size = table.nbytes
+        if self._range and (mismatch := self._range.mismatch(table.num_rows)):
+            self.unreadable = {**self.unreadable, self._stored_count: mismatch}
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        pieces = (
-            piece for each in _measured(self._table.select(fields).to_batches()) for piece in cut(*each)
-        )
+        table = self._table.select(split_fields(fields, self._stored_count)[0])
+        pieces = (piece for sized in _measured(table.to_batches()) for piece in cut(*sized))
         start, size, total = 1, self.size or 0, self._table.num_rows
         for run, decoded in runs((piece, piece[1]) for piece in pieces):
             stop = start + sum(batch.num_rows for batch, _ in run)
             stored = size * (stop - 1) // total - size * (start - 1) // total
-            yield _unit(start, stop, decoded, stored, len(fields), partial(joined, run))
+            yield self._unit(fields, range(start, stop), decoded, stored, partial(joined, run))
             start = stop
 
 
@@ -85,12 +114,30 @@ class StreamReader(_ArrowReader):
         self._stream: pa.RecordBatchReader | None = stream
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        stored, index_places = split_fields(fields, self._stored_count)
+        batches: Iterable[pa.RecordBatch] = (batch.select(stored) for batch in self._batches())
+        if self._range and index_places:
+            batches = self._counted(batches, self._range)
         start = 1
-        for batch, size in evened(_measured(each.select(fields) for each in self._batches())):
-            yield _unit(
-                start, start + batch.num_rows, size, size, len(fields), partial(list, [(batch, size)])
-            )
-            start += batch.num_rows
+        for batch, size in evened(_measured(batches)):
+            rows = range(start, start + batch.num_rows)
+            yield self._unit(fields, rows, size, size, partial(list, [(batch, size)]))
+            start = rows.stop
+
+    def _counted(self, batches: Iterable[pa.RecordBatch], index: RangeIndex) -> list[pa.RecordBatch]:
+        """All the batches, since the index is right for none of them unless it has a value for each row.
+
+        They are never much more than the frame that the index was taken from.
+        """
+        held, rows = [], 0
+        for batch in batches:
+            held.append(batch)
+            rows += batch.num_rows
+            if rows > len(index.values):
+                break
+        if mismatch := index.mismatch(rows, or_more=rows > len(index.values)):
+            raise SourceError(f"Field {index.name} of the {self.source.name} cannot be loaded: {mismatch}")
+        return held
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         stream, self._stream = self._stream, None
@@ -102,15 +149,6 @@ class StreamReader(_ArrowReader):
 
 def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
     return ((batch, decoded_size(batch)) for batch in batches if batch.num_rows)
-
-
-def _unit(
-    start: int, stop: int, size: int, stored: int, width: int, read: Callable[[], Iterable[Sized]]
-) -> Unit:
-    def batches() -> Iterator[Batch]:
-        return as_batches(read(), start, range(width), {})
-
-    return Unit(start, stop, size, stored, batches)
 
 
 @contextmanager

@@ -19,7 +19,10 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
         case "parquet":
             from ybload.parquet.reader import ParquetReader
 
-            reader = ParquetReader(source.spooled(), options.calendar)
+            limits = settings.bad_rows
+            # Then one bad row anywhere in the file fails the load.
+            strict = not (limits.max_bad_rows or limits.max_bad_ratio or options.only_rows)
+            reader = ParquetReader(source.spooled(), options.calendar, refuse_over_limit=strict)
         case "orc":
             from ybload.orc.reader import OrcReader
 

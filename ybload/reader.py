@@ -37,6 +37,8 @@ class Batch:
     malformed: Sequence[Malformed] = ()
     faults: Sequence[tuple[int, Fault]] = ()
     """Values that the reader knows to be wrong, each with its index in `columns`."""
+    size: int = 0
+    """Its decoded bytes, where the reader measured them. They can be far above its unit's estimate."""
     padding: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
     """The numbers of the lines of only delimiters that were skipped, ascending."""
 
@@ -89,6 +91,8 @@ class Reader(ABC):
     """False where every field is text whatever it holds."""
     index_fields: frozenset[str] = frozenset()
     """Fields that hold a pandas index."""
+    unreadable: Mapping[int, str] = {}
+    """By a field's index: why its true values cannot be read. A load that would use the field is refused."""
     notes: Sequence[str] = ()
     """What the reader decided that the log should tell, such as a skipped title."""
     layout: Mapping[str, Any] | None = None

@@ -80,6 +80,14 @@ def written_out(batch):
     return sum(plain(column).nbytes for column in batch.columns)
 
 
+def most_held(reader):
+    """The most memory that Arrow held while a batch was handed over, and the number of rows."""
+    before, held, rows = pa.total_allocated_bytes(), 0, 0
+    for batch in batches(reader):
+        held, rows = max(held, pa.total_allocated_bytes() - before), rows + len(batch.numbers)
+    return held, rows
+
+
 class Counted(Source):
     """A file that says it is remote, and records the ranges that are asked of it."""
 

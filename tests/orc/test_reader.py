@@ -1,4 +1,5 @@
 import pickle
+import re
 import subprocess
 import sys
 from datetime import UTC, date, datetime
@@ -9,9 +10,21 @@ import pytest
 from hypothesis import given, settings
 from pyarrow import orc
 
-from tests.columnar.reading import Counted, batches, opened, patch, tables_and_fields, values, written_out
+from tests.columnar.reading import (
+    Counted,
+    batches,
+    most_held,
+    opened,
+    patch,
+    tables_and_fields,
+    values,
+    written_out,
+)
+from tests.support.loading import load, refusal
 from ybload.convert.json import MAX_DEPTH
 from ybload.errors import SourceError
+from ybload.orc import density
+from ybload.orc.protobuf import varint
 from ybload.reader import BATCH_BYTES
 
 
@@ -118,3 +131,52 @@ def test_remote_reads_are_few(path):
     source = Counted(written(path, {f"n{index}": numbers for index in range(10)}))
     assert values(opened(source), [9]) == [numbers.tolist()]
     assert len(source.requests) <= 3
+
+
+def encrypt(path, column):
+    """Say in the footer that a column is encrypted, as the Java writer does when it stores a mask there."""
+    content = path.read_bytes()
+    postscript = content[-1 - content[-1] : -1]
+    length, end = varint(postscript, 1)
+    added = bytes([0x52, 4, 0x1A, 2, 0x08, column])
+    longer = (
+        b"\x08" + bytes([(length + len(added)) % 128 | 128, (length + len(added)) // 128]) + postscript[end:]
+    )
+    path.write_bytes(content[: -1 - content[-1]] + added + longer + bytes([len(longer)]))
+
+
+def test_an_encrypted_field_is_refused_where_it_would_be_loaded(db, path):
+    encrypt(written(path, {"name": ["Ann"], "card": [{"kind": "x", "number": "masked"}], "n": [1]}), 4)
+    db.run("CREATE TABLE t (name text, card jsonb); CREATE TABLE others (name text, n int)")
+    assert re.search(r"Field card .* encrypted", refusal(db, path))
+    load(db, path, "others")
+    assert (db.rows("TABLE t"), db.rows("TABLE others")) == ([], [("Ann", 1)])
+
+
+@pytest.mark.parametrize("variable", ["TZDIR", "CONDA_PREFIX"])
+def test_timestamps_on_a_machine_without_zone_files(path, tmp_path, variable):
+    moment = datetime(2021, 3, 14, 2, 30)
+    written(path, {"a": [moment]})
+    program = "import sys; from tests.columnar.reading import *; print(*values(opened(sys.argv[1]))[0])"
+    bare = {variable: str(tmp_path), "PYTHONPATH": ":".join(sys.path)}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, path], env=bare, text=True) == f"{moment}\n"
+    )
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "zlib", "snappy", "lz4", "zstd"])
+@pytest.mark.parametrize("nest", [lambda text: text, lambda text: [text]])
+def test_long_values_after_short_ones_are_decoded_a_few_at_a_time(path, compression, nest):
+    column = [nest("a")] * 30_000 + [nest("x" * 200_000)] * 200
+    written(path, {"a": column}, compression=compression, row_index_stride=1000)
+    held, rows = most_held(opened(path))
+    assert rows == len(column) and held < 3 * BATCH_BYTES
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "zlib", "snappy", "lz4", "zstd"])
+def test_values_of_even_length_are_decoded_in_full_batches(path, compression, monkeypatch):
+    monkeypatch.setattr(density, "SAFE_BYTES", 1 << 20)
+    written(path, {"a": ["x" * 92] * 50_000}, compression=compression, row_index_stride=1000)
+    with pa.OSFile(str(path)) as file:
+        tail = opened(path)._tail
+        assert density.safe_rows(file, tail, tail.stripes[0], [0]) == 10_000

@@ -6,9 +6,11 @@ import pyarrow as pa
 import pytest
 
 from tests.columnar.reading import faults, opened, patch, values, written
+from tests.support.loading import load, try_load
 
 VERSION = "org.apache.spark.version"
 LEGACY = {VERSION: "3.2.0", "org.apache.spark.legacyDateTime": ""}
+HIVE = "writer.date.proleptic"
 IN_UTC = {"org.apache.spark.timeZone": "UTC"}
 STORED, MEANT = datetime(1001, 1, 7, 1, 2, 3, tzinfo=UTC), datetime(1001, 1, 1, 1, 2, 3, tzinfo=UTC)
 
@@ -26,11 +28,32 @@ def test_int96_is_utc_and_reaches_every_year(path):
     assert (values(found), faults(found)) == (list(table.values()), {})
 
 
-def test_int96_that_spark_overflowed_is_a_fault(path):
+@pytest.mark.parametrize("dictionary", [True, False])
+@pytest.mark.parametrize("day", [-1, -5, -24_000_000, -105_862_232, -(2**31), 110_000_000, 2**31 - 1])
+def test_int96_before_julian_day_zero_or_overflowed_stays_a_bad_row(db, path, day, dictionary):
+    options = {"use_deprecated_int96_timestamps": True, "compression": "none", "use_dictionary": dictionary}
+    written(path, {"a": pa.array([None, 0, 86_400 * 10**6], pa.timestamp("us"))}, {}, **options)
+    patch(path, (2_440_588).to_bytes(4, "little"), day.to_bytes(4, "little", signed=True))
+    assert "before 4714 BC, or overflowed" in faults(opened(path))[2, 0]
+    db.run("CREATE TABLE t (a timestamptz)")
+    run = load(db, path, max_bad_rows=1, bad_row_file="rows.bad")
+    assert run.bad == [2] and try_load(db, "rows.bad").error
+    assert db.rows("SELECT a FROM t ORDER BY a") == [(datetime(1970, 1, 2, tzinfo=UTC),), (None,)]
+
+
+def test_int96_on_julian_day_zero_is_exact(db, path):
     options = {"use_deprecated_int96_timestamps": True, "compression": "none"}
-    written(path, {"a": pa.array([None, 0], pa.timestamp("us"))}, {}, **options)
-    patch(path, (2_440_588).to_bytes(4, "little"), (-105_862_232).to_bytes(4, "little", signed=True))
-    assert faults(opened(path)) == {(2, 0): "an INT96 timestamp that overflowed when it was written"}
+    written(path, {"a": pa.array([1], pa.timestamp("us"))}, {}, **options)
+    patch(path, (2_440_588).to_bytes(4, "little"), bytes(4))
+    load(db, path, create_table=True)
+    assert db.rows("SELECT a = '4714-11-24 00:00:00.000001+00 BC' FROM t") == [(True,)]
+
+
+def test_int96_beside_a_field_that_is_retyped(path):
+    times = [datetime(2024, 3, 14, 1, 2, 3, 456789, UTC), None] * 10_000
+    table = {"a": times, "b": pa.array(["x"] * len(times), pa.string_view()), "c": [{"t": times[0]}] * 20_000}
+    found = opened(written(path, table, use_deprecated_int96_timestamps=True))
+    assert values(found, [0, 2]) == [times, table["c"]]
 
 
 def annotate(path, name, converted_type):
@@ -82,6 +105,9 @@ def test_types_that_only_parquet_s_own_annotations_tell(path):
         ({VERSION: "10.0.0"}, "auto", False),
         ({VERSION: "unknown"}, "auto", False),
         ({}, "auto", False),
+        ({HIVE: "false"}, "auto", True),
+        ({HIVE: "true"}, "auto", False),
+        ({HIVE: "false"}, "gregorian", False),
         ({}, "julian", True),
         (LEGACY, "gregorian", False),
     ],
@@ -96,6 +122,8 @@ def test_which_files_have_julian_dates(path, keys, calendar, moved):
     [
         (LEGACY, False, True),
         (LEGACY, True, False),
+        ({HIVE: "false"}, True, False),
+        ({HIVE: "false"}, False, False),
         ({VERSION: "3.0.1"}, False, False),
         ({VERSION: "3.0.1"}, True, True),
         ({VERSION: "3.2.0", "org.apache.spark.legacyINT96": ""}, True, True),

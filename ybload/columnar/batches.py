@@ -27,8 +27,8 @@ leave a wide struct too few rows a batch to convert quickly."""
 types = pa.types
 
 
-def runs(sized: Iterable[tuple[T, int]], least: int = BATCH_BYTES) -> Iterator[tuple[list[T], int]]:
-    """Neighbours gathered until they hold `least` bytes. Only a lone item is much over BATCH_BYTES."""
+def runs(sized: Iterable[tuple[T, int]], enough: int = BATCH_BYTES) -> Iterator[tuple[list[T], int]]:
+    """Neighbours gathered until they hold BATCH_BYTES, or one has `enough`. Only a lone item is far more."""
     run: list[T] = []
     total = 0
     for item, size in sized:
@@ -37,7 +37,7 @@ def runs(sized: Iterable[tuple[T, int]], least: int = BATCH_BYTES) -> Iterator[t
             run, total = [], 0
         run.append(item)
         total += size
-        if total >= least:
+        if total >= BATCH_BYTES or size >= enough:
             yield run, total
             run, total = [], 0
     if run:

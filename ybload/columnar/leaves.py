@@ -35,6 +35,11 @@ def mended_type(kind: pa.DataType, mends: Mends) -> pa.DataType:
     return mended(pa.nulls(0, kind), mends)[0].type
 
 
+def mended_field(field: pa.Field, mends: Mends) -> pa.Field:
+    """The field as it is once mended, without the metadata that spoke of its stored type."""
+    return field.with_type(mended_type(field.type, mends)).remove_metadata()
+
+
 def mended(array: pa.Array, mends: Mends) -> tuple[pa.Array, Doubts]:
     if not any(mends):
         return array, []
@@ -112,7 +117,7 @@ def as_batches(
     mends: Mapping[int, Mends],
 ) -> Iterator[Batch]:
     """Number the rows from `start`, put the columns in `order`, and mend those at the places in `mends`."""
-    for batch, _ in decoded:
+    for batch, size in decoded:
         read = batch.columns
         columns = [read[index] for index in order]
         # By class, since asking thousands of small batches for their types adds up.
@@ -121,5 +126,5 @@ def as_batches(
         for place, each in mends.items():
             columns[place], doubts = mended(columns[place], each)
             faults += [(place, fault) for bad, reason in doubts for fault in faults_where(bad, reason)]
-        yield Batch(columns, row_numbers(start, batch.num_rows), faults=faults)
+        yield Batch(columns, row_numbers(start, batch.num_rows), faults=faults, size=size)
         start += batch.num_rows

@@ -1,7 +1,5 @@
 """The schema that a reader shows."""
 
-import json
-from collections.abc import Mapping
 from functools import lru_cache
 
 import pyarrow as pa
@@ -45,12 +43,3 @@ def shown_column(column: pa.Array) -> pa.Array:
 @lru_cache(maxsize=64)
 def _first_of(schema: pa.Schema) -> pa.Schema:
     return schema
-
-
-def pandas_index(metadata: Mapping[bytes, bytes] | None) -> frozenset[str]:
-    """The fields in which pandas stored its index."""
-    try:
-        indexes = json.loads((metadata or {})[b"pandas"])["index_columns"]
-        return frozenset(name for name in indexes if isinstance(name, str))
-    except (KeyError, TypeError, ValueError, RecursionError):
-        return frozenset()

@@ -43,11 +43,16 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
     if _types.is_null(kind):
         return Conversion(lambda array: _nulls(len(array)), spelled, fixed_width=True)
     chosen = _for_plain(kind, column, rules)
-    return replace(
+    conversion = replace(
         chosen,
         convert=partial(_any_layout, convert=chosen.convert),
         spell=lambda array: chosen.spell(plain(array)),
     )
+    if isinstance(field_type, pa.OpaqueType):
+        from ybload.convert.periods import for_periods
+
+        return for_periods(field_type, column, conversion)
+    return conversion
 
 
 def _nulls(count: int) -> Converted:

@@ -94,15 +94,16 @@ def _by_batch(piece: Piece) -> Iterator[Task]:
 def _chunks(pieces: list[Piece]) -> Task:
     """Small units, of many files even, share a chunk: its fixed cost is that of thousands of rows."""
     parts: list[Part] = []
-    values = 0
+    values = size = 0
     for piece in pieces:
         for count, part in enumerate(_parts(piece)):
-            # A unit that goes on to another batch has filled the one before. So have many NULLs, which
-            # a unit's size may not show.
-            if part.batch and (count or values > BATCH_BYTES // 2):
+            # A unit that goes on to another batch has filled the one before. So have many NULLs or
+            # repeated long values, which a unit's size may not show.
+            if part.batch and (count or values > BATCH_BYTES // 2 or size > 2 * BATCH_BYTES):
                 yield make_chunk(parts)
-                parts, values = [], 0
+                parts, values, size = [], 0, 0
             parts.append(part)
+            size += part.batch.size if part.batch else 0
             values += len(part.batch.numbers) * len(part.batch.columns) if part.batch else 0
     yield make_chunk(parts)
 

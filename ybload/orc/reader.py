@@ -10,9 +10,11 @@ from pyarrow._orc import ORCReader
 from ybload.columnar.batches import ROW_BYTES, buffer_size, decoded_size, evened, rows_per_batch, runs
 from ybload.columnar.calendar import FromJulian
 from ybload.columnar.files import Damaged, FileReader
-from ybload.columnar.leaves import Mends, as_batches, leaf_types, mended_type
+from ybload.columnar.leaves import Mends, as_batches, leaf_types, mended_field
 from ybload.columnar.schemas import check_depth, shown_schema
+from ybload.orc.density import SAFE_BYTES, safe_rows
 from ybload.orc.tail import Stripe, parse_tail
+from ybload.orc.zone_files import find_zone_files
 from ybload.reader import Batch, Unit
 from ybload.sources.source import Source
 
@@ -20,6 +22,9 @@ _HELD_REMOTE_BYTES = 256 << 20
 """The largest stripe that writers make by default. A larger one is fetched as the decoder asks for it."""
 _TAIL_BYTES = 256 << 10
 """pyarrow reads the footer again for every unit, in up to three reads that this makes one."""
+_ENCRYPTED = (
+    "it is encrypted, and only its mask can be read. Decrypt it first, with the program that has the keys"
+)
 
 
 class OrcReader(FileReader):
@@ -27,7 +32,8 @@ class OrcReader(FileReader):
 
     def __init__(self, source: Source, calendar: str = "auto") -> None:
         super().__init__(source)
-        with self.opened() as file, self._decoder(file, []) as decoder:
+        with self.opened() as file, self._fetched(file, []) as fetched:
+            decoder = _decoder(fetched)
             read = decoder.schema()
             self._tail = parse_tail(decoder.serialized_file_tail())
             self.rows = sum(stripe.rows for stripe in self._tail.stripes)
@@ -43,8 +49,9 @@ class OrcReader(FileReader):
             for index, kind in enumerate(read.types):
                 if any(mends := [mend if pa.types.is_date(leaf) else None for leaf in leaf_types(kind)]):
                     self._mends[index] = mends
-                    read = read.set(index, read[index].with_type(mended_type(kind, mends)))
+                    read = read.set(index, mended_field(read[index], mends))
         self.schema = shown_schema(read)
+        self.unreadable = dict.fromkeys(self._tail.encrypted, _ENCRYPTED)
         self.size = self._size_of(range(len(read)))
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
@@ -59,13 +66,27 @@ class OrcReader(FileReader):
         size = self._size_of(wanted)
         nested = any(pa.types.is_nested(self.schema[field].type) for field in wanted)
         measure = decoded_size if nested else buffer_size
+        uneven = [
+            field
+            for field in wanted
+            if self._tail.sizes[field] > SAFE_BYTES and _varies(self.schema[field].type)
+        ]
 
         def batches(run: list[Stripe], start: int, file: pa.NativeFile) -> Iterator[Batch]:
             rows = sum(stripe.rows for stripe in run)
-            step = rows_per_batch(rows, size * rows // self.rows)
-            with self._decoder(file, run, all_needed=chosen is None) as decoder:
-                read = decoder.iter_batches(step, [stripe.index for stripe in run], chosen)
-                yield from as_batches(evened((each, measure(each)) for each in read), start, order, mends)
+            planned = rows_per_batch(rows, size * rows // self.rows)
+            with self._fetched(file, run, all_needed=chosen is None) as fetched:
+                decoder = _decoder(fetched)
+                steps = (
+                    min(planned, safe_rows(fetched, self._tail, stripe, uneven)) if uneven else planned
+                    for stripe in run
+                )
+                read = (
+                    (batch, measure(batch))
+                    for stripe, step in zip(run, steps, strict=True)
+                    for batch in decoder.iter_batches(step, [stripe.index], chosen)
+                )
+                yield from as_batches(evened(read), start, order, mends)
 
         start = 1
         for run, share in runs((stripe, size * stripe.rows // self.rows) for stripe in self._tail.stripes):
@@ -74,9 +95,10 @@ class OrcReader(FileReader):
             start += rows
 
     @contextmanager
-    def _decoder(
+    def _fetched(
         self, file: pa.NativeFile, run: list[Stripe], *, all_needed: bool = False
-    ) -> Iterator[ORCReader]:
+    ) -> Iterator[pa.NativeFile]:
+        """The file, with its tail and these stripes fetched in blocks if it is remote."""
         with ExitStack() as stack:
             if self.source.remote and not isinstance(file, pa.BufferReader):
                 from ybload.columnar.remote import prefetched
@@ -85,9 +107,7 @@ class OrcReader(FileReader):
                 if run and run[-1].stop - run[0].start <= _HELD_REMOTE_BYTES:
                     spans.append((run[0].start, run[-1].stop))
                 file = stack.enter_context(prefetched(self.source, spans, all_needed=all_needed))
-            decoder = ORCReader()
-            decoder.open(file)
-            yield decoder
+            yield file
 
     def _size_of(self, fields: Sequence[int]) -> int:
         least = ROW_BYTES * self.rows
@@ -99,9 +119,23 @@ class OrcReader(FileReader):
                 "it holds a timestamp outside 1677-09-21 to 2262-04-11, the limit for ORC. "
                 f"Export the data as Parquet or as text ({message})"
             )
+        if "Time zone file" in message:
+            return f"its timestamps were written in a time zone that is not known here ({message})"
         if "top-level struct" in message:
             return "it holds bare values, not rows: its top-level type must be a struct"
         return f"it is cut off or damaged, or uses a feature that cannot be read ({message})"
+
+
+def _decoder(file: pa.NativeFile) -> ORCReader:
+    find_zone_files()
+    decoder = ORCReader()
+    decoder.open(file)
+    return decoder
+
+
+def _varies(kind: pa.DataType) -> bool:
+    """Whether values of this type can differ in size."""
+    return bool(pa.types.is_nested(kind) or kind in (pa.string(), pa.binary()))
 
 
 def _check_names(fields: Iterable[pa.Field]) -> None:

@@ -1,14 +1,17 @@
-"""What pyarrow does not tell of an ORC file's footer: its stripes, the size of its strings, its calendar."""
+"""What pyarrow does not tell of an ORC file's footer: its stripes, string sizes, calendar and encryption."""
 
-from collections import defaultdict
+from bisect import bisect_right
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
-from ybload.columnar.files import Damaged
+from ybload.orc.protobuf import Message, last, message, messages, packed
 
 # Field numbers and constants of orc_proto.proto.
-_FOOTER = 2
-_STRIPES, _TYPES, _STATISTICS, _WRITER, _CALENDAR = 3, 4, 7, 9, 11
+_POSTSCRIPT, _FOOTER = 1, 2
+_COMPRESSION = 2
+_STRIDE = 8
+_STRIPES, _TYPES, _STATISTICS, _WRITER, _ENCRYPTION, _CALENDAR = 3, 4, 7, 9, 10, 11
+_VARIANTS, _ROOT = 3, 1
 _OFFSET, _INDEX_LENGTH, _DATA_LENGTH, _FOOTER_LENGTH, _ROWS = 1, 2, 3, 4, 5
 _SUBTYPES = 2
 _VALUES, _STRINGS, _BINARY, _STRING_SUM, _BINARY_SUM = 1, 4, 8, 3, 1
@@ -18,8 +21,6 @@ _JULIAN_GREGORIAN = 1
 _VALUE_BYTES = 8
 """Near enough for a number, or for the offset of a string or a list."""
 
-Message = defaultdict[int, list[Any]]
-
 
 @dataclass(frozen=True, slots=True)
 class Stripe:
@@ -27,6 +28,8 @@ class Stripe:
     start: int
     stop: int
     rows: int
+    index_length: int
+    footer_length: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,79 +38,68 @@ class Tail:
     """Those that have rows."""
     sizes: tuple[int, ...]
     """An estimate of each top-level field's decoded bytes; 0 where the writer kept no statistics."""
+    columns: tuple[range, ...]
+    """The numbers of each top-level field's columns."""
+    stride: int
+    """The rows for each entry of the row index; 0 where there is none."""
+    codec: int
     julian: bool
+    encrypted: frozenset[int]
+    """The top-level fields with an encrypted column, for which a reader without the key gets a mask."""
 
 
 def parse_tail(serialized: bytes) -> Tail:
-    footer = _message(_last(_message(serialized), _FOOTER, b""))
-    stripes = (_stripe(index, each) for index, each in enumerate(_messages(footer, _STRIPES)))
+    parts = message(serialized)
+    footer = message(last(parts, _FOOTER, b""))
+    stripes = (_stripe(index, each) for index, each in enumerate(messages(footer, _STRIPES)))
     # Java's writer counted Julian days before it began to record its calendar.
-    unmarked = _JULIAN_GREGORIAN if _last(footer, _WRITER, _JAVA_WRITER) == _JAVA_WRITER else 0
-    julian = (_last(footer, _CALENDAR, 0) or unmarked) == _JULIAN_GREGORIAN
-    return Tail(tuple(stripe for stripe in stripes if stripe.rows), _sizes(footer), julian)
+    unmarked = _JULIAN_GREGORIAN if last(footer, _WRITER, _JAVA_WRITER) == _JAVA_WRITER else 0
+    julian = (last(footer, _CALENDAR, 0) or unmarked) == _JULIAN_GREGORIAN
+    firsts = _first_columns(footer)
+    columns = tuple(range(*ends) for ends in pairwise([*firsts, len(footer[_TYPES])]))
+    sizes = [column_size(statistics) for statistics in messages(footer, _STATISTICS)]
+    return Tail(
+        stripes=tuple(stripe for stripe in stripes if stripe.rows),
+        sizes=tuple(sum(sizes[own.start : own.stop]) for own in columns),
+        columns=columns,
+        stride=last(footer, _STRIDE, 0),
+        codec=last(message(last(parts, _POSTSCRIPT, b"")), _COMPRESSION, 0),
+        julian=julian,
+        encrypted=_encrypted(footer, firsts),
+    )
 
 
 def _stripe(index: int, stripe: Message) -> Stripe:
-    start = _last(stripe, _OFFSET, 0)
-    length = sum(_last(stripe, part, 0) for part in (_INDEX_LENGTH, _DATA_LENGTH, _FOOTER_LENGTH))
-    return Stripe(index, start, start + length, _last(stripe, _ROWS, 0))
+    start = last(stripe, _OFFSET, 0)
+    length = sum(last(stripe, part, 0) for part in (_INDEX_LENGTH, _DATA_LENGTH, _FOOTER_LENGTH))
+    return Stripe(
+        index,
+        start,
+        start + length,
+        last(stripe, _ROWS, 0),
+        last(stripe, _INDEX_LENGTH, 0),
+        last(stripe, _FOOTER_LENGTH, 0),
+    )
 
 
-def _sizes(footer: Message) -> tuple[int, ...]:
-    """Columns are numbered depth first, so a field's own run up to the next field's."""
+def _first_columns(footer: Message) -> list[int]:
+    """Each top-level field's column number. Columns go depth first, so its own run up to the next field's."""
     firsts = []
-    for subtypes in _messages(footer, _TYPES)[0][_SUBTYPES]:
-        firsts += [subtypes] if isinstance(subtypes, int) else _packed(subtypes)
-    columns = [_column_size(each) for each in _messages(footer, _STATISTICS)]
-    return tuple(sum(columns[first:stop]) for first, stop in zip(firsts, [*firsts[1:], None], strict=False))
+    for subtypes in messages(footer, _TYPES)[0][_SUBTYPES]:
+        firsts += [subtypes] if isinstance(subtypes, int) else packed(subtypes)
+    return firsts
 
 
-def _column_size(statistics: Message) -> int:
-    strings = _last(_message(_last(statistics, _STRINGS, b"")), _STRING_SUM, 0)
-    binary = _last(_message(_last(statistics, _BINARY, b"")), _BINARY_SUM, 0)
+def _encrypted(footer: Message, firsts: list[int]) -> frozenset[int]:
+    variants = [variant for part in messages(footer, _ENCRYPTION) for variant in messages(part, _VARIANTS)]
+    fields = {bisect_right(firsts, last(variant, _ROOT, 0)) - 1 for variant in variants}
+    # Column 0 is the whole row.
+    return frozenset(range(len(firsts)) if -1 in fields else fields)
+
+
+def column_size(statistics: Message) -> int:
+    """An estimate of the decoded bytes of the values that these statistics describe."""
+    strings = last(message(last(statistics, _STRINGS, b"")), _STRING_SUM, 0)
+    binary = last(message(last(statistics, _BINARY, b"")), _BINARY_SUM, 0)
     # The sums are zigzag-coded, which doubles a positive number.
-    return int(_last(statistics, _VALUES, 0) * _VALUE_BYTES + (strings + binary) // 2)
-
-
-def _last(message: Message, number: int, default: Any) -> Any:
-    return next((value for value in reversed(message[number]) if type(value) is type(default)), default)
-
-
-def _messages(message: Message, number: int) -> list[Message]:
-    return [_message(value) for value in message[number] if isinstance(value, bytes)]
-
-
-def _message(data: bytes) -> Message:
-    """A protocol buffer's values by field number: an int for a varint, else bytes."""
-    fields: Message = defaultdict(list)
-    at = 0
-    while at < len(data):
-        tag, at = _varint(data, at)
-        if tag & 7 == 0:
-            value, at = _varint(data, at)
-            fields[tag >> 3].append(value)
-            continue
-        if tag & 7 not in (1, 2, 5):
-            raise Damaged("it is damaged: its footer cannot be parsed")
-        length, at = _varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
-        if tag & 7 == 2:
-            fields[tag >> 3].append(data[at : at + length])
-        at += length
-    return fields
-
-
-def _packed(data: bytes) -> list[int]:
-    values, at = [], 0
-    while at < len(data):
-        value, at = _varint(data, at)
-        values.append(value)
-    return values
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for place, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return value, at + place + 1
-    raise Damaged("it is damaged: its footer cannot be parsed")
+    return int(last(statistics, _VALUES, 0) * _VALUE_BYTES + (strings + binary) // 2)

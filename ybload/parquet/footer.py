@@ -48,6 +48,11 @@ def read_footer(file: pa.NativeFile) -> tuple[Footer, bytes]:
     return footer, tail[-8 - length : -8][: footer.serialized_size]
 
 
+def with_trailer(stored: bytes) -> bytes:
+    """A stored footer as the end of a file."""
+    return stored + len(stored).to_bytes(4, "little") + b"PAR1"
+
+
 def _check_chunks(parser: ParquetReader) -> None:
     """Have pyarrow check each column chunk's entry, and that the chunk lies within the file.
 
@@ -66,7 +71,7 @@ def _check_chunks(parser: ParquetReader) -> None:
 def decoder(
     file: pa.NativeFile, footer: Footer | None, pre_buffer: bool = False, **options: Any
 ) -> ParquetReader:
-    """pyarrow's reader. Its defaults skip checksums, and wrap INT96 times outside 1677 to 2262."""
+    """pyarrow's reader. Its defaults skip checksums."""
     reader = ParquetReader()
     reader.open(
         file,

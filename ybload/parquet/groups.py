@@ -8,13 +8,14 @@ from ybload.columnar.batches import ROW_BYTES
 from ybload.columnar.files import Damaged
 from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer
-from ybload.reader import BATCH_BYTES
 
 _SHARING_ROWS = 4096
 """Each row group has its own dictionaries, which do not pay for fewer rows than this."""
 _SHARING_BYTES = 64 << 10
 """The largest stored dictionary to keep. A larger one may have overflowed into plain pages, whose values
 pyarrow would hash and hold until the group ends."""
+_REUSING = frozenset({"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"})
+"""The encodings in which stored bytes may stand for many values."""
 
 
 @dataclass(slots=True)
@@ -27,8 +28,11 @@ class Group:
     """Of the wanted leaves alone."""
     shared: set[int] = field(default_factory=set)
     """The leaves with few distinct strings. As dictionaries, lineitem's four cut its reading by a third."""
-    may_swell: bool = False
-    """Whether `size` may be far too low, because long strings can be stored once and used often."""
+    most: dict[int, int] = field(default_factory=dict)
+    """For each leaf of strings or in a list, the most bytes that it may decode to. That can be far above the
+    estimate, because a long string can be stored once and used often."""
+    largest: int = 0
+    """The encoded bytes of the largest leaf of strings."""
 
 
 def groups_of(footer: Footer, leaves: Sequence[Leaf]) -> Iterator[Group]:
@@ -52,16 +56,17 @@ def _add(group: Group, leaf: Leaf, chunk: Any) -> None:
         )
     group.size += values * leaf.width
     group.stored += max(0, chunk.total_compressed_size)
+    if leaf.repeated or leaf.variable:
+        group.most[leaf.index] = values * leaf.width
     if not leaf.variable:
         return
     encoded = max(0, chunk.total_uncompressed_size)
     group.size += encoded
+    group.largest = max(group.largest, encoded)
     if leaf.may_share and values >= _SHARING_ROWS and _few_distinct(chunk):
         group.shared.add(leaf.index)
-    elif values * encoded > 2 * BATCH_BYTES and any(
-        name.endswith("DICTIONARY") or name == "DELTA_BYTE_ARRAY" for name in chunk.encodings
-    ):
-        group.may_swell = True
+    reused = not leaf.shared and not _REUSING.isdisjoint(chunk.encodings)
+    group.most[leaf.index] += values * encoded if reused else encoded
 
 
 def _few_distinct(chunk: Any) -> bool:

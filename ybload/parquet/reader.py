@@ -11,11 +11,12 @@ import pyarrow as pa
 from ybload.columnar.batches import evened, runs
 from ybload.columnar.files import Damaged, FileReader
 from ybload.columnar.leaves import as_batches
-from ybload.parquet.decode import decode
+from ybload.columnar.pandas_index import split_fields, with_range_index
+from ybload.parquet.decode import Request, decode
 from ybload.parquet.fields import Fields, fields_of
 from ybload.parquet.footer import Footer, read_footer
 from ybload.parquet.groups import Group, groups_of
-from ybload.parquet.retype import WORTHWHILE_ROWS, retyped
+from ybload.parquet.retype import WORTHWHILE_ROWS, retyped, with_raw_int96
 from ybload.reader import Batch, Unit
 from ybload.sources.source import Source
 
@@ -46,14 +47,18 @@ class ParquetReader(FileReader):
     format = "Parquet"
     _footer: Footer | None = None
 
-    def __init__(self, source: Source, calendar: str = "auto") -> None:
+    def __init__(self, source: Source, calendar: str = "auto", *, refuse_over_limit: bool = False) -> None:
         super().__init__(source)
         self._calendar = calendar
+        self._refuse_over_limit = refuse_over_limit
         with self.opened() as file:
             footer, self._fields = self._read_footer(file)
             self.rows, encoded = _totals(footer)
         self.schema = self._fields.schema
-        self.index_fields = self._fields.index_fields
+        self.index_fields = self._fields.index.names
+        self.unreadable = self._fields.unreadable
+        if (index := self._fields.index.range) and (mismatch := index.mismatch(self.rows)):
+            self.unreadable = {**self.unreadable, len(self._fields.leaves): mismatch}
         self.size = max(encoded, self.rows * self._fields.row_width)
         if _footers.take(footer.serialized_size):
             self._footer = footer
@@ -64,13 +69,14 @@ class ParquetReader(FileReader):
 
     def _read_footer(self, file: pa.NativeFile) -> tuple[Footer, Fields]:
         footer, stored = read_footer(file)
-        fields = fields_of(file, footer, self._calendar, self.source.name)
-        if fields.quicker is None or footer.num_rows < WORTHWHILE_ROWS * max(1, footer.num_row_groups):
-            return footer, fields
-        footer = retyped(footer, stored, fields.quicker)
-        return footer, fields_of(file, footer, self._calendar, self.source.name)
+        fields = fields_of(file, footer, stored, self._calendar, self.source.name)
+        if fields.quicker is not None and footer.num_rows >= WORTHWHILE_ROWS * max(1, footer.num_row_groups):
+            footer, stored = retyped(footer, stored, fields.quicker)
+            fields = fields_of(file, footer, stored, self._calendar, self.source.name)
+        return with_raw_int96(stored) if fields.has_int96 else footer, fields
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        fields, index_places = split_fields(fields, len(self._fields.leaves))
         wanted = sorted(set(fields))
         places = {field: place for place, field in enumerate(wanted)}
         order = [places[field] for field in fields]
@@ -86,7 +92,9 @@ class ParquetReader(FileReader):
             groups = [(group, group.size) for group in groups_of(footer, leaves)]
 
         def batches(run: list[Group], start: int, file: pa.NativeFile) -> Iterator[Batch]:
-            return as_batches(evened(decode(file, footer, run, leaves, self.source)), start, order, mends)
+            request = Request(footer, run, leaves, start, self._refuse_over_limit)
+            read = as_batches(evened(decode(file, request, self.source)), start, order, mends)
+            return with_range_index(read, self._fields.index.range, index_places)
 
         start = 1
         for run, size in runs(groups):
@@ -99,7 +107,8 @@ class ParquetReader(FileReader):
 
         declared = declarations(self._fields.printed)
         # A name with a line break can pass for a declaration.
-        return declared[index] if len(declared) == len(self.schema) else super().describe_field(index)
+        known = index < len(declared) == len(self._fields.leaves)
+        return declared[index] if known else super().describe_field(index)
 
     def explain(self, message: str) -> str:
         if "CRC" in message:

@@ -6,19 +6,21 @@ and strings in place of views 0.04 s.
 """
 
 from base64 import b64encode
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
-from ybload.parquet.footer import Footer, decoder
+from ybload.parquet.footer import Footer, decoder, with_trailer
+from ybload.parquet.thrift import STOP, schema_elements, write_fields
 
 WORTHWHILE_ROWS = 20_000
 """In an average row group. With fewer, parsing the footer a second time may cost more than it saves."""
 
-# Thrift's compact protocol.
-_KEYS_FIELD = b"\x09\x0a\xfc"
-"""Field 5 of FileMetaData, by its full number, as a list of structs whose count follows."""
-_NEXT_STRING, _STOP = b"\x18", b"\x00"
+# Field numbers and constants of parquet.thrift.
+_KEYS = 5
+_TYPE, _TYPE_LENGTH = 1, 2
+_INT96, _FIXED_LEN_BYTE_ARRAY = 3, 7
 
 
 def quickest_type(kind: pa.DataType, column: Any) -> pa.DataType:
@@ -33,22 +35,24 @@ def quickest_type(kind: pa.DataType, column: Any) -> pa.DataType:
     return kind
 
 
-def retyped(footer: Footer, stored: bytes, schema: pa.Schema) -> Footer:
-    """A footer that is read as `schema`, or the same footer if pyarrow will not have that."""
+def retyped(footer: Footer, stored: bytes, schema: pa.Schema) -> tuple[Footer, bytes]:
+    """A footer that is read as `schema`, parsed and stored. It is unchanged if pyarrow refuses that."""
     keys = {**(footer.metadata or {}), b"ARROW:schema": b64encode(schema.serialize())}
-    pairs = b"".join(_string(key) + _string(value) + _STOP for key, value in keys.items())
-    # A field that is given again replaces the first, so the keys go just before the footer's last STOP.
-    body = stored[:-1] + _KEYS_FIELD + _varint(len(keys)) + pairs + _STOP
+    changed = stored[:-1] + write_fields({_KEYS: [{1: key, 2: value} for key, value in keys.items()]}) + STOP
     try:
-        parser = decoder(pa.BufferReader(body + len(body).to_bytes(4, "little") + b"PAR1"), None)
+        parser = _parser(changed)
     except (pa.ArrowException, OSError):  # A stored schema cannot nest as deep as the file's own.
-        return footer
-    return parser.metadata if parser.schema_arrow == schema else footer
+        return footer, stored
+    return (parser.metadata, changed) if parser.schema_arrow == schema else (footer, stored)
 
 
-def _string(value: bytes) -> bytes:
-    return _NEXT_STRING + _varint(len(value)) + value
+def with_raw_int96(stored: bytes) -> Footer:
+    """A footer whose INT96 columns are read as their 12 bytes, since pyarrow wraps days that are far out."""
+    as_bytes = write_fields({_TYPE: _FIXED_LEN_BYTE_ARRAY, _TYPE_LENGTH: 12})
+    stops = [end - 1 for element, end in schema_elements(stored) if element.get(_TYPE) == _INT96]
+    pieces = (stored[start:stop] for start, stop in pairwise([0, *stops, len(stored)]))
+    return _parser(as_bytes.join(pieces)).metadata
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+def _parser(stored: bytes) -> Any:
+    return decoder(pa.BufferReader(with_trailer(stored)), None)

@@ -162,6 +162,16 @@ class Mapping:
         return self._slot(name, field, own)
 
     def _slot(self, name: str, field: Field, column_type: ColumnType) -> Slot | None:
+        if field.place is not None and (cause := self._reader.unreadable.get(field.place)):
+            self._ignored[name] = field
+            if self._options.ignore_unsupported_types:
+                self.warnings.append(f"Field {field.name} is not loaded (--ignore-unsupported-types)")
+            else:
+                self._refuse(
+                    f"Field {field.name} of {self._reader.source.name} cannot be loaded: {cause}",
+                    "To load the other fields without it, give --ignore-unsupported-types.",
+                )
+            return None
         rules = self._intent.rules
         slot = Slot(
             name, field, column_type, replace(rules, values=with_notation(rules.values, field.notation))

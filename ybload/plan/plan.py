@@ -94,7 +94,8 @@ def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
             known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
         keys = tuple(key for key, _ in reader.source.partitions)
         traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
-        groups.setdefault((known[id(schema)], traits, frozenset(reader.notations.items())), []).append(index)
+        by_field = (frozenset(reader.notations.items()), frozenset(reader.unreadable))
+        groups.setdefault((known[id(schema)], traits, by_field), []).append(index)
     return list(groups.values())
 
 
