@@ -265,6 +265,33 @@ UNLOAD = [
 CLUSTER = {"threads": ybload("{lineitem}"), "Dask": ybload("--dask-scheduler", "{dask}", "{lineitem}")}
 DASK = [lineitem("cluster", "lineitem on 2 Dask workers", "lineitem", CLUSTER)]
 
+
+def memory(name: str, title: str, expected: str, *arguments: str) -> Case:
+    return Case(name, title, expected, {OURS: ybload(*arguments)}, huge=True)
+
+
+MEMORY = [
+    memory("long-last", "Short strings, then 1,500 of 1 MB", "short_then_long", "{short_then_long}"),
+    memory("long-last-orc", "The same strings as ORC", "short_then_long", "{short_then_long_orc}"),
+    memory("long-repeated", "One string of 50 kB, 60,000 times", "one_long_value", "{one_long_value}"),
+    memory(
+        "short-lines",
+        "CSV lines with 1 of 500 fields",
+        "short_lines_filled",
+        *("--on-missing-field", "SUPPLYNULL", "{short_lines}"),
+    ),
+]
+SERIES = [
+    Case(
+        f"upsert-{files}-files",
+        f"Upsert of {files} files with differing fields",
+        f"series_{files}_merged",
+        {OURS: ybload("--write-op", "upsert", f"{{series_{files}}}")},
+        after_create="ALTER TABLE t ADD PRIMARY KEY (id)",
+    )
+    for files in (50, 500)
+]
+
 GROUPS = {
     "headline": HEADLINE,
     "client": CLIENT,
@@ -272,5 +299,6 @@ GROUPS = {
     "sources": SOURCES,
     "unload": UNLOAD,
     "dask": DASK,
+    "uneven": MEMORY + SERIES,
 }
 CASES = {case.name: case for cases in GROUPS.values() for case in cases}

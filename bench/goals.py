@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bench.cases import HEADLINE
+from bench.cases import HEADLINE, MEMORY
 from bench.loaders import OURS
 from bench.results import Race, Run
 
@@ -50,11 +50,19 @@ def _peak(races: Races) -> float:
     return max(races[case.name].medians[OURS].peak_mb for case in HEADLINE)
 
 
-def _growth(figure: Callable[[Run, int], float]) -> Callable[[Races], float]:
+def _peak_of(case: str) -> Callable[[Races], float]:
+    return lambda races: races[case].medians[OURS].peak_mb
+
+
+def _time_a_row(run: Run, rows: int) -> float:
+    return run.seconds / rows
+
+
+def _growth(
+    figure: Callable[[Run, int], float], cases: tuple[str, str] = ("tenfold", "lineitem")
+) -> Callable[[Races], float]:
     def growth(races: Races) -> float:
-        large, small = (
-            figure(races[name].medians[OURS], races[name].rows) for name in ("tenfold", "lineitem")
-        )
+        large, small = (figure(races[name].medians[OURS], races[name].rows) for name in cases)
         return large / small
 
     return growth
@@ -65,7 +73,13 @@ GOALS = [
     Goal("`--dryrun` on 1 thread / on 2, start-up aside", _thread_gain, 1.7, at_least=True),
     Goal("Highest peak memory of the headline loads, MB", _peak, 400),
     Goal("Peak memory at ten times the rows / before", _growth(lambda run, _: run.peak_mb), 1.1),
-    Goal("Time a row at ten times the rows / before", _growth(lambda run, rows: run.seconds / rows), 1),
+    Goal("Time a row at ten times the rows / before", _growth(_time_a_row), 1),
+    *(Goal(f"{case.title}: peak memory, MB", _peak_of(case.name), 600) for case in MEMORY),
+    Goal(
+        "Upsert with differing fields: time a file at 500 files / at 50",
+        _growth(_time_a_row, ("upsert-500-files", "upsert-50-files")),
+        1,
+    ),
     Goal('`--help` / `python -c "import click"`', _ratio("start-up", "--help", "import click"), 3),
     Goal('`--version` / `python -c "import click"`', _ratio("start-up", "--version", "import click"), 3),
     Goal("lineitem on one connection / DuckDB", _ratio("one-connection", OURS, "DuckDB"), 1.15),

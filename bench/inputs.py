@@ -91,6 +91,49 @@ def small_files(inputs: Inputs, path: Path) -> None:
         pq.write_table(table.slice(first, 500), path / f"{number:04}.parquet", store_decimal_as_integer=True)
 
 
+def one_group(rows: Callable[[int], pa.Table], count: int) -> tuple[str, Make]:
+    return ".parquet", lambda inputs, path: pq.write_table(rows(inputs.rows(count)), path, compression="zstd")
+
+
+def short_then_long_orc(inputs: Inputs, path: Path) -> None:
+    pyarrow.orc.write_table(shapes.short_then_long(inputs.rows(901_500)), path, compression="zstd")
+
+
+def short_lines_filled(inputs: Inputs) -> pa.Table:
+    """200 rows with all of 500 fields, then rows with the first alone."""
+    full, count = np.arange(200), inputs.rows(1_000_000)
+    rest = pa.chunked_array([full, pa.nulls(count, pa.int64())])
+    return pa.table({"c0": np.arange(200 + count), **{f"c{index}": rest for index in range(1, 500)}})
+
+
+def short_lines(inputs: Inputs, path: Path) -> None:
+    table = short_lines_filled(inputs)
+    write_csv(table.slice(0, 200), path)
+    with open(path, "a") as file:
+        file.writelines(f"{number}\n" for number in range(200, len(table)))
+
+
+def _series(inputs: Inputs, files: int) -> list[pa.Table]:
+    return [shapes.optional_columns(number, inputs.rows(1000)) for number in range(files)]
+
+
+def series(files: int) -> tuple[str, Make]:
+    def make(inputs: Inputs, path: Path) -> None:
+        path.mkdir()
+        for number, table in enumerate(_series(inputs, files)):
+            pq.write_table(table, path / f"{number:04}.parquet")
+
+    return "", make
+
+
+def series_merged(files: int) -> tuple[str, Make]:
+    """With every optional field, whether or not a file has it."""
+    empty = shapes.optional_columns(2**10 - 2, 0)
+    return parquet(
+        lambda inputs: pa.concat_tables([empty, *_series(inputs, files)], promote_options="default")
+    )
+
+
 def write_csv(table: pa.Table, path: Path) -> None:
     with pa.output_stream(path) as file:
         pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(quoting_style="needed"))
@@ -173,4 +216,11 @@ RECIPES: dict[str, tuple[str, Make]] = {
     "uuids": shape(shapes.uuids, 2_500_000),
     "documents": shape(shapes.documents, 8_000, 2_000),
     "deep": shape(shapes.deep, 400_000),
+    "short_then_long": one_group(shapes.short_then_long, 901_500),
+    "short_then_long_orc": (".orc", short_then_long_orc),
+    "one_long_value": one_group(shapes.one_long_value, 60_000),
+    "short_lines": (".csv", short_lines),
+    "short_lines_filled": parquet(short_lines_filled),
+    **{f"series_{files}": series(files) for files in (50, 500)},
+    **{f"series_{files}_merged": series_merged(files) for files in (50, 500)},
 }

@@ -169,6 +169,31 @@ def documents(rows: int) -> pa.Table:
     return pa.table({"id": np.arange(rows), "body": Chance().text(rows, 2_000, 18_000)})
 
 
+def _long_strings(count: int, length: int, *, distinct: bool) -> pa.Array:
+    return pa.array(
+        (f"{number * distinct:08}".ljust(length, "x") for number in range(count)), pa.string(), size=count
+    )
+
+
+def short_then_long(rows: int) -> pa.Table:
+    """One string in 601 has 1 MB, and those all come last."""
+    long = max(1, rows // 601)
+    short = pa.array(np.arange(rows - long)).cast(pa.string())
+    return pa.table({"body": pa.concat_arrays([short, _long_strings(long, 10**6, distinct=True)])})
+
+
+def one_long_value(rows: int) -> pa.Table:
+    """The same 50 kB in every row."""
+    block = _long_strings(1000, 50_000, distinct=False)
+    return pa.table({"body": pa.chunked_array([block] * -(-rows // 1000))[:rows]})
+
+
+def optional_columns(number: int, rows: int) -> pa.Table:
+    """One file of a series with new keys in each. The bits of its number choose its optional fields."""
+    ids = np.arange(number * rows, (number + 1) * rows)
+    return pa.table({"id": ids, **{f"c{bit}": ids + bit for bit in range(10) if (number + 1) >> bit & 1}})
+
+
 def deep(rows: int) -> pa.Table:
     chance = Chance()
     keys = pa.array(np.tile(("colour", "size", "origin", "grade"), rows))
