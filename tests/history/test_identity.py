@@ -91,7 +91,7 @@ def test_two_spellings_of_one_container(db, azure):
     assert [catch_up(db, name, **azure.options) for name in names] == [1, 0]
 
 
-@pytest.mark.parametrize(("name", "empty"), [("x.csv", b"")])
+@pytest.mark.parametrize(("name", "empty"), [("x.csv", b""), ("x.csv", b"a\n"), ("x.csv.gz", b"")])
 def test_a_file_with_no_rows_loads_once_it_is_filled(db, name, empty):
     encode = gzip.compress if name.endswith(".gz") else bytes
     write("in/other.csv", 1)

@@ -53,7 +53,7 @@ def commit_step(
     session.run("SET CONSTRAINTS ALL IMMEDIATE")
     tally.file.flush(transaction.id)
     if load.record:
-        with_rows = {index for index, source in load.sources_of(spans).items() if source.size != 0}
+        with_rows = {index for share in shares for index in share.sources_with_rows}
         record_files(session, load.record.id, table.oid, load.sources_of(spans), load.digests, with_rows)
         lane.record(load.record.id, lane.share.spans)
     # After the digests, which read the sources too.

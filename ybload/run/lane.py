@@ -11,7 +11,7 @@ from ybload.feed.chunk import Chunk, position_of
 from ybload.feed.recall import Recall
 from ybload.history.files import record_rows
 from ybload.plan.plan import Plan
-from ybload.plan.spans import Spans, single_rows
+from ybload.plan.spans import Spans, single_rows, whole
 from ybload.report.counts import Counts
 from ybload.run.tally import Listener
 from ybload.write.sequences import Extremes, stored_extremes, widened
@@ -28,6 +28,8 @@ class Share:
     spans: Spans = field(default_factory=Spans)
     refused: list[int] = field(default_factory=list)
     """The positions of its bad rows. Kept only by a follower, whose rows may have to be loaded again."""
+    sources_with_rows: set[int] = field(default_factory=set)
+    """The indexes of the sources in which it found a row, good or bad."""
     extremes: Extremes = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     """What the write operation did."""
@@ -63,6 +65,7 @@ class Lane:
                 if len(chunk):
                     self._writer.send(chunk)
                 spans += chunk.spans
+                self.share.sources_with_rows |= _sources_with_rows(chunk)
                 sent += len(chunk)
                 extremes = widened(extremes, chunk.extremes)
                 # Else it would be held while the next is made.
@@ -91,6 +94,15 @@ class Lane:
         if self._follows:
             self.share.refused += map(position_of, rows)
         self._listener.refuse(rows)
+
+
+def _sources_with_rows(chunk: Chunk) -> set[int]:
+    found = {row.origin.index for row in chunk.bad}
+    for index in chunk.inputs:
+        first, stop = chunk.positions.searchsorted(whole(index))
+        if first < stop:
+            found.add(index)
+    return found
 
 
 def read_counts(chunk: Chunk) -> Counts:
