@@ -10,9 +10,9 @@ from tests.support.loading import load, try_load
 from ybload.gpload import read_control
 
 
-def run_control(db, files="a.dat", keys=""):
+def run_control(db, files="a.dat", keys="", output=""):
     Path("job.yml").write_text(
-        f"GPLOAD: {{INPUT: [SOURCE: {{FILE: ['{files}']}}, {keys}], OUTPUT: [TABLE: t]}}"
+        f"GPLOAD: {{INPUT: [SOURCE: {{FILE: ['{files}']}}, {keys}], OUTPUT: [TABLE: t, {output}]}}"
     )
     control = read_control("job.yml", {"dbname": db.uri})
     return try_load(db, control.sources, **control.values)
@@ -64,6 +64,37 @@ def test_dates_and_times(module_db, moments):
     expected = copied(db, "a timestamp, b timestamptz, c date, d time, e timetz", data)
     assert not run_control(db).error
     assert stored(db) == expected
+
+
+@pytest.mark.parametrize("output", ["", "MAPPING: {v: v}"])
+@pytest.mark.parametrize(
+    ("declared", "column", "text"),
+    [
+        ("numeric", "int", "3.7"),
+        ("float8", "int", "2.5"),
+        ("float4", "float8", "0.1"),
+        ("float8", "numeric", "0.1234567890123456789"),
+        ("timetz", "time", "12:00+08"),
+        ("timestamptz", "timestamp", "2016-08-13 12:00+08"),
+        ("timestamp", "timestamptz", "2016-08-13 12:00+08"),
+        ("text", "text", "sep=;"),
+    ],
+)
+def test_a_declared_type_reaches_its_column_as_by_insert(module_db, declared, column, text, output):
+    db = module_db
+    copied(db, f"v {declared}", f"{text}\n")
+    db.run(f"DROP TABLE t; CREATE TABLE t (v {column})")
+    assert not run_control(db, keys=f"COLUMNS: [v: {declared}]", output=output).error
+    db.run("INSERT INTO t TABLE copied")
+    loaded, inserted = stored(db)
+    assert loaded == inserted
+
+
+def test_no_other_row_decides_how_a_date_is_read(db):
+    db.run("CREATE TABLE t (day date)")
+    Path("a.dat").write_text("03/04/2016\n14/03/2016\n")
+    assert "--date-style" in str(run_control(db).events)
+    assert stored(db) == []
 
 
 def test_a_mended_bad_row_is_read_as_the_others_were(db):

@@ -63,7 +63,7 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
         "before_sql": _statement(sql, "BEFORE"),
         "after_sql": _statement(sql, "AFTER"),
         "gpload_paths": True,
-        "times_like_copy": True,
+        "like_gpload": True,
     }
     if values["before_sql"]:
         values["allow_empty"] = True  # gpload runs BEFORE whatever the files hold.

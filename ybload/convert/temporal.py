@@ -56,8 +56,8 @@ def _from_text(kind: str, rules: Rules) -> Conversion:
             return _no_rows(kind)
         if rules.values.on_zero_char == "REMOVE":
             array, _ = clean_text(array, rules.values)  # What it cannot repair is no date either.
-        moments = read_moments(Texts(array, grammar), rounded=rules.values.times_like_copy)
-        if rules.values.times_like_copy and kind not in _ZONED_KINDS:
+        moments = read_moments(Texts(array, grammar), rounded=rules.values.like_gpload)
+        if rules.values.like_gpload and kind not in _ZONED_KINDS:
             moments = replace(moments, zoned=False)
         return to_column(moments, kind, rules.zone)
 

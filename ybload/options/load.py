@@ -141,8 +141,8 @@ class ValueOptions(Group):
     )
     decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
     decimal_point: bool = option(False, "--decimal-point", "Numbers in text are written like 1,234.56.")
-    times_like_copy: bool = option(
-        False, "", "As in COPY, a zoneless column ignores an offset in text, and nanoseconds are rounded."
+    like_gpload: bool = option(
+        False, "", "Read times as COPY does, cast numbers as INSERT does, and never work out a notation."
     )
     on_zero_char: str = option(
         "ERROR", "--on-zero-char", "What to do with a NUL character in text.", choices="ERROR REMOVE"

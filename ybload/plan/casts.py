@@ -25,6 +25,14 @@ def through_text(value: str, own: ColumnType, wanted: ColumnType) -> str:
     return f"{value}::text::{wanted.input_sql}"
 
 
+def cast_like_insert(value: str, own: ColumnType, wanted: ColumnType) -> str:
+    """For gpload, whose INSERT rounds a number to its column and drops a time's offset."""
+    numbers = {_kind(own), _kind(wanted)} <= {*INTEGERS, *_FRACTIONS}
+    if numbers or (own.kind, wanted.kind) == ("timetz", "time"):
+        return f"{value}::{wanted.input_sql}"
+    return through_text(value, own, wanted)
+
+
 def assigned(value: str, own: ColumnType, wanted: ColumnType) -> str:
     """For a value that the server is willing to assign to the column."""
     lossy = _kind(own) in _LOSSY or own.kind == "timetz"

@@ -16,7 +16,7 @@ from ybload.database.catalog import Column
 from ybload.database.sql import names_in, quote
 from ybload.errors import MismatchError
 from ybload.names import are_placeholders, match_names, match_sql_names
-from ybload.plan.casts import INTEGERS, through_text
+from ybload.plan.casts import INTEGERS, cast_like_insert, through_text
 from ybload.plan.fields import Field, fields_of
 from ybload.plan.intent import Intent
 from ybload.plan.shape import NULL_KEY, Shape, Slot, raw_name
@@ -217,7 +217,8 @@ class Mapping:
             raw = raw_name(number[id(slot)])
             if slot.conversion.parsed_by_server:
                 raw += f"::{slot.type.input_sql}"
-            return raw if slot.type == wanted else through_text(raw, slot.type, wanted)
+            cast = cast_like_insert if intent.settings.values.like_gpload else through_text
+            return raw if slot.type == wanted else cast(raw, slot.type, wanted)
 
         values = {name: value(slot, table.column(name).type) for name, slot in self._direct.items()}
         values |= {name: value(slot, slot.type) for name, slot in for_sql.items() if name in self._ranking}

@@ -27,7 +27,7 @@ class Unsettled(SourceError):
 def clues_for(slot: Slot) -> tuple[Clue, ...]:
     """Those that could change how the slot is read; none once its field or an option has settled that."""
     values, kind = slot.rules.values, slot.type.kind
-    if slot.field.settled or not is_bytes(plain_type(slot.field.type)):
+    if values.like_gpload or slot.field.settled or not is_bytes(plain_type(slot.field.type)):
         return ()
     if kind in NUMERIC and not (values.decimal_comma or values.decimal_point):
         return NUMBER_CLUES

@@ -39,7 +39,8 @@ class Computed:
         own_types = {name: self._type_of(name, source) for name in plan.intent.expressions}
         with blaming("--set" if own_types else None):
             session.run(f"EXPLAIN {self._statement('true')}")
-        if own_types:
+        # gpload leaves the cast to INSERT, which rounds.
+        if own_types and not plan.intent.settings.values.like_gpload:
             with session.guarded() as connection:
                 found = column_types(connection, list(own_types.values()))
             for name, own in zip(own_types, found, strict=True):
