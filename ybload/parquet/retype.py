@@ -2,7 +2,7 @@
 
 pyarrow has no option for this, but it obeys the Arrow schema that a footer holds. So a copy of the footer, in
 memory, is given the schema that we want. For lineitem's 3M rows, 64-bit decimals save 0.08 s of converting
-and strings in place of views 0.04 s.
+and strings in place of views 0.04 s. A changed copy of the footer also gets INT96 values as their bytes.
 """
 
 from base64 import b64encode
