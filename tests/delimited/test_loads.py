@@ -195,6 +195,12 @@ def test_padding_is_counted_once_however_the_load_is_divided(module_db, monkeypa
     assert run.numbers == (600, 199, 0, 0, 1, 400)
 
 
+def test_blocks_of_nothing_but_padding_are_counted(module_db, monkeypatch):
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 100)
+    prepared(module_db, "a int NOT NULL, b text", "1,x\n" + ",\n" * 500)
+    assert load(module_db, "in.csv").numbers == (501, 1, 0, 0, 0, 500)
+
+
 def test_padding_outside_the_chosen_lines_is_not_counted(module_db):
     prepared(module_db, "a int NOT NULL, b text", "1,x\n,\n2,y\n,\n,\n")
     assert load(module_db, "in.csv", only_rows="in.csv:3-4").numbers == (2, 1, 0, 0, 0, 1)

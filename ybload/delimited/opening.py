@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from ybload.delimited import doubts
 from ybload.delimited.content import Content
-from ybload.delimited.dialect import shown
+from ybload.delimited.delimiters import DelimiterChoice
 from ybload.delimited.header import (
     Names,
     could_be_names,
@@ -20,14 +20,13 @@ from ybload.delimited.header import (
     usual_width,
 )
 from ybload.delimited.layout import Layout
-from ybload.delimited.lead import DELIMITERS, Lead, Line
+from ybload.delimited.lead import Lead, Line
 from ybload.delimited.scan import count_line_ends
 from ybload.errors import SourceError, UsageError
 from ybload.options.load import ColumnOptions, LineOptions
 from ybload.options.settings import Settings
 from ybload.plan.field_defs import parse_field_defs, parse_set
 
-_EXCEL_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\\])"?[,;]*(?:\r\n?|\n)')
 _TWO_LINES = re.compile(rb"(?!\d)(.{1,100000}+\n)(.{0,100000}+)\n")
 """A first line that is worth remembering as a possible header, and the next."""
 _HEADER_OPTIONS = (
@@ -130,16 +129,23 @@ class _Opener:
         self._columns = columns or ()
         self._decimal_comma = settings.values.decimal_comma
         self._notes: list[str] = []
-        self._start = 0
         parse = settings.lines.parse_header_line
         self._guessing = parse is None and self._skipped is None
         self._headerless = self._skipped == 0 or (parse is False and self._skipped is None)
 
     def open(self) -> Opening:
         lead = self._lead
-        layout, lines = self._delimited()
-        self._refuse_hive(lines)
-        offset = max(self._start, lead.after(self._skipped or 0, layout))
+        choice = DelimiterChoice(
+            lead,
+            self._names,
+            self._shapes,
+            self._skipped,
+            headerless=self._headerless,
+            decimal_comma=self._decimal_comma,
+        )
+        layout, lines = choice.choose()
+        start, self._notes = choice.start, choice.notes
+        offset = max(start, lead.after(self._skipped or 0, layout))
         header = self._header(lines, offset)
         if header:
             offset = max(offset, header.stop)
@@ -164,15 +170,13 @@ class _Opener:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
         doubt = None
         if self._guessing and len(names) == 1:
-            doubt = doubts.lost_value(lead, self._start, header, rows)
+            doubt = doubts.lost_value(lead, start, header, rows)
         if self._guessing and layout.format == "csv":
             doubt = doubt or doubts.stored_header(lead.name, header, rows, knows_names=bool(self._names))
         line = count_line_ends(lead.text[:offset], layout) + 1
         above = [line for line in lines if line.stop <= offset]
         layout = replace(layout, width=len(names), spare=spare, header=self._watched(header, above, layout))
-        return Opening(
-            layout, names, header, offset, line, self._notes, bool(self._start or above[1:]), doubt
-        )
+        return Opening(layout, names, header, offset, line, self._notes, bool(start or above[1:]), doubt)
 
     def _watched(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
         """The header that must not come again as a row, as it does after `cat *.csv`."""
@@ -183,77 +187,6 @@ class _Opener:
         if not header or "\ufffd" in header.text.decode(errors="replace"):
             return b""
         return b"" if parse and (layout.format == "text" or quotes_all(header, layout)) else header.text
-
-    def _excel_hint(self) -> re.Match[bytes] | None:
-        """A first line such as `sep=;`, unless the options say that the rows start there and it is one."""
-        lead = self._lead
-        hint = _EXCEL_HINT.match(lead.text)
-        if not (hint and hint[1].isascii()):
-            return None
-        if self._headerless:
-            widths = [len(shape) for shape in self._shapes]
-            lone = widths == [1] if widths else hint[1] not in lead.text[hint.end() :]
-            if lone or lead.layout.delimiter not in (b"", hint[1]):
-                return None
-            if hint[0].count(hint[1]) + 1 in widths:
-                raise SourceError(doubts.excel_hint(lead.name, "put sep= in quotes"))
-        return hint
-
-    def _delimited(self) -> tuple[Layout, list[Line]]:
-        lead, given = self._lead, self._lead.layout
-        delimiters = [given.delimiter]
-        if hint := self._excel_hint():
-            self._start, delimiters = hint.end(), [given.delimiter or hint[1]]
-            self._notes.append(f"Line 1 is skipped: it says that the delimiter is {shown(hint[1])}")
-        elif not given.delimiter:
-            taken = given.quote + given.escape + given.linesep + b"".join(given.nullmarkers)
-            others = [each for each in DELIMITERS if each in lead.text and each not in taken]
-            first = b";" if self._decimal_comma and given.format == "csv" else given.usual_delimiter
-            usual = [] if first in taken else [first]
-            delimiters = list(dict.fromkeys(usual + others)) or [b"\t"]
-        layouts = [replace(given, delimiter=each) for each in delimiters]
-        readings = [
-            (each, [line for line in lead.lines(each) if line.stop > self._start]) for each in layouts
-        ]
-        if len(readings) == 1:
-            return readings[0]
-        scores = [self._fit(lines, index == 0) for index, (_, lines) in enumerate(readings)]
-        best = [reading for reading, score in zip(readings, scores, strict=True) if score == max(scores)]
-        usual_wins = given.format == "text" and best[0][0].delimiter == given.usual_delimiter
-        if len(best) > 1 and any(max(scores)) and not usual_wins:
-            found = " and ".join(shown(layout.delimiter) for layout, _ in best)
-            raise SourceError(f"{lead.name} fits the delimiters {found} alike; choose one with --delimiter")
-        return best[0]
-
-    def _refuse_hive(self, lines: list[Line]) -> None:
-        """Its delimiter is not taken unasked, as its NULLs and quotes differ too."""
-        if self._lead.layout.delimiter or not lines or any(len(shape) == 1 for shape in self._shapes):
-            return
-        if any(len(line.fields) == 1 for line in lines) and all(b"\x01" in line.text for line in lines):
-            raise SourceError(
-                f"{self._lead.name} seems to have Hive's delimiter; give --format text --delimiter 0x01"
-            )
-
-    def _fit(self, lines: list[Line], usual: bool) -> tuple[float, ...]:
-        """How well a delimiter splits these lines: by the header, by the table, then by the lines alone."""
-        header = self._names.header_among(lines) if self._names else None
-        if self._names and header and (header.used > 1 or usual):
-            return (self._names.count_in(header), header.used > 1, 0)
-        rows = [line for line in lines if line.number > (self._skipped or 0)] or lines
-        widths = [len(shape) for shape in self._shapes]
-        # Any delimiter that its values happen to lack would fit a file of one field.
-        if widths == [1] or not rows:
-            return (0, usual, 0)
-        width = usual_width(rows)
-        if not self._shapes and len(lines[0].fields) == 1 and not is_titled(lines, first_full(lines)):
-            return (0, 0, 0)
-        sound = [line for line in rows if line.sound and len(line.fields) > 1]
-        exact = sum(len(line.fields) in widths for line in sound)
-        fitting = sum(any(line.used <= each <= len(line.fields) for each in widths) for line in sound)
-        even = sum(len(line.fields) == width for line in sound)
-        if exact or fitting:
-            return (0, fitting / len(rows), exact / len(rows))
-        return (0, 0, (even + len(sound)) / len(rows))
 
     def _header(self, lines: list[Line], offset: int) -> Line | None:
         parse = self._options.parse_header_line

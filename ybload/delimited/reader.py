@@ -76,8 +76,9 @@ class DelimitedReader(Reader):
             raise SourceError(self._doubt)
         if demands.needs_a_value and self._padding is Padding.UNCLEAR:
             self._padding = Padding.SKIP
-        if self._quoted_empty_may_be_null() and demands.never_empty != self._layout.never_empty:
-            self._layout = replace(self._layout, never_empty=demands.never_empty)
+        never_empty = tuple(field for field in demands.never_empty if field not in self._layout.not_null)
+        if never_empty and self._quoted_empty_may_be_null():
+            self._layout = replace(self._layout, never_empty=never_empty)
             self.layout = self._layout.to_json()
 
     def _quoted_empty_may_be_null(self) -> bool:

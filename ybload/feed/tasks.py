@@ -122,7 +122,8 @@ def _parts(piece: Piece) -> Iterator[Part]:
         return made
 
     for batch in unit.read():
-        last = max([*batch.numbers[-1:].tolist(), *(line.number for line in batch.malformed[-1:])], default=0)
+        lasts = [*batch.numbers[-1:].tolist(), *batch.padding[-1:].tolist()]
+        last = max([*lasts, *(line.number for line in batch.malformed[-1:])], default=0)
         yield part(batch, max(last + 1, start))
     if start < unit.stop or reported < unit.stored:
         yield part(None, unit.stop)
