@@ -40,6 +40,13 @@ HINTS = [
     (TEXTS, "t.name\tt.city\n" + WORDS.replace(",", "\t"), "--num-header-lines 1", PEOPLE),
     (TEXTS, WORDS, "--num-header-lines 0", PEOPLE),
     (TEXTS, "Report,2024\nwho,age\nAnn,3\nBob,4\n", "--num-header-lines 2", [("Ann", "3"), ("Bob", "4")]),
+    (None, "who,pay\n,$\nA,3\nB,4\n", "--num-header-lines 2 --parse-header-line", [("A", 3), ("B", 4)]),
+    (
+        TEXTS,
+        "city,name\nzip,\n3,A\n4,B\n",
+        "--num-header-lines 2 --parse-header-line",
+        [("A", "3"), ("B", "4")],
+    ),
     ("name text", "\nname\nbob\n", "--num-header-lines 0", [(None,), ("name",), ("bob",)]),
     ("name text", "\nname\nbob\n", "--num-header-lines 2 --parse-header-line", [("bob",)]),
     ("name text", "#1\nname\nbob\n", "--num-header-lines 0", [("#1",), ("name",), ("bob",)]),

@@ -16,21 +16,24 @@ _NAME = re.compile(r"(?!.*://)[^@{}]{1,200}")
 
 def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows_names: bool) -> str | None:
     """The message if one of the first rows could be a header. `knows_names` if there are columns."""
-    if not rows or (header and knows_names):
+    if not rows:
         return None
     line = _words_above_values(rows, headed=bool(header))
-    if knows_names and _could_be_either(rows[0], rows[1:]):
-        line = line or rows[0]
-    # A lone word above wider lines of words is as likely a title as a header.
-    if header and header.used == 1 < rows[0].used and could_be_names(rows[0]):
-        line = line or rows[0]
+    if header and knows_names:
+        # The columns vouch for the header, so only a line of units right below it is in doubt.
+        line = line if line is rows[0] else None
+    elif not line:
+        # A lone word above wider lines of words is as likely a title as a header.
+        titled = header and header.used == 1 < rows[0].used and could_be_names(rows[0])
+        line = rows[0] if titled or (knows_names and _could_be_either(rows[0], rows[1:])) else None
     if not line:
         return None
     keep = f"--num-header-lines {header.number} --parse-header-line" if header else "--num-header-lines 0"
-    skip = f"--num-header-lines {line.number} " + ("" if knows_names else "--parse-header-line ")
+    by_position = knows_names and not header
+    skip = f"--num-header-lines {line.number} " + ("" if by_position else "--parse-header-line ")
     return (
         f"{name}: line {line.number} could be a header or a row: {line.excerpt}. Give {keep} if it is a row, "
-        f"or {skip}if the rows start below it" + " and their fields are in the table's order" * knows_names
+        f"or {skip}if the rows start below it" + " and their fields are in the table's order" * by_position
     )
 
 

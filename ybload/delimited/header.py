@@ -11,7 +11,7 @@ from ybload.names import name_key
 TITLE_LINES = 10
 """A header is looked for in this many lines; one that names most columns, in all the lines given."""
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
-_NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|\W*")
+_NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|[^\w$€£¥%]*")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 

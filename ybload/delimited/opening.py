@@ -104,8 +104,9 @@ def _by_header_alone(
 
 
 def _could_be_row(line: bytes, layout: Layout) -> bool:
+    """With no digit in it, the line could be the header's second, which only the rows below can show."""
     unquoted = b"".join(line.split(layout.quote)[::2]) if layout.quote else line
-    return unquoted.count(layout.delimiter) == layout.width - 1
+    return unquoted.count(layout.delimiter) == layout.width - 1 and bool(re.search(rb"\d", line))
 
 
 class _Opener:
