@@ -1,12 +1,17 @@
 """What a control file stores, compared with the server's COPY."""
 
 from pathlib import Path
+from unittest.mock import patch
 
+import psycopg
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.delimited.harness import read
 from tests.support.loading import load, try_load
+from ybload.delimited import blocks, positions
+from ybload.errors import SourceError
 from ybload.gpload import read_control
 
 
@@ -104,3 +109,60 @@ def test_a_mended_bad_row_is_read_as_the_others_were(db):
     bad.write_text(bad.read_text().replace("\noops", "\n1"))
     load(db, bad)
     assert db.rows("SELECT k, at::text FROM t WHERE k = 1") == [(1, "2016-08-13 12:00:00")]
+
+
+def test_quotes_that_open_inside_a_field(db):
+    data = '1,a"b,c"d\n2,"a"b\n3, "x" \n4,a"\n5,"\n6,a""b\n7,"a""b"\n8,""\n9,\n'
+    expected = copied(db, "k int, v text", data, "FORMAT csv")
+    assert not run_control(db, keys="FORMAT: csv").error
+    assert stored(db) == expected
+
+
+QUOTED_PIECES = st.sampled_from(["a", " ", '""', '"b"', '"c,\n"', '"d\\"e"', '"\\\\"', "\\", '"'])
+FIELDS = st.lists(QUOTED_PIECES, max_size=3).map("".join)
+LINES = st.lists(st.builds("{},{}\n".format, FIELDS, FIELDS), min_size=1, max_size=4).map("".join)
+
+
+def split_by_copy(db, data, escape):
+    """The rows, or None if COPY refuses the data."""
+    db.run("CREATE TEMP TABLE IF NOT EXISTS pairs (a text, b text); DELETE FROM pairs")
+    try:
+        with db.connection.cursor().copy(f"COPY pairs FROM STDIN (FORMAT csv, ESCAPE '{escape}')") as copy:
+            copy.write(data)
+    except psycopg.DataError:
+        return None
+    return db.rows("TABLE pairs")
+
+
+@pytest.mark.parametrize("quotes_anywhere", [True, False], ids=["control file", "ordinary load"])
+@settings(max_examples=300)
+@given(data=LINES, escape=st.sampled_from('""\\'), block=st.sampled_from([1, 9, 1 << 20]))
+@example(data='a "b" c,d\n', escape='"', block=1 << 20)
+def test_any_quotes_give_copys_rows_or_a_bad_row(module_db, quotes_anywhere, data, escape, block):
+    data = f"x,y\n{data}"
+    expected = split_by_copy(module_db, data, escape)
+    options = {"delimiter": ",", "num_header_lines": 0, "null_if_empty": "unquoted", "escape_char": escape}
+    try:
+        with (
+            patch.object(blocks, "_WINDOW_BYTES", 3),
+            patch.multiple(positions, LONG_BYTES=12, _SECTION_BYTES=3),
+        ):
+            result = read(data, "a b", block=block, quotes_anywhere=quotes_anywhere, **options)
+        rows = None if result.malformed else result.rows
+    except SourceError:
+        rows = None
+    assert rows == expected or (rows is None and not quotes_anywhere)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice", "row"),
+    [
+        ('1,5" pipe', {"quote_char": "off"}, ("1", '5" pipe')),
+        ('"1,2",a "b" c', {"escape_char": "off"}, ("1,2", 'a "b" c')),
+        ('1, "b"', {"trim_white": True}, ("1", "b")),
+    ],
+)
+def test_an_ordinary_loads_advice_for_a_stray_quote(line, advice, row):
+    [bad] = read(f"a,b\n{line}\n", "a b").malformed
+    assert f"--{next(iter(advice)).replace('_', '-')}" in bad.reason
+    assert read(f"a,b\n{line}\n", "a b", **advice).rows == [row]

@@ -118,6 +118,7 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
         "null_if_empty": "neither" if null else "unquoted",
         "force_not_null": _names(given["FORCE_NOT_NULL"]),
         "encoding": given["ENCODING"].text() or None,
+        "quotes_anywhere": csv,
         "parse_header_line": False,
         "num_header_lines": int(given["HEADER"].truth()),
         "on_missing_field": "SUPPLYNULL" if given["FILL_MISSING_FIELDS"].truth() else None,

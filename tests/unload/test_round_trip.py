@@ -79,6 +79,15 @@ def test_csv_loads_with_no_options_even_when_a_row_spells_the_header(db, ybunloa
     assert db.rows("TABLE t") == [("a", "b"), ("", None)]
 
 
+@pytest.mark.parametrize(
+    "options", [["--format", "csv"], ["--format", "text", "--header"], ["--format", "parquet"]]
+)
+@pytest.mark.parametrize("names", [['" z"', "a"], ["z", '" z"', '"z "', '" "'], ['" z"']])
+def test_names_with_blanks_around_them(db, options, names):
+    db.run(f"CREATE TABLE t AS SELECT {', '.join(f'{n} AS {name}' for n, name in enumerate(names))}")
+    round_trip(db, *options)
+
+
 @pytest.mark.parametrize("format", ["csv", "text"])
 def test_generated_and_dropped_columns(db, format):
     db.run("CREATE TABLE t (a int, gone int, twice int GENERATED ALWAYS AS (2 * a) STORED, b text)")

@@ -33,6 +33,9 @@ class Layout(Dialect):
     """The fields whose type has no empty value, so that `""` is NULL."""
     header: bytes = b""
     """A row that is spelled like this is malformed."""
+    stray_quotes: str = "data"
+    """What a quote does in a field that does not start with one: it is `data`, makes the row `malformed`, or
+    `opens` quoted text, as it does for COPY."""
 
     @staticmethod
     @lru_cache(maxsize=8)
@@ -50,6 +53,7 @@ class Layout(Dialect):
             comments=lines.skip_comment_lines,
             remove_extra=lines.on_extra_field == "REMOVE",
             supply_missing=lines.on_missing_field == "SUPPLYNULL",
+            stray_quotes=_stray_quotes(dialect, lines.quotes_anywhere),
         )
 
     @classmethod
@@ -57,7 +61,13 @@ class Layout(Dialect):
         """Raises ValueError, as a person may have edited what `to_json` gave."""
         markers = recorded.get("nullmarker")
         markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
-        recorded = {"never_empty": [], "header": "", **recorded, "nullmarkers": markers}
+        recorded = {
+            "never_empty": [],
+            "header": "",
+            "stray_quotes": "data",
+            **recorded,
+            "nullmarkers": markers,
+        }
         values = {each.name: _restored(each.name, each.type, recorded.get(each.name)) for each in fields(cls)}
         layout = cls(**values)
         try:
@@ -96,6 +106,13 @@ class Layout(Dialect):
     def blanks(self) -> bytes:
         """Those that no mark is made of."""
         return b" \t".translate(None, self.delimiter + self.linesep + self.quote + self.escape)
+
+
+def _stray_quotes(dialect: Dialect, quotes_anywhere: bool) -> str:
+    """COPY drops such quotes and most other readers keep them, so in COPY's own CSV neither is assumed."""
+    if not (dialect.format == "csv" and dialect.quote and dialect.escape):
+        return "data"
+    return "opens" if quotes_anywhere else "malformed"
 
 
 def _restored(name: str, kind: Any, value: Any) -> Any:

@@ -50,6 +50,8 @@ class Line:
     """Without the blanks around them, and empty for NULL. Only for judging, never for loading."""
     sound: bool
     """False if text follows a closing quote."""
+    spellings: list[bytes]
+    """The fields with their blanks."""
 
     @property
     def excerpt(self) -> str:
@@ -116,14 +118,19 @@ class Lead:
             np.sort(np.concatenate((starts, inner + len(layout.delimiter)))),
             np.sort(np.concatenate((inner, ends))),
         )
-        fields = [
-            (each or b"").strip()[:_JUDGED_BYTES].decode(errors="replace").strip()
-            for each in values.view("binary").to_pylist()
-        ]
+        texts = [value or b"" for value in values.view("binary").to_pylist()]
+        fields = [text.strip()[:_JUDGED_BYTES].decode(errors="replace").strip() for text in texts]
         stops = np.append(scan.finished, len(self.text))[kept]
         columns = (scan.lines(starts) + 1, starts, ends, stops, counts.cumsum(), counts, rows.overrun[kept])
         return [
-            Line(number, self.text[start:end], stop, fields[last - n : last], not overrun)
+            Line(
+                number,
+                self.text[start:end],
+                stop,
+                fields[last - n : last],
+                not overrun,
+                texts[last - n : last],
+            )
             for number, start, end, stop, last, n, overrun in zip(*(c.tolist() for c in columns), strict=True)
         ]
 

@@ -263,7 +263,10 @@ class _Opener:
     def _named_by(self, header: Line, rows: list[Line]) -> list[str]:
         self._refuse_undecoded(header)
         width = max(header.used, 1, *(min(row.used, len(header.fields)) for row in rows))
-        return [name or f"column{index}" for index, name in enumerate(header.fields[:width], 1)]
+        # Blanks around a name are dropped, unless a column's name has the very same.
+        exact = {column.encode(): column for column in self._columns}
+        names = list(map(exact.get, header.spellings, header.fields))
+        return [name or f"column{index}" for index, name in enumerate(names[:width], 1)]
 
     def _unnamed(self, rows: list[Line], delimiter: bytes) -> Sequence[str]:
         width = usual_width(rows)

@@ -1,5 +1,7 @@
 """Where the rows, delimiters and quotes of some text are, with no loop over its rows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ybload.convert.result import Mask
@@ -49,7 +51,7 @@ def count_line_ends(text: Block, layout: Layout) -> int:
 class Scan:
     """Text that starts where a row does. Its last row may be unfinished.
 
-    A quote opens a field only at the field's start; anywhere else outside quotes it is data.
+    A quote opens only at a field's start, unless the layout's `stray_quotes` says otherwise.
     """
 
     def __init__(self, text: Block, layout: Layout, *, at_once: bool = False) -> None:
@@ -83,7 +85,10 @@ class Scan:
                 self.delimiters = self.delimiters[outside(self.delimiters + byte, ends, stops)]
         self._line_stops = stops if self.masked is self.data else line_ends(self.data, layout)[1]
         if layout.quote and layout.quote in text:
-            self._find_quoted(ends, stops)
+            if layout.stray_quotes == "opens":
+                self._find_quoted_anywhere(stops)
+            else:
+                self._find_quoted(ends, stops)
             self.delimiters = self.delimiters[outside(self.delimiters, self.opens, self.closes)]
             unquoted = outside(ends, self.opens, self.closes)
             ends, stops = ends[unquoted], stops[unquoted]
@@ -123,6 +128,31 @@ class Scan:
             return int(self.lines(self.opens[-1:])[0])
         return int(self.lines(self.opens[runaways[:1]])[0]) if len(runaways) else None
 
+    def stray_quotes(self) -> Positions:
+        """Where the quotes are that belong to no quoted field."""
+        found = []
+        for start, stop in sections(self.data, self.layout.special_bytes):
+            quotes = find(self.data[start:stop], self.layout.quote) + start
+            found.append(quotes[outside(quotes, self.opens, self.closes)])
+        return np.concatenate(found)
+
+    @cached_property
+    def unquoted(self) -> tuple[Bytes, Positions]:
+        """The text without the quotes and escapes that COPY drops, and where those were."""
+        layout, opens = self.layout, self.opens
+        if layout.doubles_quotes:
+            # Of a quote that closes and one that opens again at once, the second is data.
+            dropped = np.concatenate((opens[:1], opens[1:][opens[1:] != self.closes[:-1]]))
+        else:
+            escapes = find(self.data, layout.escape)
+            escapes = unescaped(escapes[~outside(escapes, opens, self.closes)])
+            protects = holds(self.data, escapes + 1, layout.quote) | holds(
+                self.data, escapes + 1, layout.escape
+            )
+            dropped = np.concatenate((opens, escapes[protects]))
+        dropped = np.sort(np.concatenate((dropped, self.closes[self.closes <= len(self.text)] - 1)))
+        return np.delete(self.data, dropped), dropped
+
     def _with_escaped_hidden(self) -> Bytes:
         layout, data = self.layout, self.data
         if not layout.escape or layout.doubles_quotes or layout.escape not in self.text:
@@ -160,6 +190,19 @@ class Scan:
         closing = (inside[:-1] & leaves) | (opening & ~odd)
         self.opens, self.closes = starts[opening], after[closing]
         self.overrun = (~at_end[closing]).nonzero()[0]
+        if inside[-1]:
+            self.closes = np.append(self.closes, len(self.text) + 1)
+
+    def _find_quoted_anywhere(self, stops: Positions) -> None:
+        """Each pair of quotes is a span of its own, so a field may have several."""
+        quotes = find(self.data, self.layout.quote)
+        # An escape counts only between quotes: it keeps a quote from closing, but not from opening.
+        enters, leaves = np.ones(len(quotes), bool), self.masked[quotes] != FILLER
+        if self.layout.comments:
+            enters = ~self._in_comments(quotes, stops, enters, leaves)
+            leaves &= enters
+        inside = _inside_before(enters, leaves)
+        self.opens, self.closes = quotes[~inside[:-1] & enters], quotes[inside[:-1] & leaves] + 1
         if inside[-1]:
             self.closes = np.append(self.closes, len(self.text) + 1)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ybload.convert.result import Mask
 from ybload.delimited.dialect import CONTROLS
 from ybload.delimited.layout import Layout
-from ybload.delimited.positions import Positions, find, holds, sections, unescaped
+from ybload.delimited.positions import Block, Positions, find, holds, sections, unescaped
 from ybload.delimited.scan import Scan
 from ybload.encode.buffers import Bytes, binary, lengths_of, offsets_for, only, replace_rows, split, valid_of
 
@@ -35,16 +35,22 @@ def values_at(
         if layout.quoted_empty_is_null:
             null |= quoted & (lengths == 2)
     bounds = np.empty(2 * len(starts) + 1, np.int32)
-    bounds[:-1:2], bounds[1::2], bounds[-1] = starts + quoted, ends - quoted, len(scan.text)
+    content: Block | Bytes = scan.text
+    if layout.stray_quotes == "opens" and len(scan.opens):
+        content, dropped = scan.unquoted
+        bounds[:-1:2], bounds[1::2] = starts - dropped.searchsorted(starts), ends - dropped.searchsorted(ends)
+    else:
+        bounds[:-1:2], bounds[1::2] = starts + quoted, ends - quoted
+    bounds[-1] = len(content)
     empty = null.nonzero()[0]
     if layout.emptymarker:
         empty = np.append(empty, _spelling(scan.data, starts, lengths, layout.emptymarker))
     bounds[2 * empty + 1] = bounds[2 * empty]
     # Every other element of this array is a field, and the rest is what lies between.
-    values = binary(bounds, scan.text).take(np.arange(0, len(bounds) - 1, 2, dtype=np.int32))
+    values = binary(bounds, content).take(np.arange(0, len(bounds) - 1, 2, dtype=np.int32))
     if layout.escapes_anywhere and scan.masked is not scan.data:
         values = without_escapes(values, layout)
-    elif layout.escape and quoted.any():
+    elif layout.escape and content is scan.text and quoted.any():
         values = without_escapes(values, layout, quoted)
     return (only(values, ~null) if null.any() else values).view(pa.string())
 

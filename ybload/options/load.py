@@ -84,6 +84,7 @@ class LineOptions(Group):
         choices="skip load",
     )
     force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
+    quotes_anywhere: bool = option(False, "", "As in COPY, a quote may open in the middle of a CSV field.")
     trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")
     skip_comment_lines: bool = option(False, "--skip-comment-lines", "Skip lines that start with #.")
     on_extra_field: str = option(
