@@ -134,11 +134,10 @@ def split_by_copy(db, data, escape):
     return db.rows("TABLE pairs")
 
 
-@pytest.mark.parametrize("quotes_anywhere", [True, False], ids=["control file", "ordinary load"])
 @settings(max_examples=300)
 @given(data=LINES, escape=st.sampled_from('""\\'), block=st.sampled_from([1, 9, 1 << 20]))
 @example(data='a "b" c,d\n', escape='"', block=1 << 20)
-def test_any_quotes_give_copys_rows_or_a_bad_row(module_db, quotes_anywhere, data, escape, block):
+def test_any_quotes_give_copys_rows(module_db, data, escape, block):
     data = f"x,y\n{data}"
     expected = split_by_copy(module_db, data, escape)
     options = {"delimiter": ",", "num_header_lines": 0, "null_if_empty": "unquoted", "escape_char": escape}
@@ -147,22 +146,8 @@ def test_any_quotes_give_copys_rows_or_a_bad_row(module_db, quotes_anywhere, dat
             patch.object(blocks, "_WINDOW_BYTES", 3),
             patch.multiple(positions, LONG_BYTES=12, _SECTION_BYTES=3),
         ):
-            result = read(data, "a b", block=block, quotes_anywhere=quotes_anywhere, **options)
+            result = read(data, "a b", block=block, quotes_anywhere=True, **options)
         rows = None if result.malformed else result.rows
     except SourceError:
         rows = None
-    assert rows == expected or (rows is None and not quotes_anywhere)
-
-
-@pytest.mark.parametrize(
-    ("line", "advice", "row"),
-    [
-        ('1,5" pipe', {"quote_char": "off"}, ("1", '5" pipe')),
-        ('"1,2",a "b" c', {"escape_char": "off"}, ("1,2", 'a "b" c')),
-        ('1, "b"', {"trim_white": True}, ("1", "b")),
-    ],
-)
-def test_an_ordinary_loads_advice_for_a_stray_quote(line, advice, row):
-    [bad] = read(f"a,b\n{line}\n", "a b").malformed
-    assert f"--{next(iter(advice)).replace('_', '-')}" in bad.reason
-    assert read(f"a,b\n{line}\n", "a b", **advice).rows == [row]
+    assert rows == expected

@@ -103,7 +103,7 @@ def test_what_copy_writes_reads_back_or_names_the_option(module_db, format, tabl
 
 
 def by_hand(text, comments):
-    """Each row's line and fields, or None for them if a quote is out of place."""
+    """Each row's line and fields, or None for them if text follows a closing quote."""
     field = re.compile(r'(?:"((?:[^"]|"")*+)"|(?!"))((?:(?!\r?\r?\n)[^,])*)(,|\r?\r?\n|\Z)')
     at = 0
     while at < len(text):
@@ -115,7 +115,7 @@ def by_hand(text, comments):
             found = field.match(text, at)
             if not found or (found[1] and found[2] and "\n" in found[1]):
                 raise SourceError(f"line {text.count(chr(10), 0, at) + 1} ")
-            sound &= '"' not in found[2] if found[1] is None else not found[2]
+            sound &= found[1] is None or not found[2]
             row.append(found[2] or None if found[1] is None else found[1].replace('""', '"'))
             at = found.end()
             if found[3] != ",":

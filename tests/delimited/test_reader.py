@@ -31,8 +31,8 @@ def test_a_quoted_crlf_is_whole_wherever_a_block_ends():
         assert rows('1,"x\r\ny",z\r\n' * 5, block=block) == [("1", "x\r\ny", "z")] * 5
 
 
-def test_with_no_escape_a_quote_inside_an_unquoted_field_is_data():
-    assert rows('1,5" pipe,x\n2,"a,b",y\n3,6",z\n', escape_char="off") == [
+def test_a_quote_inside_an_unquoted_field_is_data():
+    assert rows('1,5" pipe,x\n2,"a,b",y\n3,6",z\n') == [
         ("1", '5" pipe', "x"),
         ("2", "a,b", "y"),
         ("3", '6"', "z"),

@@ -97,7 +97,7 @@ def _stop_before(text: Block, quote: int, end: int, layout: Layout) -> int:
         # They start either outside quotes or inside. A row stop that both readings share is a true one.
         window = text[start:end]
         outside, inside = Scan(window, layout).finished, Scan(layout.quote + b"\n" + window, layout).finished
-        if layout.stray_quotes == "opens" and layout.doubles_quotes and not layout.comments:
+        if layout.quotes_anywhere and layout.doubles_quotes and not layout.comments:
             # Where every quote opens or closes, the readings never meet, but counting tells the true one.
             shared = inside - 2 if text.count(layout.quote, 0, start) % 2 else outside
         else:

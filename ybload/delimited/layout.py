@@ -33,9 +33,8 @@ class Layout(Dialect):
     """The fields whose type has no empty value, so that `""` is NULL."""
     header: bytes = b""
     """A row that is spelled like this is malformed."""
-    stray_quotes: str = "data"
-    """What a quote does in a field that does not start with one: it is `data`, makes the row `malformed`, or
-    `opens` quoted text, as it does for COPY."""
+    quotes_anywhere: bool = False
+    """A quote in the middle of a field opens quoted text, as it does for COPY. Otherwise it is data."""
 
     @staticmethod
     @lru_cache(maxsize=8)
@@ -53,7 +52,9 @@ class Layout(Dialect):
             comments=lines.skip_comment_lines,
             remove_extra=lines.on_extra_field == "REMOVE",
             supply_missing=lines.on_missing_field == "SUPPLYNULL",
-            stray_quotes=_stray_quotes(dialect, lines.quotes_anywhere),
+            quotes_anywhere=lines.quotes_anywhere
+            and dialect.format == "csv"
+            and bool(dialect.quote and dialect.escape),
         )
 
     @classmethod
@@ -64,7 +65,7 @@ class Layout(Dialect):
         recorded = {
             "never_empty": [],
             "header": "",
-            "stray_quotes": "data",
+            "quotes_anywhere": False,
             **recorded,
             "nullmarkers": markers,
         }
@@ -106,13 +107,6 @@ class Layout(Dialect):
     def blanks(self) -> bytes:
         """Those that no mark is made of."""
         return b" \t".translate(None, self.delimiter + self.linesep + self.quote + self.escape)
-
-
-def _stray_quotes(dialect: Dialect, quotes_anywhere: bool) -> str:
-    """COPY drops such quotes and most other readers keep them, so in COPY's own CSV neither is assumed."""
-    if not (dialect.format == "csv" and dialect.quote and dialect.escape):
-        return "data"
-    return "opens" if quotes_anywhere else "malformed"
 
 
 def _restored(name: str, kind: Any, value: Any) -> Any:

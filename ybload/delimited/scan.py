@@ -51,7 +51,7 @@ def count_line_ends(text: Block, layout: Layout) -> int:
 class Scan:
     """Text that starts where a row does. Its last row may be unfinished.
 
-    A quote opens only at a field's start, unless the layout's `stray_quotes` says otherwise.
+    A quote opens only at a field's start, unless the layout's `quotes_anywhere` is set.
     """
 
     def __init__(self, text: Block, layout: Layout, *, at_once: bool = False) -> None:
@@ -85,7 +85,7 @@ class Scan:
                 self.delimiters = self.delimiters[outside(self.delimiters + byte, ends, stops)]
         self._line_stops = stops if self.masked is self.data else line_ends(self.data, layout)[1]
         if layout.quote and layout.quote in text:
-            if layout.stray_quotes == "opens":
+            if layout.quotes_anywhere:
                 self._find_quoted_anywhere(stops)
             else:
                 self._find_quoted(ends, stops)
@@ -127,14 +127,6 @@ class Scan:
         if not len(runaways) and len(self.closes) and self.closes[-1] > len(self.text):
             return int(self.lines(self.opens[-1:])[0])
         return int(self.lines(self.opens[runaways[:1]])[0]) if len(runaways) else None
-
-    def stray_quotes(self) -> Positions:
-        """Where the quotes are that belong to no quoted field."""
-        found = []
-        for start, stop in sections(self.data, self.layout.special_bytes):
-            quotes = find(self.data[start:stop], self.layout.quote) + start
-            found.append(quotes[outside(quotes, self.opens, self.closes)])
-        return np.concatenate(found)
 
     @cached_property
     def unquoted(self) -> tuple[Bytes, Positions]:

@@ -19,11 +19,6 @@ _OVERRUN = (
     "has text after a closing quote (double a quote inside quotes; give --trim-white if blanks follow "
     "quotes, or --quote-char off if quotes are data)"
 )
-_STRAY_QUOTE = (
-    "has a quote in a field that does not start with one, which COPY would drop and others keep (give "
-    "--trim-white if blanks precede quotes; to keep it, give --quote-char off if no field is in quotes, or "
-    "--escape-char off if no quote is doubled)"
-)
 _LONG_COMMENT = "is a comment that ends in an escape, which joins the next line to it"
 _HEADER = (
     "repeats the header (if it is a row, --parse-header-line false with a --num-header-lines that skips the "
@@ -104,9 +99,6 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
     if layout.format == "text" and layout.escape:
         skipped[rows.spelling(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
-    if layout.stray_quotes == "malformed" and layout.quote in scan.text:
-        stray = np.unique(scan.starts.searchsorted(scan.stray_quotes(), "right") - 1)
-        reasons = dict.fromkeys(stray[~skipped[stray]].tolist(), _STRAY_QUOTE) | reasons
     if layout.header:
         # Files that were joined by `cat` keep their byte-order marks.
         for spelling in (layout.header, BOM_UTF8 + layout.header):

@@ -36,7 +36,7 @@ def values_at(
             null |= quoted & (lengths == 2)
     bounds = np.empty(2 * len(starts) + 1, np.int32)
     content: Block | Bytes = scan.text
-    if layout.stray_quotes == "opens" and len(scan.opens):
+    if layout.quotes_anywhere and len(scan.opens):
         content, dropped = scan.unquoted
         bounds[:-1:2], bounds[1::2] = starts - dropped.searchsorted(starts), ends - dropped.searchsorted(ends)
     else:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 
 from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
-from ybload.plan.spans import Spans, span_of, whole
+from ybload.plan.spans import Span, Spans, span_of, whole
 from ybload.run.load import Load
 from ybload.sources.source import Source
 from ybload.sources.tree import SourceChanged
@@ -23,7 +23,7 @@ def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> Spans
     if not only_rows:
         return Spans(map(whole, range(len(sources))))
     indexes = {source.name: index for index, source in enumerate(sources)}
-    spans = []
+    spans: list[Span] = []
     for item in map(without_secrets, only_rows):
         if item == RESET:
             spans.clear()
