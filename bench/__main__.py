@@ -20,8 +20,8 @@ from bench.loaders import FLOOR, PEERS
 from bench.results import Race, Results
 from bench.services import S3_VARIABLES
 from bench.workbench import Workbench
-from ybload.database.binaries import VARIABLE
-from ybload.database.embedded import Server
+from ybload.postgres.binaries import VARIABLE
+from ybload.postgres.embedded import Server
 
 PACKAGES = ("ybload", "pyarrow", "psycopg", "duckdb", "pgpq", "adbc-driver-postgresql")
 LOADERS = list(dict.fromkeys(name for case in CASES.values() for name in case.commands))

@@ -17,7 +17,7 @@ from bench.inputs import ROOT, Inputs
 from bench.loaders import PEERS, Command
 from bench.results import Outcome, Run
 from bench.tables import Table
-from ybload.database.embedded import Server
+from ybload.postgres.embedded import Server
 
 # Far above any case, so that only a loader that hangs meets it.
 PATIENCE_SECONDS = 600

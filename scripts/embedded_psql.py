@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 
-from ybload.database.embedded import Server
+from ybload.postgres.embedded import Server
 
 if len(sys.argv) < 2:
     sys.exit(__doc__)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ybload.convert.choose import choose
+from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Unconvertible
-from ybload.convert.target import ColumnType, Rules
 
 PAGE = Path(__file__).parent.parent / "docs" / "types.md"
 

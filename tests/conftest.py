@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import programs
 from tests.support.database import ScratchServer
-from ybload.database import binaries
+from ybload.postgres import binaries
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.programs import ROOT, run
-from ybload.database.binaries import VARIABLE, find_binaries
-from ybload.database.embedded import Server
+from ybload.postgres.binaries import VARIABLE, find_binaries
+from ybload.postgres.embedded import Server
 from ybload.version import __version__
 
 COMMANDS = ("ybload", "ybjobs", "ybunload")

@@ -3,12 +3,12 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from ybload.cancel import CancelToken
 from ybload.errors import Interrupted, UsageError
 from ybload.options.settings import Settings
-from ybload.stop import Stop
 
 if TYPE_CHECKING:
-    from ybload.run.ending import LoadResult
+    from ybload.loader.outcome import LoadResult
 
 
 def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) -> "LoadResult":
@@ -22,11 +22,11 @@ def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) ->
     A failure raises a `YbloadError`. Nothing is committed then, unless it is a `PartlyCommitted` or an
     `UnknownOutcome`.
     """
-    from ybload.job import run_load
+    from ybload.loader.run import run_load
     from ybload.report.log import open_log
 
     if dask_client is not None:
-        from ybload.cluster.client import lend
+        from ybload.loader.workers.dask.client import lend
 
         if options.get("dask_scheduler") is not None:
             raise UsageError("Give dask_client or dask_scheduler, not both")
@@ -39,12 +39,12 @@ def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) ->
             raise UsageError("A list of sources must hold one or more paths or URIs")
         sources: Any = [os.fspath(each) for each in source]
     else:
-        from ybload.arrow import arrow_reader
+        from ybload.formats.memory import arrow_reader
 
         sources = arrow_reader(source)
     with open_log(settings.log) as log:
         try:
-            return run_load(sources, settings, log, Stop())
+            return run_load(sources, settings, log, CancelToken())
         except Interrupted:
             # A caller that catches our errors and goes on to the next load must not swallow Ctrl-C.
             raise KeyboardInterrupt from None

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from ybload.database.sql import clipped
+from ybload.sql import clipped
 
 # A hyphen or a dot separates words only with the same on both sides: in `A-`, `t -5` and `p .5` it means
 # something. So does an underscore at either end, as `_id` is seldom `id`.

@@ -8,7 +8,7 @@ from ybload.badrows.reader import reopen
 from ybload.badrows.row import BadRow, Origin
 from ybload.badrows.writer import BadRowFile
 from ybload.options.settings import Settings
-from ybload.sources.find import find_sources
+from ybload.storage.find import find_sources
 
 
 def settings(**options):

@@ -23,7 +23,7 @@ from tests.badrows.harness import (
 from ybload.badrows.reader import is_bad_file
 from ybload.badrows.row import BadRow, Origin
 from ybload.errors import SourceError, UsageError
-from ybload.formats import open_reader
+from ybload.loader.readers import open_reader
 
 PIECES = [
     b"\\",

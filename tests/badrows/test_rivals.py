@@ -89,7 +89,7 @@ def test_the_printed_command_keeps_the_newer_row_and_stores_the_newest(db, ybloa
     + [({"rows_per_transaction": 70}, {"write_op": operation}) for operation in ("upsert", "insert-new")],
 )
 def test_the_rival_may_be_on_another_connection_or_in_another_step(db, monkeypatch, how, rule):
-    monkeypatch.setattr("ybload.feed.tasks.BATCH_BYTES", 500)
+    monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 500)
     share_rows(monkeypatch.setattr)
     db.run(TABLE)
     record_writers(db)
@@ -137,7 +137,7 @@ def test_a_damaged_rival_line_is_named(db):
 
 
 def test_a_key_that_comes_from_a_directory_name(db, monkeypatch):
-    monkeypatch.setattr("ybload.feed.tasks.BATCH_BYTES", 1)
+    monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 1)
     share_rows(monkeypatch.setattr)
     db.run(TABLE)
     for k in range(12):

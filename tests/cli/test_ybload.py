@@ -102,7 +102,7 @@ def test_a_load_imports_nothing_that_it_does_not_use(db, ybload):
 
 FAULTY = """
 import atexit, sys
-import ybload.job
+import ybload.loader.run
 from ybload.cli.ybload import main
 
 def run_load(sources, settings, log, stop, on_checked):
@@ -111,7 +111,7 @@ def run_load(sources, settings, log, stop, on_checked):
             pass
     raise KeyError("oops")
 
-ybload.job.run_load = run_load
+ybload.loader.run.run_load = run_load
 atexit.register(print, "cleaned up")
 main()
 """

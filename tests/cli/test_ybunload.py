@@ -9,11 +9,11 @@ import pytest
 from tests.cli.running import in_terminal, started
 from tests.support import programs
 from tests.support.programs import wait_for
-from tests.unload.harness import everything, visible
+from tests.unloader.harness import everything, visible
+from ybload.cancel import CancelToken
 from ybload.errors import UsageError
 from ybload.options.unload import UnloadSettings
-from ybload.stop import Stop
-from ybload.unload.job import Unload
+from ybload.unloader.job import Unload
 
 # A few megabytes of rows, and then a long wait.
 STALLING = """SELECT repeat('x', 1000) AS x, pg_sleep(CASE n WHEN 6000 THEN 600 ELSE 0 END)::text AS y
@@ -68,7 +68,7 @@ def test_failure_and_wrong_usage(module_db):
 )
 def test_what_cannot_be_honoured_is_refused_before_anything_is_done(options, message):
     with pytest.raises(UsageError, match=message):
-        Unload(UnloadSettings.of({"table": "t", "output": "out"} | options), Stop())
+        Unload(UnloadSettings.of({"table": "t", "output": "out"} | options), CancelToken())
     assert os.listdir() == []
 
 

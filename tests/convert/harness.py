@@ -7,10 +7,10 @@ import psycopg
 import pyarrow as pa
 
 from ybload.convert.choose import choose
-from ybload.convert.target import Rules
-from ybload.database.types import column_types
-from ybload.encode.rows import HEADER, TRAILER, encode_rows, payload
+from ybload.convert.column_type import Rules
+from ybload.convert.copy_rows import HEADER, TRAILER, encode_rows, payload
 from ybload.options.load import ValueOptions
+from ybload.postgres.types import column_types
 
 REFUSALS = (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.ProgramLimitExceeded)
 
@@ -116,4 +116,4 @@ def reference(db, texts, sql_type):
 def reloaded(db, array, sql_type, how=None):
     """What `array` becomes by way of the text that a `.bad` file would hold for it."""
     conversion = choose(array.type, column_type(db, sql_type), how or Rules())
-    return stored(db, conversion.spell(array).view(pa.string()), sql_type, how)
+    return stored(db, conversion.to_text(array).view(pa.string()), sql_type, how)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.convert.harness import BAD, column_type, reloaded, rules, stored
 from ybload.convert import choose as choosing
-from ybload.convert.json import MAX_DEPTH
+from ybload.convert.json.columns import MAX_DEPTH
 from ybload.convert.result import Unconvertible
 
 LAYOUTS = {

@@ -11,7 +11,10 @@ from pathlib import Path
 
 from tests.support.programs import wait_for
 
-IMPORTS = "ybload.cli.ybload ybload.job ybload.parquet.reader ybload.convert.spell pyarrow.compute numpy.ma"
+IMPORTS = (
+    "ybload.cli.ybload ybload.loader.run ybload.parquet.reader "
+    "ybload.convert.text.to_text pyarrow.compute numpy.ma"
+)
 
 
 class Launcher:

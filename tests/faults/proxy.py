@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 
 from tests.support.programs import PATIENCE_SECONDS
-from ybload.database.locks import Lock
+from ybload.postgres.locks import Lock
 
 
 def commit(link, message):

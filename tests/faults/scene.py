@@ -11,7 +11,7 @@ import psycopg
 from tests.support.loading import parquet
 from tests.support.programs import wait_for
 from tests.support.sharing import record_writers, writers
-from ybload.database.locks import Lock
+from ybload.postgres.locks import Lock
 
 ROWS, FILE_ROWS, STEP = 2400, 100, 500
 TOO_LARGE, REFUSED = range(50, ROWS, 200), (777, 2222)
@@ -27,7 +27,7 @@ MODES = {
 }
 PARALLEL = [mode for mode, options in MODES.items() if "--connections" in options]
 # So that these few rows are cut into chunks, and get their indexes built afterwards, as many would.
-SMALL = {"feed.tasks.BATCH_BYTES": 500, "write.surround.REBUILD_BYTES": 0}
+SMALL = {"loader.pipeline.scheduler.BATCH_BYTES": 500, "loader.write.table_setup.REBUILD_BYTES": 0}
 
 
 def write_sources(directory):

@@ -96,7 +96,7 @@ def test_with_followers_at_the_gate(scene, proxy):
 
 def test_once_the_commit_has_begun_signals_wait_for_it(scene, proxy):
     trap = proxy.trap(messages.commit)
-    process = scene.start(via=proxy, constants={"job.GRACE_SECONDS": 0})
+    process = scene.start(via=proxy, constants={"loader.run.GRACE_SECONDS": 0})
     leader = trap.wait()
     for number in (SIGINT, SIGTERM, SIGHUP):
         process.signal(number)

@@ -6,7 +6,7 @@ import pytest
 
 import ybload
 from tests.support.loading import load, parquet, refusal, role
-from ybload.jobs import show_job
+from ybload.history.queries import show_job
 from ybload.options.shared import ConnectionOptions
 
 SKIP = {"skip_loaded": True}

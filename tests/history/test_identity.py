@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tests.history.harness import catch_up, stored, write
 from tests.support.loading import refusal
 from tests.support.stores import ACCOUNT, azure
-from ybload.database.session import Session
-from ybload.sources.links import Links, real_path
+from ybload.postgres.session import Session
+from ybload.storage.links import Links, real_path
 
 __all__ = ["azure"]
 

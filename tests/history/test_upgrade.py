@@ -8,10 +8,10 @@ import pytest
 from tests.history.harness import catch_up, stored, write
 from tests.support.loading import load, refusal, role
 from tests.support.programs import run
+from ybload.history.queries import show_job
 from ybload.history.schema import GRANTS
-from ybload.jobs import show_job
 from ybload.options.shared import ConnectionOptions
-from ybload.sources.local import stamp_of
+from ybload.storage.local import stamp_of
 
 VERSION_1 = Path(__file__).with_name("version_1.sql").read_text()
 EVERYTHING = ["in", "linked", "latest.csv"]

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet.encryption as encryption
 import pytest
 
-from tests.columnar.reading import batches, local, opened, patch, values, written
-from ybload.convert.json import MAX_DEPTH
+from tests.formats.columnar.reading import batches, local, opened, patch, values, written
+from ybload.convert.json.columns import MAX_DEPTH
 from ybload.errors import SourceError
 
 

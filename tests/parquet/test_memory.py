@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.columnar.reading import Counted, batches, most_held, opened, patch, values, written
+from tests.formats.columnar.reading import Counted, batches, most_held, opened, patch, values, written
 from tests.support.loading import load, refusal
 from ybload.convert import choose
 from ybload.errors import SourceError
-from ybload.feed import tasks
+from ybload.formats.reader import BATCH_BYTES
+from ybload.loader.pipeline import scheduler as tasks
 from ybload.parquet import decode, long_strings, pacing
-from ybload.reader import BATCH_BYTES
 
 LONG = "x" * 100_000
 SHORT = pa.array(map(str, range(50_000)))

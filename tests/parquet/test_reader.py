@@ -11,13 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import orc
 
-from tests.columnar.reading import Counted, batches, opened, tables_and_fields, values, written, written_out
 from tests.convert.harness import column_type, stored
+from tests.formats.columnar.reading import (
+    Counted,
+    batches,
+    opened,
+    tables_and_fields,
+    values,
+    written,
+    written_out,
+)
 from tests.support.loading import load, parquet
 from ybload.convert.choose import choose
-from ybload.convert.target import Rules
+from ybload.convert.column_type import Rules
+from ybload.formats.reader import BATCH_BYTES
 from ybload.parquet import decode, reader
-from ybload.reader import BATCH_BYTES
 
 
 @pytest.fixture
@@ -187,7 +195,7 @@ def test_fields_are_described_as_parquet_tools_does(path):
 def test_reading_imports_none_of_the_slow_parts_of_pyarrow(path):
     program = (
         "import os, sys; from ybload.parquet.reader import ParquetReader; "
-        "from ybload.sources.local import LocalFile; "
+        "from ybload.storage.local import LocalFile; "
         "reader = ParquetReader(LocalFile(sys.argv[1], os.stat(sys.argv[1]))); "
         "assert [batch for unit in reader.units([0]) for batch in unit.read()]; print(*sys.modules)"
     )

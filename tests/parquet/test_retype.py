@@ -5,7 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from tests.columnar.reading import batches, opened, values, written
+from tests.formats.columnar.reading import batches, opened, values, written
 from ybload.parquet import reader
 
 LARGEST = Decimal("9" * 14 + ".9999")

@@ -3,7 +3,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from tests.columnar.reading import opened, written
+from tests.formats.columnar.reading import opened, written
 from tests.support.loading import load, refusal
 from ybload.parquet.footer import read_footer, with_trailer
 from ybload.parquet.thrift import schema_elements, write_fields

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psycopg
 from psycopg import sql
 
-from ybload.database.embedded import Server
+from ybload.postgres.embedded import Server
 
 # Nothing here outlives the test run, so durability would only cost time.
 SETTINGS = {"fsync": "off", "full_page_writes": "off", "max_connections": "200"}

@@ -2,7 +2,7 @@
 
 import threading
 
-from ybload.run.crew import Crew
+from ybload.loader.workers.threads import ThreadWorkers
 
 
 def share_rows(patch=setattr):
@@ -10,7 +10,11 @@ def share_rows(patch=setattr):
 
     The load needs enough chunks for that: many files, and a small `feed.tasks.BATCH_BYTES`.
     """
-    recruit, follow, chunks = Crew.recruit, Crew._follow, Crew._chunks
+    start_followers, follow, chunks = (
+        ThreadWorkers.start_followers,
+        ThreadWorkers._follow,
+        ThreadWorkers._chunks,
+    )
 
     def counted_recruit(crew, *arguments):
         crew.awaited = threading.Semaphore(0)
@@ -22,7 +26,7 @@ def share_rows(patch=setattr):
             crew.all_served.set()
 
         threading.Thread(target=watch, daemon=True).start()
-        recruit(crew, *arguments)
+        start_followers(crew, *arguments)
 
     def counted_follow(crew, *arguments):
         follow(crew, *arguments)
@@ -43,9 +47,9 @@ def share_rows(patch=setattr):
         finally:
             made.close()
 
-    patch(Crew, "recruit", counted_recruit)
-    patch(Crew, "_follow", counted_follow)
-    patch(Crew, "_chunks", patient_chunks)
+    patch(ThreadWorkers, "start_followers", counted_recruit)
+    patch(ThreadWorkers, "_follow", counted_follow)
+    patch(ThreadWorkers, "_chunks", patient_chunks)
 
 
 def record_writers(db, table="t"):

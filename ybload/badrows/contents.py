@@ -10,7 +10,7 @@ from ybload.badrows import syntax
 from ybload.badrows.options import checked_options
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
-from ybload.sources.source import Source
+from ybload.storage.source import Source
 
 _STRETCH_BYTES = 1 << 20
 """Small, because a stretch is split into Python objects, which take many times its size."""

@@ -11,7 +11,7 @@ from itertools import count
 
 from ybload.badrows.syntax import HEADING
 from ybload.errors import UsageError, YbloadError
-from ybload.sources.source import Source
+from ybload.storage.source import Source
 
 _STEM_BYTES = 200
 """Leaves room for the time and a counter in a name of 255 bytes."""

@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ybload.badrows.syntax import VERSION
-from ybload.database.sql import parse_names, shown
 from ybload.options.declare import Group
 from ybload.options.load import ValueOptions
 from ybload.options.settings import Settings
 from ybload.options.shared import ConnectionOptions
+from ybload.sql import parse_names, shown
 
 _REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "update_condition")
 """These decide what is done to the table, or hold SQL, so a file is never trusted with them."""

@@ -16,10 +16,10 @@ from ybload.badrows.options import adopted, line_repairs, objections, reload_com
 from ybload.badrows.row import Rival
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
+from ybload.formats.reader import Batch, Malformed, Reader, Unit
 from ybload.options.settings import Settings
-from ybload.plan.spans import position
-from ybload.reader import Batch, Malformed, Reader, Unit
-from ybload.sources.source import Source
+from ybload.row_ranges import position
+from ybload.storage.source import Source
 
 
 def is_bad_file(source: Source) -> bool:
@@ -250,7 +250,7 @@ def _values(line: bytes, stretch: Stretch) -> list[bytes | None]:
 
 
 def _split_again(text: bytes, layout: dict[str, Any] | None) -> list[bytes | None]:
-    from ybload.delimited.reader import split_again
+    from ybload.formats.delimited.reader import split_again
 
     if layout is None:
         raise ValueError("no #layout: line above it says how to split it")

@@ -14,9 +14,9 @@ from ybload.badrows.options import recorded_options, reload_command
 from ybload.badrows.row import BadRow, Rival
 from ybload.errors import YbloadError
 from ybload.options.settings import Settings
-from ybload.plan.spans import END
-from ybload.sources.source import Source
-from ybload.sources.streams import Stream
+from ybload.row_ranges import END
+from ybload.storage.source import Source
+from ybload.storage.streams import Stream
 
 if TYPE_CHECKING:
     import sqlite3

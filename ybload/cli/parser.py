@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ybload.cli.habits import plain_arguments
+from ybload.cli.argv import plain_arguments
 from ybload.cli.manual import Entry, Manual
 from ybload.errors import UsageError
 from ybload.version import __version__

@@ -25,7 +25,7 @@ def with_password(values: Mapping[str, Any], *, stdin_is_data: bool = False) -> 
     rest = dict(values)
     if rest.pop("prompt", False):
         with quick_imports():
-            from ybload.database.endpoint import user_name
+            from ybload.postgres.endpoint import user_name
 
         user = user_name(ConnectionOptions.pick(rest))
         rest["password"] = _ask(f"Password for user {escaped(user)}: ", stdin_is_data)

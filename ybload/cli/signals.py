@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ybload.cancel import CancelToken
 from ybload.errors import Cancelled
-from ybload.stop import Stop
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -24,17 +24,19 @@ class Signals:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, handler)
 
-    def stop(self) -> Stop:
-        """From now on, signals only make a request of the returned `Stop`."""
-        stop = Stop()
+    def cancel_token(self) -> CancelToken:
+        """From now on, signals only make a request of the returned `CancelToken`."""
+        cancel_token = CancelToken()
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
         # A Python handler waits for the main thread to leave native code, and may then run while that thread
         # holds a lock which the request needs. A thread woken through a pipe has neither fault.
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
         self.handle(lambda *_: None)
-        threading.Thread(target=self._watch, args=(reading, stop), name="ybload-signals", daemon=True).start()
-        return stop
+        threading.Thread(
+            target=self._watch, args=(reading, cancel_token), name="ybload-signals", daemon=True
+        ).start()
+        return cancel_token
 
     def cancelled(self) -> Cancelled:
         return Cancelled(f"Cancelled by {signal.Signals(self.received or signal.SIGINT).name}")
@@ -45,8 +47,8 @@ class Signals:
             self.received = number
             raise KeyboardInterrupt
 
-    def _watch(self, pipe: int, stop: Stop) -> None:
+    def _watch(self, pipe: int, cancel_token: CancelToken) -> None:
         while (number := os.read(pipe, 1)[0]) not in ENDING:
             pass
         self.received = number
-        stop.request(self.cancelled())
+        cancel_token.request(self.cancelled())

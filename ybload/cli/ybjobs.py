@@ -76,7 +76,7 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
         raise UsageError("--table, --label and --limit are options of list")
     connection = ConnectionOptions.pick(with_password(values))
     with process.quick_imports():
-        from ybload.jobs import cancel_job, list_jobs, show_job, upgrade_history
+        from ybload.history.queries import cancel_job, list_jobs, show_job, upgrade_history
 
     answer: Any
     if action == "list":

@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ybload.cancel import CancelToken
 from ybload.cli import process
 from ybload.cli.detach import Fork
-from ybload.cli.gpload_flags import GploadFlags
+from ybload.cli.gpload.flags import GploadFlags
 from ybload.cli.manual import CONNECTION_VARIABLES, Manual
 from ybload.cli.password import PromptOptions, with_password
 from ybload.cli.signals import Signals
@@ -17,10 +18,9 @@ from ybload.options.declare import Group, option
 from ybload.options.settings import Settings
 from ybload.options.shared import LogOptions
 from ybload.report.lines import json_line, write_quietly
-from ybload.stop import Stop
 
 if TYPE_CHECKING:
-    from ybload.gpload import Control
+    from ybload.cli.gpload.control import Control
 
 _STANDARD_INPUT = {"-", "/dev/stdin", "/dev/fd/0"}
 _CONSOLE = {"/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
@@ -95,7 +95,7 @@ def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
             raise UsageError("-D, -v, -V, --gpfdist_timeout, --max_retries and --no_auto_trans need -f")
         return _start(sources, values, mode, signals)
     try:
-        from ybload.gpload import read_control
+        from ybload.cli.gpload.control import read_control
 
         if sources:
             raise UsageError("-f takes its sources from the control file, and none from the command line")
@@ -177,9 +177,9 @@ def _load(
     on_checked: Callable[[int], None] | None,
     control: "Control | None",
 ) -> int:
-    stop = signals.stop()
+    cancel_token = signals.cancel_token()
     with process.quick_imports():
-        from ybload.job import run_load
+        from ybload.loader.run import run_load
         from ybload.report.fault import own_fault
         from ybload.report.log import open_log
 
@@ -187,29 +187,29 @@ def _load(
         for warning in control.warnings if control else ():
             log.warn("control_file", warning)
         try:
-            result = run_load(sources, settings, log, stop, on_checked)
+            result = run_load(sources, settings, log, cancel_token, on_checked)
             return _GPLOAD_WARNING if control and control.logs_errors and result.bad_rows else 0
         except YbloadError as error:
             failure = error
         except Exception as error:
-            failure = own_fault(log, error, stop)
+            failure = own_fault(log, error, cancel_token)
             log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
     return _GPLOAD_FAILURE if control else process.exit_code(failure, signals)
 
 
 def _describe(sources: list[str], settings: Settings) -> int:
     with process.quick_imports():
-        from ybload.describe import describe
+        from ybload.loader.describe import describe
         from ybload.report.fault import own_fault
         from ybload.report.log import open_log
 
     # The description is the output, so INFO lines stay out of it.
     with open_log(replace(settings.log, quiet=True)) as log:
-        stop = Stop()
+        cancel_token = CancelToken()
         try:
-            lines = describe(sources, settings, log, stop)
+            lines = describe(sources, settings, log, cancel_token)
         except Exception as error:
-            failure = error if isinstance(error, YbloadError) else own_fault(log, error, stop)
+            failure = error if isinstance(error, YbloadError) else own_fault(log, error, cancel_token)
             log.fatal("fatal", failure.message, failure.details)
             return failure.exit_code
     process.print_lines(lines)

@@ -49,12 +49,12 @@ def _run(words: list[str], values: dict[str, Any], signals: Signals) -> int:
     settings = UnloadSettings.of(values)
     password = with_password(values).get("password")
     settings = replace(settings, connection=replace(settings.connection, password=password))
-    stop = signals.stop()
+    cancel_token = signals.cancel_token()
     with process.quick_imports():
         from ybload.report.log import open_log
-        from ybload.unload.job import Unload
+        from ybload.unloader.job import Unload
 
-        unload = Unload(settings, stop)
+        unload = Unload(settings, cancel_token)
     with open_log(settings.log) as log:
         try:
             unload.run(log)

@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ybload.convert import shapes
+from ybload.arrow.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
+from ybload.arrow.kernels import call
+from ybload.arrow.layouts import as_bytes, is_number, plain, plain_type
+from ybload.convert import array_dimensions as shapes
+from ybload.convert.array_dimensions import Shape
+from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.copy_rows import encode_cells, record
 from ybload.convert.digits import MARK_HINTS
 from ybload.convert.numbers import UNDERFLOW
 from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
-from ybload.convert.shapes import Shape
-from ybload.convert.target import ColumnType, Rules
-from ybload.convert.text import to_text
-from ybload.convert.variants import as_bytes, is_number, plain, plain_type
-from ybload.encode.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
-from ybload.encode.kernels import call
-from ybload.encode.rows import encode_cells, record
+from ybload.convert.text.columns import to_text_column
 
 _MAX_VECTOR_SIZE = 16_000
 _VECTOR_ELEMENT = ColumnType("float4", "real")
@@ -38,24 +38,26 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
         raise Unconvertible(f"it has {rank} dimensions, and the limit for {column.sql} is {most}")
     element = choose(leaf if rank else pa.string(), target, rules)
     encode = partial(_as_array if column.element else _as_vector, column=column, element=element)
-    spell = partial(_literals, rank=rank, element=element, bare=is_number(leaf)) if rank else as_bytes
+    to_text = partial(_literals, rank=rank, element=element, bare=is_number(leaf)) if rank else as_bytes
 
     def from_lists(lists: pa.Array) -> Converted:
         shape = shapes.of_lists(lists, rank)
         if element.parsed_by_server:
-            return with_faults(to_text(spell(lists), column, rules.values), shape.faults)
+            return with_faults(to_text_column(to_text(lists), column, rules.values), shape.faults)
         return _only_in(valid_of(lists), encode(shape), valid_of(lists))
 
     def from_text(array: pa.Array) -> Converted:
         text = as_bytes(array)
         if element.parsed_by_server:
-            return to_text(text, column, rules.values)
+            return to_text_column(text, column, rules.values)
         flat = shapes.flat_rows(text, json_too=target.kind not in ("bytea", *shapes.WHOLE_ELEMENTS))
         quick = _only_in(flat, encode(shapes.of_flat_text(text, flat)), valid_of(text))
         return redone(quick, ~flat, text, lambda rest: encode(shapes.of_any_text(rest, target.kind)))
 
     convert = from_lists if rank else from_text
-    return Conversion(convert, spell, parsed_by_server=element.parsed_by_server, uses_zone=element.uses_zone)
+    return Conversion(
+        convert, to_text, parsed_by_server=element.parsed_by_server, uses_zone=element.uses_zone
+    )
 
 
 def _only_in(meant: Mask | None, converted: Converted, valid: Mask | None) -> Converted:
@@ -128,7 +130,7 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
     if rank > 1:
         texts = _literals(plain(items), rank - 1, element, bare)
     else:
-        texts = element.spell(items)
+        texts = element.to_text(items)
         if not bare:
             for special in '\\"':
                 texts = call("replace_substring", texts, pattern=special, replacement="\\" + special)

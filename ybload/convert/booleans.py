@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.buffers import bits_of, valid_of
+from ybload.arrow.kernels import call
+from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert.numbers import numbers_in
 from ybload.convert.result import Converted, faults_where
-from ybload.convert.text import trimmed
-from ybload.convert.variants import is_bytes, spelled
-from ybload.encode.buffers import bits_of, valid_of
-from ybload.encode.kernels import call
+from ybload.convert.text.columns import trimmed
 
 _FALSE = ["f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0"]
 _TRUE = ["t", "tr", "tru", "true", "y", "ye", "yes", "on", "1"]

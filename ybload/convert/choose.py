@@ -7,14 +7,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ybload.convert import digits, numbers
-from ybload.convert.booleans import to_boolean
-from ybload.convert.combine import looked_up, with_faults
-from ybload.convert.numeric import to_numeric
-from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
-from ybload.convert.target import ColumnType, Rules
-from ybload.convert.text import to_enum, to_text
-from ybload.convert.variants import (
+from ybload.arrow.buffers import lengths_of, valid_of
+from ybload.arrow.kernels import call, cast
+from ybload.arrow.layouts import (
     as_bytes,
     is_bytes,
     is_number,
@@ -23,8 +18,13 @@ from ybload.convert.variants import (
     runs_as_dictionary,
     spelled,
 )
-from ybload.encode.buffers import lengths_of, valid_of
-from ybload.encode.kernels import call, cast
+from ybload.convert import digits, numbers
+from ybload.convert.booleans import to_boolean
+from ybload.convert.column_type import ColumnType, Rules
+from ybload.convert.combine import looked_up, with_faults
+from ybload.convert.numeric import to_numeric
+from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
+from ybload.convert.text.columns import to_enum, to_text_column
 
 MAX_VALUE_BYTES = 512 * 2**20
 """Half of what PostgreSQL allows, so that the value's row, and its hexadecimal text, still fit."""
@@ -46,10 +46,10 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
     conversion = replace(
         chosen,
         convert=partial(_any_layout, convert=chosen.convert),
-        spell=lambda array: chosen.spell(plain(array)),
+        to_text=lambda array: chosen.to_text(plain(array)),
     )
     if isinstance(field_type, pa.OpaqueType):
-        from ybload.convert.periods import for_periods
+        from ybload.convert.temporal.periods import for_periods
 
         return for_periods(field_type, column, conversion)
     return conversion
@@ -87,47 +87,47 @@ def _for_plain(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversio
     if _types.is_nested(kind):
         return _for_nested(kind, column, rules)
     if column.kind in JSON:
-        from ybload.convert.json import choose_json
+        from ybload.convert.json.columns import choose_json
 
         return choose_json(kind, column, rules)
     if isinstance(kind, pa.JsonType):
         inner = _for_plain(pa.string(), column, rules)
-        return replace(inner, convert=lambda array: inner.convert(array.storage), spell=spelled)
+        return replace(inner, convert=lambda array: inner.convert(array.storage), to_text=spelled)
     if column.kind in TEMPORAL:
-        from ybload.convert.temporal import choose_temporal
+        from ybload.convert.temporal.columns import choose_temporal
 
         return choose_temporal(kind, column, rules)
-    spell = as_bytes if is_bytes(kind) else spelled
+    to_text = as_bytes if is_bytes(kind) else spelled
     if column.kind in NUMERIC and (is_bytes(kind) or is_number(kind)):
-        return _for_number(kind, column, rules, spell)
+        return _for_number(kind, column, rules, to_text)
     if column.kind == "bool" and (is_bytes(kind) or is_number(kind) or _types.is_boolean(kind)):
-        return Conversion(to_boolean, spell, fixed_width=True)
+        return Conversion(to_boolean, to_text, fixed_width=True)
     if column.kind in ("uuid", "bytea") and (is_bytes(kind) or isinstance(kind, pa.UuidType)):
         return _for_octets(kind, column, rules)
     if column.kind == "macaddr" and is_bytes(kind):
-        from ybload.convert.octets import to_macaddr
+        from ybload.convert.binary import to_macaddr
 
-        return Conversion(to_macaddr, spell, fixed_width=True)
+        return Conversion(to_macaddr, to_text, fixed_width=True)
     if column.kind in ("inet", "cidr") and is_bytes(kind):
         from ybload.convert.network import to_network
 
-        return Conversion(partial(to_network, column=column), spell)
+        return Conversion(partial(to_network, column=column), to_text)
     if column.kind in ("array", "vector") and is_bytes(kind):
         from ybload.convert.arrays import choose_array
 
         return choose_array(kind, column, rules, choose)
     if column.kind in (*NUMERIC, "bool", "uuid", "bytea", "macaddr", "inet", "cidr", "array", "vector"):
         raise Unconvertible(f"no value of type {kind} makes sense as {column.sql}")
-    store = to_enum if column.kind == "enum" else to_text
+    store = to_enum if column.kind == "enum" else to_text_column
     return Conversion(
-        lambda array: store(spell(array), column, rules.values),
-        spell,
+        lambda array: store(to_text(array), column, rules.values),
+        to_text,
         parsed_by_server=column.kind not in (*TEXTUAL, "enum"),
     )
 
 
 def _for_nested(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
-    from ybload.convert import json
+    from ybload.convert.json import columns as json
 
     if json.depth(kind) > json.MAX_DEPTH:
         raise Unconvertible(f"it is nested more than {json.MAX_DEPTH} levels deep, which is the limit")
@@ -144,17 +144,17 @@ def _for_nested(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversi
 
     def convert(array: pa.Array) -> Converted:
         text, faults = json.json_text(array, rules)
-        return with_faults(to_text(text, column, rules.values), faults)
+        return with_faults(to_text_column(text, column, rules.values), faults)
 
     return Conversion(convert, spelled)
 
 
 def _for_number(
-    kind: pa.DataType, column: ColumnType, rules: Rules, spell: Callable[[pa.Array], pa.Array]
+    kind: pa.DataType, column: ColumnType, rules: Rules, to_text: Callable[[pa.Array], pa.Array]
 ) -> Conversion:
     if column.kind in numbers.INTEGERS:
         convert = partial(numbers.to_integer, column=column)
-        spell = numbers.spell_whole_floats if _types.is_floating(kind) else spell
+        to_text = numbers.spell_whole_floats if _types.is_floating(kind) else to_text
     else:
         convert = partial(to_numeric if column.kind == "numeric" else numbers.to_float, column=column)
     comma = rules.values.decimal_comma
@@ -165,18 +165,18 @@ def _for_number(
 
     def spell_commas(array: pa.Array) -> pa.Array:
         """The `.bad` file is read with the same option, to which 1.234 is a thousand and more."""
-        return call("replace_substring", spell(array), pattern=".", replacement=",")
+        return call("replace_substring", to_text(array), pattern=".", replacement=",")
 
     if is_bytes(kind) and (comma or rules.values.decimal_point):
-        return Conversion(convert_marks, spell, fixed_width=True)
-    return Conversion(convert, spell_commas if comma else spell, fixed_width=True)
+        return Conversion(convert_marks, to_text, fixed_width=True)
+    return Conversion(convert, spell_commas if comma else to_text, fixed_width=True)
 
 
 def _for_octets(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
-    from ybload.convert import octets
+    from ybload.convert import binary as octets
 
     if column.kind == "uuid":
-        spell = octets.spell_binary_uuid if kind == pa.binary() else spelled
-        return Conversion(octets.to_uuid, spell, fixed_width=True)
-    spell = (lambda array: spelled(array.storage)) if isinstance(kind, pa.UuidType) else spelled
-    return Conversion(partial(octets.to_bytea, values=rules.values), spell)
+        to_text = octets.spell_binary_uuid if kind == pa.binary() else spelled
+        return Conversion(octets.to_uuid, to_text, fixed_width=True)
+    to_text = (lambda array: spelled(array.storage)) if isinstance(kind, pa.UuidType) else spelled
+    return Conversion(partial(octets.to_bytea, values=rules.values), to_text)

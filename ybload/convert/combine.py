@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import arrow_of, as_binary, numbers_of, replace_rows, valid_of
+from ybload.arrow.kernels import call
 from ybload.convert.result import Convert, Converted, Fault, Mask
-from ybload.encode.buffers import arrow_of, as_binary, numbers_of, replace_rows, valid_of
-from ybload.encode.kernels import call
 
 
 def among(mask: Mask, valid: Mask | None) -> Mask:

@@ -11,12 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.convert.combine import among
-from ybload.convert.result import Converted, Fault, Mask, faults_where
-from ybload.convert.target import ColumnType
-from ybload.convert.text import matches, trimmed
-from ybload.convert.variants import is_bytes, spelled
-from ybload.encode.buffers import (
+from ybload.arrow.buffers import (
     binary,
     cut,
     lengths_of,
@@ -29,7 +24,12 @@ from ybload.encode.buffers import (
     take,
     valid_of,
 )
-from ybload.encode.kernels import call, cast
+from ybload.arrow.kernels import call, cast
+from ybload.arrow.layouts import is_bytes, spelled
+from ybload.convert.column_type import ColumnType
+from ybload.convert.combine import among
+from ybload.convert.result import Converted, Fault, Mask, faults_where
+from ybload.convert.text.columns import matches, trimmed
 
 POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"

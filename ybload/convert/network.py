@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import as_binary, numbers_of, only, split, take, valid_of
+from ybload.arrow.kernels import call, cast
+from ybload.convert.binary import unhex
+from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, redone, with_faults
-from ybload.convert.octets import unhex
+from ybload.convert.copy_rows import record
 from ybload.convert.result import Converted, Mask, faults_where
-from ybload.convert.target import ColumnType
-from ybload.convert.text import matches
-from ybload.encode.buffers import as_binary, numbers_of, only, split, take, valid_of
-from ybload.encode.kernels import call, cast
-from ybload.encode.rows import record
+from ybload.convert.text.columns import matches
 
 _BYTE = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _FOUR = rf"{_BYTE}(?:\.{_BYTE}){{3}}"

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.buffers import split, take
 from ybload.convert.digits import grouped
-from ybload.convert.text import matches
-from ybload.encode.buffers import split, take
+from ybload.convert.text.columns import matches
 from ybload.options.load import ValueOptions
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import lengths_of, numbers_of, only, replace_rows, valid_of
+from ybload.arrow.kernels import call, cast
+from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert import digits
+from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, redone
 from ybload.convert.result import Converted, Mask, faults_where
-from ybload.convert.target import ColumnType
-from ybload.convert.text import matches, trimmed
-from ybload.convert.variants import is_bytes, spelled
-from ybload.encode.buffers import lengths_of, numbers_of, only, replace_rows, valid_of
-from ybload.encode.kernels import call, cast
+from ybload.convert.text.columns import matches, trimmed
 
 INTEGERS: dict[str, Any] = {"int2": np.int16, "int4": np.int32, "int8": np.int64}
 FLOATS: dict[str, Any] = {"float4": np.float32, "float8": np.float64}

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import as_binary, binary, join, lengths_of, mask_of, only, split, take, valid_of
+from ybload.arrow.kernels import call
+from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert import digits
+from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import redone
+from ybload.convert.copy_rows import record
 from ybload.convert.numbers import decimal_words, numbers_in
 from ybload.convert.result import Converted, Mask, faults_where
-from ybload.convert.target import ColumnType
-from ybload.convert.text import TYPMOD_BIAS, matches, trimmed
-from ybload.convert.variants import is_bytes, spelled
-from ybload.encode.buffers import as_binary, binary, join, lengths_of, mask_of, only, split, take, valid_of
-from ybload.encode.kernels import call
-from ybload.encode.rows import record
+from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
 
 _NEGATIVE, _NAN, _INFINITY, _MINUS_INFINITY = 0x4000, 0xC000, 0xD000, 0xF000
 _MAX_WHOLE_DIGITS, _MAX_SCALE, _MAX_EXPONENT = 131_072, 16_383, 2**30 - 1

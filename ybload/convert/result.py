@@ -42,7 +42,7 @@ class Conversion:
     """How one field reaches one column. It is chosen once, and used by many threads."""
 
     convert: Convert
-    spell: Callable[[pa.Array], pa.Array]
+    to_text: Callable[[pa.Array], pa.Array]
     """The source's values as a binary array of text, for the `.bad` file. A string field that holds this
     text converts to the same column with the same result."""
     fixed_width: bool = False

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from ybload.errors import SourceError
 from ybload.history.digests import Digests
 from ybload.history.files import LoadedFile
-from ybload.plan.spans import Spans, span_of
-from ybload.sources.find import Finder
-from ybload.sources.source import Source
+from ybload.row_ranges import RowRanges, range_of
+from ybload.storage.find import Finder
+from ybload.storage.source import Source
 
 FILES_SHOWN = 20
 
@@ -18,7 +18,7 @@ FILES_SHOWN = 20
 class Comparison:
     """The sources of a load against a table's history."""
 
-    received: Spans = field(default_factory=Spans)
+    received: RowRanges = field(default_factory=RowRanges)
     """The sources' rows that the table has."""
     new: list[Source] = field(default_factory=list)
     """Sources that the table has no row of."""
@@ -52,14 +52,14 @@ def compare(
             latest.size == source.size and latest.digest == digests.of(index)
         ):
             same = (file for file in records[index] if file.digest == latest.digest)
-            received += [span_of(index, *rows) for file in same for rows in file.rows]
+            received += [range_of(index, *rows) for file in same for rows in file.rows]
             if (latest.stamp, latest.identity) != (source.stamp, source.identity):
                 comparison.touched.append((latest, source))
         elif all(file.is_empty for file in records[index]):
             comparison.new.append(source)
         else:
             comparison.changed.append((latest, source))
-    comparison.received = Spans(received)
+    comparison.received = RowRanges(received)
     return comparison
 
 

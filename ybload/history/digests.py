@@ -5,16 +5,16 @@ import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
+from ybload.cancel import CancelToken
 from ybload.errors import SourceError
-from ybload.sources.source import Source
-from ybload.stop import Stop
+from ybload.storage.source import Source
 
 
 class Digests:
     """The sources' SHA-256, worked out while they load."""
 
-    def __init__(self, sources: Sequence[Source], stop: Stop) -> None:
-        self._sources, self._stop = sources, stop
+    def __init__(self, sources: Sequence[Source], cancel_token: CancelToken) -> None:
+        self._sources, self._cancel_token = sources, cancel_token
         self._known: dict[int, Future[str | None]] = {}
 
     def start(self, indexes: Iterable[int]) -> None:
@@ -43,7 +43,7 @@ class Digests:
         try:
             with source.open_stream() as stream:
                 while block := stream.read(min(source.size or 1, 8 << 20)):
-                    self._stop.check()
+                    self._cancel_token.check()
                     digest.update(block)
         except OSError as error:
             raise SourceError(f"Cannot read {source.name}: {error}") from None

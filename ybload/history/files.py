@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ybload.database.partitions import descendants, partition_tree
-from ybload.database.session import Session
-from ybload.database.sql import literal
 from ybload.history.digests import Digests
 from ybload.history.schema import exists, version_of
-from ybload.plan.spans import Spans
-from ybload.sources.source import Source
+from ybload.postgres.partitions import descendants, partition_tree
+from ybload.postgres.session import Session
+from ybload.row_ranges import RowRanges
+from ybload.sql import literal
+from ybload.storage.source import Source
 
 _Row = Sequence[str | int | None]
 
@@ -85,8 +85,8 @@ def record_files(
     )
 
 
-def record_rows(session: Session, load: int, names: Mapping[int, str], spans: Spans) -> None:
-    rows = [(load, names[index], first, last) for index, first, last in spans.by_source()]
+def record_rows(session: Session, load: int, names: Mapping[int, str], ranges: RowRanges) -> None:
+    rows = [(load, names[index], first, last) for index, first, last in ranges.by_source()]
     _insert(session, "file_rows", rows)
 
 

@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from ybload.database.endpoint import Endpoint
-from ybload.database.failures import ServerError
-from ybload.database.locks import Lock
-from ybload.database.session import Session
-from ybload.database.sql import literal
+from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError
 from ybload.history.schema import explained, open_schema
+from ybload.postgres.endpoint import Endpoint
+from ybload.postgres.errors import ServerError
+from ybload.postgres.locks import Lock
+from ybload.postgres.session import Session
 from ybload.report.counts import Counts
-from ybload.stop import Stop
+from ybload.sql import literal
 
 POLL_SECONDS = 0.5
 # Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
@@ -68,7 +68,7 @@ class Record:
     def reporting(
         self,
         endpoint: Endpoint,
-        stop: Stop,
+        cancel_token: CancelToken,
         progress: Callable[[], tuple[Counts, float | None]],
         begun: Callable[[], bool],
     ) -> Iterator[None]:
@@ -76,11 +76,11 @@ class Record:
 
         Until the load has `begun` a transaction, as while it lists a bucket, only this shows that it lives.
         """
-        done = Stop()
+        done = CancelToken()
 
         def listen(session: Session) -> None:
             if session.value(f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"):
-                stop.request(Cancelled("Cancelled by ybjobs"))
+                cancel_token.request(Cancelled("Cancelled by ybjobs"))
 
         def report(session: Session) -> None:
             while True:

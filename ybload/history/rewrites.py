@@ -10,7 +10,7 @@ from functools import cache
 
 from ybload.errors import SourceError
 from ybload.history.compare import Comparison
-from ybload.sources.find import Finder
+from ybload.storage.find import Finder
 
 FILES_SHOWN = 5
 

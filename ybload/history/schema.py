@@ -1,9 +1,9 @@
 """The tables, and their version."""
 
-from ybload.database.failures import NO_PRIVILEGE, ServerError
-from ybload.database.locks import Lock
-from ybload.database.session import Session
 from ybload.errors import DatabaseError
+from ybload.postgres.errors import NO_PRIVILEGE, ServerError
+from ybload.postgres.locks import Lock
+from ybload.postgres.session import Session
 
 VERSION = 2
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from ybload.columnar.batches import Sized, buffer_size, decoded_size, indexes_of, rows_per_batch
-from ybload.columnar.files import Damaged
+from ybload.arrow.kernels import cast
 from ybload.convert.choose import MAX_VALUE_BYTES
-from ybload.encode.kernels import cast
+from ybload.formats.columnar.batches import Sized, buffer_size, decoded_size, indexes_of, rows_per_batch
+from ybload.formats.columnar.files import Damaged
+from ybload.formats.reader import BATCH_BYTES
 from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer, decoder
-from ybload.parquet.groups import Group
 from ybload.parquet.long_strings import HUGE_PAGE_BYTES, LongStrings, OverLimit, huge_pages
 from ybload.parquet.pacing import Pace
-from ybload.parquet.pages import BAD_PAGE, span_of
-from ybload.reader import BATCH_BYTES
-from ybload.sources.source import Source
+from ybload.parquet.pages import BAD_PAGE, range_of
+from ybload.parquet.row_groups import Group
+from ybload.storage.source import Source
 
 _HELD_BYTES = 16 << 20
 """Up to this much stored data is read at once; more is read through a buffer for each leaf."""
@@ -49,18 +49,18 @@ def decode(file: pa.NativeFile, request: Request, source: Source) -> Iterator[Si
     if not source.remote or isinstance(file, pa.BufferReader):
         yield from _decode(file, request, 0 if whole else buffer)
         return
-    from ybload.columnar.remote import prefetched
+    from ybload.formats.columnar.remote import prefetched
 
-    spans = [
-        span_of(request.footer.row_group(group.index).column(leaf.index))
+    ranges = [
+        range_of(request.footer.row_group(group.index).column(leaf.index))
         for group in request.groups
         for leaf in request.leaves
         if whole or leaf.index in group.most
     ]
-    if not whole and not 0 < sum(stop - start for start, stop in spans) <= _HELD_REMOTE_STRINGS:
+    if not whole and not 0 < sum(stop - start for start, stop in ranges) <= _HELD_REMOTE_STRINGS:
         yield from _decode(file, request, buffer)
         return
-    with prefetched(source, spans, all_needed=True) as fetched:
+    with prefetched(source, ranges, all_needed=True) as fetched:
         yield from _decode(fetched, request, buffer)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.columnar.extensions import VARIANT_UNREADABLE, meaning_of
-from ybload.columnar.files import Damaged
-from ybload.columnar.leaves import Mends, leaf_types, mended_field
-from ybload.columnar.pandas_index import PandasIndex, pandas_index
-from ybload.columnar.schemas import check_depth, shown_schema
+from ybload.formats.columnar.extensions import VARIANT_UNREADABLE, meaning_of
+from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.leaves import Mends, leaf_types, mended_field
+from ybload.formats.columnar.pandas_index import PandasIndex, pandas_index
+from ybload.formats.columnar.schemas import check_depth, shown_schema
 from ybload.parquet.footer import Footer, decoder
-from ybload.parquet.meanings import CALENDAR_KEYS, mend_for
+from ybload.parquet.logical_types import CALENDAR_KEYS, mend_for
 from ybload.parquet.retype import quickest_type
 from ybload.parquet.variant import SPARK_SCHEMA, variant_groups
 

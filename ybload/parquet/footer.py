@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow._parquet import ParquetReader
 
-from ybload.columnar.files import Damaged
+from ybload.formats.columnar.files import Damaged
 
 Footer = Any
 """A `pyarrow.parquet.FileMetaData`."""

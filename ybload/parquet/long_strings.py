@@ -14,13 +14,13 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from ybload.columnar.files import Damaged
+from ybload.arrow.buffers import binary, offsets_for
 from ybload.convert.choose import MAX_VALUE_BYTES
-from ybload.encode.buffers import binary, offsets_for
+from ybload.formats.columnar.files import Damaged
+from ybload.formats.reader import BATCH_BYTES
 from ybload.parquet.fields import Leaf
 from ybload.parquet.pages import BAD_PAGE, PLAIN, RLE, Page, pages_of
 from ybload.parquet.thrift import read_varint
-from ybload.reader import BATCH_BYTES
 
 HUGE_PAGE_BYTES = 48 << 20
 _LONG_VALUE_BYTES = 1 << 10

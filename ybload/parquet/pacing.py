@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ybload.parquet.fields import Leaf
 from ybload.parquet.footer import Footer
-from ybload.parquet.groups import Group
 from ybload.parquet.pages import Page, longest_entry, longest_prefix, pages_of
+from ybload.parquet.row_groups import Group
 
 Stretch = tuple[int, int]
 """A number of rows, and the most bytes that one leaf's values in them may fill."""

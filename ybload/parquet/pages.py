@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.columnar.files import Damaged
-from ybload.encode.buffers import lengths_of, numbers_of, valid_of
+from ybload.arrow.buffers import lengths_of, numbers_of, valid_of
+from ybload.formats.columnar.files import Damaged
 from ybload.parquet.footer import decoder, with_trailer
 from ybload.parquet.thrift import STOP, Long, Struct, read_struct, write_fields
 
@@ -71,7 +71,7 @@ class Page:
         return self.encoding == _DELTA_BYTE_ARRAY
 
 
-def span_of(chunk: Any) -> tuple[int, int]:
+def range_of(chunk: Any) -> tuple[int, int]:
     """A column chunk's first byte, and the one after its last."""
     start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
     return start, start + chunk.total_compressed_size
@@ -79,7 +79,7 @@ def span_of(chunk: Any) -> tuple[int, int]:
 
 def pages_of(file: pa.NativeFile, chunk: Any) -> Iterator[Page]:
     """A chunk's dictionary page, if it has one, and its data pages. Only their headers are read."""
-    at, left = span_of(chunk)[0], chunk.num_values
+    at, left = range_of(chunk)[0], chunk.num_values
     while left > 0:
         header, at = _read_header(file, at)
         match header:

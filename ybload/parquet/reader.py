@@ -8,17 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.columnar.batches import evened, runs
-from ybload.columnar.files import Damaged, FileReader
-from ybload.columnar.leaves import as_batches
-from ybload.columnar.pandas_index import split_fields, with_range_index
+from ybload.formats.columnar.batches import evened, runs
+from ybload.formats.columnar.files import Damaged, FileReader
+from ybload.formats.columnar.leaves import as_batches
+from ybload.formats.columnar.pandas_index import split_fields, with_range_index
+from ybload.formats.reader import Batch, Unit
 from ybload.parquet.decode import Request, decode
 from ybload.parquet.fields import Fields, fields_of
 from ybload.parquet.footer import Footer, read_footer
-from ybload.parquet.groups import Group, groups_of
 from ybload.parquet.retype import WORTHWHILE_ROWS, retyped, with_raw_int96
-from ybload.reader import Batch, Unit
-from ybload.sources.source import Source
+from ybload.parquet.row_groups import Group, groups_of
+from ybload.storage.source import Source
 
 
 class _Allowance:
@@ -103,7 +103,7 @@ class ParquetReader(FileReader):
             start += rows
 
     def describe_field(self, index: int) -> Sequence[str]:
-        from ybload.parquet.notation import declarations
+        from ybload.parquet.schema_text import declarations
 
         declared = declarations(self._fields.printed)
         # A name with a line break can pass for a declaration.
@@ -114,7 +114,7 @@ class ParquetReader(FileReader):
         if "CRC" in message:
             return "it is damaged: a page does not match its checksum"
         if "too deep" in message:
-            from ybload.convert.json import MAX_DEPTH
+            from ybload.convert.json.columns import MAX_DEPTH
 
             return f"a field is nested deeper than the limit of {MAX_DEPTH} levels"
         return f"it is damaged, or uses a feature that cannot be read ({message})"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ybload.columnar.files import Damaged
+from ybload.formats.columnar.files import Damaged
 
 Struct = dict[int, Any]
 """Values by field number: an int, a bool, bytes, a list or another struct."""

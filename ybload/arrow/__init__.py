@@ -1,0 +1,1 @@
+"""Helpers for Arrow arrays that every layer uses."""

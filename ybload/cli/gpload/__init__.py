@@ -1,0 +1,1 @@
+"""gpload's control files and flags."""

@@ -1,0 +1,173 @@
+"""Columns of raw bytes, which text spells in hexadecimal: `bytea`, `uuid` and `macaddr`."""
+
+import re
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import (
+    Bytes,
+    binary,
+    join,
+    lengths_of,
+    mask_of,
+    numbers_of,
+    only,
+    replace_rows,
+    rows_holding,
+    split,
+    take,
+    valid_of,
+    windows,
+)
+from ybload.arrow.kernels import call
+from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.result import Converted, Mask, faults_where
+from ybload.convert.text.columns import clean_text, matches
+from ybload.options.load import ValueOptions
+
+_HEX = "[0-9a-fA-F]"
+
+
+@cache
+def _pair_values() -> NDArray[np.uint16]:
+    """The byte that each two characters spell, or more than 255."""
+    digit = np.full(256, 256, np.uint16)
+    digit[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+    return (digit[None, :] * 16 + digit[:, None]).ravel()
+
+
+def unhex(data: Bytes) -> tuple[Bytes, Mask]:
+    """The bytes that pairs of digits spell, and which pairs were not digits."""
+    values = _pair_values().take(data.view("<u2"), mode="wrap")
+    return values.astype(np.uint8), values > 255
+
+
+def _items(array: pa.Array, width: int) -> tuple[NDArray[Any], Mask]:
+    """The rows as items of `width` bytes, and which rows are just so long."""
+    offsets, data = split(array)
+    fits = lengths_of(array) == width
+    if fits.all():
+        return data.view(f"V{width}"), fits
+    if not fits.any():
+        return np.zeros(len(array), f"V{width}"), fits
+    return windows(data, f"V{width}")[offsets[:-1] * fits], fits
+
+
+def _from_layout(text: pa.Array, layout: str) -> tuple[NDArray[Any], Mask]:
+    """The bytes of the rows that look like `layout`, in which x is a digit, and which rows those are."""
+    items, fits = _items(text, len(layout))
+    characters = items.view(np.uint8).reshape(len(text), len(layout))
+    size = layout.count("x") // 2
+    figures = np.empty((len(text), 2 * size), np.uint8)
+    place = 0
+    for part in re.finditer("x+|.", layout):
+        if part[0][0] != "x":
+            fits &= characters[:, part.start()] == ord(part[0])
+            continue
+        item = f"V{len(part[0])}"
+        figures[:, place : place + len(part[0])].view(item)[:] = characters[:, slice(*part.span())].view(item)
+        place += len(part[0])
+    values, wrong = unhex(figures.ravel())
+    if wrong.any():
+        fits[np.flatnonzero(wrong) // size] = False
+    return values.view(f"V{size}"), fits
+
+
+def _without(text: pa.Array, characters: str) -> pa.Array:
+    for character in characters:
+        text = call("replace_substring", text, pattern=character, replacement="")
+    return text
+
+
+def to_uuid(array: pa.Array) -> Converted:
+    valid = valid_of(array)
+    if isinstance(array.type, pa.UuidType):
+        return Converted(numbers_of(array.storage, "V16"), valid)
+    if array.type == pa.binary():
+        items, raw = _items(array, 16)
+        return redone(Converted(items.copy(), valid), ~raw, array.view(pa.string()), to_uuid)
+    values, fits = _from_layout(array, "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")
+    return redone(Converted(values, valid), ~fits, array.view(pa.binary()), _unusual_uuid)
+
+
+def _unusual_uuid(text: pa.Array) -> Converted:
+    body = f"(?:{_HEX}{{4}}-?){{7}}{_HEX}{{4}}"
+    good = matches(text, rf"^(?:{body}|\{{{body}\}})$")
+    return Converted(
+        _from_layout(_without(text, "-{}"), "x" * 32)[0], None, faults_where(~good, "not a valid uuid")
+    )
+
+
+def spell_binary_uuid(array: pa.Array) -> pa.Array:
+    """Sixteen bytes are the value itself; anything else is its text already."""
+    from ybload.convert.text.from_bytes import spell_uuid
+
+    rows = np.flatnonzero(among(lengths_of(array) == 16, valid_of(array)))
+    return replace_rows(array, rows, spell_uuid(take(array, rows)))
+
+
+def to_macaddr(text: pa.Array) -> Converted:
+    values, fits = _from_layout(text, "xx:xx:xx:xx:xx:xx")
+    return redone(Converted(values, valid_of(text)), ~fits, text.view(pa.binary()), _unusual_macaddr)
+
+
+def _unusual_macaddr(text: pa.Array) -> Converted:
+    """The seven layouts that PostgreSQL documents. Between colons or hyphens, one digit is enough."""
+    text = call("ascii_trim_whitespace", text.view(pa.string())).view(pa.binary())
+    single = matches(text, f"^{_HEX}{{1,2}}(?:(?::{_HEX}{{1,2}}){{5}}|(?:-{_HEX}{{1,2}}){{5}})$")
+    grouped = matches(text, "^(?:x{6}[:-]?x{6}|x{4}-x{4}-x{4}|x{4}[.]x{4}[.]x{4})$".replace("x", _HEX))
+    text = _without(call("replace_substring", text, pattern="-", replacement=":"), ".")
+    parts = call("split_pattern", only(text, single | grouped), pattern=":")
+    padded = call("ascii_lpad", parts.values.view(pa.string()), width=2, padding="0")
+    offsets, data = split(padded)
+    values, _ = _from_layout(binary(offsets[parts.offsets.to_numpy()], data), "x" * 12)
+    return Converted(values, None, faults_where(~(single | grouped), "not a valid macaddr"))
+
+
+def to_bytea(array: pa.Array, values: ValueOptions) -> Converted:
+    """Binary is taken as it is. Strings are read as PostgreSQL reads them: in hex after \\x, else escaped."""
+    valid = valid_of(array)
+    if isinstance(array.type, pa.UuidType):
+        return to_uuid(array)
+    if array.type == pa.binary():
+        return Converted(array, valid)
+    text, faults = clean_text(array, values)
+    text = text.view(pa.binary())
+    in_hex = mask_of(call("starts_with", text, pattern="\\x"))
+    if np.array_equal(in_hex, among(np.ones(len(text), np.bool_), valid)):
+        return with_faults(_from_hex(text), faults)
+    offsets, data = split(text)
+    escaped = np.zeros(len(text), np.bool_)
+    escaped[rows_holding(offsets, data == ord("\\"))] = True
+    converted = redone(Converted(text, valid), in_hex, text, _from_hex)
+    return with_faults(redone(converted, escaped & ~in_hex, text, _from_escapes), faults)
+
+
+def _from_hex(text: pa.Array, blanks_removed: bool = False) -> Converted:
+    valid = valid_of(text)
+    figures = call("binary_replace_slice", text, start=0, stop=2, replacement="")
+    bad = lengths_of(figures) % 2 == 1
+    offsets, data = split(join([only(figures, ~bad)]))
+    values, wrong = unhex(data)
+    bad[rows_holding(offsets // 2, wrong)] = True
+    converted = Converted(binary(offsets // 2, values), valid)
+    return converted if blanks_removed else redone(converted, bad, text, _from_spaced_hex)
+
+
+def _from_spaced_hex(text: pa.Array) -> Converted:
+    good = matches(text, rf"^\\x(?:[ \t\n\r]|{_HEX}{{2}})*$")
+    converted = _from_hex(_without(text, " \t\n\r"), blanks_removed=True)
+    return with_faults(converted, faults_where(~good, "not a valid bytea: \\x needs pairs of hex digits"))
+
+
+def _from_escapes(text: pa.Array) -> Converted:
+    good = matches(text, r"^(?:[^\\]|\\\\|\\[0-3][0-7][0-7])*$")
+    # What is left is a subset of Python's own escapes.
+    decode = partial(bytes.decode, encoding="unicode_escape")
+    values = [decode(row or b"").encode("latin-1") for row in only(text, good).to_pylist()]
+    reason = "not a valid bytea: a backslash needs another, or three octal digits"
+    return Converted(pa.array(values, pa.binary()), None, faults_where(~good, reason))

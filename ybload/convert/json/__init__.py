@@ -1,0 +1,1 @@
+"""Any field as JSON."""

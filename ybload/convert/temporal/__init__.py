@@ -1,0 +1,1 @@
+"""Date, time and interval columns."""

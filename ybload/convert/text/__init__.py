@@ -1,0 +1,1 @@
+"""Text columns, and any value as text."""

@@ -1,0 +1,133 @@
+"""Text that PostgreSQL can store, and the columns that hold it."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import (
+    lengths_of,
+    mask_of,
+    numbers_of,
+    replace_rows,
+    rows_holding,
+    split,
+    take,
+    valid_of,
+)
+from ybload.arrow.kernels import call
+from ybload.convert.column_type import ColumnType
+from ybload.convert.result import Converted, Fault, faults_where
+from ybload.options.load import ValueOptions
+
+BLANKS = " \t\n\r\v\f"
+"""What PostgreSQL's input functions skip around a value."""
+_BYTE_LIMITS = {"name": 63, "char": 1}
+TYPMOD_BIAS = 4
+_NOT_UTF8 = "not valid UTF-8 (a text file in another encoding needs --encoding, such as cp1252)"
+_NUL = "holds a NUL character (--on-zero-char REMOVE would drop it)"
+_BINARY = "binary data, not text (a bytea column would hold it)"
+
+
+def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fault]]:
+    """Strings or bytes as valid UTF-8 with no NUL. Rows that may not be repaired are emptied."""
+    text = array.view(pa.string())
+    offsets, data = split(text)
+    # As signed bytes, NUL and everything outside ASCII are the ones below 1.
+    if data.view(np.int8).min(initial=1) > 0:
+        return text, []
+    valid = valid_of(text)
+    faults = []
+    if len(rows := _not_null(_invalid_rows(text), valid)):
+        if values.on_invalid_char == "REPLACE":
+            broken = array.view(pa.binary()).take(rows).to_pylist()
+            text = replace_rows(text, rows, pa.array([each.decode(errors="replace") for each in broken]))
+        else:
+            faults += _unless_binary(text, rows, _NOT_UTF8)
+    if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
+        if values.on_zero_char == "REMOVE":
+            text = replace_rows(
+                text, rows, call("replace_substring", text.take(rows), pattern="\0", replacement="")
+            )
+        else:
+            for fault in faults:
+                rows = np.setdiff1d(rows, fault.rows)
+            faults += _unless_binary(text, rows, _NUL)
+    for fault in faults:
+        text = replace_rows(text, fault.rows, pa.repeat("", len(fault.rows)))
+    return text, faults
+
+
+def _unless_binary(text: pa.Array, rows: NDArray[np.intp], reason: str) -> list[Fault]:
+    """The reason's hint would destroy binary data, which shows by control characters that text lacks."""
+    binary = matches(text.view(pa.binary()).take(rows), r"[\x01-\x08]")
+    found = [(rows[binary], _BINARY), (rows[~binary], reason)]
+    return [Fault(some, why) for some, why in found if len(some)]
+
+
+def _not_null(rows: NDArray[np.intp], valid: NDArray[np.bool_] | None) -> NDArray[np.intp]:
+    return rows if valid is None else rows[valid[rows]]
+
+
+def _invalid_rows(text: pa.Array) -> NDArray[np.intp]:
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        offsets, data = split(text)
+        suspects = rows_holding(offsets, data > 127)
+        pattern = (
+            r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
+            r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
+            r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*$"
+        )
+        return suspects[~matches(text.view(pa.binary()).take(suspects), pattern)]
+    return np.empty(0, np.intp)
+
+
+def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Which rows match; a NULL does not."""
+    return mask_of(call("match_substring_regex", text, pattern=pattern))
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    return call("ascii_trim", text.view(pa.string()), characters=BLANKS)
+
+
+def to_text_column(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
+    text, faults = clean_text(array, values)
+    valid = valid_of(text)
+    if len(rows := _not_null(_too_long(text, column), valid)):
+        if values.on_string_too_long == "TRUNCATE":
+            text = replace_rows(text, rows, _cut(text.take(rows), column))
+        else:
+            reason = f"too long for {column.sql} (--on-string-too-long TRUNCATE would cut it)"
+            faults.append(Fault(rows, reason))
+    return Converted(text.view(pa.binary()), valid, faults)
+
+
+def _too_long(text: pa.Array, column: ColumnType) -> NDArray[np.intp]:
+    if column.kind in _BYTE_LIMITS:
+        return np.flatnonzero(lengths_of(text) > _BYTE_LIMITS[column.kind])
+    if column.kind not in ("varchar", "bpchar") or column.typmod < TYPMOD_BIAS:
+        return np.empty(0, np.intp)
+    limit = column.typmod - TYPMOD_BIAS
+    rows = np.flatnonzero(lengths_of(text) > limit)
+    if not len(rows):
+        return rows
+    # The server itself drops blanks that are past the limit.
+    characters = call("utf8_length", call("ascii_rtrim", take(text, rows), characters=" "))
+    return rows[numbers_of(characters, np.int32) > limit]
+
+
+def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
+    if limit := _BYTE_LIMITS.get(column.kind):
+        heads = call("binary_slice", text.view(pa.binary()), start=0, stop=limit).to_pylist()
+        return pa.array([head.decode(errors="ignore") for head in heads])
+    return call("utf8_slice_codeunits", text, start=0, stop=column.typmod - TYPMOD_BIAS)
+
+
+def to_enum(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
+    text, faults = clean_text(array, values)
+    valid = valid_of(text)
+    known = mask_of(call("is_in", text, value_set=pa.array(column.labels, pa.string())))
+    faults += faults_where(~known, f"not a label of {column.sql}", valid)
+    return Converted(text.view(pa.binary()), valid, faults)

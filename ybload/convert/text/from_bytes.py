@@ -1,0 +1,75 @@
+"""Building binary arrays of text from parts, and the spellings of raw bytes."""
+
+import binascii
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import arrow_of, binary, bitmap, lengths_of, only, split, take, valid_of
+from ybload.arrow.kernels import call, cast
+
+
+def texts_of(*texts: bytes) -> pa.Array:
+    return binary(np.array([0, *accumulate(map(len, texts))]), b"".join(texts))
+
+
+def with_nulls_of(array: pa.Array, texts: pa.Array) -> pa.Array:
+    """`texts`, which have no NULLs of their own, with NULL where `array` has it."""
+    return only(texts, valid_of(array)) if array.null_count else texts
+
+
+def join(*parts: pa.Array | bytes) -> pa.Array:
+    """Each row's parts end to end; NULL where any is."""
+    return call("binary_join_element_wise", *map(_operand, (*parts, b"")))
+
+
+def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | bytes) -> pa.Array:
+    flags = pa.Array.from_buffers(pa.bool_(), len(first), [None, bitmap(first)])
+    return call("if_else", flags, _operand(one), _operand(other))
+
+
+def _operand(part: pa.Array | bytes) -> Any:
+    return texts_of(part)[0] if isinstance(part, bytes) else part
+
+
+def cast_text(values: pa.Array | NDArray[Any]) -> pa.Array:
+    """Arrow's own spelling."""
+    return cast(arrow_of(values) if isinstance(values, np.ndarray) else values, pa.string()).view(pa.binary())
+
+
+def spliced(texts: pa.Array, start: int, stop: int, replacement: str) -> pa.Array:
+    return call("binary_replace_slice", texts, start=start, stop=stop, replacement=replacement)
+
+
+def rtrimmed(texts: pa.Array, characters: str) -> pa.Array:
+    return call("ascii_rtrim", texts.view(pa.string()), characters=characters).view(pa.binary())
+
+
+def zero_padded(digits: pa.Array, width: int) -> pa.Array:
+    return call("ascii_lpad", digits.view(pa.string()), width=width, padding="0").view(pa.binary())
+
+
+def spell_hex(array: pa.Array) -> pa.Array:
+    offsets, data = split(array)
+    return binary(offsets.astype(np.int64) * 2, binascii.hexlify(data.data), valid_of(array))
+
+
+def spell_uuid(array: pa.Array) -> pa.Array:
+    texts = spell_hex(cast(array, pa.binary()))
+    for place in (20, 16, 12, 8):
+        texts = spliced(texts, place, place, "-")
+    return texts
+
+
+def spell_base64(array: pa.Array) -> pa.Array:
+    """Each value is filled with zeros to whole groups of three, so that one call encodes them all."""
+    missing = -lengths_of(array) % 3
+    offsets, data = split(join(only(array, None), take(texts_of(b"", b"\0", b"\0\0"), missing)))
+    encoded = np.frombuffer(bytearray(binascii.b2a_base64(data.data, newline=False)), np.uint8)
+    ends = offsets.astype(np.int64) // 3 * 4
+    for place in (1, 2):
+        encoded[ends[1:][missing >= place] - place] = ord("=")
+    return binary(ends, encoded, valid_of(array))

@@ -1,0 +1,80 @@
+"""The shortest exact text of floats and decimals."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import Bytes, cut, mask_of, numbers_of, take
+from ybload.arrow.kernels import call
+from ybload.convert.text.from_bytes import (
+    cast_text,
+    either,
+    join,
+    spliced,
+    texts_of,
+    with_nulls_of,
+    zero_padded,
+)
+
+
+def spell_floats(array: pa.Array) -> pa.Array:
+    texts = float_texts(array, quote=b"")
+    whole = mask_of(call("ends_with", texts, pattern=".0"))
+    return either(whole, call("binary_slice", texts, start=0, stop=-2), texts) if whole.any() else texts
+
+
+def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
+    """As JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
+    values = numbers_of(array, f"f{array.type.byte_width}")
+    if values.itemsize == 2:
+        values = _shortest_halves()[values.view(np.uint16)]
+    offsets, data = listed(values)
+    texts = cut(data, offsets[:-1], offsets[1:] - 1)
+    finite = np.isfinite(values)
+    if not finite.all():
+        names = texts_of(*(quote + name + quote for name in (b"NaN", b"Infinity", b"-Infinity")))
+        texts = either(finite, texts, take(names, np.isposinf(values) + 2 * np.isneginf(values)))
+    return with_nulls_of(array, texts)
+
+
+def listed(values: NDArray[Any]) -> tuple[NDArray[np.int64], Bytes]:
+    """Offsets into read-only text in which each of one or more numbers is followed by one more byte.
+
+    orjson takes a quarter to a half of the time of Arrow's cast.
+    """
+    text = orjson.dumps(np.require(values, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)
+    data = np.frombuffer(text, np.uint8)
+    return np.concatenate(([0], np.flatnonzero(data == ord(",")), [len(data) - 1])) + 1, data
+
+
+@cache
+def _shortest_halves() -> NDArray[np.float64]:
+    """For each float16, the double with the same shortest digits. Only numpy finds them for this width."""
+    positive = np.arange(2**15, dtype=np.uint16).view(np.float16).astype("S").astype(np.float64)
+    return np.concatenate((positive, -positive))
+
+
+def spell_decimals(array: pa.Array) -> pa.Array:
+    """Arrow's cast would give an exponent to small values and to negative scales."""
+    scale = array.type.scale
+    words = numbers_of(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))
+    if (words[:, 1:] == words[:, :1] >> 63).all():  # Integers are spelled four times as fast.
+        texts = with_nulls_of(array, cast_text(np.ascontiguousarray(words[:, 0])))
+    else:
+        unscaled = pa.decimal128(38) if array.type.byte_width == 16 else pa.decimal256(76)
+        texts = cast_text(array.view(unscaled))
+    if scale == 0:
+        return texts
+    if scale < 0:
+        return either(np.count_nonzero(words, axis=1) > 0, join(texts, b"0" * -scale), texts)
+    negative = words[:, -1] < 0
+    if negative.any():
+        digits = zero_padded(call("ascii_ltrim", texts.view(pa.string()), characters="-"), scale + 1)
+        texts = either(negative, spliced(digits, 0, 0, "-"), digits)
+    else:
+        texts = zero_padded(texts, scale + 1)
+    return spliced(texts, -scale, -scale, ".")

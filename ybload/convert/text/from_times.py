@@ -1,0 +1,129 @@
+"""The text of dates, times and intervals, as PostgreSQL writes them, over all that Arrow can hold."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import arrow_of, numbers_of, split, valid_of
+from ybload.arrow.kernels import call
+from ybload.arrow.layouts import infinite
+from ybload.convert.text.from_bytes import (
+    cast_text,
+    either,
+    join,
+    rtrimmed,
+    spliced,
+    with_nulls_of,
+    zero_padded,
+)
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAY = 86_400
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
+"""0001-01-01 and 9999-12-31, between which Arrow's spelling is PostgreSQL's."""
+_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400
+"""The Gregorian calendar repeats after this long."""
+
+
+def spell_dates(array: pa.Array) -> pa.Array:
+    days = _ticks(array) // (_DAY * 1000) if pa.types.is_date64(array.type) else _ticks(array)
+    days, cycles = _within_reach(days, 1)
+    return _finished(array, cast_text(arrow_of(days.astype(np.int32)).view(pa.date32())), cycles)
+
+
+def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
+    """With `iso`, a T stands before the time and the offset has its minutes."""
+    ticks, unit = _coarsened(_ticks(array), array.type.unit)
+    ticks, cycles = _within_reach(ticks, _DAY * _PER_SECOND[unit])
+    texts = _trimmed(cast_text(arrow_of(ticks).view(pa.timestamp(unit))), unit)
+    if iso:
+        offsets, data = split(texts)
+        data[offsets[:-1] + len("1970-01-01")] = ord("T")  # The buffer is new, and ours alone.
+    if array.type.tz:
+        texts = join(texts, b"+00:00" if iso else b"+00")
+    return _finished(array, texts, cycles)
+
+
+def spell_clocks(array: pa.Array) -> pa.Array:
+    """Times of day and durations."""
+    return with_nulls_of(array, _clocks(_ticks(array), array.type.unit))
+
+
+def spell_intervals(array: pa.Array) -> pa.Array:
+    """Parts that are zero are left out, as in `3 days 00:00:01`."""
+    nothing = np.zeros(len(array), np.int64)
+    if array.type.byte_width == 16:
+        parts = numbers_of(array, "i4,i4,i8")
+        months, days, nanoseconds = parts["f0"], parts["f1"], parts["f2"]
+    elif array.type.byte_width == 8:
+        parts = numbers_of(array, "i4,i4")
+        months, days, nanoseconds = nothing, parts["f0"], parts["f1"].astype(np.int64) * 10**6
+    else:
+        months, days, nanoseconds = numbers_of(array, "i4"), nothing, nothing
+    # Under IntervalStyle sql_standard, a leading minus spreads to the parts that have no sign of their own.
+    texts = join(
+        _counted(months, b" mon"),
+        either((months < 0) & (days > 0), b"+", b""),
+        _counted(days, b" day"),
+        either(((months < 0) | (days < 0)) & (nanoseconds > 0), b"+", b""),
+        either((nanoseconds != 0) | ((months == 0) & (days == 0)), _clocks(nanoseconds, "ns"), b""),
+    )
+    return with_nulls_of(array, rtrimmed(texts, " "))
+
+
+def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
+    return either(counts == 0, b"", join(cast_text(counts), either(counts == 1, noun + b" ", noun + b"s ")))
+
+
+def _ticks(array: pa.Array) -> NDArray[np.int64]:
+    """NULLs become zero, so that what they hide cannot force a slower way."""
+    ticks = numbers_of(array, f"i{array.type.byte_width}").astype(np.int64, copy=False)
+    return ticks * valid if (valid := valid_of(array)) is not None else ticks
+
+
+def _coarsened(ticks: NDArray[Any], unit: str) -> tuple[NDArray[Any], str]:
+    """Whole seconds as seconds, which have no fraction to write and trim."""
+    seconds = ticks // _PER_SECOND[unit]
+    return (seconds, "s") if (seconds * _PER_SECOND[unit] == ticks).all() else (ticks, unit)
+
+
+def _trimmed(texts: pa.Array, unit: str) -> pa.Array:
+    if unit == "s":
+        return texts
+    return rtrimmed(rtrimmed(texts, "0"), ".")
+
+
+def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """If any is out of Arrow's reach, all moved by whole cycles to just after 1970, and by how many."""
+    if int(ticks.min(initial=0)) >= _FIRST_DAY * per_day and int(ticks.max(initial=0)) < _LAST_DAY * per_day:
+        return ticks, None
+    cycles, moved = np.divmod(ticks, _CYCLE_DAYS * per_day)
+    return moved, cycles
+
+
+def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> pa.Array:
+    if cycles is not None:
+        texts = _true_years(texts, cycles)
+        if np.any(signs := infinite(array)):
+            texts = either(signs == 0, texts, either(signs > 0, b"infinity", b"-infinity"))
+    return with_nulls_of(array, texts)
+
+
+def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
+    years = call("binary_slice", texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
+    digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
+    return join(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))
+
+
+def _clocks(ticks: NDArray[Any], unit: str) -> pa.Array:
+    """`[-]HH:MM:SS[.F]`, with as many hours as it takes."""
+    ticks, unit = _coarsened(ticks, unit)
+    per_hour = 3600 * _PER_SECOND[unit]
+    if ticks.min(initial=0) >= 0 and ticks.max(initial=0) < 24 * per_hour:
+        kind = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
+        return _trimmed(cast_text(arrow_of(ticks.astype(f"i{kind.byte_width}")).view(kind)), unit)
+    hours, rest = np.divmod(np.abs(ticks).view(np.uint64), per_hour)  # Unsigned, for the least int64.
+    minutes_on = spliced(_clocks(rest.view(np.int64), unit), 0, 2, "")
+    return join(either(ticks < 0, b"-", b""), zero_padded(cast_text(hours), 2), minutes_on)

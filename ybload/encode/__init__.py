@@ -1,1 +1,0 @@
-"""Converted columns to binary COPY bytes. Nothing here touches a connection."""

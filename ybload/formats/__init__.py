@@ -1,0 +1,1 @@
+"""A source to Arrow batches. Each format implements `Reader`."""

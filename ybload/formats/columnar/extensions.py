@@ -1,0 +1,134 @@
+"""Arrow extension types whose stored values are not what they mean: pandas' periods, and VARIANT."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.arrow.buffers import arrow_of, numbers_of, valid_of
+from ybload.formats.columnar.leaves import Fixup, Mends, RowErrors
+
+VARIANT_UNREADABLE = "it holds VARIANT values, which ybload cannot decode. Export them as JSON text"
+
+_NAME, _METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
+_VARIANTS = ("arrow.parquet.variant", "parquet.variant")
+_PERIOD = "pandas.period"
+_FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
+_OLD_UNITS = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+"""As pandas named them before 2.2."""
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_SECONDS = {"h": 3600, "min": 60}
+_MAX_ORDINAL = 10**9
+"""For days and longer periods. It is millions of years, and keeps a count of days within 32 bits."""
+_OUT_OF_RANGE = "a period that is out of range"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the extension types within one field ask of a reader."""
+
+    mends: Mends
+    unreadable: str | None
+    """Why the field cannot be loaded, if it cannot."""
+
+
+def meaning_of(field: pa.Field) -> Meaning:
+    mends: list[Fixup | None] = []
+    unreadable = None
+    for inner, is_leaf in _walk(field):
+        name, metadata = _extension(inner)
+        mend = None
+        if name in _VARIANTS:
+            unreadable = VARIANT_UNREADABLE
+        elif name == _PERIOD and not (mend := _period_mend(metadata, _storage(inner.type))):
+            unreadable = (
+                f"it holds pandas periods of an unknown kind, {metadata.decode(errors='replace')}. "
+                "Convert them with to_timestamp() or astype(str)"
+            )
+        if is_leaf:
+            mends.append(mend)
+    return Meaning(mends, unreadable)
+
+
+def _walk(field: pa.Field) -> Iterator[tuple[pa.Field, bool]]:
+    """A field and those within it, depth first, each with whether `leaf_types` counts it as a leaf."""
+    kind = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
+    nested = pa.types.is_nested(kind)
+    yield field, not nested
+    for index in range(kind.num_fields if nested else 0):
+        yield from _walk(kind.field(index))
+
+
+def _extension(field: pa.Field) -> tuple[str, bytes]:
+    """The name and parameters of a field's extension type, which are metadata if it is not registered."""
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if isinstance(kind, pa.ExtensionType):
+        return kind.extension_name, kind.__arrow_ext_serialize__()
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.extension_name, b""
+    metadata = field.metadata or {}
+    return metadata.get(_NAME, b"").decode(errors="replace"), metadata.get(_METADATA, b"")
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def _period_mend(metadata: bytes, storage: pa.DataType) -> Fixup | None:
+    """A multiple such as 2M changes neither a period's number nor its start."""
+    try:
+        found = _FREQUENCY.fullmatch(json.loads(metadata)["freq"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    if not found or storage != pa.int64():
+        return None
+    unit, end = _OLD_UNITS.get(found[1], found[1]), found[2]
+    if unit in ("Y", "Q") and end in (*_MONTHS, None):
+        return partial(_names, unit, _MONTHS.index(end or "DEC") + 1)
+    if unit == "W" and end in (*_WEEKDAYS, None):
+        return partial(_names, unit, _WEEKDAYS.index(end or "SUN"))
+    if end:
+        return None
+    if unit == "M":
+        return partial(_names, unit, 12)
+    if unit in ("D", "B"):
+        return partial(_days, unit == "B")
+    return partial(_times, unit) if unit in (*_SECONDS, "s", "ms", "us", "ns") else None
+
+
+def _clipped(array: pa.Array, limit: int) -> tuple[pa.Array, RowErrors]:
+    ordinals, valid = numbers_of(array, np.int64), valid_of(array)
+    kept = ordinals.clip(-limit, limit)
+    changed = kept != ordinals
+    return arrow_of(kept, valid), [(changed if valid is None else changed & valid, _OUT_OF_RANGE)]
+
+
+def _names(unit: str, end: int, array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    from ybload.convert.temporal.periods import Period, by_distinct_value
+
+    period = Period(unit, end)
+    array, doubts = _clipped(array, _MAX_ORDINAL)
+    return pa.ExtensionArray.from_storage(period.type, by_distinct_value(array, period.name)), doubts
+
+
+def _days(business: bool, array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    array, doubts = _clipped(array, _MAX_ORDINAL)
+    days = numbers_of(array, np.int64)
+    if business:
+        weeks, weekday = np.divmod(days + 3, 5)  # 1970 began on a Thursday.
+        days = 7 * weeks + weekday - 3
+    return arrow_of(days.astype(np.int32), valid_of(array)).view(pa.date32()), doubts
+
+
+def _times(unit: str, array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    if unit not in _SECONDS:
+        return array.view(pa.timestamp(unit)), []
+    array, doubts = _clipped(array, 2**62 // _SECONDS[unit])
+    seconds = numbers_of(array, np.int64) * _SECONDS[unit]
+    return arrow_of(seconds, valid_of(array)).view(pa.timestamp("s")), doubts

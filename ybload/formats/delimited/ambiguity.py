@@ -1,0 +1,119 @@
+"""First lines that can be read in two ways, and the messages that name an option for each reading."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from ybload.errors import SourceError
+from ybload.formats.delimited.header import (
+    TITLE_LINES,
+    could_be_names,
+    looks_like_header,
+    quotes_all,
+    value_places,
+)
+from ybload.formats.delimited.layout import Layout
+from ybload.formats.delimited.sample import Line, Sample
+from ybload.sql import shown
+
+_NAME = re.compile(r"(?!.*://)[^@{}]{1,200}")
+"""What a header might call a field, unlike an address, JSON or a long text."""
+
+
+def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows_names: bool) -> str | None:
+    """The message if one of the first rows could be a header. `knows_names` if there are columns."""
+    if not rows:
+        return None
+    line = _words_above_values(rows, headed=bool(header))
+    if header and knows_names:
+        # The columns vouch for the header, so only a line of units right below it is in doubt.
+        line = line if line is rows[0] else None
+    elif not line:
+        # A lone word above wider lines of words is as likely a title as a header.
+        titled = header and header.used == 1 < rows[0].used and could_be_names(rows[0])
+        line = rows[0] if titled or (knows_names and _could_be_either(rows[0], rows[1:])) else None
+    if not line:
+        return None
+    keep = f"--num-header-lines {header.number} --parse-header-line" if header else "--num-header-lines 0"
+    by_position = knows_names and not header
+    skip = f"--num-header-lines {line.number} " + ("" if by_position else "--parse-header-line ")
+    return (
+        f"{name}: line {line.number} could be a header or a row: {line.excerpt}. Give {keep} if it is a row, "
+        f"or {skip}if the rows start below it" + " and their fields are in the table's order" * by_position
+    )
+
+
+def _words_above_values(rows: Sequence[Line], *, headed: bool) -> Line | None:
+    """Below a header and a row that is like the rest, such a line is a row too."""
+    for index, line in enumerate(rows[:TITLE_LINES]):
+        below = rows[index + 1 :]
+        if len(below) > 1 and not value_places(line) and looks_like_header(line, below):
+            return None if headed and value_places(below[0]) in map(value_places, rows[:index]) else line
+    return None
+
+
+def _could_be_either(line: Line, below: Sequence[Line]) -> bool:
+    """Whether a line could be names, and none of its fields recurs below, as it is or as a similar code."""
+    if not (could_be_names(line) and all(map(_NAME.fullmatch, line.filled))):
+        return False
+    pairs = (pair for row in below for pair in zip(line.fields, row.fields, strict=False))
+    return not any(name and _outline(name) == _outline(value) for name, value in pairs)
+
+
+def _outline(field: str) -> str:
+    """A code such as `AB17` as its pattern, and a word as it is."""
+    pattern, numbers = re.subn(r"\d+", "9", field)
+    return re.sub(r"[^\W\d]+", "a", pattern) if numbers else field
+
+
+def lost_value(lead: Sample, start: int, header: Line | None, rows: Sequence[Line]) -> str | None:
+    """The message if a file of one field has a skipped line that could be a row, as even a blank one can.
+
+    `start` is where the text goes on after Excel's `sep=` line, or 0.
+    """
+    if not header:
+        return excel_hint(lead.name, "give --num-header-lines 0") if start else None
+    above = lead.text[start : header.stop].splitlines()[: header.number - 1 - bool(start)]
+    if looks_like_header(header, rows) or all(
+        lead.layout.comments and line.startswith(b"#") for line in above
+    ):
+        return None
+    return row_above(lead.name, header, "a line above it could be a row")
+
+
+def excel_hint(name: str, to_load: str) -> str:
+    return (
+        f"{name}: line 1 could be Excel's sep= line or a row. Give --num-header-lines 1 to skip it, "
+        f"or {to_load} to load it"
+    )
+
+
+def row_above(name: str, header: Line, evidence: str) -> str:
+    return (
+        f"{name}: line {header.number} looks like a header, but {evidence}. Give --num-header-lines "
+        f"{header.number} --parse-header-line to skip all above the header, or --num-header-lines 0 if the "
+        "file has no header"
+    )
+
+
+def refuse_row_names(name: str, header: Line, rows: Sequence[Line], layout: Layout) -> None:
+    """R writes each row's name first, and the header has no name for that field."""
+    width = len(header.fields)
+    if not rows or header.used < width or any(len(row.fields) != width + 1 or not row.sound for row in rows):
+        return
+    # R quotes the numbers that name its rows, and no other numbers.
+    by_r = quotes_all(header, layout) and rows[0].text.startswith(layout.quote + b"1" + layout.quote)
+    if by_r and all(quotes_all(row, layout) for row in rows):
+        by_r = not layout.remove_extra
+    labelled = len({row.fields[0] for row in rows}) == len(rows) > 1 and any(row.fields[-1] for row in rows)
+    if by_r or (labelled and width > 1 and not layout.remove_extra):
+        names = ",".join(map(shown, header.fields))
+        options = f"--num-header-lines {header.number} --field-defs"
+        first, last = shlex.quote(f"row_names,{names}"), shlex.quote(f"{names},unnamed")
+        raise SourceError(
+            f"{name}: the rows have one field more than the header on line {header.number}",
+            [
+                f"If their first has no name, like R's row names, give: {options} {first}",
+                f"If their last has none, give: {options} {last}",
+            ],
+        )

@@ -1,0 +1,142 @@
+"""Which of a file's first lines, if any, is its header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ybload.formats.delimited.layout import Layout
+from ybload.formats.delimited.sample import Line
+from ybload.names import name_key
+
+TITLE_LINES = 10
+"""A header is looked for in this many lines; one that names most columns, in all the lines given."""
+_VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
+_NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|[^\w$€£¥%]*")
+_YEAR = re.compile(r"(?:19|20)\d\d")
+
+
+class Names:
+    """The names by which a header is recognised, under the rule that matches fields with columns."""
+
+    def __init__(self, *lists: Sequence[str], others: Iterable[str] = ()) -> None:
+        self._lists = [_keys(names) for names in lists]
+        self._all = _keys(others).union(*self._lists)
+
+    def count_in(self, line: Line) -> int:
+        return len(self._all & _keys(line.filled))
+
+    def header_among(self, lines: Sequence[Line]) -> Line | None:
+        """The first line that names most of the columns, else one that holds little but their names."""
+        lines = [line for line in lines if line.sound]
+        named = [(line, _keys(line.filled) & self._all) for line in lines]
+        for line, found in named:
+            if any(2 * len(found & names) > len(names) for names in self._lists):
+                return line if line is lines[0] or not value_places(line) else None
+        for line, found in named[:TITLE_LINES]:
+            if 2 * len(found) > len(line.filled) and len(line.fields) >= usual_width(lines) - 1:
+                return line if line is lines[0] or len(found) > 1 else None
+        return None
+
+
+def _keys(names: Iterable[str]) -> set[str]:
+    return set(map(name_key, names))
+
+
+def misplaces(header: Line, columns: Sequence[str]) -> bool:
+    """Whether the header has a column's name where another column would get the field."""
+    names = list(map(name_key, columns))
+    return any(
+        field in names and field != name
+        for field, name in zip(map(name_key, header.fields), names, strict=False)
+    )
+
+
+def quotes_all(line: Line, layout: Layout) -> bool:
+    return bool(layout.quote) and line.text.count(layout.quote) >= 2 * len(line.fields)
+
+
+def usual_width(lines: Sequence[Line]) -> int:
+    """The commonest number of fields; of equals, the greatest."""
+    counts = Counter(len(line.fields) for line in lines)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def is_title(line: Line, header: Line) -> bool:
+    """Whether a line above the header is plainly not a row."""
+    if line.text.startswith(b"#") or not line.filled:
+        return True
+    if _VALUE.fullmatch(line.filled[0]) and len(line.fields) > 1:
+        return False
+    if len(line.fields) < header.used or 2 * len(line.filled) <= header.used:
+        return True
+    return len(line.filled) < header.used and not value_places(line)
+
+
+def first_full(lines: Sequence[Line]) -> int:
+    """The index of the first line that is about as wide as the rest, and so is no title."""
+    width = usual_width(lines)
+    used = max((line.used for line in lines if len(line.fields) == width), default=0)
+    for index, line in enumerate(lines[:TITLE_LINES]):
+        if line.used >= used and not line.text.startswith(b"# "):
+            below = lines[index + 1 : index + 2]
+            # A line that names groups of fields has gaps.
+            if all(line.fields[1 : line.used]) or not (below and could_be_names(below[0])):
+                return index
+    return 0
+
+
+def is_titled(lines: Sequence[Line], top: int) -> bool:
+    """Whether the line at `top` is a header below a title, by the look of the lines alone."""
+    above, header, below = lines[:top], lines[top], lines[top + 1 :]
+    if not all(is_title(line, header) for line in above):
+        return False
+    if looks_like_header(header, below):
+        return True
+    if not (
+        above and could_be_names(header) and all(len(line.fields) == len(header.fields) for line in below)
+    ):
+        return False
+    # Among words alone it takes more: `name` above `Smith, J` is a header above a row.
+    gap = not above[-1].filled or header.number > above[-1].number + 1
+    lone = all(len(line.filled) < 2 for line in above)
+    short = all(len(line.filled) < 2 or len(line.fields) < header.used for line in above)
+    return (gap and short) or (lone and header.used > 2)
+
+
+def could_be_names(line: Line) -> bool:
+    """Distinct words, with no gap but a first one, which is how pandas and R head their row labels."""
+    names = line.fields[: line.used]
+    whole = bool(names) and all(names[1:]) and len(set(names)) == len(names)
+    return whole and line.sound and not value_places(line)
+
+
+def looks_like_header(line: Line, below: Sequence[Line]) -> bool:
+    """Whether the line has words, or years, where those below have numbers or dates, and has none itself."""
+    if _is_numbering(line, below):
+        return True
+    if any(_VALUE.fullmatch(field) and not _YEAR.fullmatch(field) for field in line.filled):
+        return False
+    years = 0
+    for index, name in enumerate(line.fields):
+        fields = [each.fields[index] for each in below if index < len(each.fields)]
+        fields = [field for field in fields if not _NO_VALUE.fullmatch(field)]
+        if _YEAR.fullmatch(name):
+            years += bool(fields) and not any(map(_YEAR.fullmatch, fields))
+        elif not _NO_VALUE.fullmatch(name) and 4 * sum(
+            bool(_VALUE.fullmatch(each)) for each in fields
+        ) > 3 * len(fields):
+            return True
+    return years > 1
+
+
+def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
+    """pandas heads columns that have no names with 0, 1, 2, which shows only above words."""
+    if len(line.filled) < 3 or not below or any(name != str(n) for n, name in enumerate(line.filled)):
+        return False
+    columns = list(zip(*(each.fields for each in below), strict=False))[len(line.fields) - len(line.filled) :]
+    return any(not any(_VALUE.fullmatch(f) or _NO_VALUE.fullmatch(f) for f in fields) for fields in columns)
+
+
+def value_places(line: Line) -> list[int]:
+    """Which fields hold a number, a date or the like."""
+    return [index for index, field in enumerate(line.fields) if _VALUE.fullmatch(field)]

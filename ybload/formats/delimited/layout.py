@@ -1,0 +1,122 @@
+"""All that it takes to split one file's lines into fields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any
+
+from ybload.errors import UsageError
+from ybload.formats.delimited.dialect import Dialect, marker
+from ybload.options.settings import Settings
+
+MAX_FIELDS = 20_000
+"""A table has at most 1,600 columns, but a file may hold fields that are not loaded."""
+
+
+@dataclass(frozen=True)
+class Layout(Dialect):
+    null_if_empty: str
+    emptymarker: bytes | None
+    trim: bool
+    comments: bool
+    remove_extra: bool
+    supply_missing: bool
+    bare_cr: bool = False
+    """A carriage return ends a line by itself. Otherwise it is data, except before a line feed."""
+    width: int = 0
+    """The number of fields in a row."""
+    spare: int = 0
+    """Further fields, always empty, that delimiters at the end of each line make."""
+    not_null: tuple[int, ...] = ()
+    """The fields in which no text means NULL."""
+    never_empty: tuple[int, ...] = ()
+    """The fields whose type has no empty value, so that `""` is NULL."""
+    header: bytes = b""
+    """A row that is spelled like this is malformed."""
+    quotes_anywhere: bool = False
+    """A quote in the middle of a field opens quoted text, as it does for COPY. Otherwise it is data."""
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def given(settings: Settings) -> "Layout":
+        """As far as the options say; the start of a file tells the rest."""
+        dialect, lines = Dialect.of(settings.dialect, settings.source.format), settings.lines
+        emptymarker = None if lines.emptymarker is None else marker("--emptymarker", lines.emptymarker)
+        if emptymarker in dialect.nullmarkers:
+            raise UsageError("--nullmarker and --emptymarker must differ")
+        return Layout(
+            **vars(dialect),
+            null_if_empty=lines.null_if_empty or ("neither" if dialect.format == "text" else "unquoted"),
+            emptymarker=emptymarker,
+            trim=lines.trim_white,
+            comments=lines.skip_comment_lines,
+            remove_extra=lines.on_extra_field == "REMOVE",
+            supply_missing=lines.on_missing_field == "SUPPLYNULL",
+            quotes_anywhere=lines.quotes_anywhere
+            and dialect.format == "csv"
+            and bool(dialect.quote and dialect.escape),
+        )
+
+    @classmethod
+    def from_json(cls, recorded: Mapping[str, Any]) -> "Layout":
+        """Raises ValueError, as a person may have edited what `to_json` gave."""
+        markers = recorded.get("nullmarker")
+        markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
+        recorded = {
+            "never_empty": [],
+            "header": "",
+            "quotes_anywhere": False,
+            **recorded,
+            "nullmarkers": markers,
+        }
+        values = {each.name: _restored(each.name, each.type, recorded.get(each.name)) for each in fields(cls)}
+        layout = cls(**values)
+        try:
+            layout.check()
+        except UsageError as error:
+            raise ValueError(f"the recorded layout is damaged: {error.message}") from None
+        if not (layout.delimiter and layout.width) or max(len(layout.quote), len(layout.escape)) > 1:
+            raise ValueError("the recorded layout is damaged")
+        return layout
+
+    def to_json(self) -> dict[str, Any]:
+        """A lone null marker is recorded as a string, and several as a list."""
+        recorded = {
+            name: value.decode() if isinstance(value, bytes) else value for name, value in vars(self).items()
+        }
+        del recorded["nullmarkers"]
+        markers = [text.decode() for text in self.nullmarkers]
+        return recorded | {"nullmarker": markers if markers[1:] else next(iter(markers), None)}
+
+    @property
+    def null_texts(self) -> list[bytes]:
+        """What an unquoted field holds when it is NULL."""
+        empty = self.null_if_empty in ("unquoted", "both") and self.emptymarker != b""
+        return [b""] * empty + list(self.nullmarkers)
+
+    @property
+    def quoted_empty_is_null(self) -> bool:
+        return self.null_if_empty in ("quoted", "both")
+
+    @property
+    def special_bytes(self) -> bytes:
+        """All that can have a meaning which depends on the bytes after them."""
+        return self.delimiter + self.linesep + self.quote + self.escape + b"\r\n \t"
+
+    @property
+    def blanks(self) -> bytes:
+        """Those that no mark is made of."""
+        return b" \t".translate(None, self.delimiter + self.linesep + self.quote + self.escape)
+
+
+def _restored(name: str, kind: Any, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        if kind == tuple[int, ...]:
+            return tuple(value)
+        if kind == tuple[bytes, ...]:
+            return tuple(_restored(name, bytes, text) for text in value)
+    elif kind not in (tuple[int, ...], tuple[bytes, ...]):
+        restored = value.encode() if isinstance(value, str) and kind is not str else value
+        if isinstance(restored, kind) and (kind is not int or 0 <= restored <= MAX_FIELDS):
+            return restored
+    raise ValueError(f"the recorded layout is damaged at {name}")

@@ -1,0 +1,120 @@
+"""What every format's reader provides: a schema, units of work, and their batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.badrows.row import Rival
+from ybload.convert.result import Fault
+from ybload.storage.source import Source
+
+BATCH_BYTES = 5 << 20
+"""The decoded size that readers aim at for a batch. At 2.5 MB lineitem takes a quarter more CPU, and at 6 MB
+nested data takes over 400 MB of memory."""
+
+
+@dataclass(frozen=True)
+class Malformed:
+    """A line of text that could not be split into the file's fields."""
+
+    number: int
+    text: bytes
+    """The line as it was, in UTF-8 where it was valid, without its line end."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: Sequence[pa.Array]
+    """The requested fields, in the requested order. Any may be a dictionary array of the field's type."""
+    numbers: NDArray[np.int64]
+    """Each row's 1-based number in its source, ascending: for text, the line on which it starts."""
+    malformed: Sequence[Malformed] = ()
+    faults: Sequence[tuple[int, Fault]] = ()
+    """Values that the reader knows to be wrong, each with its index in `columns`."""
+    size: int = 0
+    """Its decoded bytes, where the reader measured them. They can be far above its unit's estimate."""
+    padding: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    """The numbers of the lines of only delimiters that were skipped, ascending."""
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the table asks of a source's fields. It settles some of what text leaves open."""
+
+    typed: bool
+    """Some field goes to a column that does not take every word, so a header would be a bad row."""
+    never_empty: tuple[int, ...]
+    """The indexes of the fields whose type has no empty value."""
+    needs_a_value: bool
+    """A row of NULLs would be a bad row."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A part of a source that one thread can read: row groups, a stripe or a block of lines."""
+
+    start: int
+    stop: int
+    """The unit holds the row numbers in [start, stop). Each unit starts where the one before stops."""
+    size: int
+    """An estimate of its decoded bytes."""
+    stored: int
+    """Its share of the source's stored bytes, for progress."""
+    read: Callable[[], Iterator[Batch]]
+    """Does the heavy work, in any thread, while other units are read. Raises SourceError."""
+
+
+class Reader(ABC):
+    """One source, opened and checked. It holds no open file between calls unless the source is a stream.
+
+    Thousands exist at once, so they are small. Those of rereadable sources can be pickled, and give each
+    row the same number every time.
+    """
+
+    source: Source
+    schema: pa.Schema
+    format: str
+    """As messages spell it: Parquet, ORC, CSV."""
+    size: int | None
+    """An estimate of the decoded bytes; unknown for a stream."""
+    rows: int | None = None
+    """Known where the format has a footer; `units` then reads no data."""
+    named: bool = True
+    """False for text with no header, whose fields go by position."""
+    typed: bool = True
+    """False where every field is text whatever it holds."""
+    index_fields: frozenset[str] = frozenset()
+    """Fields that hold a pandas index."""
+    unreadable: Mapping[int, str] = {}
+    """By a field's index: why its true values cannot be read. A load that would use the field is refused."""
+    notes: Sequence[str] = ()
+    """What the reader decided that the log should tell, such as a skipped title."""
+    layout: Mapping[str, Any] | None = None
+    """For text: what a `.bad` file must record, as JSON, to split a malformed line again."""
+    field_types: Mapping[str, str] = {}
+    """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
+    rivals: Sequence[Rival] = ()
+    """For a `.bad` file: the good rows that won its rows' keys. The readers of a load share one list."""
+    notations: Mapping[int, str | None] = {}
+    """By a field's index, once that is settled: the key in `NOTATIONS` that its values prove, if any."""
+
+    @abstractmethod
+    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        """The source in order, from row number 1, reading only the fields at these indexes."""
+
+    def suit(self, demands: Demands) -> None:  # noqa: B027
+        """Called once the fields are matched with columns, before any unit is read. Raises SourceError."""
+
+    def inferred_schema(self) -> pa.Schema:
+        """The schema with the types that a new table should be made from."""
+        return self.schema
+
+    def describe_field(self, index: int) -> Sequence[str]:
+        """A field's declaration in the format's own notation, a line at a time."""
+        return [f"{self.schema[index].name}: {self.schema[index].type}"]

@@ -1,0 +1,104 @@
+"""Looking at recorded loads, and cancelling one."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Any
+
+from ybload.cancel import CancelToken
+from ybload.errors import DatabaseError
+from ybload.history.schema import open_schema, version_of
+from ybload.options.shared import ConnectionOptions
+from ybload.postgres.endpoint import open_endpoint
+from ybload.postgres.session import Session
+from ybload.sql import literal, shown_table
+
+Job = dict[str, Any]
+COLUMNS = (
+    "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
+    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row"
+)
+CANCEL_SECONDS = 15.0
+
+
+def list_jobs(
+    options: ConnectionOptions,
+    *,
+    table: str | None = None,
+    label: str | None = None,
+    limit: int | None = None,
+) -> list[Job]:
+    """The newest first."""
+    conditions = ["true" if label is None else f"label = {literal(label)}"]
+    if table is not None:
+        name = literal(shown_table(table))
+        conditions.append(f"(table_name = {name} OR right(table_name, length({name}) + 1) = '.' || {name})")
+    with _history(options) as session:
+        return (
+            _jobs(session, f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT {literal(limit)}")
+            if session
+            else []
+        )
+
+
+def show_job(options: ConnectionOptions, id: int) -> Job:
+    with _history(options) as session:
+        job = _job(session, id)
+        assert session
+        files = session.rows(
+            "SELECT source, size, string_agg(concat(first_row, '-', last_row), ', ' ORDER BY first_row) "
+            "FILTER (WHERE first_row IS NOT NULL) "
+            f"FROM ybload.files LEFT JOIN ybload.file_rows USING (load_id, source) WHERE load_id = {id} "
+            "GROUP BY source, size ORDER BY source"
+        )
+    return job | {"files": [dict(zip(("source", "size", "rows"), row, strict=True)) for row in files]}
+
+
+def cancel_job(options: ConnectionOptions, id: int) -> Job:
+    """Ask a running load to stop, and wait until it has."""
+    with _history(options) as session:
+        job = _job(session, id)
+        assert session
+        if job["state"] != "running":
+            raise DatabaseError(f"Job {id} is not running: its state is {job['state']}")
+        session.run(f"UPDATE ybload.load_records SET cancel_requested = true WHERE id = {id}")
+        deadline = time.monotonic() + CANCEL_SECONDS
+        # A load looks killed between its rollback and the recording of its end.
+        while (job := _job(session, id))["finished_at"] is None and time.monotonic() < deadline:
+            time.sleep(0.1)
+    if job["state"] == "running":
+        raise DatabaseError(f"Job {id} was asked to stop, but is still running")
+    if job["state"] == "succeeded":
+        raise DatabaseError(f"Job {id} committed before it could be cancelled")
+    return job
+
+
+def upgrade_history(options: ConnectionOptions) -> Job:
+    """Bring the history schema to this release's version, as the first recorded load would."""
+    with _history(options) as session:
+        if not session:
+            raise DatabaseError("This database has no load history to upgrade")
+        open_schema(session, create=True)
+        return {"version": version_of(session)}
+
+
+@contextmanager
+def _history(options: ConnectionOptions) -> Iterator[Session | None]:
+    with open_endpoint(options) as endpoint, Session(endpoint, CancelToken()) as session:
+        # A standby does not see the lock of a running load, and would report the load as killed.
+        session.require_primary()
+        yield session if open_schema(session, create=False) else None
+
+
+def _jobs(session: Session, condition: str) -> list[Job]:
+    rows = session.rows(f"SET LOCAL DateStyle = ISO; SELECT * FROM ybload.loads WHERE {condition}")
+    # Looking does not upgrade the schema, and an older one lacks the last columns.
+    return [dict(zip_longest(COLUMNS.split(", "), row)) for row in rows]
+
+
+def _job(session: Session | None, id: int) -> Job:
+    jobs = _jobs(session, f"id = {int(id)}") if session else []
+    if not jobs:
+        raise DatabaseError(f"There is no job {id} in this database")
+    return jobs[0]

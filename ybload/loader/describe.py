@@ -1,0 +1,91 @@
+"""--describe: what the sources hold, and what a load would make of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+
+from ybload.cancel import CancelToken
+from ybload.errors import MismatchError
+from ybload.formats.reader import Reader
+from ybload.loader.plan.create_table import create_statement, new_columns, with_computed
+from ybload.loader.plan.mapping import Mapping as FieldMapping
+from ybload.loader.plan.plan import group_by_schema, make_plan
+from ybload.loader.plan.target import Target
+from ybload.loader.prepare import open_readers, planning
+from ybload.loader.preview import row_lines, source_lines
+from ybload.options.settings import Settings
+from ybload.postgres import catalog
+from ybload.postgres.catalog import Column, Table
+from ybload.postgres.endpoint import names_a_server, open_endpoint
+from ybload.postgres.session import Session
+from ybload.report.log import Log
+from ybload.sql import table_name
+from ybload.storage.find import Finder
+
+
+def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: CancelToken) -> list[str]:
+    name = table_name(settings.write.table or "new_table")
+    finder = Finder(settings)
+    sources = [source.spooled() for source in finder.find(names)]
+    if not sources:
+        return ["There is no source."]
+    with ExitStack() as stack:
+        session = table = None
+        if settings.write.table and names_a_server(settings.connection):
+            endpoint = stack.enter_context(open_endpoint(settings.connection))
+            session = stack.enter_context(Session(endpoint, cancel_token))
+            found = catalog.find_table(session, name)
+            table = catalog.read_table(session, found[0]) if found else None
+        readers = open_readers(dict(enumerate(sources)), settings, table)
+        every = list(readers.values())
+        lines = [
+            *finder.notes,
+            *source_lines(every),
+            *dict.fromkeys(note for reader in every for note in reader.notes),
+            "",
+        ]
+        try:
+            columns = new_columns(every, settings)
+            if session:
+                columns = with_computed(session, columns, settings, every)
+            lines += f"{create_statement(name, columns, settings)};".splitlines()
+            if settings.columns.set and not session:
+                lines.append("-- The columns of --set are shown only with -t and a connection.")
+        except MismatchError as error:
+            lines += [f"No table can be made from these sources: {error.message}", *error.details]
+        lines += ["", *row_lines(next((reader for reader in every if reader.rows != 0), every[0]))]
+        if session and table:
+            lines += _mapping_lines(session, settings, table, readers)
+        elif session:
+            lines += ["", f"Table {settings.write.table} does not exist yet."]
+    return lines
+
+
+def _mapping_lines(
+    session: Session, settings: Settings, table: Table, readers: Mapping[int, Reader]
+) -> Iterator[str]:
+    target, named_type = planning(session, settings, table)
+    for indexes in group_by_schema(readers):
+        reader = readers[indexes[0]]
+        others = f" and {len(indexes) - 1} more" if indexes[1:] else ""
+        yield from ("", f"Into {table.name}, from {reader.source.name}{others}:")
+        mapping = FieldMapping(target, reader, named_type)
+        pairs = [(each.name, mapping.destination(each)) for each in mapping.fields]
+        for column in table.columns:
+            if column.name in target.expressions:
+                pairs.append(("(--set)", f"{column.name} {column.type.sql}"))
+            elif column.name not in mapping.copy_layout.columns:
+                pairs.append((_without_field(target, column), f"{column.name} {column.type.sql}"))
+        width = max(len(field) for field, _ in pairs)
+        yield from (f"  {field:{width}}  ->  {column}" for field, column in pairs)
+    try:
+        make_plan(target, readers, named_type)
+    except MismatchError as error:
+        yield from (f"A load would fail: {error.message}", *error.details)
+
+
+def _without_field(target: Target, column: Column) -> str:
+    if column.generated:
+        return "(generated)"
+    if not target.inserts:
+        return "(unchanged)"
+    return "(NULL)" if column.default == "none" else "(default)"

@@ -1,0 +1,258 @@
+"""Batches to COPY data: converted, cleared of the rows that do not fit, and encoded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.layouts import plain
+from ybload.badrows.row import BadRow
+from ybload.convert.copy_rows import encode_rows, payload
+from ybload.convert.result import Converted, Fault, faults_where
+from ybload.formats.reader import Batch
+from ybload.loader.plan.copy_layout import CopyLayout
+from ybload.loader.plan.plan import Input
+from ybload.row_ranges import END, ROW_BITS, RowRange, RowRanges, position
+
+Positions = NDArray[np.int64]
+Blame = tuple[str | None, str]
+"""The column at fault, if one is, and the reason."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A batch, and the positions that it accounts for."""
+
+    input: Input
+    batch: Batch | None
+    ranges: list[RowRange]
+    complete: bool
+    """False if the batch may hold rows outside the spans."""
+    stored: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    copy_layout: CopyLayout
+    inputs: dict[int, Input]
+    rows: pa.Array
+    """One COPY tuple for each good row."""
+    positions: Positions
+    columns: Sequence[pa.Array]
+    """The source's values, by the shape's fields. They may include rows that are not good."""
+    offsets: NDArray[np.intp]
+    """For each good row, its index in `columns`."""
+    ranges: list[RowRange] = field(default_factory=list)
+    bad: list[BadRow] = field(default_factory=list)
+    stored: int = 0
+    extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The least and greatest value given to each column that has a sequence."""
+    padding: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    """Of the lines of only delimiters that were skipped."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def data(self, start: int = 0, stop: int | None = None) -> memoryview:
+        return payload(self.rows[start:stop])
+
+    def split(self, count: int) -> tuple["Chunk", "Chunk"]:
+        """Before a good row, and from it on."""
+        cut = int(self.positions[count])
+        ranges = RowRanges(self.ranges)
+
+        def side(rows: slice, start: int, stop: int) -> Chunk:
+            return replace(
+                self,
+                rows=self.rows[rows],
+                positions=self.positions[rows],
+                offsets=self.offsets[rows],
+                ranges=ranges.within(start, stop),
+                bad=[row for row in self.bad if start <= position_of(row) < stop],
+                padding=self.padding[(start <= self.padding) & (self.padding < stop)],
+                stored=self.stored * len(self.positions[rows]) // len(self),
+                extremes=self._extremes_of(self.offsets[rows]),
+            )
+
+        return side(slice(count), 0, cut), side(slice(count, None), cut, self.ranges[-1][1])
+
+    def _extremes_of(self, offsets: NDArray[np.intp]) -> dict[str, tuple[int, int]]:
+        ids = {
+            copy_column.name: _present(
+                copy_column.conversion.convert(pick(self.columns[index], offsets)), None
+            )
+            for copy_column, index in zip(
+                self.copy_layout.copy_columns, self.copy_layout.sources, strict=True
+            )
+            if copy_column.sequenced and len(offsets)
+        }
+        return _extremes(ids)
+
+    def refused(self, blames: dict[int, Blame]) -> list[BadRow]:
+        """Bad rows for those good rows, by index, that the server would not take."""
+        rows = np.array(sorted(blames), np.intp)
+        values = _spelled(self.copy_layout, self.columns, self.offsets[rows])
+        return _bad_rows(self.inputs, self.positions[rows], [blames[row] for row in rows.tolist()], values)
+
+
+def position_of(row: BadRow) -> int:
+    return position(row.origin.index, row.number)
+
+
+def make_chunk(parts: Sequence[Part]) -> Chunk:
+    copy_layout = parts[0].input.copy_layout
+    inputs = {part.input.index: part.input for part in parts}
+    ranges = RowRanges(row_range for part in parts for row_range in part.ranges)
+    batches = [(part.input, part.batch) for part in parts if part.batch]
+    malformed = [
+        BadRow(each.origin, line.number, None, line.reason, None, line.text)
+        for each, batch in batches
+        for line in batch.malformed
+        if ranges.within(place := position(each.index, line.number), place + 1)
+    ]
+    padded = [batch.padding + position(source.index, 0) for source, batch in batches if len(batch.padding)]
+    batches = [(each, batch) for each, batch in batches if len(batch.numbers)]
+    positions = np.concatenate(
+        [np.empty(0, np.int64), *(b.numbers + position(i.index, 0) for i, b in batches)]
+    )
+    wanted = None if all(part.complete for part in parts) else ranges.holds(positions)
+    chunk = encode_chunk(
+        copy_layout, inputs, _columns(copy_layout, batches), positions, list(_read_faults(batches)), wanted
+    )
+    if padded:
+        padding = np.concatenate(padded)
+        chunk = replace(chunk, padding=padding if wanted is None else padding[ranges.holds(padding)])
+    stored = sum(part.stored for part in parts)
+    return replace(
+        chunk, ranges=list(ranges), bad=sorted(chunk.bad + malformed, key=position_of), stored=stored
+    )
+
+
+def encode_chunk(
+    copy_layout: CopyLayout,
+    inputs: dict[int, Input],
+    columns: Sequence[pa.Array],
+    positions: Positions,
+    read_faults: Sequence[tuple[int, Fault]] = (),
+    wanted: NDArray[np.bool_] | None = None,
+) -> Chunk:
+    count = len(positions)
+    if not count:
+        return Chunk(copy_layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
+    converted = [
+        copy_column.conversion.convert(columns[i])
+        for copy_column, i in zip(copy_layout.copy_columns, copy_layout.sources, strict=True)
+    ]
+    if copy_layout.watch:
+        copy_layout.watch(columns, converted)
+    faults = [(copy_layout.sources.index(index), fault) for index, fault in read_faults]
+    for number, (copy_column, column) in enumerate(zip(copy_layout.copy_columns, converted, strict=True)):
+        faults += [(number, fault) for fault in column.faults]
+        if copy_column.null_reason and column.valid is not None:
+            faults += [(number, fault) for fault in faults_where(~column.valid, copy_column.null_reason)]
+    rows = encode_rows([Converted(positions), *converted] if copy_layout.positioned else converted, count)
+    good, bad = wanted, []
+    if faults:
+        # Each row is blamed on its first fault.
+        blame = np.full(count, -1, np.intp)
+        for number in reversed(range(len(faults))):
+            blame[faults[number][1].rows] = number
+        faulty = np.flatnonzero(blame >= 0 if wanted is None else (blame >= 0) & wanted)
+        good = blame < 0 if wanted is None else (blame < 0) & wanted
+        values = _spelled(copy_layout, columns, faulty)
+        blames = [
+            _blame(copy_layout, faults[n], row) for n, row in zip(blame[faulty].tolist(), values, strict=True)
+        ]
+        bad = _bad_rows(inputs, positions[faulty], blames, values)
+    pairs = zip(copy_layout.copy_columns, converted, strict=True)
+    extremes = _extremes(
+        {copy_column.name: _present(column, good) for copy_column, column in pairs if copy_column.sequenced}
+    )
+    if good is None:
+        return Chunk(copy_layout, inputs, rows, positions, columns, np.arange(count), extremes=extremes)
+    kept = np.flatnonzero(good)
+    return Chunk(
+        copy_layout, inputs, rows.filter(good), positions[kept], columns, kept, bad=bad, extremes=extremes
+    )
+
+
+def pick(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
+    try:
+        return array.take(rows)
+    except pa.ArrowNotImplementedError:
+        # Arrow cannot take from every layout, but it can slice and join any.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []
+        return pa.concat_arrays([array[:0], *(array.slice(run[0], len(run)) for run in runs)])
+
+
+def _columns(copy_layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list[pa.Array]:
+    if not batches:
+        return []
+    columns = [_joined(arrays) for arrays in zip(*(batch.columns for _, batch in batches), strict=True)]
+    for index in range(len(columns), len(copy_layout.fields)):
+        values = pa.array([each.origin.constants[index] for each, _ in batches], pa.string())
+        counts = [len(batch.numbers) for _, batch in batches]
+        columns.append(values.dictionary_encode().take(np.repeat(np.arange(len(batches)), counts)))
+    return columns
+
+
+def _joined(arrays: Sequence[pa.Array]) -> pa.Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    try:
+        return pa.concat_arrays(arrays)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # One file's field came as a dictionary and another's did not, or the dictionaries do not unite.
+        return pa.concat_arrays([plain(array) for array in arrays])
+
+
+def _read_faults(batches: Sequence[tuple[Input, Batch]]) -> Iterator[tuple[int, Fault]]:
+    offset = 0
+    for _, batch in batches:
+        yield from ((index, Fault(fault.rows + offset, fault.reason)) for index, fault in batch.faults)
+        offset += len(batch.numbers)
+
+
+def _extremes(ids: dict[str, NDArray[Any]]) -> dict[str, tuple[int, int]]:
+    return {name: (int(values.min()), int(values.max())) for name, values in ids.items() if len(values)}
+
+
+def _present(column: Converted, good: NDArray[np.bool_] | None) -> NDArray[Any]:
+    masks = [mask for mask in (column.valid, good) if mask is not None]
+    values = column.values
+    if not isinstance(values, np.ndarray):
+        values = np.array([int.from_bytes(each or b"", signed=True) for each in values.to_pylist()], np.int64)
+    return values[np.logical_and.reduce(masks)] if masks else values
+
+
+def _spelled(
+    copy_layout: CopyLayout, columns: Sequence[pa.Array], rows: NDArray[np.intp]
+) -> list[tuple[bytes | None, ...]]:
+    texts = [
+        copy_layout.to_text(index, pick(column, rows)).to_pylist() for index, column in enumerate(columns)
+    ]
+    return list(zip(*texts, strict=True))
+
+
+def _blame(copy_layout: CopyLayout, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
+    copy_column, fault = found
+    value = values[copy_layout.sources[copy_column]]
+    if value is None:
+        return copy_layout.copy_columns[copy_column].name, f"NULL, but {fault.reason}"
+    shown = value[:60].decode(errors="backslashreplace") + "..." * (len(value) > 60)
+    return copy_layout.copy_columns[copy_column].name, f"{fault.reason}: '{shown}'"
+
+
+def _bad_rows(
+    inputs: dict[int, Input],
+    positions: Positions,
+    blames: Sequence[Blame],
+    values: Sequence[Sequence[bytes | None]],
+) -> list[BadRow]:
+    return [
+        BadRow(inputs[place >> ROW_BITS].origin, place % END, *blame, row)
+        for place, blame, row in zip(positions.tolist(), blames, values, strict=True)
+    ]

@@ -1,0 +1,75 @@
+"""Making chunks on other threads while a connection sends the ones before."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import TypeVar
+
+from ybload.cancel import CancelToken
+from ybload.loader.pipeline.chunk import Chunk
+from ybload.loader.pipeline.scheduler import Task
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.1
+Outbox = queue.Queue[Chunk | BaseException | None]
+
+
+def prefetch(
+    tasks: Iterator[Task], threads: int, permit: AbstractContextManager[object], cancel_token: CancelToken
+) -> Generator[Chunk, None, None]:
+    """The tasks' chunks in order. A thread waits until its chunk is taken, which keeps memory flat.
+
+    `permit` is held for each piece of work, to cap the busy threads across connections. The threads are
+    daemons, since one may be blocked on a pipe for ever.
+    """
+    outboxes: queue.Queue[Outbox | None] = queue.Queue()
+    order = threading.Lock()
+    closed = threading.Event()
+
+    def deliver(outbox: Outbox, item: Chunk | BaseException | None) -> None:
+        while not closed.is_set():
+            with suppress(queue.Full):
+                outbox.put(item, timeout=_POLL_SECONDS)
+                return
+
+    def work() -> None:
+        while not closed.is_set():
+            outbox: Outbox = queue.Queue(1)
+            try:
+                with order, permit:
+                    outboxes.put(outbox)
+                    task = next(tasks, None)
+                    if task is None:
+                        outbox.put(None)
+                        outboxes.put(None)
+                        return
+                while not closed.is_set():
+                    with permit:
+                        chunk = next(task, None)
+                    deliver(outbox, chunk)
+                    if chunk is None:
+                        break
+                    del chunk
+            except BaseException as error:
+                deliver(outbox, error)
+                return
+
+    for _ in range(threads):
+        threading.Thread(target=work, name="ybload-convert", daemon=True).start()
+    try:
+        while (outbox := _take(outboxes, cancel_token)) is not None:
+            while (item := _take(outbox, cancel_token)) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+                del item
+    finally:
+        closed.set()
+
+
+def _take(source: queue.Queue[T], cancel_token: CancelToken) -> T:
+    while True:
+        cancel_token.check()
+        with suppress(queue.Empty):
+            return source.get(timeout=_POLL_SECONDS)

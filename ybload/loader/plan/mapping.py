@@ -1,0 +1,282 @@
+"""Matching one schema's fields to the table's columns."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ybload.arrow.layouts import plain_type
+from ybload.convert.choose import TEXTUAL
+from ybload.convert.column_type import ColumnType
+from ybload.convert.notation import with_notation
+from ybload.convert.result import Unconvertible
+from ybload.errors import MismatchError
+from ybload.formats.reader import Reader
+from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
+from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
+from ybload.loader.plan.fields import Field, fields_of
+from ybload.loader.plan.target import Target
+from ybload.loader.plan.unmatched import Unmatched
+from ybload.names import are_placeholders, match_names, match_sql_names
+from ybload.postgres.catalog import Column
+from ybload.sql import names_in, quote
+
+# Without quotes these are values of SQL's own, whatever fields there are.
+_SQL_VALUES = {
+    "user", "current_user", "session_user", "system_user", "current_role", "current_schema",
+    "current_catalog", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
+}  # fmt: skip
+_OWN_SPELLING = {"json", "jsonb", "bytea", "array", "vector"}
+_FOR_SQL = " (for SQL)"
+
+
+def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
+    """The columns that a source's own fields are expected to fill."""
+    names = [column.name for column in columns if not column.generated and (serials or not column.sequence)]
+    from_path = match_names(partition_keys, names)
+    return [name for name in names if name not in from_path]
+
+
+class Mapping:
+    """The shape for one reader's schema, with everything that is wrong or worth a warning."""
+
+    def __init__(self, target: Target, reader: Reader, named_type: Callable[[str], ColumnType]) -> None:
+        self.problems: list[MismatchError] = []
+        self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self._target, self._reader, self._named_type = target, reader, named_type
+        self._options = target.settings.columns
+        self._table = target.table
+        keys = [key for key, _ in reader.source.partitions]
+        columns = fillable(self._table.columns, keys, not self._options.skip_serials)
+        unset = [name for name in columns if name not in target.expressions]
+        words = set().union(*map(names_in, target.expressions.values()))
+        by_position = [columns, unset, fillable(self._table.columns, ())] if self._by_position(words) else []
+        self.fields = fields_of(reader, reader.schema, target.defs, by_position)
+        if by_position and reader.named and not target.defs:
+            names = ", ".join(field.name for field in self.fields if field.place is not None)
+            self.notes.append(f"Fields with placeholder names go by position, to columns {names}")
+        self._ignored: dict[str, Field] = {}
+        self._matched = self._match()
+        self._operands = self._named_in(words)
+        self._direct = self._direct_slots()
+        self._ranking = self._named_in(target.ranked_by - {*self._direct, *target.expressions})
+        self.copy_layout = self._copy_layout()
+        self._check_unmatched()
+        self._check_sql_names()
+
+    def destination(self, field: Field) -> str:
+        """Where a field goes, in words."""
+        for name, copy_column in self._direct.items():
+            if copy_column.field is field:
+                return f"{name} {self._table.column(name).type.sql}"
+        return "used in SQL" if any(field is each for each in self.copy_layout.fields) else "not loaded"
+
+    def _by_position(self, words: set[str]) -> bool:
+        """Placeholder names are names like any other once a column has one, or the user's SQL uses one."""
+        names = self._reader.schema.names
+        if not self._reader.named:
+            return True
+        return are_placeholders(names) and not (
+            match_names(names, (column.name for column in self._table.columns))
+            or match_sql_names(names, words | self._target.ranked_by)
+        )
+
+    def _match(self) -> dict[str, Field]:
+        claims = match_names([each.name for each in self.fields], (c.name for c in self._table.columns))
+        uses = Counter(index for claimed in claims.values() for index in claimed)
+        for column, claimed in claims.items():
+            names = " and ".join(self.fields[index].name for index in claimed)
+            if len(claimed) > 1:
+                self._refuse(f"Fields {names} all match column {column}", "Rename them with --field-defs.")
+            elif uses[claimed[0]] > 1:
+                self._refuse(
+                    f"Field {names} matches column {column} and another that differs only in case "
+                    "or word separators",
+                    "Give its exact name, in double quotes, with --field-defs.",
+                )
+        return {column: self.fields[claimed[0]] for column, claimed in claims.items()}
+
+    def _named_in(self, words: set[str]) -> dict[str, Field]:
+        claims = match_sql_names([field.name for field in self.fields], sorted(words))
+        found = {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
+        by_name = {each.name: each for each in self.fields}
+        return {word: by_name.get(each.name + _FOR_SQL, each) for word, each in found.items()}
+
+    def _direct_slots(self) -> dict[str, CopyColumn]:
+        target, copy_columns = self._target, {}
+        needed = {*target.keys, *target.ranked_by}
+        only_needed = target.settings.write.write_op == "delete" or self._options.only_set_columns
+        for name, field in self._matched.items():
+            column = self._table.column(name)
+            if name in target.expressions or (only_needed and name not in needed):
+                continue
+            if column.generated and name not in target.keys:
+                self.notes.append(f"Field {field.name} is left out: column {name} is generated")
+            elif copy_column := self._slot(name, field, self._first_type(field, column)):
+                copy_column.sequenced = bool(column.sequence) and copy_column.type.kind in INTEGERS
+                if name in target.keys:
+                    copy_column.null_reason = NULL_KEY
+                elif column.not_null and not self._table.triggers:
+                    copy_column.null_reason = "the column is NOT NULL"
+                copy_columns[name] = copy_column
+        return copy_columns
+
+    def _first_type(self, field: Field, column: Column) -> ColumnType:
+        """The type that a field is read as: the column's, unless another is declared for it."""
+        remembered_for_sql = not self._target.defs and field in self._operands.values()
+        if field.declared is None or remembered_for_sql:
+            return column.type
+        declared = self._named_type(field.declared)
+        if self._reader.typed and declared == self._natural_type(field):
+            return column.type
+        plain_text = declared.kind in ("text", "varchar") and declared.typmod < 0
+        same = (declared.kind, declared.typmod) == (column.type.kind, column.type.typmod)
+        return column.type if plain_text or (same and declared.kind not in ("array", "other")) else declared
+
+    def _own_type(self, field: Field) -> ColumnType:
+        """The type under which SQL expressions see a field."""
+        if field.declared:
+            return self._named_type(field.declared)
+        if self._reader.typed and field.place is not None:
+            return self._natural_type(field)
+        types = (copy_column.type for copy_column in self._direct.values() if copy_column.field is field)
+        if self._options.only_set_columns:
+            # To gpload's MAPPING, a field with no type has that of the column with its name.
+            types = (self._table.column(name).type for name, each in self._matched.items() if each is field)
+        return next((each for each in types if each.kind != "other"), None) or self._named_type("text")
+
+    def _natural_type(self, field: Field) -> ColumnType:
+        from ybload.loader.plan.column_types import sql_type
+
+        return self._named_type(sql_type(field.type))
+
+    def _sql_slot(self, name: str, field: Field) -> CopyColumn | None:
+        own = self._own_type(field)
+        kinds = {
+            own.kind,
+            *(copy_column.type.kind for copy_column in self._direct.values() if copy_column.field is field),
+        }
+        if self._reader.typed and len(kinds) > 1 and kinds & _OWN_SPELLING:
+            # No one text means the same to both types, so a `.bad` file must hold the field twice.
+            field = replace(field, name=field.name + _FOR_SQL)
+        return self._slot(name, field, own)
+
+    def _slot(self, name: str, field: Field, column_type: ColumnType) -> CopyColumn | None:
+        if field.place is not None and (cause := self._reader.unreadable.get(field.place)):
+            self._ignored[name] = field
+            if self._options.ignore_unsupported_types:
+                self.warnings.append(f"Field {field.name} is not loaded (--ignore-unsupported-types)")
+            else:
+                self._refuse(
+                    f"Field {field.name} of {self._reader.source.name} cannot be loaded: {cause}",
+                    "To load the other fields without it, give --ignore-unsupported-types.",
+                )
+            return None
+        rules = self._target.rules
+        copy_column = CopyColumn(
+            name, field, column_type, replace(rules, values=with_notation(rules.values, field.notation))
+        )
+        try:
+            copy_column.conversion  # noqa: B018
+        except Unconvertible as why:
+            nested = pa.types.is_nested(plain_type(field.type))
+            flag = "--ignore-unsupported-schema" if nested else "--ignore-unsupported-types"
+            self._ignored[name] = field
+            if self._options.ignore_unsupported_schema if nested else self._options.ignore_unsupported_types:
+                self.warnings.append(f"Field {field.name} is not loaded ({flag})")
+            elif nested and field.place is not None:
+                as_text = "--serialize-nested-as-json to load JSON into a text column, or "
+                self._refuse(
+                    f"{self._reader.format} Error: Nested structure not supported, at field: ",
+                    *self._reader.describe_field(field.place),
+                    f"Column {name} is {column_type.sql}: {why}.",
+                    f"Give {as_text * (column_type.kind in TEXTUAL)}{flag} to leave it out.",
+                )
+            else:
+                self._refuse(
+                    f"Field {field.name} ({field.type}) cannot load into column {name} "
+                    f"({column_type.sql}): {why}",
+                    f"Compute the column with --set, or give {flag} to leave the field out.",
+                )
+            return None
+        return copy_column
+
+    def _copy_layout(self) -> CopyLayout:
+        target, table = self._target, self._table
+        for_sql = {
+            name: copy_column
+            for name, field in (self._operands | self._ranking).items()
+            if (copy_column := self._sql_slot(name, field))
+        }
+        copy_columns = sorted(
+            [*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width
+        )
+        number = {id(copy_column): index for index, copy_column in enumerate(copy_columns)}
+
+        def value(copy_column: CopyColumn, wanted: ColumnType) -> str:
+            raw = raw_name(number[id(copy_column)])
+            if copy_column.conversion.parsed_by_server:
+                raw += f"::{copy_column.type.input_sql}"
+            cast = cast_like_insert if target.settings.values.like_gpload else through_text
+            return raw if copy_column.type == wanted else cast(raw, copy_column.type, wanted)
+
+        values = {
+            name: value(copy_column, table.column(name).type) for name, copy_column in self._direct.items()
+        }
+        values |= {
+            name: value(copy_column, copy_column.type)
+            for name, copy_column in for_sql.items()
+            if name in self._ranking
+        }
+        values |= {name: f"({expression}\n)" for name, expression in target.expressions.items()}
+        needs_sql = not {*values.values()} <= {*map(raw_name, range(len(copy_columns)))}
+        # COPY is refused under row-level security and into views, and passes rules by; and rows that refer
+        # to each other must arrive in one statement.
+        needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
+        staged = needs_sql or (needs_insert and not target.keys)
+        own_types = {id(copy_column.field): copy_column.type.sql for copy_column in for_sql.values()}
+        used = {id(copy_column.field): copy_column.field for copy_column in copy_columns}.values()
+        fields = sorted(used, key=lambda each: (each.place is None, each.place or 0, each.name))
+        return CopyLayout(
+            fields=fields,
+            types=tuple(own_types.get(id(each), each.declared) for each in fields),
+            copy_columns=copy_columns,
+            columns=[*self._direct, *target.expressions],
+            computed=values if staged else {},
+            aliases={name: value(copy_column, copy_column.type) for name, copy_column in for_sql.items()},
+            carried={
+                name: copy_column.type.sql for name, copy_column in for_sql.items() if name in self._ranking
+            },
+            positioned=staged or bool(target.keys),
+        )
+
+    def _check_unmatched(self) -> None:
+        unmatched = Unmatched(
+            self._target, self._reader, self.fields, self.copy_layout, self._matched.values(), self._ignored
+        )
+        if names := ", ".join(each.name for each in unmatched.spare):
+            self.warnings.append(f"Not loaded, for want of a column: field(s) {names}")
+        self.problems += unmatched.problems(refused_already=bool(self.problems))
+
+    def _check_sql_names(self) -> None:
+        target = self._target
+        for sql in (*target.expressions.values(), target.ranking or ""):
+            for word in self._named_in(names_in(sql) & _SQL_VALUES):
+                if quote(word) not in sql:
+                    self._refuse(
+                        f"In {sql!r}, {word} means SQL's own value and not the field of that name",
+                        f"Write {quote(word)} for the field.",
+                    )
+        for word, field in self._ranking.items():
+            untyped = not field.declared and (field.place is None or not self._reader.typed)
+            if untyped and not re.search(rf'{re.escape(word)}"?\s*::', target.ranking or "", re.I):
+                self.warnings.append(
+                    f"--duplicate-handler orders field {field.name} as text, in which 9 is greater than 10. "
+                    f"Say what it is with a cast, such as {word}::bigint or {word}::text"
+                )
+
+    def _refuse(self, message: str, *details: str) -> None:
+        self.problems.append(MismatchError(message, details))

@@ -1,0 +1,74 @@
+"""How many threads and connections a load gets."""
+
+import os
+from dataclasses import dataclass
+
+from ybload.errors import UsageError
+from ybload.loader.plan.plan import Plan
+from ybload.options.load import ParallelOptions
+
+MAX_THREADS = 16
+# More than this mostly queue for the table's extension lock and the WAL, and crowd out other clients.
+MAX_CONNECTIONS = 8
+# A connection costs about 10 ms to open and to commit, which is the time to load 1 MB.
+BYTES_PER_CONNECTION = 4 << 20
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    threads: int
+    connections: int
+    why_one: str | None = None
+    """Set when the load would have had more connections."""
+
+
+def thread_count(options: ParallelOptions) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    hinted = (options.num_readers or 1) * (options.num_parsers_per_reader or 1)
+    hints_given = options.num_readers or options.num_parsers_per_reader
+    threads = min(hinted if hints_given else cores, MAX_THREADS)
+    when = (options.read_sources_concurrently or "ALLOW").upper()
+    if when == "NEVER":
+        threads = 1
+    elif when.isdecimal() and int(when):
+        threads = min(threads, int(when))
+    elif when not in ("ALLOW", "ALWAYS"):
+        raise UsageError(f"--read-sources-concurrently takes ALWAYS, ALLOW, NEVER or a number, not {when!r}")
+    return options.num_cores or threads
+
+
+def choose_parallelism(plan: Plan, obstacle: str | None) -> Parallelism:
+    options = plan.target.settings.parallel
+    threads = thread_count(options)
+    by_size = MAX_CONNECTIONS if plan.size is None else plan.size // BYTES_PER_CONNECTION
+    wanted = options.connections or max(1, min(threads, MAX_CONNECTIONS, by_size))
+    why = obstacle or one_connection_reason(plan)
+    return Parallelism(threads, 1, why) if why and wanted > 1 else Parallelism(threads, wanted)
+
+
+def one_connection_reason(plan: Plan) -> str | None:
+    """Why more connections would change the result, or could not work."""
+    target = plan.target
+    table, write = target.table, target.settings.write
+    numbered = any(column.sequence for column in plan.defaulted) and not target.settings.parallel.connections
+    # Two connections learn that they hold the same new key only by meeting in a unique index.
+    unguarded = (
+        target.keys and target.inserts and not any(key <= set(target.keys) for key in table.unique_keys)
+    )
+    reasons = {
+        "replacing the rows locks the table": write.truncate_before_insert,
+        "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,
+        "it commits in steps": write.stepwise,
+        "a source cannot be read twice": not plan.rereadable,
+        "the table has triggers": table.triggers,
+        "the table has rules": table.rules,
+        "the table refers to itself": table.self_referencing,
+        "the target is a view or a foreign table": table.kind not in "rp",
+        # Two remote sessions could wait for each other where this server sees neither the wait nor its end.
+        "a partition or child is a foreign table": table.foreign_parts,
+        "a sequence numbers the rows in source order (--connections overrides this)": numbered,
+        "no unique index covers the keys": unguarded,
+        "the fixed rows compete with rows of the first load": plan.rivals,
+        "the role's privileges are on columns only": not table.privileges & {"INSERT", "UPDATE", "DELETE"},
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)

@@ -1,0 +1,211 @@
+"""Everything that a load will do, worked out and checked before it changes anything."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Mapping as Lookup
+from dataclasses import dataclass
+from functools import cached_property
+
+from ybload.badrows.row import Origin, Rival
+from ybload.convert.column_type import ColumnType
+from ybload.errors import MismatchError
+from ybload.formats.reader import Reader
+from ybload.loader.plan.copy_layout import CopyLayout
+from ybload.loader.plan.mapping import Mapping
+from ybload.loader.plan.target import Target
+from ybload.postgres.catalog import Column
+
+SCHEMAS_REPORTED = 10
+_LOAD_APART = "--field-defs renames the fields of every source, so load those with this schema on their own."
+
+
+@dataclass
+class Input:
+    """A source with its way into the table."""
+
+    index: int
+    reader: Reader
+    copy_layout: CopyLayout
+
+    @cached_property
+    def origin(self) -> Origin:
+        fields, partitions = self.copy_layout.fields, dict(self.reader.source.partitions)
+        return Origin(
+            index=self.index,
+            name=self.reader.source.name,
+            fields=tuple(each.name for each in fields),
+            types=self.copy_layout.types,
+            places=tuple(each.place for each in fields),
+            constants=tuple(partitions[each.name] if each.place is None else None for each in fields),
+            layout=self.reader.layout,
+            notations=tuple(field.notation for field in fields),
+        )
+
+
+@dataclass
+class Plan:
+    target: Target
+    inputs: dict[int, Input]
+    copy_layouts: list[CopyLayout]
+    warnings: list[str]
+    notes: list[str]
+
+    @cached_property
+    def rereadable(self) -> bool:
+        return all(each.reader.source.rereadable for each in self.inputs.values())
+
+    @cached_property
+    def size(self) -> int | None:
+        """An estimate of the decoded bytes."""
+        sizes = [each.reader.size for each in self.inputs.values()]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def rivals(self) -> Sequence[Rival]:
+        """When a `.bad` file is loaded: the rows of the first load that its rows compete with."""
+        return next((source.reader.rivals for source in self.inputs.values()), ())
+
+    @property
+    def given(self) -> list[Column]:
+        """The columns that some source fills."""
+        names = {name for copy_layout in self.copy_layouts for name in copy_layout.columns}
+        return [column for column in self.target.table.columns if column.name in names]
+
+    @property
+    def defaulted(self) -> list[Column]:
+        """The columns that some source leaves to their default."""
+        always = set.intersection(*(set(copy_layout.columns) for copy_layout in self.copy_layouts))
+        columns = self.target.table.columns if self.target.inserts else ()
+        return [column for column in columns if column.name not in always]
+
+    def updated(self, columns: list[str]) -> list[str]:
+        """Which of a source's columns an update changes."""
+        target = self.target
+        fixed = {*target.keys, *(column.name for column in target.table.columns if column.always_identity)}
+        return [name for name in target.update_columns or columns if name not in fixed]
+
+
+def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    # Hashing a schema is slow, and thousands of readers may share one object.
+    known: dict[int, Hashable] = {}
+    for index, reader in readers.items():
+        schema = reader.schema
+        if id(schema) not in known:
+            known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
+        keys = tuple(key for key, _ in reader.source.partitions)
+        traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
+        by_field = (frozenset(reader.notations.items()), frozenset(reader.unreadable))
+        groups.setdefault((known[id(schema)], traits, by_field), []).append(index)
+    return list(groups.values())
+
+
+def make_plan(target: Target, readers: Lookup[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
+    """Raises one MismatchError that holds every problem."""
+    plan = Plan(target, {}, [], [], [])
+    problems: list[MismatchError] = []
+    failed = 0
+    for indexes in group_by_schema(readers):
+        first = readers[indexes[0]]
+        try:
+            mapping = Mapping(target, first, named_type)
+        except MismatchError as error:
+            problems.append(error)
+            continue
+        plan.copy_layouts.append(mapping.copy_layout)
+        plan.warnings += mapping.warnings
+        plan.notes += mapping.notes
+        plan.inputs |= {index: Input(index, readers[index], mapping.copy_layout) for index in indexes}
+        failed += bool(mapping.problems)
+        if mapping.problems and failed <= SCHEMAS_REPORTED:
+            problems += mapping.problems
+            if len(readers) > 1:
+                others = f" and {len(indexes) - 1} more with its schema" if indexes[1:] else ""
+                problems.append(MismatchError(f"That concerns {first.source.name}{others}."))
+                if len(indexes) < len(readers) and "--field-defs" in "".join(map(str, mapping.problems)):
+                    problems.append(MismatchError(_LOAD_APART))
+    if failed > SCHEMAS_REPORTED:
+        problems.append(
+            MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either.")
+        )
+    if plan.copy_layouts:
+        problems += [*_unfit_operation(plan), *_missing_privileges(plan)]
+    if problems:
+        lines = [line for problem in problems for line in (problem.message, *problem.details)]
+        raise MismatchError(lines[0], lines[1:])
+    plan.inputs = dict(sorted(plan.inputs.items()))
+    for source in plan.inputs.values():
+        source.reader.suit(source.copy_layout.demands)
+    if plan.copy_layouts and (unfilled := [column.name for column in plan.defaulted if not column.generated]):
+        some = " in some sources" if any(column.name in unfilled for column in plan.given) else ""
+        plan.notes.append(
+            f"No field{some} for column(s) {', '.join(unfilled)}: new rows get the default or NULL"
+        )
+    if target.updates:
+        kept = [c.name for c in plan.given if c.always_identity and c.name not in target.keys]
+        plan.warnings += [
+            f"Column {name} is GENERATED ALWAYS, so updated rows keep its value" for name in kept
+        ]
+    return plan
+
+
+def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
+    table, write = plan.target.table, plan.target.settings.write
+    if write.write_op == "update" and not all(
+        plan.updated(copy_layout.columns) for copy_layout in plan.copy_layouts
+    ):
+        yield MismatchError("There is nothing to update: the source fills no column besides the keys")
+    if plan.rivals and write.stepwise and not plan.target.updates:
+        yield MismatchError(
+            "The fixed rows compete for keys with rows of the first load, so they need one transaction",
+            ["Leave out --rows-per-transaction and --bytes-per-transaction."],
+        )
+    for name in plan.target.expressions:
+        if table.column(name).generated:
+            yield MismatchError(f"--set cannot fill column {name}, which is generated")
+        elif write.write_op == "delete" and name not in {*plan.target.keys, *plan.target.ranked_by}:
+            yield MismatchError(f"--set {name} would do nothing: a delete uses only the keys")
+    ranked = {pair for copy_layout in plan.copy_layouts for pair in copy_layout.carried.items()}
+    for name in sorted({name for name, _ in ranked}):
+        if len(types := sorted(sql for each, sql in ranked if each == name)) > 1:
+            yield MismatchError(
+                f"--duplicate-handler orders by {name}, which the sources hold as {' and '.join(types)}",
+                ["Give it one type with --field-defs."],
+            )
+    obstacles = {
+        "row-level security applies to it": table.row_security,
+        f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by,
+        "it is a view": table.kind == "v",
+    }
+    for obstacle, applies in obstacles.items():
+        if write.truncate_before_insert and applies:
+            yield MismatchError(
+                f"--truncate-before-insert cannot replace {table.name}: {obstacle}",
+                ["--write-op upsert changes and adds rows in place, and removes none."],
+            )
+
+
+def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
+    target = plan.target
+    table, write = target.table, target.settings.write
+    given = [column.name for column in plan.given]
+    on_columns = {
+        "INSERT": given if target.inserts else [],
+        "UPDATE": plan.updated(given) if target.updates else [],
+        "SELECT": target.keys if write.write_op != "insert" else [],
+    }
+    lacking = [
+        f"{privilege} on {table.name} ({', '.join(denied)})"
+        for privilege, names in on_columns.items()
+        if (denied := [name for name in names if privilege not in table.column(name).privileges])
+    ]
+    on_table = {"DELETE": write.write_op == "delete", "TRUNCATE": write.truncate_before_insert}
+    lacking += [
+        f"{p} on {table.name}" for p, needed in on_table.items() if needed and p not in table.privileges
+    ]
+    lacking += [f"USAGE on sequence {column.sequence}" for column in plan.defaulted if not column.may_default]
+    if any(copy_layout.positioned for copy_layout in plan.copy_layouts) and "TEMP" not in table.privileges:
+        lacking.append("TEMPORARY on the database, since these rows go through a staging table")
+    if lacking:
+        yield MismatchError(
+            "Permission denied: the role needs these privileges:", [f"   {x}" for x in lacking]
+        )

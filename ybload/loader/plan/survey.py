@@ -1,0 +1,52 @@
+"""The pass over a load's sources that settles the notation of each of their date and number fields."""
+
+from collections.abc import Callable
+
+from ybload.arrow.layouts import as_bytes, plain
+from ybload.convert.notation import NOTATIONS, Clue, Evidence
+from ybload.loader.plan.plan import Input, Plan
+from ybload.loader.plan.watch import clues_for, doubtful
+
+
+def survey(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
+    """Set each reader's `notations`, from all its rows whichever are to be loaded. Gives notes for the log.
+
+    Every source and field is surveyed at once, so that a load starts again only once.
+    """
+    findings: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for source in plan.inputs.values():
+        reader, settled = source.reader, dict(source.reader.notations)
+        names = {field.place: field.name for field in source.copy_layout.fields}
+        for place, evidence in _evidence(source, check_stop).items():
+            if evidence.doubt:
+                raise doubtful(f"{names[place]} of {reader.source.name}", evidence)
+            settled[place] = None
+            if evidence.proof:
+                settled[place], value = evidence.proof
+                finding, values = f"has {NOTATIONS[evidence.proof[0]].description}", value
+            elif evidence.conflict:
+                finding, values = "mixes notations", " and ".join(evidence.conflict)
+            else:
+                continue
+            findings.setdefault((names[place], finding), []).append((reader.source.name, values))
+        reader.notations = settled
+    return [
+        f"Field {name} {finding}, as shown by {values} in {first}"
+        + (f", and likewise in {len(others)} more source(s)" if others else "")
+        for (name, finding), ((first, values), *others) in findings.items()
+    ]
+
+
+def _evidence(source: Input, check_stop: Callable[[], None]) -> dict[int, Evidence]:
+    """By the field's place."""
+    clues: dict[int, tuple[Clue, ...]] = {}
+    for copy_column in source.copy_layout.copy_columns:
+        if copy_column.field.place is not None and clues_for(copy_column):
+            clues[copy_column.field.place] = clues_for(copy_column)
+    found = {place: Evidence() for place in sorted(clues)}
+    for unit in source.reader.units(list(found)) if found else ():
+        for batch in unit.read():
+            check_stop()
+            for (place, evidence), column in zip(found.items(), batch.columns, strict=True):
+                evidence.add(as_bytes(plain(column)), clues[place])
+    return found

@@ -1,0 +1,106 @@
+"""Noticing, as rows are converted, that a field's notation has to be worked out.
+
+A load starts out reading dates as ISO and numbers as plain, so that clean sources are read only once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.arrow.buffers import take
+from ybload.arrow.layouts import as_bytes, is_bytes, plain, plain_type
+from ybload.convert.choose import NUMERIC, TEMPORAL
+from ybload.convert.notation import DATE_CLUES, NUMBER_CLUES, Clue, Evidence
+from ybload.convert.result import AMBIGUOUS_DATE, Converted, Fault
+from ybload.errors import SourceError
+from ybload.loader.plan.copy_layout import CopyColumn, CopyLayout
+from ybload.loader.plan.plan import Plan
+from ybload.row_ranges import RowRanges
+
+
+class Unsettled(SourceError):
+    """A value cannot be read until its whole field has been seen. The load surveys it, and starts again."""
+
+
+def clues_for(copy_column: CopyColumn) -> tuple[Clue, ...]:
+    """Those that could change how the slot is read; none once its field or an option has settled that."""
+    values, kind = copy_column.rules.values, copy_column.type.kind
+    if values.like_gpload or copy_column.field.settled or not is_bytes(plain_type(copy_column.field.type)):
+        return ()
+    if kind in NUMERIC and not (values.decimal_comma or values.decimal_point):
+        return NUMBER_CLUES
+    return DATE_CLUES if kind in TEMPORAL and kind != "interval" and not values.date_style else ()
+
+
+def doubtful(name: str, evidence: Evidence) -> SourceError:
+    found = evidence.found
+    comma = found.get(Clue.THOUSANDS_POINT, found[Clue.DECIMAL_COMMA])
+    others = f"{comma} and {found[Clue.DECIMAL_POINT]}" if Clue.DECIMAL_POINT in found else comma
+    return SourceError(
+        f"Field {name} has {found[Clue.OPEN_POINT]} beside {others}, so its point may be the decimal mark "
+        "or may separate thousands",
+        ["Give --decimal-comma if numbers are written like 1.234,56, or --decimal-point if like 1,234.56."],
+    )
+
+
+@dataclass
+class Watch:
+    """Looks at each converted batch of one shape."""
+
+    copy_layout: CopyLayout
+    rereadable: bool
+    whole: bool
+    """Every row is converted before any is committed, so a 1.234 can be taken back if a comma follows."""
+    streamed: dict[int, Evidence] = field(default_factory=dict)
+    """By slot: what has passed, of sources that cannot be surveyed."""
+
+    def __call__(self, columns: Sequence[pa.Array], converted: Sequence[Converted]) -> None:
+        for number, copy_column in enumerate(self.copy_layout.copy_columns):
+            faults = converted[number].faults
+            if (self.rereadable and self.whole and not faults) or not (clues := clues_for(copy_column)):
+                continue
+            column = columns[self.copy_layout.sources[number]]
+            if clues is DATE_CLUES:
+                unsettled = self.rereadable and any(fault.reason == AMBIGUOUS_DATE for fault in faults)
+            elif self.rereadable:
+                unsettled = self._marks_matter(as_bytes(plain(column)), faults)
+            else:
+                self._guard_stream(number, as_bytes(plain(column)), faults)
+                continue
+            if unsettled:
+                raise Unsettled(
+                    f"Field {copy_column.field.name} may not be in the usual notation. "
+                    "Reading all its values to find out, and starting again"
+                )
+
+    def _marks_matter(self, text: pa.Array, faults: Sequence[Fault]) -> bool:
+        evidence = Evidence()
+        if faults:
+            evidence.add(_faulty(text, faults), [Clue.DECIMAL_COMMA, Clue.GROUPING_COMMA, Clue.OPEN_POINT])
+        if not self.whole:
+            evidence.add(text, [Clue.OPEN_POINT])
+        return bool(evidence.found)
+
+    def _guard_stream(self, number: int, text: pa.Array, faults: Sequence[Fault]) -> None:
+        """A stream's commas are bad rows that name an option, but a 1.234 beside them must not load."""
+        evidence = self.streamed.setdefault(number, Evidence())
+        evidence.add(text, [Clue.OPEN_POINT])
+        if faults:
+            evidence.add(_faulty(text, faults), NUMBER_CLUES)
+            evidence.add(text, [Clue.DECIMAL_POINT])
+        if evidence.doubt or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
+            raise doubtful(self.copy_layout.copy_columns[number].field.name, evidence)
+
+
+def set_watch(plan: Plan, wanted: RowRanges) -> None:
+    some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
+    whole = not (some_rows or plan.target.settings.write.stepwise)
+    for copy_layout in plan.copy_layouts:
+        if any(map(clues_for, copy_layout.copy_columns)):
+            copy_layout.watch = Watch(copy_layout, plan.rereadable, whole)
+
+
+def _faulty(text: pa.Array, faults: Sequence[Fault]) -> pa.Array:
+    return take(text, np.concatenate([fault.rows for fault in faults]))

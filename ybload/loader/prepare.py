@@ -1,0 +1,211 @@
+"""The start of a load's transaction: its turn, its table, what is left to load, and the checked plan."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import chain
+
+from ybload.badrows.writer import BadRowFile
+from ybload.convert.column_type import ColumnType
+from ybload.errors import MismatchError
+from ybload.formats.reader import Reader
+from ybload.history import files, schema
+from ybload.history.compare import compare, refuse_changed, refuse_doubtful
+from ybload.history.digests import Digests
+from ybload.history.rewrites import refuse_rewrites
+from ybload.loader.plan.mapping import fillable
+from ybload.loader.plan.plan import Plan, make_plan
+from ybload.loader.plan.target import Target, field_defs, target_of
+from ybload.loader.plan.watch import set_watch
+from ybload.loader.readers import open_reader
+from ybload.loader.state import Load
+from ybload.options.settings import Settings
+from ybload.postgres import catalog
+from ybload.postgres.catalog import Table
+from ybload.postgres.locks import Lock, acquire_load_lock, take_turn_on_tree
+from ybload.postgres.session import Session
+from ybload.row_ranges import RowRanges
+from ybload.sql import clipped, literal, parse_names, quote, table_name
+from ybload.storage.source import Source
+
+# Half of the work on a local footer holds the GIL, so a third thread would gain nothing.
+REMOTE_OPENERS, LOCAL_OPENERS = 16, 2
+
+
+def open_table(load: Load, session: Session) -> int | None:
+    """Wait for the load's turn, and keep the table from being altered. Gives its oid if it exists."""
+    name = table_name(load.settings.write.table)
+    if load.record:
+        load.record.hold(session)
+    found = catalog.find_table(session, name)
+    if not found and load.settings.write.create_table:
+        session.run(Lock.CREATE.take(_creation_key(session, name)))
+        # Only a lock on a relation makes the server look at what others have created meanwhile.
+        session.run("SELECT 1 FROM pg_class LIMIT 0")
+        found = catalog.find_table(session, name)
+    while found:
+        oid, lockable = found
+        if load.takes_turns:
+            if load.settings.job.skip_loaded:
+                take_turn_on_tree(session, oid)
+            acquire_load_lock(session, oid)
+        if lockable and not load.settings.write.dryrun:
+            session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
+        # The table may have been swapped for another while we waited.
+        found, before = catalog.find_table(session, name), found
+        if found == before:
+            return oid
+    return None
+
+
+def _creation_key(session: Session, name: str) -> int:
+    """The key of the lock for creating a table, which is the same however its name is spelt."""
+    *schemas, table = parse_names(name, ".", "--table")
+    namespace = schemas[-1] if schemas else session.value("SELECT current_schema()") or ""
+    return zlib.crc32(quote(clipped(namespace), clipped(table)).encode())
+
+
+@contextmanager
+def turn_across_steps(load: Load, session: Session) -> Iterator[None]:
+    """Keep other loads' SQL from running between the steps of a load that runs SQL of its own.
+
+    Each commit frees the load's locks, so an idle second connection holds this one. It goes by the table's
+    bare name, since the table may not exist yet.
+    """
+    write = load.settings.write
+    key = zlib.crc32(parse_names(write.table or "", ".", "--table")[-1].encode(errors="replace"))
+    with ExitStack() as stack:
+        if write.runs_sql and write.stepwise:
+            session = stack.enter_context(Session(load.endpoint, session.cancel_token))
+            session.begin()
+        if write.runs_sql:
+            session.run(Lock.STEPS.take(key, shared=not write.stepwise))
+        yield
+
+
+def reopen_table(load: Load, session: Session, table: Table) -> bool:
+    """`open_table` for a later transaction. False if the table has been altered or replaced."""
+    return (
+        open_table(load, session) == table.oid and catalog.revision_of(session, table.sql) == table.revision
+    )
+
+
+def rows_left(load: Load, session: Session, oid: int | None, wanted: RowRanges) -> RowRanges:
+    if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
+        return wanted
+    comparison = compare(files.loaded_files(session, oid), load.sources, load.finder, load.digests)
+    load.received = comparison.received
+    refuse_changed(comparison)
+    if comparison.new and (former := files.former_parents_files(session, oid)):
+        refuse_doubtful(former, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))
+    if not load.settings.job.allow_removed_files:
+        refuse_rewrites(comparison, load.finder)
+    if load.record:
+        files.restamp(session, comparison.touched)
+    return wanted - comparison.received
+
+
+def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:
+    @cache
+    def columns(keys: tuple[str, ...]) -> list[str] | None:
+        return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
+
+    def opened(some: list[Source]) -> list[Reader]:
+        return [open_reader(each, settings, columns(tuple(dict(each.partitions)))) for each in some]
+
+    every = list(sources.values())
+    threads, step = (REMOTE_OPENERS, 1) if any(each.remote for each in every) else (LOCAL_OPENERS, 100)
+    if len(every) <= step:
+        return dict(zip(sources, opened(every), strict=True))
+    with ThreadPoolExecutor(threads) as pool:
+        found = pool.map(opened, (every[start : start + step] for start in range(0, len(every), step)))
+        return dict(zip(sources, chain.from_iterable(found), strict=True))
+
+
+def planning(
+    session: Session, settings: Settings, table: Table
+) -> tuple[Target, Callable[[str], ColumnType]]:
+    """What a plan needs from the server."""
+
+    @cache
+    def named_type(name: str) -> ColumnType:
+        return catalog.named_types(session, [name])[name]
+
+    zone = settings.values.time_zone or session.value("SHOW TimeZone")
+    return target_of(settings, table, zone), named_type
+
+
+def prepare(load: Load, session: Session, oid: int | None, wanted: RowRanges) -> Plan:
+    """Without an oid the table is created, in this transaction."""
+    table = None if oid is None else catalog.read_table(session, oid)
+    indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
+    unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
+    if table is None:
+        # A column's type must suit the last row of a stream too.
+        unopened = {index: source.spooled() for index, source in unopened.items()}
+    load.readers |= open_readers(unopened, load.settings, table)
+    if table is None:
+        table = _create_table(load, session, [load.readers[index] for index in indexes])
+        # An empty text file takes its fields from the table.
+        empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
+        load.readers |= open_readers(empty, load.settings, table)
+    target, named_type = planning(session, load.settings, table)
+    readers = {index: load.readers[index] for index in indexes}
+    plan = make_plan(target, readers, named_type)
+    if load.unsettled:
+        from ybload.loader.plan.survey import survey
+
+        load.log_notes(survey(plan, session.cancel_token.check))
+        plan = make_plan(target, readers, named_type)
+    set_watch(plan, wanted)
+    return plan
+
+
+def no_such_table(session: Session, settings: Settings) -> MismatchError:
+    text = settings.write.table or ""
+    similar = catalog.similar_tables(session, parse_names(text, ".", "--table")[-1])
+    hints = [f"There is a table {name}; names follow SQL's quoting." for name in similar]
+    return MismatchError(
+        f"Table {text} does not exist in database {session.value('SELECT current_database()')}",
+        hints or ["Check the name, or give --create-table."],
+    )
+
+
+def announce(load: Load, plan: Plan) -> None:
+    """Once, when the checks have passed."""
+    log, target, readers = load.log, plan.target, [each.reader for each in plan.inputs.values()]
+    for warning in dict.fromkeys(plan.warnings):
+        log.warn("columns", warning)
+    load.log_notes(plan.notes)
+    zoned = any(
+        copy_column.conversion.uses_zone
+        for copy_layout in plan.copy_layouts
+        for copy_column in copy_layout.copy_columns
+    )
+    if zoned and not load.settings.values.time_zone:
+        zone = target.rules.zone
+        log.info(
+            "time_zone", f"Times that need a zone get the database's, {zone} (see --time-zone)", zone=zone
+        )
+    table = load.settings.write.table or ""
+    file = BadRowFile(load.settings, load.sources, table, target.keys, target.rules.zone)
+    load.tally.file = load.resources.enter_context(file)
+    log.info("bad_row_file", f"Bad rows will be written to {file.path}", path=file.path)
+    sizes = [reader.source.size for reader in readers]
+    load.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
+    load.sources_read = len(readers)
+
+
+def _create_table(load: Load, session: Session, readers: list[Reader]) -> Table:
+    from ybload.loader.plan.create_table import create_statement, new_columns, with_computed
+
+    settings, name = load.settings, table_name(load.settings.write.table)
+    catalog.named_types(session, (each.type for each in field_defs(settings) if each.type))
+    columns = with_computed(session, new_columns(readers, settings), settings, readers)
+    statement = create_statement(name, columns, settings)
+    session.run(statement)
+    if not load.checked:
+        load.log.info("create_table", f"Creating table {settings.write.table}:", statement.splitlines())
+    return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid"))

@@ -1,0 +1,54 @@
+"""Which reader a source gets."""
+
+from collections.abc import Sequence
+
+from ybload.formats.reader import Reader
+from ybload.options.settings import Settings
+from ybload.storage.source import Source
+
+_EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "orc": "orc"}
+_MAGIC = {b"PAR1": "parquet", b"PARE": "parquet", b"ORC": "orc"}
+_HEAD_BYTES = 4096
+
+
+def open_reader(source: Source, settings: Settings, columns: Sequence[str] | None) -> Reader:
+    """Open and check a source. `columns` are the names of the table's columns, if there is a table."""
+    options = settings.source
+    reader: Reader
+    match options.format or _format_of(source):
+        case "parquet":
+            from ybload.parquet.reader import ParquetReader
+
+            limits = settings.bad_rows
+            # Then one bad row anywhere in the file fails the load.
+            strict = not (limits.max_bad_rows or limits.max_bad_ratio or options.only_rows)
+            reader = ParquetReader(source.spooled(), options.calendar, refuse_over_limit=strict)
+        case "orc":
+            from ybload.formats.orc.reader import OrcReader
+
+            reader = OrcReader(source.spooled(), options.calendar)
+        case _:
+            from ybload.formats.delimited.reader import DelimitedReader
+
+            reader = DelimitedReader(source, settings, columns)
+            return _noting(reader, ["--calendar"] if options.calendar != "auto" else [])
+    compression = ["--source-compression"] if options.source_compression else []
+    return _noting(reader, [*settings.dialect.given(), *settings.lines.given(), *compression])
+
+
+def _format_of(source: Source) -> str:
+    _, dot, extension = source.name.rpartition(".")
+    if dot and extension.lower() in _EXTENSIONS:
+        return _EXTENSIONS[extension.lower()]
+    head = source.head(4)
+    found = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+    # Text can start with the same letters, as the header `ORCID,name` does, but it holds no NUL.
+    return found if found and b"\0" in source.head(_HEAD_BYTES) else "csv"
+
+
+def _noting(reader: Reader, flags: Sequence[str]) -> Reader:
+    """One load may mix formats, so an option that is meant for another is told of rather than refused."""
+    if flags:
+        verb = "does" if len(flags) == 1 else "do"
+        reader.notes = (*reader.notes, f"{', '.join(flags)} {verb} not apply to {reader.format}")
+    return reader

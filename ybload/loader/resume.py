@@ -1,0 +1,104 @@
+"""Saying what a load left undone, and reading that back from --only-rows."""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+
+from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
+from ybload.loader.state import Load
+from ybload.row_ranges import RowRange, RowRanges, range_of, whole
+from ybload.storage.source import Source
+from ybload.storage.tree import SourceChanged
+from ybload.storage.uris import without_secrets
+
+RANGES_SHOWN = 10
+_AS_IT_WAS = "Row numbers are those of the sources as they were, so first put back what has changed."
+RESET = "none"
+"""The value of --only-rows that cancels those before it, so that advice can be appended to any command."""
+
+
+def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> RowRanges:
+    if not only_rows:
+        return RowRanges(map(whole, range(len(sources))))
+    indexes = {source.name: index for index, source in enumerate(sources)}
+    ranges: list[RowRange] = []
+    for item in map(without_secrets, only_rows):
+        if item == RESET:
+            ranges.clear()
+            continue
+        found = re.fullmatch(r"(.+):([1-9]\d*)-(\d*)", item, re.S)
+        if not found or (found[3] and int(found[3]) < int(found[2])):
+            raise UsageError(
+                f"--only-rows takes SOURCE:FIRST-LAST or SOURCE:FIRST-, counting from 1, not {item!r}"
+            )
+        index = indexes.get(found[1], indexes.get(os.path.abspath(found[1])))
+        if index is None:
+            raise UsageError(f"--only-rows names {found[1]}, which is not one of the sources")
+        ranges.append(range_of(index, int(found[2]), int(found[3]) if found[3] else None))
+    if not ranges:
+        raise UsageError(f"--only-rows {RESET} cancels the ranges before it, so another must follow")
+    return RowRanges(ranges)
+
+
+def partly_committed(load: Load, cause: YbloadError, left: RowRanges) -> PartlyCommitted:
+    """`left` is what the user must still load."""
+    done = _described(load, load.committed)
+    more = [f"   and {len(done) - RANGES_SHOWN} more"] if done[RANGES_SHOWN:] else []
+    repeats = load.settings.write.before_sql
+    return PartlyCommitted(
+        f"{cause.message}. The load is partly committed",
+        [
+            *cause.details,
+            "These rows are committed, apart from any bad ones:",
+            *(f"   {each}" for each in done[:RANGES_SHOWN]),
+            *more,
+            *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
+            *([_AS_IT_WAS] if isinstance(cause, SourceChanged) else []),
+            f"To finish, {how_to_finish(load, left)}",
+        ],
+    )
+
+
+def how_to_finish(load: Load, left: RowRanges) -> str:
+    if load.settings.job.skip_loaded and not load.finished:
+        return "run the same command again"
+    return f"run the same command with: {_arguments(load, left)}"
+
+
+def in_doubt(load: Load, unknown: UnknownOutcome, rest: Mapping[int, RowRanges]) -> UnknownOutcome:
+    """`rest` has the rows of the transactions that were to commit after the leader's, by their ids."""
+    steps = [
+        f"If SELECT txid_status({transaction}) says aborted, run the same command with: "
+        f"{_arguments(load, ranges)}"
+        for transaction, ranges in rest.items()
+        if ranges
+    ]
+    if load.finished:
+        lines = [
+            "Part of the load is committed, so do not simply repeat it. When the server is back:",
+            *steps,
+        ]
+    else:
+        lines = [*unknown.details, *(["If it committed, other parts may not have:", *steps] if steps else [])]
+    return UnknownOutcome(unknown.message, lines)
+
+
+def _described(load: Load, ranges: RowRanges) -> list[str]:
+    return [f"{load.sources[index].name}:{first}-{last or ''}" for index, first, last in ranges.by_source()]
+
+
+def _arguments(load: Load, ranges: RowRanges) -> str:
+    items = [RESET] * bool(load.settings.source.only_rows) + _described(load, ranges)
+    arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
+    if len(items) > RANGES_SHOWN:
+        try:
+            with tempfile.NamedTemporaryFile(
+                "w", prefix="ybload.", suffix=".resume", dir=".", delete=False
+            ) as file:
+                file.write("\n".join(arguments) + "\n")
+            return shlex.quote(f"@{os.path.abspath(file.name)}")
+        except OSError:
+            pass  # A very long message is better than none.
+    return " ".join(arguments)

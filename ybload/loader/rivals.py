@@ -1,0 +1,90 @@
+"""Before a keyed load commits: noting in the `.bad` file which good rows won the keys of its bad rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ybload.badrows.reader import lenient_readers
+from ybload.badrows.writer import BadRowFile
+from ybload.loader.pipeline.scheduler import replay
+from ybload.loader.plan.copy_layout import CopyLayout
+from ybload.loader.plan.mapping import Mapping
+from ybload.loader.plan.plan import Input, Plan, group_by_schema
+from ybload.loader.prepare import planning
+from ybload.loader.workers.connection_loader import TransactionResult
+from ybload.loader.write.merge import Merge
+from ybload.loader.write.writer import stage_rows
+from ybload.postgres.session import Session
+from ybload.row_ranges import RowRanges, whole
+
+
+def record_rivals(
+    session: Session, plan: Plan, merge: Merge, followers: Sequence[TransactionResult], file: BadRowFile
+) -> None:
+    """`merge` is the leader's, and has been applied."""
+    ranking = merge.ranking
+    bad_keys = ranking.new_stage("ybload$bad_keys", plan.target.keys)
+    keys_plan = _keys_plan(session, plan, file)
+    stage_rows(session, keys_plan, replay(keys_plan, RowRanges(map(whole, keys_plan.inputs))), bad_keys)
+    # A follower's staging table is hidden from other connections, so its keys are read again.
+    others = ranking.new_stage("ybload$others")
+    if followers:
+        narrow = _narrowed(plan, ranking.columns)
+        stage_rows(
+            session,
+            narrow,
+            replay(narrow, RowRanges(row_range for share in followers for row_range in share.good)),
+            others,
+        )
+        if plan.target.settings.write.write_op == "insert-new":
+            ranking.drop_existing(others)
+    file.add_rivals(ranking.winners(bad_keys, others, merge.refused))
+
+
+def _keys_plan(session: Session, plan: Plan, file: BadRowFile) -> Plan:
+    """A plan that reads the bad rows so far as a reload would, but only their keys, as a delete does."""
+    target = plan.target
+    _, named_type = planning(session, target.settings, target.table)
+    target = replace(
+        target,
+        settings=replace(target.settings, write=replace(target.settings.write, write_op="delete")),
+        defs=[],
+        expressions={name: sql for name, sql in target.expressions.items() if name in target.keys},
+        ranking=None,
+    )
+    readers = dict(enumerate(lenient_readers(file.snapshot())))
+    inputs: dict[int, Input] = {}
+    copy_layouts = []
+    for indexes in group_by_schema(readers):
+        copy_layouts.append(Mapping(target, readers[indexes[0]], named_type).copy_layout)
+        inputs |= {index: Input(index, readers[index], copy_layouts[-1]) for index in indexes}
+    return Plan(target, inputs, copy_layouts, [], [])
+
+
+def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
+    """The plan, reading only these columns where no SQL needs the rest."""
+
+    def narrow(copy_layout: CopyLayout) -> CopyLayout:
+        if copy_layout.computed:
+            return copy_layout
+        copy_columns = [
+            copy_column for copy_column in copy_layout.copy_columns if copy_column.name in columns
+        ]
+        used = sorted(
+            {
+                index
+                for copy_column, index in zip(copy_layout.copy_columns, copy_layout.sources, strict=True)
+                if copy_column.name in columns
+            }
+        )
+        fields, types = (
+            [copy_layout.fields[index] for index in used],
+            tuple(copy_layout.types[index] for index in used),
+        )
+        return replace(copy_layout, copy_columns=copy_columns, fields=fields, types=types, watch=None)
+
+    copy_layouts = {copy_layout: narrow(copy_layout) for copy_layout in plan.copy_layouts}
+    inputs = {
+        index: replace(source, copy_layout=copy_layouts[source.copy_layout])
+        for index, source in plan.inputs.items()
+    }
+    return replace(plan, inputs=inputs, copy_layouts=list(copy_layouts.values()))

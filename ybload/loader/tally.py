@@ -1,0 +1,137 @@
+"""The counts of a load, its bad rows, and how many of those it may have."""
+
+import math
+import re
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from ybload.badrows.row import BadRow
+from ybload.badrows.writer import BadRowFile
+from ybload.errors import TooManyBadRows
+from ybload.loader.pipeline.chunk import position_of
+from ybload.options.load import BadRowOptions
+from ybload.report.counts import Counts
+from ybload.report.log import Log
+
+# A load that must fail goes on this far, so that one run shows most of what is wrong.
+ROWS_TO_SHOW = 100
+CAUSES_LOGGED = 10
+# What differs between two rows with one cause: quoted or bracketed values, and numbers.
+_VALUE = re.compile(r"""(?s): '.*|: ".*|=\(.*|contains \(.*|value ".*?"|\b\d+\b""")
+
+Cause = tuple[str | None, str]
+"""A column, and a reason without the row's values."""
+
+
+class Listener(Protocol):
+    """What each connection tells as it goes. Either call may raise to end the load."""
+
+    def count(self, counts: Counts) -> None: ...
+
+    def refuse(self, rows: Sequence[BadRow]) -> None: ...
+
+
+class Tally:
+    def __init__(self, options: BadRowOptions, log: Log) -> None:
+        self.counts = Counts()
+        self.committed = Counts()
+        self.file: BadRowFile | None = None
+        self._options, self._log = options, log
+        self._lock = threading.Lock()
+        self._first_of: dict[Cause, BadRow] = {}
+        self._earliest: BadRow | None = None
+        self._causes: Counter[Cause] = Counter()
+        self._committed_causes = self._causes.copy()
+        limit = options.max_bad_rows
+        unlimited = limit == -1 or (limit is None and options.max_bad_ratio is not None)
+        self._limit = math.inf if unlimited else limit or 0
+
+    def count(self, counts: Counts) -> None:
+        with self._lock:
+            self.counts += counts
+
+    def refuse(self, rows: Sequence[BadRow]) -> None:
+        with self._lock:
+            room = max(self._limit + 1, ROWS_TO_SHOW) - self.counts.bad_rows
+            rows = rows[: int(min(room, len(rows)))]
+            self.counts += Counts(bad_rows=len(rows))
+            assert self.file
+            self.file.add(rows)
+            for row in rows:
+                self._count_cause(row)
+            if rows:
+                earliest = min([*rows, self._earliest or rows[0]], key=position_of)
+                self._earliest = replace(earliest, values=None, text=None)
+            if len(rows) == room:
+                raise self._over_limit(f"At least {self.counts.bad_rows}")
+
+    def check(self) -> None:
+        """Before each commit."""
+        bad, read, ratio = self.counts.bad_rows, self.counts.filled_rows, self._options.max_bad_ratio
+        if bad > self._limit:
+            raise self._over_limit(str(bad))
+        if ratio is not None and bad and bad / read > ratio:
+            raise TooManyBadRows(f"{bad} of {read} rows are bad, more than --max-bad-ratio {ratio} allows")
+        if bad and bad == read:
+            raise TooManyBadRows(f"All {bad} row(s) are bad")
+
+    @property
+    def first_bad_row(self) -> str | None:
+        """Where the earliest bad row so far is, in source order, and why it is bad."""
+        return _described(self._earliest) if self._earliest and self.counts.bad_rows else None
+
+    def repeated_causes(self) -> list[str]:
+        """A line for each cause of more than one bad row, and one for the causes that the log left out."""
+        lines = [
+            f"{self._causes[cause]} rows are bad like {_described(row)}"
+            for cause, row in self._first_of.items()
+            if self._causes[cause] > 1
+        ]
+        others = self.counts.bad_rows - self._causes.total()
+        return lines + [f"{others} row(s) are bad for other reasons"] * (others > 0)
+
+    def mark_committed(self, counts: Counts) -> None:
+        self.committed, self._committed_causes = counts, self._causes.copy()
+
+    def roll_back(self) -> None:
+        """Forget what came after the last commit, which is about to be read again."""
+        with self._lock:
+            self.counts, self._causes = self.committed, self._committed_causes.copy()
+            if self.file:
+                self.file.discard()
+
+    def after_failure(self) -> Counts:
+        kept = {
+            name: getattr(self.committed, name) for name in ("rows_inserted", "rows_updated", "rows_deleted")
+        }
+        return replace(self.counts, rows_skipped=self.committed.rows_skipped, **kept)
+
+    def _over_limit(self, count: str) -> TooManyBadRows:
+        return TooManyBadRows(
+            f"{count} bad row(s), more than --max-bad-rows {self._limit} allows",
+            ["Fix the rows or the table, or raise --max-bad-rows to set them aside and load the rest."],
+        )
+
+    def _count_cause(self, row: BadRow) -> None:
+        """The first row of each cause is logged at once, and the others only counted."""
+        cause = row.column, _VALUE.sub("", row.reason)
+        if cause not in self._first_of and len(self._first_of) < CAUSES_LOGGED:
+            self._first_of[cause] = replace(row, values=None, text=None)
+            self._log.warn(
+                "bad_row",
+                f"Bad {_described(row)}",
+                source=row.origin.name,
+                row=row.number,
+                column=row.column,
+                reason=row.reason,
+            )
+        if cause in self._first_of:
+            self._causes[cause] += 1
+
+
+def _described(row: BadRow) -> str:
+    column = f", column {row.column}" if row.column else ""
+    return f"row {row.number} of {row.origin.name}{column}: {row.reason}"

@@ -1,0 +1,84 @@
+"""Rows that reach their columns by INSERT, from a staging table of their fields."""
+
+from ybload.errors import MismatchError
+from ybload.loader.plan.casts import assigned
+from ybload.loader.plan.copy_layout import POSITION, CopyLayout, raw_name
+from ybload.loader.plan.plan import Plan
+from ybload.loader.write.lineage import parents_first
+from ybload.loader.write.stage import Stage
+from ybload.options.field_defs import blaming
+from ybload.postgres.errors import ServerError
+from ybload.postgres.session import Session
+from ybload.postgres.types import column_types
+from ybload.sql import quote, quote_all
+
+# An aggregate, a window function and a function that returns a set, each where it may not be.
+_NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
+
+
+class Computed:
+    def __init__(self, session: Session, plan: Plan, copy_layout: CopyLayout, into: Stage | None) -> None:
+        """The rows go `into` another staging table, or else into the load's table."""
+        destination = into.sql if into else plan.target.table.sql
+        self._session, self._copy_layout, self._destination = session, copy_layout, destination
+        self._table = plan.target.table
+        types = (
+            "text" if copy_column.conversion.parsed_by_server else copy_column.type.sql
+            for copy_column in copy_layout.copy_columns
+        )
+        self.stage = Stage(
+            session,
+            f"{into.name if into else 'ybload$'}raw_{plan.copy_layouts.index(copy_layout)}",
+            [f"{raw_name(n)} {sql}" for n, sql in enumerate(types)],
+        )
+        self._values = dict(copy_layout.computed)
+        if plan.target.keys:
+            self._values[POSITION] = POSITION
+            # For the columns that only other sources fill, a NULL that no domain gets to check.
+            absent = (column.name for column in plan.given if column.name not in copy_layout.computed)
+            self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
+        first = next(
+            each.reader.source.name for each in plan.inputs.values() if each.copy_layout is copy_layout
+        )
+        source = f", for {first}," if len(plan.copy_layouts) > 1 else ""
+        own_types = {name: self._type_of(name, source) for name in plan.target.expressions}
+        with blaming("--set" if own_types else None):
+            session.run(f"EXPLAIN {self._statement('true')}")
+        # gpload leaves the cast to INSERT, which rounds.
+        if own_types and not plan.target.settings.values.like_gpload:
+            with session.guarded() as connection:
+                found = column_types(connection, list(own_types.values()))
+            for name, own in zip(own_types, found, strict=True):
+                self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
+
+    def insert(self, where: str) -> int:
+        return self._session.run(self._statement(where))
+
+    def lineage(self, where: str) -> list[int]:
+        return parents_first(self._session, self._table, self._values, self._source(where))
+
+    def _type_of(self, name: str, source: str) -> tuple[int, int]:
+        value = self._values[name]
+        # A condition takes just those expressions that give one value for one row.
+        query = f"SELECT {value} FROM {self._source('true')} WHERE {value} IS NULL LIMIT 0"
+        with blaming(f"--set {name}{source}"):
+            try:
+                return self._session.types_of(query)[0]
+            except ServerError as error:
+                if error.code not in _NOT_OF_ONE_ROW:
+                    raise
+                raise MismatchError(
+                    f"--set {name} must give one value from one row, so it cannot use an aggregate, "
+                    "a window function or a function that returns a set",
+                    ["Put it in a subquery, or use --after-sql."],
+                ) from None
+
+    def _source(self, where: str) -> str:
+        aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in self._copy_layout.aliases.items())
+        return f"(SELECT *{aliases} FROM {self.stage.sql} WHERE {where} ORDER BY {POSITION}) ybload$source"
+
+    def _statement(self, where: str) -> str:
+        return (
+            f"INSERT INTO {self._destination} ({quote_all(self._values)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(self._values.values())} FROM {self._source(where)}"
+        )

@@ -1,0 +1,68 @@
+"""Finding the rows that the server refuses, while storing all the others.
+
+Rows are tried in order, a window at a time, each try under a savepoint. When a window fails, the rows
+before the line that the error names are stored, and that line is tried alone; with no line, the window
+is halved. A row is bad only once it has failed alone, so a wrong hint costs time and nothing else.
+The window follows the distance between bad rows: a few bad rows cost about one more pass over the data,
+and a file of nothing else costs one try a row.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+
+from ybload.postgres.errors import ServerError
+from ybload.postgres.session import Session
+
+Try = Callable[[int, int], ServerError | None]
+"""Stores the rows in [start, stop), or none of them and says why."""
+
+
+def attempt(session: Session, action: Callable[[], object], also: Collection[str] = ()) -> ServerError | None:
+    """Run `action` under a savepoint. A failure that is no row's fault is raised."""
+    session.savepoint()
+    try:
+        action()
+    except ServerError as error:
+        if not error.blames_a_row(also):
+            raise
+        session.undo()
+        # Its traceback would keep whole chunks alive until the next garbage collection.
+        return error.with_traceback(None)
+    session.release()
+    return None
+
+
+class Isolator:
+    def __init__(self) -> None:
+        self._window = 4096
+        self._gap = 0.0
+        self._since_bad = 0
+
+    def refusals(self, count: int, store: Try) -> Iterator[tuple[int, ServerError]]:
+        start = 0
+        while start < count:
+            stop = min(count, start + self._window)
+            refusal = store(start, stop)
+            if refusal:
+                suspect, refusal = _narrow(start, stop, refusal, store)
+                stop = suspect + 1
+            self._since_bad += stop - start
+            start = stop
+            if refusal:
+                self._gap = (self._gap + self._since_bad) / 2
+                self._window, self._since_bad = max(1, int(2 * self._gap - 0.5)), 0
+                yield stop - 1, refusal
+            else:
+                self._window = min(2 * self._window, 1 << 30)
+
+
+def _narrow(start: int, stop: int, refusal: ServerError, store: Try) -> tuple[int, ServerError | None]:
+    """Store the rows before the first suspect, then try it. Gives its index and the verdict."""
+    alone, line = stop - start == 1, refusal.line
+    while stop - start > 1 and line != 1:
+        hinted = line is not None and 1 < line <= stop - start
+        cut = start + line - 1 if hinted and line else (start + stop) // 2
+        if again := store(start, cut):
+            stop, refusal, line, alone = cut, again, again.line, cut - start == 1
+        else:
+            start, line = cut, 1 if hinted else None
+    return start, refusal if alone else store(start, start + 1)

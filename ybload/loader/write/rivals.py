@@ -1,0 +1,118 @@
+"""Deciding which of the source rows with one key is written, even across the reload of a `.bad` file.
+
+A rival is the good row that won a key which a bad row has too. The `.bad` file records its key, what it is
+ranked by and its place among the bad rows. Once fixed, those compete with it as they would have at first.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from ybload.badrows.row import Rival
+from ybload.loader.plan.copy_layout import POSITION
+from ybload.loader.plan.plan import Plan
+from ybload.loader.write.stage import WINDOW_ROWS, Stage
+from ybload.postgres.session import Session
+from ybload.sql import literal, quote, quote_all
+
+_REPLACING = "pg_temp.ybload$replacing"
+
+
+class Ranking:
+    """The order of the rows with one key: those in a staging table, and the rivals that came with them."""
+
+    def __init__(
+        self, session: Session, plan: Plan, stage: Stage, definitions: Mapping[str, str], same_key: str
+    ) -> None:
+        """`definitions` are the stage's columns, and `same_key` is SQL that compares rows `t` and `s`."""
+        self._session, self._target, self._stage, self._same_key = session, plan.target, stage, same_key
+        self._definitions = definitions
+        self.columns = [name for name in definitions if name in {*plan.target.keys, *plan.target.ranked_by}]
+        self._list = quote_all([POSITION, *self.columns])
+        self._rivals = self._stage_rivals(plan.rivals) if plan.rivals else None
+
+    def losers(self) -> str:
+        """A query for the position of each row that loses its key, that of the winner, and its rank."""
+        return (
+            f"SELECT * FROM (SELECT {POSITION} AS loser, first_value({POSITION}) OVER rivals AS winner, "
+            f"row_number() OVER rivals AS rank FROM {self._with_rivals(self._stage.sql)} "
+            f"WINDOW rivals AS ({self._window()})) ranked WHERE rank > 1"
+        )
+
+    def new_stage(self, name: str, columns: Sequence[str] | None = None) -> Stage:
+        """Another staging table, with some or all of the columns of the first."""
+        names = columns or self._definitions
+        return Stage(
+            self._session, name, [f"{quote(column)} {self._definitions[column]}" for column in names]
+        )
+
+    def drop_existing(self, stage: Stage) -> None:
+        """Remove the rows that insert-new will skip, after which the winners are the rows that it stores."""
+        self._session.run(
+            f"DELETE FROM {stage.sql} s WHERE EXISTS (SELECT 1 FROM {self._target.table.sql} t "
+            f"WHERE {self._same_key}) AND NOT {self._has_key_in(self._rivals)}"
+        )
+
+    def replacing(self) -> str | None:
+        """For a load that only inserts: a condition for the rows that, if they win, replace a stored rival.
+
+        Where the table has several rows with the key, nothing tells which of them is the rival.
+        """
+        if self._target.updates or not self._rivals:
+            return None
+        found = self._session.run(
+            f"CREATE TEMPORARY TABLE {_REPLACING} ON COMMIT DROP AS SELECT s.{POSITION} AS place "
+            f"FROM {self._stage.sql} s JOIN {self._target.table.sql} t ON {self._same_key} "
+            f"WHERE {self._has_key_in(self._rivals)} GROUP BY 1 HAVING count(*) = 1"
+        )
+        self._session.run(f"CREATE INDEX ON {_REPLACING} (place); ANALYZE {_REPLACING}")
+        return f"EXISTS (SELECT 1 FROM {_REPLACING} WHERE place = s.{POSITION})" if found else None
+
+    def winners(self, bad_keys: Stage, others: Stage, refused: Sequence[int]) -> Iterator[Rival]:
+        """The rival for each of the `bad_keys`, among `others` and the staged rows not `refused`."""
+        session, keys = self._session, quote_all(self._target.keys)
+        if self._rivals:
+            # A row that is bad again may have a key that can no longer be read.
+            session.run(f"INSERT INTO {bad_keys.sql} ({keys}) SELECT {keys} FROM {self._rivals.sql}")
+        good = (
+            f"(SELECT {self._list} FROM {self._stage.sql} s WHERE NOT EXISTS (SELECT 1 FROM "
+            f"unnest('{{{','.join(map(str, refused))}}}'::int8[]) ybload$bad "
+            f"WHERE ybload$bad = s.{POSITION}) UNION ALL SELECT {self._list} FROM {others.sql}) good"
+        )
+        texts = ", ".join(f"{quote(name)}::text" for name in self.columns)
+        session.run(
+            f"ANALYZE {bad_keys.sql}; DECLARE ybload$winners CURSOR FOR SELECT {POSITION}, {texts} FROM "
+            f"(SELECT *, row_number() OVER ({self._window()}) AS ybload$rank "
+            f"FROM (SELECT * FROM {self._with_rivals(good)}) s WHERE {self._has_key_in(bad_keys)}) ranked "
+            "WHERE ybload$rank = 1"
+        )
+        while rows := session.rows(f"FETCH {WINDOW_ROWS} FROM ybload$winners"):
+            yield from (Rival(place, dict(zip(self.columns, values, strict=True))) for place, *values in rows)
+        session.run("CLOSE ybload$winners")
+
+    def _window(self) -> str:
+        target = self._target
+        order = f"{target.ranking}\n, " if target.ranking else ""
+        return (
+            f"PARTITION BY {quote_all(target.keys)} "
+            f"ORDER BY {order}{POSITION} {'DESC' if target.updates else ''} ROWS UNBOUNDED PRECEDING"
+        )
+
+    def _with_rivals(self, rows: str) -> str:
+        if not self._rivals:
+            return rows
+        select = f"SELECT {self._list} FROM"
+        return f"({select} {rows} UNION ALL {select} {self._rivals.sql}) entrants"
+
+    def _has_key_in(self, stage: Stage | None) -> str:
+        return f"EXISTS (SELECT 1 FROM {stage.sql} t WHERE {self._same_key})" if stage else "false"
+
+    def _stage_rivals(self, rivals: Sequence[Rival]) -> Stage:
+        stage = self.new_stage("ybload$rivals", self.columns)
+        rows = (
+            f"({rival.position}, {', '.join(literal(rival.values.get(name)) for name in self.columns)})"
+            for rival in rivals
+        )
+        while some := list(islice(rows, WINDOW_ROWS)):
+            self._session.run(f"INSERT INTO {stage.sql} ({self._list}) VALUES {', '.join(some)}")
+        self._session.run(f"ANALYZE {stage.sql}")
+        return stage

@@ -1,0 +1,94 @@
+"""A temporary table of rows with their positions, and a statement that moves them on."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+from ybload.loader.plan.copy_layout import POSITION
+from ybload.loader.write.isolate import Isolator, attempt
+from ybload.postgres.errors import FOREIGN_KEY, VALUE_TAKEN, ServerError
+from ybload.postgres.session import Session
+from ybload.sql import quote
+
+WINDOW_ROWS = 20_000
+Refusal = tuple[int, ServerError]
+
+
+def among(positions: Sequence[int]) -> str:
+    return f"{POSITION} = ANY ('{{{','.join(map(str, positions))}}}'::int8[])"
+
+
+class Stage:
+    def __init__(self, session: Session, name: str, columns: Sequence[str]) -> None:
+        """`columns` are SQL definitions."""
+        self.name, self.sql = name, quote("pg_temp", name)
+        self._session = session
+        self._indexed = False
+        definitions = ", ".join([f"{POSITION} int8", *columns])
+        session.run(f"CREATE TEMPORARY TABLE {self.sql} ({definitions}) ON COMMIT DROP")
+
+    def drain(
+        self,
+        move: Callable[[str], None],
+        also: Collection[str],
+        *,
+        where: str = "true",
+        lineage: Callable[[str], list[int]] | None,
+        swaps: Callable[[list[int]], list[list[int]]] | None = None,
+        before_sifting: Callable[[], None] = lambda: None,
+    ) -> Iterator[Refusal]:
+        """Call `move` with conditions on the position, until each row has moved or has been refused.
+
+        For a table that refers to itself, `lineage` orders the rows that meet a condition, parents first.
+        Where rows give up unique values, `swaps` sorts those that found theirs taken into sets to try again.
+        """
+        if not attempt(self._session, partial(move, where), also):
+            return
+        if not self._indexed:
+            self._session.run(f"CREATE INDEX ON {self.sql} ({POSITION}); ANALYZE {self.sql} ({POSITION})")
+            self._indexed = True
+        before_sifting()
+
+        def store(positions: Sequence[int]) -> ServerError | None:
+            return attempt(self._session, partial(move, among(positions)), also)
+
+        def isolate(positions: Sequence[int]) -> Iterator[Refusal]:
+            found = isolator.refusals(len(positions), lambda start, stop: store(positions[start:stop]))
+            return ((positions[row], error) for row, error in found)
+
+        isolator = Isolator()
+        orphans: dict[int, ServerError] = {}
+        blocked: dict[int, ServerError] = {}
+        for positions in self._windows(where):
+            for place, error in isolate(positions):
+                if lineage and error.code == FOREIGN_KEY:
+                    orphans[place] = error
+                elif swaps and error.code in VALUE_TAKEN:
+                    blocked[place] = error
+                else:
+                    yield place, error
+        if swaps and blocked and store(list(blocked)):
+            sets = swaps(list(blocked))
+            failed = isolator.refusals(len(sets), lambda start, stop: store([*chain(*sets[start:stop])]))
+            yield from ((place, blocked[place]) for number, _ in failed for place in sets[number])
+        if lineage and orphans:
+            orphans = {place: orphans[place] for place in reversed(lineage(among(list(orphans))))} | orphans
+        # A row may have failed only because its parent came later. Together they pass; if some truly have
+        # no parent, each pass stores those whose parent the last one did, in alternate directions.
+        while orphans and store(list(orphans)):
+            left = dict(isolate(list(reversed(orphans))))
+            if len(left) == len(orphans):
+                yield from sorted(left.items())
+                return
+            orphans = left
+
+    def clear(self) -> None:
+        self._session.run(f"TRUNCATE {self.sql}")
+
+    def _windows(self, where: str) -> Iterator[list[int]]:
+        positions = [0]
+        while positions := self._session.value(
+            f"SELECT ARRAY(SELECT {POSITION} FROM {self.sql} s WHERE {POSITION} > {positions[-1]} "
+            f"AND {where} ORDER BY 1 LIMIT {WINDOW_ROWS})"
+        ):
+            yield positions

@@ -1,0 +1,121 @@
+"""What a load's transaction does to the table before and after the rows."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from ybload.errors import DatabaseError
+from ybload.history import files
+from ybload.loader.plan.plan import Plan
+from ybload.loader.write.constraints import make_immediate
+from ybload.loader.write.indexes import Index, drop_indexes, restore_indexes
+from ybload.loader.write.sequences import Extremes, advance_sequences, widened
+from ybload.postgres.catalog import deferrable_constraints
+from ybload.postgres.errors import CHECKS_PENDING, ConnectionLost, ServerError
+from ybload.postgres.session import Session
+from ybload.report.log import Log
+from ybload.sql import literal
+
+# Below this, dropping and building indexes costs more than keeping them up.
+REBUILD_BYTES = 1 << 20
+
+
+class IndexRefused(Exception):
+    """An index could not be built over the new rows. With it in place, they would have been bad rows."""
+
+
+class ConstraintBroken(Exception):
+    """The rows broke a deferred constraint, and --after-sql did not mend it. Checked early, they are bad."""
+
+
+def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
+    for statement in statements:
+        try:
+            # Inside DO the server refuses COMMIT and its kin, which would split the load in two.
+            # EXECUTE takes SELECT INTO only if another statement follows it.
+            script = literal(f"{statement}\n;SELECT")
+            session.run(f"DO {literal(f'BEGIN EXECUTE {script}; END')}")
+        except ServerError as error:
+            raise DatabaseError(f"{flag} failed. {error.message}", error.details) from None
+
+
+class TableSetup:
+    def __init__(
+        self, session: Session, log: Log, *, created: bool, keep_indexes: bool, check_early: bool
+    ) -> None:
+        self._session, self._log = session, log
+        self._created, self._keep_indexes = created, keep_indexes
+        self._check_early = check_early
+        self._dropped: list[Index] = []
+        self._warned: set[str] = set()
+
+    def empty_table(self, plan: Plan) -> None:
+        table = plan.target.table
+        if not plan.target.settings.write.truncate_before_insert or self._created:
+            return
+        self._session.run(f"TRUNCATE {table.sql}")
+        if not files.forget(self._session, table.oid):
+            self._log.warn(
+                "history_kept",
+                f"This role cannot change ybload.files, so --skip-loaded will still count the files that "
+                f"{table.name} received before it was replaced",
+            )
+
+    def drop_indexes(self, plan: Plan) -> None:
+        write = plan.target.settings.write
+        empty = write.truncate_before_insert or (self._created and not write.stepwise)
+        worth_it = plan.size is None or plan.size >= REBUILD_BYTES
+        if empty and worth_it and not self._keep_indexes:
+            # A merge looks rows up by their key, and a published table takes no UPDATE without it.
+            only_plain = not plan.rereadable or write.write_op != "insert"
+            self._dropped = drop_indexes(self._session, plan.target.table, only_plain=only_plain)
+
+    def defers(self, plan: Plan) -> bool:
+        """Whether initially deferred constraints stay deferred, so that --after-sql can satisfy them."""
+        write = plan.target.settings.write
+        return bool(write.after_sql) and plan.rereadable and not write.stepwise and not self._check_early
+
+    def close(self, plan: Plan, stored: Sequence[Extremes]) -> None:
+        """After the last rows. `stored` has the extremes of each connection's ids."""
+        session, table, write = self._session, plan.target.table, plan.target.settings.write
+        deferred = list(deferrable_constraints(session, table)) if self.defers(plan) else []
+        broken = make_immediate(session, deferred) != deferred
+        self._build_indexes(plan)
+        if broken:
+            try:
+                run_statements(session, "--after-sql", write.after_sql)
+                session.run("SET CONSTRAINTS ALL IMMEDIATE")
+            except ConnectionLost:
+                raise
+            except DatabaseError:
+                raise ConstraintBroken from None
+        # A sequence never rolls back, so it moves only once the rows are known to be good.
+        self.advance_sequences(plan, stored)
+        if not broken:
+            run_statements(session, "--after-sql", write.after_sql)
+        if self._created or write.truncate_before_insert:
+            self._analyse(plan)
+
+    def _build_indexes(self, plan: Plan) -> None:
+        if self._dropped:
+            self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
+            try:
+                restore_indexes(self._session, plan.target.table, self._dropped)
+            except ServerError as error:
+                if error.blames_a_row([CHECKS_PENDING]) and plan.rereadable:
+                    raise IndexRefused(error.reason.rstrip(".")) from None
+                raise
+
+    def advance_sequences(self, plan: Plan, stored: Sequence[Extremes]) -> None:
+        """`stored` has the extremes of each connection's rows."""
+        for name, warning in advance_sequences(self._session, plan, reduce(widened, stored)):
+            if name not in self._warned:
+                self._warned.add(name)
+                self._log.warn("sequence", warning)
+
+    def _analyse(self, plan: Plan) -> None:
+        table = plan.target.table
+        if "OWNER" not in table.privileges:
+            self._log.info("not_analysed", f"Only its owner can analyse {table.name}; autovacuum will")
+        # --after-sql may have renamed or dropped it.
+        elif name := self._session.value(f"SELECT oid::regclass::text FROM pg_class WHERE oid = {table.oid}"):
+            self._session.run(f"ANALYZE {name}")

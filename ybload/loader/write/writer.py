@@ -1,0 +1,170 @@
+"""The way of each chunk into the table.
+
+    chunk --COPY--> [raw stage --INSERT, with casts and --set-->] [keyed stage --merge-->] table
+
+A plain insert needs neither of the steps in brackets.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+
+from ybload.badrows.row import BadRow
+from ybload.loader.pipeline.chunk import Blame, Chunk
+from ybload.loader.pipeline.replay import ReplayBuffer
+from ybload.loader.plan.copy_layout import NULL_KEY, POSITION, CopyLayout, raw_name
+from ybload.loader.plan.plan import Plan
+from ybload.loader.write.computed import Computed
+from ybload.loader.write.constraints import make_immediate
+from ybload.loader.write.copier import REPORT_ROWS, Copier
+from ybload.loader.write.merge import Merge
+from ybload.loader.write.stage import Refusal, Stage
+from ybload.postgres.barrier import SelfDeadlock
+from ybload.postgres.catalog import deferrable_constraints
+from ybload.postgres.errors import NO_PRIVILEGE, VALUE_TAKEN, ServerError
+from ybload.postgres.session import Session
+from ybload.report.counts import Counts
+from ybload.row_ranges import single_rows
+from ybload.sql import literal, quote_all
+
+# A pipe's rows are kept on disk until their segment is settled.
+PIPE_SEGMENT_BYTES = 256 << 20
+# Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
+INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
+NOT_NULL = "23502"
+
+
+class Writer:
+    """Lives for one transaction."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: Plan,
+        replay_buffer: ReplayBuffer,
+        refuse: Callable[[Sequence[BadRow]], None],
+        *,
+        defer: bool = False,
+        into: Stage | None = None,
+    ) -> None:
+        """With `defer`, the constraints that are initially deferred stay so.
+
+        Given a staging table to write `into`, it takes the rows no further.
+        """
+        self._session, self._plan, self._replay_buffer, self._report = session, plan, replay_buffer, refuse
+        self._table = plan.target.table
+        self._sent = self._refused = self._inserted = 0
+        if plan.target.settings.values.time_zone:
+            session.run(f"SET LOCAL TimeZone = {literal(plan.target.rules.zone)}")
+        constraints = {} if into else deferrable_constraints(session, self._table)
+        early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
+        self.merge = Merge(session, plan, early) if plan.target.keys and not into else None
+        into = self.merge.stage if self.merge else into
+        self._destination = into.sql if into else self._table.sql
+        self._computed = {
+            copy_layout: Computed(session, plan, copy_layout, into)
+            for copy_layout in plan.copy_layouts
+            if copy_layout.computed
+        }
+        largest = math.inf if plan.rereadable else PIPE_SEGMENT_BYTES
+        self._copier = Copier(session, replay_buffer.chunks, self._refuse, largest)
+        self._copy_layout: CopyLayout | None = None
+        self._statement = ""
+        # The privileges were checked, so only a policy can deny one.
+        self._also: tuple[str, ...] = (NO_PRIVILEGE,) if self._table.row_security else ()
+
+    @property
+    def idle(self) -> bool:
+        return self._copier.idle
+
+    def send(self, chunk: Chunk) -> None:
+        if chunk.copy_layout is not self._copy_layout:
+            self._leave_shape()
+            self._copy_layout, self._statement = chunk.copy_layout, self._copy_statement(chunk.copy_layout)
+        self._sent += len(chunk)
+        self._replay_buffer.keep(chunk)
+        self._copier.send(self._statement, chunk)
+        if self._copier.settled and not chunk.copy_layout.positioned:
+            self._replay_buffer.forget()
+
+    def finish(self, *, alone: bool = True, rivals_wanted: bool = False) -> Counts:
+        """What became of the rows. Those that a trigger dropped count as skipped.
+
+        `alone` says that the load has no other connection, and `rivals_wanted` is for `Merge.apply`.
+        """
+        self._leave_shape()
+        counts = Counts(rows_inserted=self._inserted)
+        if self.merge:
+            refusals = self.merge.apply(self._also, rivals_wanted=rivals_wanted)
+            self._refuse_staged(refusals if alone or not self._plan.target.updates else _certain(refusals))
+            counts = self.merge.counts
+        self._replay_buffer.forget()
+        return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
+
+    def _leave_shape(self) -> None:
+        """Rows of one shape go on before the next shape's, which keeps them in source order."""
+        self._copier.settle()
+        copied, self._copier.stored = self._copier.stored, 0
+        copy_layout = self._copy_layout
+        if copy_layout is None or copy_layout not in self._computed:
+            self._inserted += copied
+            return
+        parsed = any(copy_column.conversion.parsed_by_server for copy_column in copy_layout.copy_columns)
+        stage = self._computed[copy_layout].stage
+        self._refuse_staged(
+            stage.drain(
+                partial(self._insert, copy_layout),
+                self._also + (INPUT_ERRORS if parsed else ()),
+                lineage=self._computed[copy_layout].lineage if self._table.self_referencing else None,
+            )
+        )
+        stage.clear()
+
+    def _insert(self, copy_layout: CopyLayout, where: str) -> None:
+        self._inserted += self._computed[copy_layout].insert(where)
+
+    def _refuse(self, rows: Sequence[BadRow]) -> None:
+        self._refused += len(rows)
+        self._report(rows)
+
+    def _refuse_staged(self, refusals: Iterator[Refusal]) -> None:
+        """A staging table holds converted values, so those for the `.bad` file come from the source."""
+        count = REPORT_ROWS
+        while errors := dict(islice(refusals, count)):
+            for chunk in self._replay_buffer.chunks(single_rows(errors)):
+                places = chunk.positions.tolist()
+                blames = {row: self._blame(errors[place]) for row, place in enumerate(places)}
+                self._refuse(chunk.refused(blames) if blames else [])
+            # Reading again costs about the same for many rows as for few.
+            count = min(count * 10, 1_000_000)
+
+    def _blame(self, error: ServerError) -> Blame:
+        if self.merge and error.code == NOT_NULL and self.merge.stage.name in error.reason:
+            return error.column, f"NULL, but {NULL_KEY}"
+        return error.column, error.reason
+
+    def _copy_statement(self, copy_layout: CopyLayout) -> str:
+        relation, names = self._destination, [copy_column.name for copy_column in copy_layout.copy_columns]
+        if copy_layout in self._computed:
+            relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
+        columns = quote_all([POSITION] * copy_layout.positioned + names)
+        return f"COPY {relation} ({columns}) FROM STDIN (FORMAT binary)"
+
+
+def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Stage) -> None:
+    """Put the rows of rereadable sources in a staging table, passing over those that do not fit."""
+    with closing(ReplayBuffer(plan)) as replay_buffer:
+        writer = Writer(session, plan, replay_buffer, lambda _: None, into=stage)
+        for chunk in filter(len, chunks):
+            writer.send(chunk)
+        writer.finish()
+
+
+def _certain(refusals: Iterator[Refusal]) -> Iterator[Refusal]:
+    """Pass on the refusals of one of several connections, unless another's rows could have prevented one."""
+    for place, error in refusals:
+        if error.code in VALUE_TAKEN:
+            raise SelfDeadlock("A row wants a unique value that another connection's row may give up")
+        yield place, error

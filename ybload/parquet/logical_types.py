@@ -1,0 +1,108 @@
+"""The Parquet types whose meaning pyarrow leaves out: INT96, INTERVAL, ENUM and the Julian calendar."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ybload.arrow.buffers import arrow_of, bitmap, split, valid_of
+from ybload.convert.combine import among
+from ybload.formats.columnar.calendar import FromJulian
+from ybload.formats.columnar.leaves import Fixup, RowErrors
+
+_VERSION = b"org.apache.spark.version"
+_LEGACY = b"org.apache.spark.legacyDateTime"
+_LEGACY_INT96 = b"org.apache.spark.legacyINT96"
+_ZONE = b"org.apache.spark.timeZone"
+_HIVE_PROLEPTIC = b"writer.date.proleptic"
+CALENDAR_KEYS = (_VERSION, _LEGACY, _LEGACY_INT96, _ZONE, _HIVE_PROLEPTIC)
+
+_UTC_NAMES = (b"UTC", b"GMT", b"Z", b"Etc/UTC", b"Etc/GMT", b"+00:00")
+_JULIAN_DAY_OF_1970 = 2_440_588
+_DAY_MICROSECONDS = 86_400 * 10**6
+_MAX_DAYS = 2**63 // _DAY_MICROSECONDS - 2
+"""From 1970, in either direction: what 64 bits of microseconds hold, with room for the time of day."""
+
+
+def mend_for(column: Any, kind: pa.DataType, keys: Mapping[bytes, bytes], calendar: str) -> Fixup | None:
+    """What must be done to a stored column that pyarrow reads as `kind`."""
+    if column.converted_type == "INTERVAL":
+        return _interval
+    if column.converted_type == "ENUM":
+        return _label
+    forced = calendar == "julian"
+    from_julian = FromJulian(forced, in_utc=keys.get(_ZONE) in _UTC_NAMES)
+    if column.physical_type == "INT96":
+        return _Int96(from_julian if _is_julian(keys, calendar, _LEGACY_INT96, (3, 1)) else None)
+    # Hive's key speaks of dates alone.
+    if pa.types.is_date(kind) and calendar == "auto" and keys.get(_HIVE_PROLEPTIC) == b"false":
+        return FromJulian(forced=False)
+    if not _is_julian(keys, calendar, _LEGACY, (3, 0)):
+        return None
+    if pa.types.is_date(kind):
+        return FromJulian(forced)
+    # Spark's zoneless timestamps came after its change of calendar, and ignore the legacy mode.
+    return from_julian if pa.types.is_timestamp(kind) and (kind.tz or forced) else None
+
+
+def _is_julian(keys: Mapping[bytes, bytes], calendar: str, marker: bytes, changed: tuple[int, int]) -> bool:
+    """Spark wrote Julian dates before the version that `changed` it, and since then leaves a `marker`."""
+    if calendar != "auto":
+        return calendar == "julian"
+    version = tuple(int(part) for part in keys.get(_VERSION, b"")[:16].split(b".")[:2] if part.isdigit())
+    return marker in keys or (len(version) == 2 and version < changed)
+
+
+@dataclass(frozen=True)
+class _Int96:
+    """Mends an INT96 leaf that was read as bytes: the nanoseconds into a day, then its Julian day number."""
+
+    from_julian: FromJulian | None
+
+    def __call__(self, array: pa.Array) -> tuple[pa.Array, RowErrors]:
+        if not len(array):
+            return pa.nulls(0, pa.timestamp("us", "UTC")), []
+        stored, valid = _records(array, "<i8,<i4"), valid_of(array)
+        days, ticks = stored["f1"].astype(np.int64), stored["f0"] // 1000
+        days -= _JULIAN_DAY_OF_1970
+        if valid is not None:
+            days *= valid
+        doubts: RowErrors = []
+        odd_time = not 0 <= ticks.min(initial=0) <= ticks.max(initial=0) < _DAY_MICROSECONDS
+        if odd_time or days.min(initial=0) < -_JULIAN_DAY_OF_1970 or days.max(initial=0) > _MAX_DAYS:
+            carried, ticks = np.divmod(ticks if valid is None else ticks * valid, _DAY_MICROSECONDS)
+            days += carried
+            # What cannot be counted is put far back, where its line in a `.bad` file stays a bad row.
+            days[abs(days) > _MAX_DAYS] = -_MAX_DAYS
+            reason = "an INT96 timestamp that is before 4714 BC, or overflowed when it was written"
+            doubts.append((days < -_JULIAN_DAY_OF_1970, reason))
+        array = arrow_of(days * _DAY_MICROSECONDS + ticks, valid).view(pa.timestamp("us", "UTC"))
+        if self.from_julian:
+            array, more = self.from_julian(array)
+            doubts += more
+        return array, doubts
+
+
+def _records(array: pa.Array, dtype: str) -> NDArray[Any]:
+    """The values of a binary array that has 12 bytes in each, with anything for a NULL."""
+    data = split(array)[1]
+    return (data if len(data) == 12 * len(array) else split(array.fill_null(bytes(12)))[1]).view(dtype)
+
+
+def _label(array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    return array.view(pa.string()), []
+
+
+def _interval(array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    """Months, days and milliseconds, each an unsigned 32-bit number."""
+    valid = valid_of(array)
+    parts = _records(array, "<u4").reshape(-1, 3)
+    values = np.empty(len(array), "i4,i4,i8")
+    values["f0"], values["f1"], values["f2"] = parts[:, 0], parts[:, 1], parts[:, 2] * np.int64(10**6)
+    buffers = [bitmap(valid), pa.py_buffer(values.view(np.uint8))]
+    too_long = among((values["f0"] < 0) | (values["f1"] < 0), valid)
+    result = pa.Array.from_buffers(pa.month_day_nano_interval(), len(array), buffers)
+    return result, [(too_long, "an interval of more than 2,147,483,647 months or days")]

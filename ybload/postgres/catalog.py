@@ -1,0 +1,245 @@
+"""What the server's catalog says about a table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ybload.convert.column_type import ColumnType
+from ybload.errors import MismatchError
+from ybload.postgres.errors import ServerError
+from ybload.postgres.session import Session
+from ybload.postgres.types import column_types
+from ybload.sql import literal, quote
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    not_null: bool
+    default: str
+    """none, constant or computed."""
+    generated: bool
+    always_identity: bool
+    collation: str | None
+    """Quoted, where it is not the type's own."""
+    sequence: str | None
+    """Quoted: the one that fills the column."""
+    may_default: bool
+    privileges: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    oid: int
+    name: str
+    """Without schema or quotes, for messages."""
+    sql: str
+    kind: str
+    """As in `pg_class`: r, p, v or f."""
+    columns: tuple[Column, ...]
+    privileges: frozenset[str]
+    """Those on the whole table, with OWNER, and TEMP for the database."""
+    row_security: bool
+    triggers: bool
+    rules: bool
+    """On INSERT."""
+    foreign_parts: bool
+    """It, or a partition or child, is a foreign table."""
+    self_referencing: bool
+    referenced_by: tuple[str, ...]
+    primary_key: tuple[str, ...]
+    unique_keys: tuple[frozenset[str], ...]
+    revision: str
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+
+# The table with its partitions.
+_TREE = """
+WITH RECURSIVE tree(oid) AS (
+  SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+)"""
+
+_DEFERRABLE = """
+SELECT connamespace::regnamespace || '.' || quote_ident(conname), bool_or(condeferred) FROM pg_constraint
+WHERE condeferrable AND contype <> 't' AND has_schema_privilege(connamespace, 'USAGE')
+  AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))
+GROUP BY 1
+"""
+
+_SELF_REFERENCES = """
+SELECT DISTINCT array_agg(child.attname::text ORDER BY n), array_agg(parent.attname::text ORDER BY n)
+FROM pg_constraint k CROSS JOIN unnest(conkey, confkey) WITH ORDINALITY pairs(referring, referred, n)
+JOIN pg_attribute child ON (child.attrelid, child.attnum) = (conrelid, referring)
+JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, referred)
+WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree) GROUP BY k.oid
+"""
+
+_TABLE = """
+SELECT nspname, relname, relkind::text, row_security_active(c.oid),
+  ARRAY(SELECT p FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
+        WHERE has_table_privilege(c.oid, p)
+        UNION ALL SELECT 'OWNER' WHERE pg_has_role(relowner, 'USAGE')
+        UNION ALL SELECT 'TEMP' WHERE has_database_privilege(current_database(), 'TEMP')),
+  EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND ev_enabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_foreign_table WHERE ftrelid IN (TABLE tree)),
+  EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
+  ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
+        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree))
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
+"""
+
+# In a default's parse tree, call formats 1 and 2 are casts, which leave a constant constant.
+_COLUMNS = """
+SELECT attnum, attname, atttypid, atttypmod, attnotnull OR typnotnull,
+  CASE WHEN attidentity <> '' OR tree ~ ':funcformat [03]|SQLVALUEFUNCTION' THEN 'computed'
+       WHEN tree IS NOT NULL THEN 'constant' ELSE 'none' END,
+  {generated}, attidentity = 'a',
+  (SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
+   WHERE oid = attcollation AND attcollation <> typcollation),
+  coalesce(drawn, owned)::regclass::text, coalesce(has_sequence_privilege(drawn, 'USAGE, UPDATE'), true),
+  ARRAY(SELECT p FROM unnest(ARRAY['INSERT', 'UPDATE', 'SELECT']) p
+        WHERE has_column_privilege(attrelid, attnum, p))
+FROM (
+  SELECT a.*, typnotnull, typcollation, coalesce(adbin::text, typdefaultbin::text) AS tree,
+    (SELECT min(refobjid::int8)::oid FROM pg_depend JOIN pg_sequence ON seqrelid = refobjid
+     WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass) AS drawn,
+    CASE WHEN attidentity <> '' THEN
+      pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass::oid END AS owned
+  FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+  LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
+  WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
+) columns ORDER BY attnum
+"""
+
+_KEYS = """
+SELECT indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
+WHERE indrelid = {oid} AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+"""
+
+
+def find_table(session: Session, name: str) -> tuple[int, bool] | None:
+    """The oid of the relation with this quoted name, and whether the role can LOCK it."""
+    found = session.rows(
+        "SELECT oid, relkind IN ('r', 'p') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE') "
+        f"FROM pg_class WHERE oid = to_regclass({literal(name)})"
+    )
+    return (found[0][0], found[0][1]) if found else None
+
+
+def similar_tables(session: Session, name: str) -> list[str]:
+    """Those whose name differs only in case, or that are in another schema."""
+    rows = session.rows(
+        "SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'f') "
+        f"AND lower(relname) = lower({literal(name)}) ORDER BY 1 LIMIT 5"
+    )
+    return [row[0] for row in rows]
+
+
+def revision_of(session: Session, name: str) -> str:
+    """Changes when the table is replaced by another or a column is altered."""
+    revision: str = session.value(
+        "SELECT concat(min(attrelid::int8), ' ', string_agg(xmin::text, ' ' ORDER BY attnum)) "
+        f"FROM pg_attribute WHERE attrelid = to_regclass({literal(name)}) AND attnum > 0"
+    )
+    return revision
+
+
+def read_table(session: Session, oid: int) -> Table:
+    [facts] = session.rows((_TREE + _TABLE).format(oid=oid))
+    schema, name, kind, row_security, privileges, triggers, rules, foreign_parts, *references = facts
+    self_referencing, referenced_by = references
+    if kind not in "rpvf":
+        raise MismatchError(f"{name} is not a table, so it cannot be loaded")
+    generated = "attgenerated <> ''" if session.version >= 120000 else "false"
+    rows = session.rows(_COLUMNS.format(oid=oid, generated=generated))
+    with session.guarded() as connection:
+        types = column_types(connection, [(row[2], row[3]) for row in rows])
+    columns = {
+        row[0]: Column(row[1], column_type, *row[4:11], frozenset(row[11]))  # type: ignore[call-arg]
+        for row, column_type in zip(rows, types, strict=True)
+    }
+    keys = [
+        (primary, tuple(columns[number].name for number in numbers))
+        for primary, numbers in session.rows(_KEYS.format(oid=oid))
+    ]
+    return Table(
+        oid=oid,
+        name=name,
+        sql=quote(schema, name),
+        kind=kind,
+        columns=tuple(columns.values()),
+        privileges=frozenset(privileges),
+        row_security=row_security,
+        triggers=triggers,
+        rules=rules,
+        foreign_parts=foreign_parts,
+        self_referencing=self_referencing,
+        referenced_by=tuple(referenced_by),
+        primary_key=next((names for primary, names in keys if primary), ()),
+        unique_keys=tuple(frozenset(names) for _, names in keys),
+        revision=revision_of(session, quote(schema, name)),
+    )
+
+
+def deferrable_constraints(session: Session, table: Table) -> dict[str, bool]:
+    """The deferrable constraints that a write to the table might break: whether each is initially deferred.
+
+    Constraint triggers are not among them: they are deferred so as to see several rows together.
+    """
+    return dict(session.rows((_TREE + _DEFERRABLE).format(oid=table.oid)))
+
+
+def default_expressions(session: Session, table: Table) -> dict[str, str]:
+    """The SQL for the default of each column that has one, its own or its domain's."""
+    rows = session.rows(
+        "SELECT attname, coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) "
+        "FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "
+        f"LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = {table.oid}"
+    )
+    return {name: sql for name, sql in rows if sql}
+
+
+def self_references(session: Session, table: Table) -> list[tuple[list[str], list[str]]]:
+    """For each foreign key from the table to itself, the columns that refer and those referred to."""
+    return session.rows((_TREE + _SELF_REFERENCES).format(oid=table.oid))
+
+
+def equality(session: Session, column_type: ColumnType) -> str:
+    """The type's own operator. Off the search path, that of citext would silently give way to text's."""
+    if column_type.kind not in ("other", "vector"):
+        return "="
+    own = session.value(
+        "SELECT 'OPERATOR(' || oprnamespace::regnamespace || '.=)' FROM pg_operator WHERE oprname = '=' "
+        f"AND oprleft = oprright AND oprleft = {literal(column_type.input_sql)}::regtype ORDER BY oid"
+    )
+    return own or "="
+
+
+def has_arbiter(session: Session, table: Table, keys: Sequence[str]) -> bool:
+    """Whether ON CONFLICT on these columns would find just the rows that `=` does."""
+    return frozenset(keys) in table.unique_keys and bool(
+        session.value(
+            "SELECT bool_and(indimmediate AND NOT indisexclusion AND opcdefault AND NOT relhassubclass "
+            "AND relkind = 'r' AND indcollation[n] = attcollation) "
+            "FROM pg_index, generate_series(0, indnkeyatts - 1) n, pg_opclass o, pg_attribute, pg_class c "
+            f"WHERE indrelid = {table.oid} AND indisunique AND o.oid = indclass[n] AND c.oid = indrelid "
+            f"AND attrelid = indrelid AND attnum = indkey[n] AND attname IN ({', '.join(map(literal, keys))})"
+        )
+    )
+
+
+def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:
+    """Types by the names that a user or a `.bad` file gave."""
+    pairs = {}
+    for name in dict.fromkeys(names):
+        try:
+            # The cast takes nothing but a type's name, so the text is safe to use as one afterwards.
+            session.run(f"SELECT {literal(name)}::regtype")
+            [pairs[name]] = session.types_of(f"SELECT NULL::{name}")
+        except ServerError as error:
+            raise MismatchError(f"{name!r} cannot be the type of a field: {error.reason}") from None
+    with session.guarded() as connection:
+        return dict(zip(pairs, column_types(connection, list(pairs.values())), strict=True))

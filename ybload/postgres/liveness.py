@@ -1,0 +1,61 @@
+"""Telling a long statement from a frozen server, or from a network that has dropped one connection.
+
+TCP's keepalives are not enough: they stop while data is unacknowledged, and a proxy answers them itself.
+"""
+
+import select
+from contextlib import closing
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
+from psycopg.pq.abc import PGresult
+
+from ybload.postgres.endpoint import Endpoint
+from ybload.sql import literal
+
+SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+"""Tells apart the servers that one address may lead to."""
+ANSWER_SECONDS = 2.0
+
+# A role that cannot see even this query there cannot see the other one.
+_STALLED = """
+SELECT concat('stalled at ', max(state_change), {progress}) FROM pg_stat_activity a
+WHERE left(query, length({tag})) = {tag}
+HAVING count(*) FILTER (WHERE wait_event_type IS DISTINCT FROM 'Client') = 0 AND {same_server}
+  AND EXISTS (SELECT 1 FROM pg_stat_activity WHERE pid = pg_backend_pid() AND query LIKE '%stalled at%')
+"""
+_COPIED = "max((SELECT bytes_processed FROM pg_stat_progress_copy c WHERE c.pid = a.pid))"
+
+
+def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
+    """Looks, over a new connection, at the backend whose statements begin with `tag`.
+
+    None if it is at work, or may be. The same symptom twice means that nothing will come from it.
+    """
+    try:
+        with closing(endpoint.connect()) as connection:
+            query = _STALLED.format(
+                progress=_COPIED if connection.pgconn.server_version >= 140000 else "''",
+                tag=literal(tag),
+                same_server=f"{SERVER} = {literal(server)}" if server else "true",
+            )
+            result = quick_result(connection, query)
+            return result.get_value(0, 0) if result and result.ntuples else None
+    except psycopg.errors.ConnectionTimeout:
+        return b"unreachable"
+    except psycopg.Error:
+        # Refusing a login, as for want of a free slot, is a sign of life.
+        answer = pq.PGconn.ping(make_conninfo("", **endpoint.parameters).encode())
+        return b"unreachable" if answer == pq.Ping.NO_RESPONSE else None
+
+
+def quick_result(connection: psycopg.Connection[Any], query: str) -> PGresult | None:
+    """The query's result, or None if it is late, as when the load has used up a pooler's connections."""
+    libpq = connection.pgconn
+    libpq.send_query(query.encode())
+    libpq.flush()
+    poll = select.poll()
+    poll.register(libpq.socket, select.POLLIN)
+    return libpq.get_result() if poll.poll(ANSWER_SECONDS * 1000) else None

@@ -1,0 +1,57 @@
+"""Column types, from the catalog."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+
+from ybload.convert.column_type import ColumnType
+
+# Follows each domain to its base and each array to its element. An array that is not written with commas
+# (of box, say) counts as a type that only the server can read.
+_QUERY = """
+WITH RECURSIVE wanted (oid, typmod) AS (
+    SELECT * FROM unnest(%s::pg_catalog.oid[], %s::pg_catalog.int4[])
+  UNION
+    SELECT CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+           CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE w.typmod END
+    FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid
+    WHERE t.typtype = 'd' OR t.typelem <> 0
+)
+SELECT w.oid, w.typmod,
+       CASE WHEN t.typtype = 'd' THEN 'domain'
+            WHEN t.typtype = 'e' THEN 'enum'
+            WHEN t.typinput = 'pg_catalog.array_in'::pg_catalog.regproc
+                THEN CASE t.typdelim WHEN ',' THEN 'array' ELSE 'other' END
+            WHEN t.typnamespace = 11 THEN t.typname::pg_catalog.text
+            WHEN t.typname = 'vector' AND EXISTS (
+                SELECT FROM pg_catalog.pg_depend d JOIN pg_catalog.pg_extension x ON x.oid = d.refobjid
+                WHERE d.classid = t.tableoid AND d.objid = t.oid AND d.deptype = 'e' AND x.extname = 'vector'
+            ) THEN 'vector'
+            ELSE 'other' END,
+       pg_catalog.format_type(w.oid, w.typmod), pg_catalog.format_type(w.oid, -1),
+       t.typbasetype, t.typtypmod, t.typelem,
+       ARRAY(SELECT enumlabel::pg_catalog.text FROM pg_catalog.pg_enum
+             WHERE enumtypid = t.oid ORDER BY enumsortorder)
+FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid
+"""
+
+
+def column_types(connection: psycopg.Connection[Any], pairs: Sequence[tuple[int, int]]) -> list[ColumnType]:
+    """The type of each (type oid, typmod), in one round trip."""
+    lists = ["{" + ",".join(str(int(pair[side])) for pair in pairs) + "}" for side in (0, 1)]
+    entries = {row[:2]: row[2:] for row in connection.execute(_QUERY, lists, prepare=False)}
+
+    def describe(oid: int, typmod: int) -> ColumnType:
+        sql = entries[oid, typmod][1]
+        base = oid
+        while (entry := entries[base, typmod])[0] == "domain":
+            base, typmod = entry[3:5]
+        # Text is cast to the bare base type: a cast to bit(3), or to a domain over it, would cut silently.
+        kind, _, input_sql, _, _, element_oid, labels = entry
+        element = describe(element_oid, typmod) if kind == "array" else None
+        if element and element.kind != "array":
+            input_sql = element.input_sql + "[]"
+        return ColumnType(kind, sql, oid, typmod, tuple(labels), element, input_sql)
+
+    return [describe(*pair) for pair in pairs]

@@ -1,0 +1,167 @@
+"""The sources that a command line names, and what later becomes of them."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ybload.errors import SourceError
+from ybload.options.declare import check_text
+from ybload.options.settings import Settings
+from ybload.storage.lakes import TableFinder, refuse_tables
+from ybload.storage.local import Disk, inherited_stream, printable, stamp_of
+from ybload.storage.markers import dead_parts
+from ybload.storage.sidecars import sidecar_kind
+from ybload.storage.source import Source
+from ybload.storage.tree import Entry, Tree
+from ybload.storage.uris import scheme_of, without_secrets
+
+if TYPE_CHECKING:
+    from ybload.storage.stores import Stores
+
+
+def find_sources(arguments: Sequence[str], settings: Settings) -> list[Source]:
+    return Finder(settings).find(arguments)
+
+
+class Finder:
+    """Finds one load's sources, and answers later questions about files by their names."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.notes: list[str] = []
+        """What was passed over, for the log."""
+        self._settings = settings
+        self._disk = Disk(match_underscores=settings.source.gpload_paths)
+        self._stores: Stores | None = None
+        self._found: dict[str, tuple[Tree, Entry, Source]] = {}
+        self._dead: set[str] = set()
+        self._named: set[str] = set()
+
+    def find(self, arguments: Sequence[str]) -> list[Source]:
+        """Return the sources in order of argument, then of name, each file once."""
+        matches = {argument: self._match(argument) for argument in dict.fromkeys(arguments)}
+        unwanted = self._dead_parts()
+        unwanted |= self._sidecars()
+        sources: dict[str, Source] = {}
+        missing = []
+        for argument, matched in matches.items():
+            for source in matched:
+                if source.name not in unwanted:
+                    sources.setdefault(source.identity, source).named |= source.named
+            if all(source.name in unwanted and source.name not in self._named for source in matched):
+                missing.append(printable(without_secrets(argument)))
+        if missing and not self._settings.source.ignore_missing_path:
+            advice = "Check the spelling, or give --ignore-missing-path if there may be nothing to load"
+            if len(missing) == 1:
+                raise SourceError(f"No file to load at {missing[0]}", [*self.notes, advice])
+            raise SourceError(f"No file to load at {len(missing)} sources:", [*missing, advice])
+        return list(sources.values())
+
+    def check_unchanged(self, names: Iterable[str]) -> None:
+        """Raise if a source of one of these names has changed or gone since it was found."""
+        by_tree: dict[Tree, dict[str, Source]] = defaultdict(dict)
+        for name in names:
+            if name in self._found:
+                tree, file, source = self._found[name]
+                by_tree[tree][file.path] = source
+        for tree, sources in by_tree.items():
+            tree.check_unchanged(sources)
+
+    def identity_of(self, name: str) -> str:
+        """Return the identity that a file of this name has now, or would have."""
+        place = self._locate(name)
+        return place[0].identity_of(place[1]) if place else name
+
+    def stamp_of(self, name: str) -> str | None:
+        """Return the stamp of a file on this machine, or None if there is none of this name."""
+        return stamp_of(os.stat(name)) if name.startswith("/") and os.path.exists(name) else None
+
+    def names_of_directory(self, directory: str) -> set[str]:
+        """Return a directory's name, and the one that it has without links or other spellings."""
+        if directory.startswith("/"):
+            return {directory, printable(os.path.realpath(directory))}
+        place = self._locate(directory)
+        return {place[0].name_of(place[1]).rstrip("/") if place else directory}
+
+    def names_in(self, directory: str) -> Collection[str] | None:
+        """Return the names of a directory's files, from one listing. None if they cannot be known."""
+        place = self._locate(directory)
+        return place[0].names_in(place[1]) if place else None
+
+    def is_gone(self, name: str) -> bool:
+        """Tell whether a file is known to be removed, or marked as dead."""
+        directory, _, last = name.rpartition("/")
+        names = self.names_in(directory)
+        return name in self._dead or (names is not None and last not in names)
+
+    def _locate(self, name: str) -> tuple[Tree, str] | None:
+        if not name or name.startswith("/"):
+            return self._disk, name
+        return self._stores.locate_recorded(name) if self._stores else None
+
+    def _match(self, argument: str) -> list[Source]:
+        check_text("The name of a source", argument, any_bytes=True)
+        scheme = scheme_of(argument)
+        if scheme == "gpfdist":
+            from ybload.storage.gpfdist import find_served
+
+            return list(find_served(argument, self._settings).values())
+        if stream := inherited_stream(argument):
+            return [stream]
+        tree: Tree
+        if scheme is None:
+            tree, path, exact = self._disk, argument, os.path.abspath(argument)
+        else:
+            # Importing pyarrow.fs starts the clouds' libraries, which a local load should not wait for.
+            from ybload.storage.stores import Stores
+
+            self._stores = self._stores or Stores(self._settings.store)
+            tree, path = self._stores.locate(argument)
+            exact = path
+        sources = []
+        for file in tree.files(path):
+            source = tree.source(file)
+            source.identity = printable(file.identity)
+            source.named = source.path == exact
+            if self._settings.source.gpload_paths:
+                source.partitions = ()
+            if file.path == exact:
+                self._named.add(source.name)
+            self._found.setdefault(source.name, (tree, file, source))
+            sources.append(source)
+        return sources
+
+    def _dead_parts(self) -> set[str]:
+        """Refuse the files of lake tables, and return the names of the parts that are marked as dead."""
+        if self._settings.source.plain_files:
+            return set()
+        by_tree: dict[Tree, list[Entry]] = defaultdict(list)
+        for tree, file, source in self._found.values():
+            # A load's own .bad file may lie anywhere.
+            if source.rereadable and not source.name.endswith(".bad"):
+                by_tree[tree].append(file)
+        for tree, files in by_tree.items():
+            refuse_tables(tree, TableFinder(tree).tables_of(files).values())
+            self._dead |= {tree.name_of(file.path) for file in dead_parts(tree, files)}
+        if named := self._dead & self._named:
+            raise SourceError(
+                f"By Databricks' commit markers, {min(named)} was never committed or has been replaced",
+                ["Name its directory, or quote the glob, to load only the live parts."],
+            )
+        if self._dead:
+            self.notes.append(
+                f"Passing over {len(self._dead)} part(s) that Databricks never committed or has replaced, "
+                f"such as {min(self._dead)}"
+            )
+        return set(self._dead)
+
+    def _sidecars(self) -> set[str]:
+        """Return the names of the files that only describe an export. One that is named alone is wanted."""
+        counts = Counter(name.rpartition("/")[0] for name in self._found)
+        sidecars = set()
+        for name, (_, _, source) in self._found.items():
+            alone = name in self._named and counts[name.rpartition("/")[0]] == 1
+            if not alone and (kind := sidecar_kind(source)):
+                self.notes.append(f"Passing over {name}, which is {kind}")
+                sidecars.add(name)
+        return sidecars

@@ -1,0 +1,183 @@
+"""Sources that can be read only once, and their copies on disk."""
+
+import fcntl
+import io
+import os
+import select
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Generator
+from contextlib import suppress
+from typing import IO
+
+import pyarrow as pa
+
+from ybload.errors import SourceError
+from ybload.storage.source import Source
+
+Chunks = Generator[bytes, None, None]
+
+CHUNK_BYTES = 1 << 20
+"""The most that Linux lets a user's pipe hold."""
+
+
+class ChunkReader(io.RawIOBase):
+    """Chunks of any length as a file whose reads fall short only at its end."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = chunks
+        self._ready: deque[memoryview] = deque()
+        self._held = 0
+        self._position = 0
+        self._failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def peek(self, size: int) -> bytes:
+        data = self._take(size)
+        self._ready.appendleft(memoryview(data))
+        self._held += len(data)
+        return data
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._take(1 << 62 if size is None or size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        # A generator that another thread is blocked in cannot be closed.
+        with suppress(ValueError):
+            self._chunks.close()
+        super().close()
+
+    def _take(self, size: int) -> bytes:
+        # A generator that has failed looks finished, which must never pass for the end of the data.
+        if self._failure:
+            raise self._failure
+        try:
+            while self._held < size and (chunk := next(self._chunks, None)) is not None:
+                self._ready.append(memoryview(chunk))
+                self._held += len(chunk)
+        except Exception as error:
+            self._failure = error
+            raise
+        parts = []
+        while size and self._ready:
+            part = self._ready.popleft()
+            if len(part) > size:
+                self._ready.appendleft(part[size:])
+                part = part[:size]
+            parts.append(part)
+            size -= len(part)
+            self._held -= len(part)
+        return b"".join(parts)
+
+
+class Stream(Source):
+    """Nothing is opened until the first byte is wanted."""
+
+    rereadable = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._reader: ChunkReader | None = ChunkReader(self.chunks())
+        self._copy: Source | None = None
+
+    @abstractmethod
+    def chunks(self) -> Chunks:
+        """The content. Raises SourceError rather than end early."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def head(self, size: int) -> bytes:
+        return self._unread().peek(size)
+
+    def open_stream(self) -> pa.NativeFile:
+        reader, self._reader = self._unread(), None
+        return pa.PythonFile(reader, mode="r")
+
+    def open_file(self) -> pa.NativeFile:
+        raise SourceError(f"{self.name} is a stream, which can be read only from start to end")
+
+    def spooled(self) -> Source:
+        self._copy = self._copy or Spooled(self)
+        return self._copy
+
+    def _unread(self) -> ChunkReader:
+        if self._reader is None:
+            raise SourceError(f"{self.name} is a stream, and has already been read")
+        return self._reader
+
+
+class Pipe(Stream):
+    """A named pipe or a device by its path, or an inherited descriptor."""
+
+    def __init__(self, name: str, where: str | int) -> None:
+        super().__init__(name)
+        self._where = where
+
+    def chunks(self) -> Chunks:
+        try:
+            with open(self._where, "rb", buffering=0, closefd=isinstance(self._where, str)) as file:
+                with suppress(OSError, AttributeError):
+                    fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
+                while (chunk := file.read(CHUNK_BYTES)) != b"":
+                    if chunk is None:  # The parent left the descriptor non-blocking.
+                        select.select([file], [], [])
+                    else:
+                        yield chunk
+        except OSError as error:
+            raise SourceError(f"Cannot read {self.name}: {error.strerror}") from None
+
+
+class Spooled(Source):
+    """A stream's content in a file that has no name, so that it goes however the process ends."""
+
+    def __init__(self, stream: Stream) -> None:
+        import tempfile
+        import weakref
+
+        self.name = stream.name
+        self.partitions = stream.partitions
+        try:
+            self._file = tempfile.TemporaryFile(prefix="ybload-")  # noqa: SIM115
+            weakref.finalize(self, _discard, self._file)
+            with stream.open_stream() as content:
+                while chunk := content.read(CHUNK_BYTES):
+                    self._file.write(chunk)
+            self._file.flush()
+        except OSError as error:
+            raise SourceError(
+                f"Cannot copy {self.name} to a temporary file in {tempfile.tempdir}: {error.strerror}. "
+                "Set TMPDIR to a directory with room for all of it, or load it from a file"
+            ) from None
+        self.size = self._file.tell()
+
+    def __repr__(self) -> str:
+        return f"Spooled({self.name!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise SourceError(f"{self.name} is a stream, which other processes cannot read; save it to a file")
+
+    def head(self, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, 0)
+
+    def open_stream(self) -> pa.NativeFile:
+        return self.open_file()
+
+    def open_file(self) -> pa.NativeFile:
+        # Linux opens the file anew, with a position of its own. Elsewhere it can only be mapped.
+        if os.path.exists(path := f"/proc/self/fd/{self._file.fileno()}"):
+            return pa.OSFile(path)
+        return pa.memory_map(f"/dev/fd/{self._file.fileno()}")
+
+
+def _discard(file: IO[bytes]) -> None:
+    # Closing flushes, which fails again on a full disk.
+    with suppress(OSError):
+        file.close()

@@ -1,0 +1,130 @@
+"""Getting a set of files into a folder so that a load finds all of them or none.
+
+The files are written under names that loads pass over. No filesystem or store can then rename several at
+once, so meanwhile the folder holds a guard: a file that sorts before them and that no reader can read.
+Whatever ends the run, a load of the folder gets the old files, the new files or an error.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ybload.errors import PartlyCommitted, YbloadError
+from ybload.options.unload import FileOptions
+from ybload.report.log import Log
+from ybload.unloader.folders import Folder, Part
+
+# Not gzip, whatever its name says, and not Parquet or ORC.
+_GUARD_TEXT = b"ybunload stopped while it was putting its files in place. Run it again with --overwrite.\n"
+
+
+class Destination:
+    def __init__(self, folder: Folder, options: FileOptions) -> None:
+        self._folder, self._prefix, self._overwrite = folder, options.prefix, options.overwrite
+        self._guard = f"{self._prefix}_0-INCOMPLETE.gz"
+        prefix = re.escape(self._prefix)
+        self._is_data = re.compile(rf"{prefix}_\d{{5,}}\.(parquet|(csv|txt)(\.gz|\.bz2|\.zst)?)").fullmatch
+        self._is_hidden = re.compile(rf"_{prefix}\.[0-9a-f]{{12}}-\d+\.part").fullmatch
+        self._run, self._numbers = os.urandom(6).hex(), itertools.count(1)
+        self._hidden: dict[str, Part] = {}
+
+    @contextmanager
+    def claimed(self, log: Log) -> Iterator[None]:
+        """Refuses before any row is read. Whatever is not published inside the block is removed."""
+        folder = self._folder
+        with folder.claimed(f"_{self._prefix}.lock"):
+            with folder.explaining():
+                names = folder.names()
+                replaced = self._replaced(names)
+                for left in filter(self._is_hidden, names):
+                    folder.remove(left)
+            if others := sorted(name for name in set(names).difference(replaced) if name[0] not in "_."):
+                message = (
+                    f"{folder.shown} also holds {_some(others)}, which a load of all of it would read too"
+                )
+                log.warn("other_files", message)
+            try:
+                yield
+            finally:
+                self.discard()
+
+    def new_part(self) -> Part:
+        part = Part(self._folder, f"_{self._prefix}.{self._run}-{next(self._numbers)}.part")
+        self._hidden[part.name] = part
+        return part
+
+    def discard(self) -> None:
+        parts, self._hidden = list(self._hidden.values()), {}
+        for part in parts:
+            part.abandon()
+        # What cannot be removed now is hidden, and the next unload removes it.
+        with suppress(YbloadError), self._folder.explaining():
+            for part in parts:
+                self._folder.remove(part.name)
+
+    def publish(self, parts: Sequence[Part], extension: str) -> list[str]:
+        """Give finished parts their names, in this order."""
+        folder, digits = self._folder, max(5, len(str(len(parts))))
+        new = [f"{self._prefix}_{number:0{digits}}{extension}" for number in range(1, len(parts) + 1)]
+        with folder.explaining():
+            names = set(folder.names())
+        old = self._replaced(names)
+        if not names.issuperset(part.name for part in parts):
+            raise YbloadError(f"Another unload with the same --prefix has started in {folder.shown}")
+        guarded = len({*old, *new}) > 1
+        touched = False
+        try:
+            with folder.explaining():
+                if guarded and self._guard not in old:
+                    self._put_guard()
+                touched = True
+                for part, name in zip(parts, new, strict=True):
+                    folder.rename(part.name, name)
+                    del self._hidden[part.name]
+                for name in old.difference(new, [self._guard]):
+                    folder.remove(name)
+                folder.sync()
+                if guarded:
+                    folder.remove(self._guard)
+                    folder.sync()
+        except YbloadError as error:
+            # Old files that have been replaced cannot be brought back.
+            if not (touched and old) and self._withdraw(new if touched else [], self._guard not in old):
+                raise
+            advice = "Some of the files may be in place. Run the unload again with --overwrite."
+            raise PartlyCommitted(error.message, [*error.details, advice]) from None
+        return new
+
+    def _replaced(self, names: Sequence[str] | set[str]) -> set[str]:
+        found = {name for name in names if self._is_data(name) or name == self._guard}
+        if found and not self._overwrite:
+            raise YbloadError(
+                f"{self._folder.shown} already holds {_some(sorted(found))}",
+                ["Give --overwrite to replace that unload, or another -o or --prefix."],
+            )
+        return found
+
+    def _put_guard(self) -> None:
+        # It comes by a rename too, since an empty file would load as no rows.
+        guard = self.new_part()
+        guard.write(_GUARD_TEXT)
+        guard.finish()
+        self._folder.rename(guard.name, self._guard)
+        del self._hidden[guard.name]
+        self._folder.sync()
+
+    def _withdraw(self, names: Sequence[str], guard_too: bool) -> bool:
+        with suppress(YbloadError), self._folder.explaining():
+            for name in names:
+                self._folder.remove(name)
+            self._folder.sync()
+            if guard_too:
+                self._folder.remove(self._guard)
+            return True
+        return False
+
+
+def _some(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

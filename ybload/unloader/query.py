@@ -1,0 +1,75 @@
+"""What is unloaded: its columns, and the SQL that selects them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ybload.convert.column_type import ColumnType
+from ybload.errors import MismatchError
+from ybload.options.unload import QueryOptions
+from ybload.postgres.session import Session
+from ybload.postgres.types import column_types
+from ybload.sql import literal, quote, quote_all, table_name
+
+# Ranges of pages can share out only an ordinary heap, and only for a role that may read its ctid.
+_TABLE = """
+SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND relam = 2
+                        AND pg_catalog.has_table_privilege(oid, 'SELECT')
+                  THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END
+FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass
+"""
+_GENERATED = """
+SELECT attname::pg_catalog.text FROM pg_catalog.pg_attribute
+WHERE attrelid = {}::pg_catalog.regclass AND attgenerated <> '' AND NOT attisdropped
+"""
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    names: Sequence[str]
+    types: Sequence[ColumnType]
+    table: str | None = None
+    """Quoted."""
+    estimated_rows: float = 0
+    pages: int | None = None
+    """Of a table that connections can share."""
+
+    def shares(self, count: int) -> list[str]:
+        """Queries that together give each row once. The last is open-ended, so `pages` need not be exact."""
+        if count == 1 or self.pages is None:
+            return [self.sql]
+        edges = [f"'({self.pages * share // count},0)'" for share in range(count)]
+        limits = [*(f" AND ctid < {edge}" for edge in edges[1:]), ""]
+        return [
+            f"SELECT {quote_all(self.names)} FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
+            for edge, limit in zip(edges, limits, strict=True)
+        ]
+
+
+def describe(session: Session, options: QueryOptions, *, named: bool) -> Query:
+    """This also takes the query's locks, which keep its columns as they are.
+
+    Unless the files have the columns `named`, generated ones are left out, as a load expects.
+    """
+    table = table_name(options.table) if options.table else None
+    # The line end closes a last comment.
+    sql = f"SELECT * FROM {table}" if table else (options.select or "").rstrip("; \t\r\n") + "\n"
+    nothing = f"SELECT * FROM ({sql}) unloaded LIMIT 0"
+    pairs = session.types_of(nothing)
+    with session.guarded() as connection:
+        names = [column.name for column in connection.execute(nothing).description or ()]
+        types = column_types(connection, pairs)
+    if table and not named and session.version >= 120000:
+        generated = {name for (name,) in session.rows(_GENERATED.format(literal(table)))}
+        types = [column for name, column in zip(names, types, strict=True) if name not in generated]
+        names = [name for name in names if name not in generated]
+        sql = f"SELECT {quote_all(names)} FROM {table}"
+    if not names:
+        raise MismatchError("There is no column to unload")
+    if repeated := [quote(name) for name, count in Counter(names).items() if count > 1]:
+        raise MismatchError(f"The query has more than one column named {repeated[0]}; rename them with AS")
+    if not table:
+        return Query(sql, names, types)
+    [(rows, pages)] = session.rows(_TABLE.format(literal(table)))
+    return Query(sql, names, types, table, rows, pages)
