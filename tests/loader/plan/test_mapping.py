@@ -207,3 +207,10 @@ def test_a_null_inner_list_stays_a_bad_row(db, element):
     lists = pa.array([[[1]], [None], [None, None]], pa.list_(pa.list_(pa.int32())))
     path = load(db, pa.table({"v": lists}), max_bad_rows=2).result.bad_row_file
     assert "All 2 row(s) are bad" in refusal(db, path, max_bad_rows=2)
+
+
+def test_a_header_of_placeholder_names_is_no_row(db, tmp_path):
+    db.run("CREATE TABLE t (a text, b text)")
+    (tmp_path / "x.csv").write_text("_col0,_col1\nx,y\n")
+    load(db, "x.csv")
+    assert db.rows("TABLE t") == [("x", "y")]

@@ -213,3 +213,12 @@ def test_random_values_load_as_they_were_meant(db, seed):
     data = columns([f"{amount:,}".translate(marks) for amount in amounts])
     load(db, pa.table(data | {"d": [day.strftime(spelling) for day in days]}))
     assert db.rows("SELECT d, v FROM t ORDER BY n") == list(zip(days, amounts, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("option", "texts"),
+    [("decimal_comma", ["1.234", "1.234,50", "2,5"]), ("decimal_point", ["1,234", "1,234.50", "2.5"])],
+)
+def test_a_new_table_gets_a_numeric_column(db, option, texts):
+    load(db, csv(texts), create_table=True, **{option: True})
+    assert db.rows("SELECT v FROM t ORDER BY n") == [(1234,), (Decimal("1234.5"),), (Decimal("2.5"),)]

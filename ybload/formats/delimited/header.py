@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line
-from ybload.names import name_key
+from ybload.names import are_placeholders, name_key
 
 TITLE_LINES = 10
 """A header is looked for in this many lines; one that names most columns, in all the lines given."""
@@ -28,6 +28,8 @@ class Names:
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""
         lines = [line for line in lines if line.sound]
+        if lines and are_placeholders(lines[0].fields) and not value_places(lines[0]):
+            return lines[0]
         named = [(line, _keys(line.filled) & self._all) for line in lines]
         for line, found in named:
             if any(2 * len(found & names) > len(names) for names in self._lists):

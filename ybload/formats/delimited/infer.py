@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import lengths_of
+from ybload.convert.digits import without_thousands
 from ybload.convert.temporal.columns import temporal_type_of
 from ybload.options.load import ValueOptions
 
@@ -20,7 +21,6 @@ class Guess:
         """With `skip_empty`, empty strings among numbers or dates are NULL."""
         self._options, self._skip_empty = options, skip_empty
         self._empty = False
-        self._point = "," if options.decimal_comma else "."
         self._kinds: set[pa.DataType] = set()
         self._scale = self._digits = 0
         self._long_integers = False
@@ -49,24 +49,28 @@ class Guess:
                 self._kinds.add(self._kind_of(texts))
 
     def _kind_of(self, texts: pa.Array) -> pa.DataType:
-        point = f"[{self._point}]"
+        options, numbers = self._options, texts
+        if options.decimal_comma or options.decimal_point:
+            numbers, faults = without_thousands(texts, "," if options.decimal_comma else ".")
+            if faults:
+                return temporal_type_of(texts.view(pa.string()), options) or pa.string()
         # An exponent needs a point or a sign, as 12E3 is more often a code.
-        exponent = rf"\d(?:{point}\d+[eE][-+]?|[eE][-+])(?:[0-2]?\d)?\d"
-        if _all(texts, rf"0|-?[1-9]\d{{0,17}}|-?{_WHOLE}{point}\d+|-?{exponent}"):
-            return self._number(texts.view(pa.string()))
+        exponent = r"\d(?:\.\d+[eE][-+]?|[eE][-+])(?:[0-2]?\d)?\d"
+        if _all(numbers, rf"0|-?[1-9]\d{{0,17}}|-?{_WHOLE}\.\d+|-?{exponent}"):
+            return self._number(numbers.view(pa.string()))
         if _all(texts, "(?i:true|false)"):
             return pa.bool_()
         return temporal_type_of(texts.view(pa.string()), self._options) or pa.string()
 
     def _number(self, texts: pa.Array) -> pa.DataType:
         plain = pc.replace_substring_regex(texts, "[eE].*", "") if _any(texts, "[eE]") else texts
-        digits = pc.ascii_trim(pc.replace_substring(plain, self._point, ""), "-0")
+        digits = pc.ascii_trim(pc.replace_substring(plain, ".", ""), "-0")
         self._digits = max(self._digits, pc.max(pc.binary_length(digits)).as_py())
         # A float's own text has up to 17 digits, but it holds every integer only up to 15.
         self._long_integers = self._long_integers or _any(texts, r"^-?\d{16,}$")
         if plain is not texts:
             return pa.float64()
-        points = pc.find_substring(texts, self._point)
+        points = pc.find_substring(texts, ".")
         scales = pc.subtract(pc.binary_length(texts), points).filter(pc.greater_equal(points, 0))
         if not len(scales):
             return pa.int64()
