@@ -1,13 +1,14 @@
 """The digests by which history tells a changed file from a touched one."""
 
 import hashlib
-import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from ybload.cancel import CancelToken
 from ybload.errors import SourceError
 from ybload.storage.source import Source
+from ybload.threads import in_background
 
 
 class Digests:
@@ -22,7 +23,7 @@ class Digests:
         self._known |= {index: Future() for index in todo}
         threads = 8 if any(self._sources[index].remote for index in todo) else 1
         for first in range(min(threads, len(todo))):
-            threading.Thread(target=self._work, args=[todo[first::threads]], daemon=True).start()
+            in_background(partial(self._work, todo[first::threads]), "ybload-digest")
 
     def of(self, index: int) -> str | None:
         if index not in self._known:

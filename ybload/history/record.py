@@ -1,6 +1,5 @@
 """One load's row in `ybload.loads`."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from ybload.postgres.locks import Lock
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
 from ybload.sql import literal
+from ybload.threads import in_background
 
 POLL_SECONDS = 0.5
 # Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
@@ -101,7 +101,7 @@ class Record:
                         self.hand_over(session)
                         listen(session)
 
-        threading.Thread(target=keep_reporting, name="ybload-history", daemon=True).start()
+        in_background(keep_reporting, "ybload-history")
         try:
             yield
         finally:

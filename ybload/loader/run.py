@@ -1,13 +1,10 @@
 """A load from start to end. The command and `ybload.load` are both thin layers over this."""
 
-import threading
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from contextlib import ExitStack
 
 from ybload.cancel import CancelToken
-from ybload.errors import Interrupted, YbloadError
+from ybload.errors import YbloadError
 from ybload.formats.reader import Reader
 from ybload.loader.attempt import RetryLoad, attempt
 from ybload.loader.outcome import LoadResult, fail, succeed
@@ -19,6 +16,7 @@ from ybload.options.settings import Settings
 from ybload.report.fault import own_fault
 from ybload.report.log import Log
 from ybload.report.progress import Meter
+from ybload.threads import supervise
 
 # After a stop, a thread that is stuck in a read is left behind. It can no longer commit.
 GRACE_SECONDS = 0.8
@@ -37,7 +35,7 @@ def run_load(
         meter = resources.enter_context(Meter(log, lambda: tally.counts, None))
         load = Load(settings, log, cancel_token, tally, meter, resources, on_checked)
         try:
-            _supervise(lambda: _work(load, sources), cancel_token)
+            supervise(lambda: _work(load, sources), cancel_token, GRACE_SECONDS)
             return succeed(load)
         except YbloadError as error:
             raise fail(load, error) from None
@@ -59,28 +57,3 @@ def _work(load: Load, sources: Sequence[str] | Reader) -> None:
             load.log.info("again", unsettled.message)
             load.tally.roll_back()
             load.unsettled = True
-
-
-def _supervise(work: Callable[[], None], cancel_token: CancelToken) -> None:
-    """Run `work` on a thread of its own, so that this one can always answer a stop."""
-    outcome: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            work()
-            outcome.set_result(None)
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="ybload-leader", daemon=True).start()
-    deadline = None
-    while not outcome.done():
-        try:
-            wait([outcome], 0.05)
-            if cancel_token.requested:
-                deadline = deadline or time.monotonic() + GRACE_SECONDS
-                if time.monotonic() > deadline:
-                    cancel_token.check()
-        except KeyboardInterrupt:
-            cancel_token.request(Interrupted("Cancelled by KeyboardInterrupt"))
-    outcome.result()

@@ -5,13 +5,13 @@ after the locks are. A REPEATABLE READ snapshot would date from before any wait 
 the table empty if it had waited for a load that replaces the rows.
 """
 
-import os
 from contextlib import ExitStack
 
 from ybload.errors import DatabaseError
 from ybload.postgres.session import Session
 from ybload.report.log import Log
 from ybload.sql import literal
+from ybload.threads import core_count
 from ybload.unloader.query import Query
 
 PAGES_A_CONNECTION = 4096
@@ -33,7 +33,7 @@ def begin(session: Session, isolation: str = "READ COMMITTED") -> None:
 
 def readers(first: Session, query: Query, asked: int | None, resources: ExitStack, log: Log) -> list[Session]:
     """The sessions that read the rows: `first` alone, or several others while it holds their snapshot."""
-    wanted = asked or min(os.cpu_count() or 1, MOST_BY_DEFAULT, (query.pages or 0) // PAGES_A_CONNECTION)
+    wanted = asked or min(core_count(), MOST_BY_DEFAULT, (query.pages or 0) // PAGES_A_CONNECTION)
     if wanted <= 1:
         return [first]
     found: list[Session] = []

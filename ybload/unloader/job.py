@@ -1,10 +1,9 @@
 """An unload from start to end."""
 
 import shlex
-import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,6 +18,7 @@ from ybload.report.fault import own_fault
 from ybload.report.log import Log
 from ybload.report.progress import Meter, size_text
 from ybload.storage.uris import scheme_of
+from ybload.threads import supervise
 from ybload.unloader import connections
 from ybload.unloader.destination import Destination
 from ybload.unloader.folders import Directory, Folder, Part
@@ -45,7 +45,7 @@ class Unload:
         """Logs how it ends."""
         with Meter(log, self._counts, None) as self._meter:
             try:
-                files = self._supervised(log)
+                files = supervise(lambda: self._work(log), self._cancel_token, GRACE_SECONDS)
             except Exception as error:
                 failure = (
                     error if isinstance(error, YbloadError) else own_fault(log, error, self._cancel_token)
@@ -57,16 +57,6 @@ class Unload:
                 raise failure from None
             self._meter.final()
         self._report(log, files)
-
-    def _supervised(self, log: Log) -> dict[str, Part]:
-        work = ThreadPoolExecutor(1, "ybunload").submit(self._work, log)
-        deadline = None
-        while not wait([work], 0.05).done:
-            if self._cancel_token.requested:
-                deadline = deadline or time.monotonic() + GRACE_SECONDS
-                if time.monotonic() > deadline:
-                    self._cancel_token.check()
-        return work.result()
 
     def _work(self, log: Log) -> dict[str, Part]:
         settings = self._settings

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ybload.errors import SourceError
 from ybload.storage.source import Source
-from ybload.storage.store_errors import in_background
+from ybload.threads import in_background
 
 RowRange = tuple[int, int]
 """The first byte, and the one after the last."""

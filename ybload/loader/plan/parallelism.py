@@ -1,11 +1,11 @@
 """How many threads and connections a load gets."""
 
-import os
 from dataclasses import dataclass
 
 from ybload.errors import UsageError
 from ybload.loader.plan.plan import Plan
 from ybload.options.load import ParallelOptions
+from ybload.threads import core_count
 
 MAX_THREADS = 16
 # More than this mostly queue for the table's extension lock and the WAL, and crowd out other clients.
@@ -23,10 +23,9 @@ class Parallelism:
 
 
 def thread_count(options: ParallelOptions) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     hinted = (options.num_readers or 1) * (options.num_parsers_per_reader or 1)
     hints_given = options.num_readers or options.num_parsers_per_reader
-    threads = min(hinted if hints_given else cores, MAX_THREADS)
+    threads = min(hinted if hints_given else core_count(), MAX_THREADS)
     when = (options.read_sources_concurrently or "ALLOW").upper()
     if when == "NEVER":
         threads = 1
