@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 import psycopg
 
+from bench import services
 from bench.cases import CASES, GROUPS, Case
 from bench.goals import GOALS, judged
 from bench.inputs import ROOT, Inputs
@@ -61,7 +62,10 @@ def main(
     _prepare_environment()
     # So that the server is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(dir=data.absolute()) as scratch, Server(Path(scratch, "db")) as server:
+    with (
+        tempfile.TemporaryDirectory(dir=data.absolute()) as scratch,
+        Server(Path(scratch, "db"), port=services.free_port()) as server,
+    ):
         results = Results(_version(server), scale, _machine(), {name: version(name) for name in PACKAGES})
         if prepare:
             for case in cases:

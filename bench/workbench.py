@@ -147,7 +147,8 @@ class Workbench:
         return tuple(argument.format_map(self) for argument in command)
 
     def _uri(self, database: str) -> str:
-        return f"{self.server.uri.rpartition('/')[0]}/{database}"
+        """Over TCP, as users connect. A Unix socket's small buffer would stall the peers."""
+        return "postgresql://{user}@127.0.0.1:{port}/".format_map(self.server.parameters) + database
 
     def _connect(self, database: str) -> psycopg.Connection:
         return psycopg.connect(self._uri(database), autocommit=True)
