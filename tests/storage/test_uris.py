@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from tests.storage.harness import find
 from ybload.errors import UsageError
 from ybload.options.shared import StoreOptions
+from ybload.redact import without_secrets
 from ybload.storage import clouds
-from ybload.storage.uris import parse, without_secrets
+from ybload.storage.uris import parse
 
 NONE = StoreOptions()
 

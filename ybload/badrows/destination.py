@@ -11,6 +11,7 @@ from itertools import count
 
 from ybload.badrows.syntax import HEADING
 from ybload.errors import UsageError, YbloadError
+from ybload.storage.fsync import fsync_directory
 from ybload.storage.source import Source
 
 _STEM_BYTES = 200
@@ -57,7 +58,7 @@ class Destination:
             if self.is_file:
                 os.fsync(self._descriptor)
                 if not size:
-                    _sync_folder(os.path.dirname(os.path.realpath(self.path)))
+                    fsync_directory(os.path.dirname(os.path.realpath(self.path)))
         except BaseException as error:
             if size is not None and self._descriptor is not None:
                 with suppress(OSError):
@@ -169,16 +170,3 @@ def _is_same(path: str, status: os.stat_result) -> bool:
 
 def _is_earlier_file(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size > 0
-
-
-def _sync_folder(folder: str) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        # A drop box cannot be opened for reading, and some network filesystems cannot sync a folder.
-        if error.errno not in (errno.EACCES, errno.EINVAL):
-            raise

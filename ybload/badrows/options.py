@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from ybload.badrows.syntax import VERSION
 from ybload.options.declare import Group
 from ybload.options.load import ValueOptions
 from ybload.options.settings import Settings
 from ybload.options.shared import ConnectionOptions
+from ybload.redact import conninfo_without_secrets
 from ybload.sql import parse_names, shown
 
 _REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "update_condition")
@@ -122,23 +122,5 @@ def _connection(connection: ConnectionOptions) -> dict[str, Any]:
     options = {name: getattr(connection, name) for name in names}
     options |= {name: os.path.abspath(options[name]) for name in ("cacert", "embedded") if options[name]}
     if connection.dbname and ("://" in connection.dbname or "=" in connection.dbname):
-        options["dbname"] = _without_secrets(connection.dbname)
+        options["dbname"] = conninfo_without_secrets(connection.dbname)
     return {name: value for name, value in options.items() if value}
-
-
-def _without_secrets(uri: str) -> str | None:
-    """Built anew from what libpq reads in it and does not mark as secret, since it has many spellings."""
-    import psycopg
-
-    try:
-        parsed = psycopg.pq.Conninfo.parse(uri.encode())
-        public = {
-            each.keyword.decode(): each.val.decode() for each in parsed if each.val and not each.dispchar
-        }
-    except (psycopg.Error, UnicodeError):
-        return None
-    # A password with a bare @ or / spills over into these.
-    if any("@" in public.get(name, "") for name in ("host", "port", "dbname")):
-        return None
-    path = quote(public.pop("dbname", ""), safe="")
-    return f"postgresql:///{path}?{urlencode(public, quote_via=quote, safe='/')}".removesuffix("?")

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,13 +12,13 @@ from ybload.cli.manual import Manual
 from ybload.cli.parser import parse
 from ybload.cli.signals import Signals
 from ybload.errors import Cancelled, UsageError, YbloadError, unexpected
+from ybload.redact import redact
 from ybload.report.lines import escaped, write_quietly, write_text
 
 Action = Callable[[list[str], dict[str, Any], Signals], int]
 """Takes the positional arguments and the options that were given, and returns the exit code."""
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_URI_PASSWORD = re.compile(r"(://[^:/@\s]*):\S*@")
 
 
 def run(manual: Manual, action: Action) -> NoReturn:
@@ -64,7 +63,7 @@ def complain(manual: Manual, error: YbloadError) -> None:
     lines = [f"{manual.name}: {error.message}", *error.details]
     if isinstance(error, UsageError):
         lines.append(f"See {manual.name} --help.")
-    write_quietly(sys.stderr, "".join(escaped(_URI_PASSWORD.sub(r"\1:***@", line)) + "\n" for line in lines))
+    write_quietly(sys.stderr, "".join(escaped(redact(line)) + "\n" for line in lines))
 
 
 def exit_code(error: YbloadError, signals: Signals) -> int:

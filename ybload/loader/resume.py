@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
 from ybload.loader.state import Load
+from ybload.redact import without_secrets
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.source import Source
 from ybload.storage.tree import SourceChanged
-from ybload.storage.uris import without_secrets
 
 RANGES_SHOWN = 10
 _AS_IT_WAS = "Row numbers are those of the sources as they were, so first put back what has changed."

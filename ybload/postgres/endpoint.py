@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ybload.errors import UsageError
 from ybload.options.shared import ConnectionOptions
+from ybload.redact import may_hold_password
 
 if TYPE_CHECKING:
     from ybload.postgres.lock_waits import LockWaitLog
@@ -24,7 +24,6 @@ VARIABLES = {
     "dbname": "YBDATABASE",
     "password": "YBPASSWORD",
 }
-_STRAY_PASSWORD = re.compile(r":.*@|password\s*=", re.IGNORECASE | re.DOTALL)
 # Given any bundle that exists, libpq verifies against it even when told only to require TLS.
 _NO_BUNDLE = os.path.join(os.devnull, "none")
 
@@ -108,7 +107,7 @@ def _parameters(options: ConnectionOptions) -> dict[str, str]:
         found |= {key: value for key, value in source.items() if value}
     for key, value in found.items():
         # A slip in a URI moves its password into the host, port or name, which libpq's messages quote.
-        if not key.endswith(("password", "passfile")) and _STRAY_PASSWORD.search(value):
+        if not key.endswith(("password", "passfile")) and may_hold_password(value):
             raise _bad_uri()
         if value != value.encode(errors="replace").decode():
             raise UsageError(f"The connection's {key} is not UTF-8")

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from ybload.errors import SourceError
 from ybload.options.declare import check_text
 from ybload.options.settings import Settings
+from ybload.redact import without_secrets
 from ybload.storage.lakes import TableFinder, refuse_tables
 from ybload.storage.local import Disk, inherited_stream, printable, stamp_of
 from ybload.storage.markers import dead_parts
 from ybload.storage.sidecars import sidecar_kind
 from ybload.storage.source import Source
 from ybload.storage.tree import Entry, Tree
-from ybload.storage.uris import scheme_of, without_secrets
+from ybload.storage.uris import scheme_of
 
 if TYPE_CHECKING:
     from ybload.storage.stores import Stores

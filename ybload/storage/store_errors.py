@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
-from urllib.parse import quote
 
 import pyarrow as pa
 
 from ybload.errors import SourceError
+from ybload.redact import redact
 from ybload.storage.uris import Bucket
 
 T = TypeVar("T")
@@ -45,14 +45,12 @@ def explained(error: BaseException, action: str, bucket: Bucket) -> SourceError:
     """The error for a fault in an action such as `read s3://b/k`, with no secret in it."""
     from ybload.storage.clouds import completed  # Readers of local files import this module, too.
 
-    cause = _cause(error)
     known = completed(bucket)
     secrets = [known.credential, known.token, known.identity if bucket.cloud in ("s3", "oss") else None]
     secrets += map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
-    for secret in filter(None, secrets):
-        cause = cause.replace(secret, "***").replace(quote(secret, safe=""), "***")
-    cause = re.sub(r"(?i)\b(sig|signature|token)=[^\s&'\"]+", r"\1=***", cause)
-    return SourceError(f"Cannot {action}: {cause[:400]}", [_advice(error) or _PASSING])
+    return SourceError(
+        f"Cannot {action}: {redact(_cause(error), secrets)[:400]}", [_advice(error) or _PASSING]
+    )
 
 
 @contextmanager

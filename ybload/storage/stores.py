@@ -13,6 +13,7 @@ from pyarrow import fs
 
 from ybload.errors import SourceError
 from ybload.options.shared import StoreOptions
+from ybload.redact import without_secrets
 from ybload.storage import clouds, uris
 from ybload.storage import store_errors as faults
 from ybload.storage.objects import GoogleObject, StoredObject
@@ -44,7 +45,7 @@ def locate(uri: str, options: StoreOptions) -> tuple[fs.FileSystem, str]:
 
 def explaining(verb: str, uri: str, options: StoreOptions) -> AbstractContextManager[None]:
     """Turn a store's faults into a SourceError, `Cannot VERB URI: cause`, that has no secret in it."""
-    return faults.explaining(f"{verb} {uris.without_secrets(uri)}", uris.parse(uri, options)[0])
+    return faults.explaining(f"{verb} {without_secrets(uri)}", uris.parse(uri, options)[0])
 
 
 class _Listing(NamedTuple):

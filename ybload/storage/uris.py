@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from ybload.errors import UsageError
 from ybload.options.shared import StoreOptions
+from ybload.redact import split_secrets
 
 CLOUDS = {
     **dict.fromkeys(("s3", "s3a"), "s3"),
@@ -22,11 +23,6 @@ _SETTINGS = {
     "aws_secret_access_key": "credential",
     "aws_session_token": "token",
 }
-
-# A secret may hold a slash or an @, but a bucket's name holds no colon.
-_USER = re.compile(r"([^/:@]*):([^@]*@(?:[^/@]*@)*)")
-# A question mark is a wildcard unless a parameter follows it.
-_QUERY = re.compile(r"\?(?=[\w.-]+=)")
 
 
 @dataclass(frozen=True)
@@ -49,14 +45,6 @@ def scheme_of(name: str) -> str | None:
     return found[1].lower() if found else None
 
 
-def without_secrets(name: str) -> str:
-    """A source as it was typed, less a URI's keys and parameters."""
-    if not scheme_of(name):
-        return name
-    scheme, _, rest = name.partition("://")
-    return f"{scheme}://{_take_apart(rest)[1]}"
-
-
 def parse(uri: str, options: StoreOptions) -> tuple[Bucket, str]:
     """The bucket, and the key as it was typed: a percent sign in it is a percent sign."""
     scheme = scheme_of(uri)
@@ -70,7 +58,9 @@ def parse(uri: str, options: StoreOptions) -> tuple[Bucket, str]:
     if re.search("[\ud800-\udfff]", uri):
         raise UsageError(f"A source in {scheme}:// must be written in UTF-8")
     cloud = CLOUDS[scheme]
-    keys, location, query = _take_apart(uri.partition("://")[2])
+    user_info, location, query = split_secrets(uri)
+    identity, colon, credential = user_info.partition(":")
+    keys = {"identity": unquote(identity), "credential": unquote(credential)} if colon else {}
     authority, _, key = location.partition("/")
     if not re.fullmatch(r"[\w$.-]+(@[\w.-]+)?" if cloud == "azure" else r"[\w.-]+", authority, re.ASCII):
         raise UsageError(
@@ -90,15 +80,6 @@ def parse(uri: str, options: StoreOptions) -> tuple[Bucket, str]:
     # One spelling, so that a load's history knows the same object under either scheme.
     spelled = f"{scheme if cloud == 'azure' else cloud}://{authority}"
     return Bucket(cloud, name, spelled, **given), key
-
-
-def _take_apart(text: str) -> tuple[dict[str, str], str, str]:
-    keys = {}
-    text, query = (*_QUERY.split(text, maxsplit=1), "")[:2]
-    if found := _USER.match(text):
-        keys = {"identity": unquote(found[1]), "credential": unquote(found[2][:-1])}
-        text = text[found.end() :]
-    return keys, text, query
 
 
 def _named_by_host(cloud: str, authority: str) -> tuple[str, dict[str, str]]:

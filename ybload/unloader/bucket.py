@@ -8,6 +8,7 @@ from pyarrow import fs
 
 from ybload.errors import UsageError
 from ybload.options.unload import UnloadSettings
+from ybload.redact import without_secrets
 from ybload.storage import stores, uris
 from ybload.unloader.folders import Folder
 
@@ -18,7 +19,7 @@ MAX_COPY_BYTES = 5 << 30
 class BucketFolder(Folder):
     def __init__(self, settings: UnloadSettings) -> None:
         self._uri, self._options = settings.files.output, settings.store
-        self.shown = uris.without_secrets(self._uri)
+        self.shown = without_secrets(self._uri)
         bucket, _ = uris.parse(self._uri, self._options)
         if bucket.cloud in ("s3", "oss") and settings.files.max_bytes > MAX_COPY_BYTES:
             raise UsageError(f"--max-file-size can be at most 5GB for {bucket.cloud}://")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ybload.errors import YbloadError
+from ybload.storage.fsync import fsync_directory
 
 _WRITE_BACK_BYTES = 8 << 20
 
@@ -100,7 +101,7 @@ class Directory(Folder):
             missing = [each for each in (self._path, *self._path.parents) if not each.exists()]
             self._path.mkdir(parents=True, exist_ok=True)
             for each in missing:
-                Directory(str(each.parent)).sync()
+                fsync_directory(each.parent)
             lock = self._locked(path)
         try:
             yield
@@ -144,11 +145,5 @@ class Directory(Folder):
         if file is not None:
             file.flush()
             os.fsync(file.fileno())
-            return
-        # A directory that may be written but not read cannot be opened.
-        with suppress(PermissionError):
-            descriptor = os.open(self._path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        else:
+            fsync_directory(self._path)

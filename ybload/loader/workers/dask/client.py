@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from ybload.errors import UsageError, YbloadError
+from ybload.redact import without_secrets
 from ybload.report.log import Log
 from ybload.storage.store_errors import in_background
-from ybload.storage.uris import without_secrets
 
 CONNECT_SECONDS = 5
 # A cancelled load must end within 2 s, whatever the scheduler does.
