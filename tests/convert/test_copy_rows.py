@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from unittest.mock import patch
 
 import numpy as np
@@ -67,18 +65,3 @@ def test_records_longer_than_a_block():
     wanted = np.empty(len(numbers), ">i2,>i4,>i8")
     wanted["f0"], wanted["f1"], wanted["f2"] = 1, 8, numbers
     assert bytes(payload(encode_rows([Converted(numbers)], len(numbers)))) == wanted.tobytes()
-
-
-def test_common_columns_spare_the_import_of_pyarrow_compute():
-    script = """if True:
-        import sys, pyarrow as pa
-        from ybload.convert.choose import choose
-        from ybload.convert.column_type import ColumnType, Rules
-        from ybload.convert.copy_rows import encode_rows
-        cases = {"int4": [1, None], "numeric": [1, None], "float8": ["1.5"], "text": ["é" * 99]}
-        for kind, values in cases.items():
-            array = pa.array(values)
-            encode_rows([choose(array.type, ColumnType(kind, kind), Rules()).convert(array)], len(array))
-        sys.exit("pyarrow.compute" in sys.modules)
-    """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

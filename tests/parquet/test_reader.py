@@ -225,17 +225,6 @@ def test_small_files_whose_nested_dictionaries_cannot_be_united(db, nest):
     assert db.rows("TABLE t ORDER BY id") == db.rows("TABLE plain ORDER BY id")
 
 
-def test_a_plain_load_spares_the_import_of_pyarrow_compute(db, path):
-    written(path, {"few": ["a", None] * 5000, "long": ["b" * 50, None] * 5000, "n": range(10_000)})
-    script = """if True:
-        import sys, ybload
-        ybload.load(sys.argv[1], "t", dbname=sys.argv[2], create_table=True)
-        sys.exit("pyarrow.compute" in sys.modules)
-    """
-    assert subprocess.run([sys.executable, "-c", script, path, db.uri]).returncode == 0
-    assert db.rows("SELECT count(*), count(few) FROM t") == [(10_000, 5000)]
-
-
 @pytest.mark.parametrize("write", [written, lambda path, table: orc.write_table(table, path)])
 def test_the_names_that_json_repeats_count_towards_a_batch(tmp_path, write):
     flags = pa.StructArray.from_arrays([pa.array(np.ones(400_000, np.bool_))], ["k" * 1000])

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-from ybload.arrow.kernels import call, cast
 
 Bytes = NDArray[np.uint8]
 MAX_OFFSET = 2**31 - 1
@@ -103,21 +102,21 @@ def as_binary(values: NDArray[Any] | pa.Array, valid: NDArray[np.bool_] | None =
 def take(array: pa.Array, indices: Any) -> pa.Array:
     """Binary elements by index, even when repeats add up to more than 32-bit offsets can hold."""
     if int(lengths_of(array).max(initial=0)) * len(indices) > MAX_OFFSET:
-        array = cast(array, pa.large_binary())
-    return call("take", array, arrow_of(indices) if isinstance(indices, np.ndarray) else indices)
+        array = array.cast(pa.large_binary())
+    return array.take(arrow_of(indices) if isinstance(indices, np.ndarray) else indices)
 
 
 def cut(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
     """A binary array of ascending stretches of `data`, without what lies between them."""
     edges = np.zeros(2 * len(starts) + 1, np.int64)
     edges[1::2], edges[2::2] = starts, ends
-    return call("take", binary(edges, data), arrow_of(np.arange(1, len(edges), 2)))
+    return binary(edges, data).take(arrow_of(np.arange(1, len(edges), 2)))
 
 
 def replace_rows(array: pa.Array, rows: NDArray[np.intp], others: pa.Array) -> pa.Array:
     order = np.arange(len(array))
     order[rows] = np.arange(len(array), len(array) + len(rows))
-    return call("take", pa.concat_arrays([array, cast(others, array.type)]), arrow_of(order))
+    return pa.concat_arrays([array, others.cast(array.type)]).take(arrow_of(order))
 
 
 def allocate(size: int) -> Bytes:
@@ -132,14 +131,14 @@ def join(pieces: list[pa.Array]) -> pa.Array:
     nothing = binary(np.zeros(2, np.int32), b"")
     ranges = [offsets_of(piece) for piece in pieces]
     if any(map(is_large, pieces)) or sum(int(span[-1] - span[0]) for span in ranges) >= MAX_OFFSET:
-        nothing, *pieces = (cast(piece, pa.large_binary()) for piece in (nothing, *pieces))
-    return call("binary_join_element_wise", *pieces, nothing[0], null_handling="replace")
+        nothing, *pieces = (piece.cast(pa.large_binary()) for piece in (nothing, *pieces))
+    return pc.binary_join_element_wise(*pieces, nothing[0], null_handling="replace")
 
 
 def join_end_to_end(arrays: list[pa.Array]) -> pa.Array:
     """One binary array with the elements of all."""
     if any(map(is_large, arrays)) or sum(each.get_total_buffer_size() for each in arrays) >= MAX_OFFSET:
-        arrays = [cast(each, pa.large_binary()) for each in arrays]
+        arrays = [each.cast(pa.large_binary()) for each in arrays]
     return pa.concat_arrays(arrays)
 
 

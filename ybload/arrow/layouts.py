@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import numbers_of, offsets_for
-from ybload.arrow.kernels import call, cast
 
 _TYPES = pa.types
 _USUAL = {
@@ -40,7 +40,7 @@ def plain(array: pa.Array) -> pa.Array:
     if kind == wanted:
         return array
     if _TYPES.is_dictionary(kind):
-        return call("take", plain(array.dictionary), array.indices)
+        return plain(array.dictionary).take(array.indices)
     if _TYPES.is_run_end_encoded(kind):
         return plain(runs_as_dictionary(array))
     if isinstance(kind, pa.BaseExtensionType):
@@ -49,14 +49,14 @@ def plain(array: pa.Array) -> pa.Array:
             return pa.ExtensionArray.from_storage(wanted, storage)
         return plain(array.storage).cast(wanted)
     if _TYPES.is_list(wanted):
-        lengths = call("list_value_length", array).fill_null(0).to_numpy()
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         offsets = pa.array(offsets_for(lengths), pa.int32())
         nulls = array.is_null() if array.null_count else None
         return pa.ListArray.from_arrays(offsets, array.flatten(), wanted, mask=nulls)
     if array.get_total_buffer_size() >= 2**31 and not _TYPES.is_fixed_size_binary(kind):
         # A slice keeps its parent's offsets, which may not fit in 32 bits until it is copied.
         array = pa.concat_arrays([array])
-    return cast(array, wanted)
+    return array.cast(wanted)
 
 
 def runs_as_dictionary(array: pa.Array) -> pa.Array:

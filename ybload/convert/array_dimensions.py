@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import cut, lengths_of, numbers_of, offsets_for, only, split, take, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import plain
 from ybload.convert.combine import among
 from ybload.convert.digits import FINITE
@@ -79,7 +79,7 @@ def flat_rows(text: pa.Array, json_too: bool) -> Mask:
 def of_flat_text(text: pa.Array, flat: Mask) -> Shape:
     """Rows that are not `flat` come out empty."""
     rows = np.flatnonzero(flat)
-    inner = call("binary_slice", take(text, rows), start=1, stop=-1)
+    inner = pc.binary_slice(take(text, rows), start=1, stop=-1)
     filled = lengths_of(trimmed(inner)) > 0
     offsets, data = split(take(text, rows[filled]))
     quotes, edges = data == ord('"'), data == ord(",")
@@ -96,7 +96,7 @@ def of_flat_text(text: pa.Array, flat: Mask) -> Shape:
     short = np.flatnonzero((lengths_of(items) == 4) & (data[places[:-1]] | 32 == ord("n")))
     valid[short] = ~matches(take(items, short).view(pa.binary()), "^(?i:null)$")
     if quoted:
-        items = call("ascii_trim", items, characters='"')
+        items = pc.ascii_trim(items, characters='"')
     counts = np.zeros(len(text), np.int64)
     counts[rows[filled]] = np.diff(firsts)
     return Shape(only(items, valid), offsets_for(counts), counts[:, None])

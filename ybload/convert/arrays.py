@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import as_bytes, is_number, plain, plain_type
 from ybload.convert import array_dimensions as shapes
 from ybload.convert.array_dimensions import Shape
@@ -133,13 +133,13 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
         texts = element.to_text(items)
         if not bare:
             for special in '\\"':
-                texts = call("replace_substring", texts, pattern=special, replacement="\\" + special)
+                texts = pc.replace_substring(texts, pattern=special, replacement="\\" + special)
             texts = _between(b'"', texts, b'"')
     # No array has a NULL for an inner list, and {NULL} would be read back as one with a NULL element.
     null = b"NULL{}" if rank > 1 else b"NULL"
     grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(null))
-    return only(_between(b"{", call("binary_join", grouped, b","), b"}"), valid_of(lists))
+    return only(_between(b"{", pc.binary_join(grouped, b","), b"}"), valid_of(lists))
 
 
 def _between(opening: bytes, texts: pa.Array, closing: bytes) -> pa.Array:
-    return call("binary_join_element_wise", opening, texts, closing, b"")
+    return pc.binary_join_element_wise(opening, texts, closing, b"")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import (
@@ -23,7 +24,6 @@ from ybload.arrow.buffers import (
     valid_of,
     windows,
 )
-from ybload.arrow.kernels import call
 from ybload.convert.combine import among, redone, with_faults
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import clean_text, matches
@@ -79,7 +79,7 @@ def _from_layout(text: pa.Array, layout: str) -> tuple[NDArray[Any], Mask]:
 
 def _without(text: pa.Array, characters: str) -> pa.Array:
     for character in characters:
-        text = call("replace_substring", text, pattern=character, replacement="")
+        text = pc.replace_substring(text, pattern=character, replacement="")
     return text
 
 
@@ -117,12 +117,12 @@ def to_macaddr(text: pa.Array) -> Converted:
 
 def _unusual_macaddr(text: pa.Array) -> Converted:
     """The seven layouts that PostgreSQL documents. Between colons or hyphens, one digit is enough."""
-    text = call("ascii_trim_whitespace", text.view(pa.string())).view(pa.binary())
+    text = pc.ascii_trim_whitespace(text.view(pa.string())).view(pa.binary())
     single = matches(text, f"^{_HEX}{{1,2}}(?:(?::{_HEX}{{1,2}}){{5}}|(?:-{_HEX}{{1,2}}){{5}})$")
     grouped = matches(text, "^(?:x{6}[:-]?x{6}|x{4}-x{4}-x{4}|x{4}[.]x{4}[.]x{4})$".replace("x", _HEX))
-    text = _without(call("replace_substring", text, pattern="-", replacement=":"), ".")
-    parts = call("split_pattern", only(text, single | grouped), pattern=":")
-    padded = call("ascii_lpad", parts.values.view(pa.string()), width=2, padding="0")
+    text = _without(pc.replace_substring(text, pattern="-", replacement=":"), ".")
+    parts = pc.split_pattern(only(text, single | grouped), pattern=":")
+    padded = pc.ascii_lpad(parts.values.view(pa.string()), width=2, padding="0")
     offsets, data = split(padded)
     values, _ = _from_layout(binary(offsets[parts.offsets.to_numpy()], data), "x" * 12)
     return Converted(values, None, faults_where(~(single | grouped), "not a valid macaddr"))
@@ -137,7 +137,7 @@ def to_bytea(array: pa.Array, values: ValueOptions) -> Converted:
         return Converted(array, valid)
     text, faults = clean_text(array, values)
     text = text.view(pa.binary())
-    in_hex = mask_of(call("starts_with", text, pattern="\\x"))
+    in_hex = mask_of(pc.starts_with(text, pattern="\\x"))
     if np.array_equal(in_hex, among(np.ones(len(text), np.bool_), valid)):
         return with_faults(_from_hex(text), faults)
     offsets, data = split(text)
@@ -149,7 +149,7 @@ def to_bytea(array: pa.Array, values: ValueOptions) -> Converted:
 
 def _from_hex(text: pa.Array, blanks_removed: bool = False) -> Converted:
     valid = valid_of(text)
-    figures = call("binary_replace_slice", text, start=0, stop=2, replacement="")
+    figures = pc.binary_replace_slice(text, start=0, stop=2, replacement="")
     bad = lengths_of(figures) % 2 == 1
     offsets, data = split(join([only(figures, ~bad)]))
     values, wrong = unhex(data)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import bits_of, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert.numbers import numbers_in
 from ybload.convert.result import Converted, faults_where
@@ -22,7 +22,7 @@ def to_boolean(array: pa.Array) -> Converted:
     if pa.types.is_integer(array.type):
         values = numbers_in(array)
         return Converted(values == 1, valid, faults_where((values < 0) | (values > 1), _REASON, valid))
-    text = call("ascii_lower", trimmed(array if is_bytes(array.type) else spelled(array)))
-    places = call("index_in", text, value_set=pa.array(_FALSE + _TRUE))
+    text = pc.ascii_lower(trimmed(array if is_bytes(array.type) else spelled(array)))
+    places = pc.index_in(text, value_set=pa.array(_FALSE + _TRUE))
     unknown = ~bits_of(places, 0) if places.null_count else np.zeros(len(array), np.bool_)
     return Converted(numbers_in(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))

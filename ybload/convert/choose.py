@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import lengths_of, valid_of
-from ybload.arrow.kernels import call, cast
 from ybload.arrow.layouts import (
     as_bytes,
     is_bytes,
@@ -69,10 +69,10 @@ def _any_layout(array: pa.Array, convert: Convert) -> Converted:
     reason = f"larger than {MAX_VALUE_BYTES // 2**20} MB, which is the limit for one value"
     faults = []
     if array.get_total_buffer_size() > MAX_VALUE_BYTES and is_bytes(plain_type(array.type)):
-        array = cast(array, pa.large_binary() if plain_type(array.type) == pa.binary() else pa.large_string())
+        array = array.cast(pa.large_binary() if plain_type(array.type) == pa.binary() else pa.large_string())
         huge = lengths_of(array) > MAX_VALUE_BYTES
         if faults := faults_where(huge, reason, valid_of(array)):
-            array = call("if_else", pa.array(huge), pa.scalar("", array.type), array)
+            array = pc.if_else(pa.array(huge), pa.scalar("", array.type), array)
     converted = convert(plain(array))
     values = converted.values
     if (
@@ -165,7 +165,7 @@ def _for_number(
 
     def spell_commas(array: pa.Array) -> pa.Array:
         """The `.bad` file is read with the same option, to which 1.234 is a thousand and more."""
-        return call("replace_substring", to_text(array), pattern=".", replacement=",")
+        return pc.replace_substring(to_text(array), pattern=".", replacement=",")
 
     if is_bytes(kind) and (comma or rules.values.decimal_point):
         return Conversion(convert_marks, to_text, fixed_width=True)

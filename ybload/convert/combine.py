@@ -7,7 +7,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, as_binary, numbers_of, replace_rows, valid_of
-from ybload.arrow.kernels import call
 from ybload.convert.result import Convert, Converted, Fault, Mask
 
 
@@ -38,7 +37,7 @@ def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) ->
     rows = np.flatnonzero(among(missed, quick.valid))
     if not len(rows):
         return quick
-    others = careful(call("take", array, arrow_of(rows)))
+    others = careful(array.take(arrow_of(rows)))
     values = quick.values
     usable = np.ones(len(rows), np.bool_)
     for fault in others.faults:

@@ -27,7 +27,6 @@ from ybload.arrow.buffers import (
     split,
     windows,
 )
-from ybload.arrow.kernels import call
 from ybload.convert.copy_sparse import interleaved
 from ybload.convert.result import Converted
 
@@ -113,7 +112,7 @@ def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Co
 
 
 def _picked(values: NDArray[Any] | pa.Array, rows: NDArray[np.intp]) -> NDArray[Any] | pa.Array:
-    return values[rows] if isinstance(values, np.ndarray) else call("take", values, arrow_of(rows))
+    return values[rows] if isinstance(values, np.ndarray) else values.take(arrow_of(rows))
 
 
 def _words(lengths: Any, valid: NDArray[np.bool_] | None) -> NDArray[np.int32]:

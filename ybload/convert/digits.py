@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import (
@@ -24,7 +25,6 @@ from ybload.arrow.buffers import (
     take,
     valid_of,
 )
-from ybload.arrow.kernels import call, cast
 from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among
@@ -78,7 +78,7 @@ def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, N
     pointed = (data.take(ends - (guess + 1), mode="clip") == ord(".")) & (lengths > guess)
     if np.count_nonzero(pointed) >= (1 - _FEW) * len(text) - text.null_count:
         return pointed, pointed * np.int32(guess)
-    places = numbers_of(call("find_substring", only(text, None), pattern="."), np.int32)
+    places = numbers_of(pc.find_substring(only(text, None), pattern="."), np.int32)
     pointed = places >= 0
     return pointed, (lengths - 1 - places) * pointed
 
@@ -90,9 +90,9 @@ def unscaled(text: pa.Array, found: Scan) -> tuple[NDArray[np.uint64], Mask]:
         if found.negative.any():
             offsets, data = split(text)
             text = binary(offsets, np.maximum(data, np.uint8(ord("0"))))  # A minus becomes a leading zero.
-        return numbers_of(cast(only(text, done), pa.uint64()), np.uint64) * done, done
+        return numbers_of(only(text, done).cast(pa.uint64()), np.uint64) * done, done
     done = found.plain & (found.length <= _EXACT_DIGITS)
-    values = np.abs(numbers_of(cast(only(text, done), pa.float64()), np.float64))
+    values = np.abs(numbers_of(only(text, done).cast(pa.float64()), np.float64))
     values *= POWERS.astype(np.float64).take(found.scale, mode="clip")
     return np.rint(values).astype(np.int64).view(np.uint64), done
 
@@ -112,21 +112,19 @@ def parse(text: pa.Array) -> Parsed:
     finite = matches(text.view(pa.binary()), f"^{FINITE}$")
     if not finite.all():
         text = replace_rows(text, np.flatnonzero(~finite), pa.repeat("0", np.count_nonzero(~finite)))
-    negative = mask_of(call("starts_with", text, pattern="-"))
+    negative = mask_of(pc.starts_with(text, pattern="-"))
     offsets, data = split(text)
     starts, ends = offsets[:-1], offsets[1:].copy()
     exponent = np.zeros(len(text), np.int64)
     if len(marks := np.flatnonzero(data > ord("9"))):
         rows = np.searchsorted(offsets, marks, "right") - 1
         # As floats, which take a plus sign and any number of digits.
-        exponent[rows] = cast(cut(data, marks + 1, ends[rows]), pa.float64()).to_numpy().clip(-(2**40), 2**40)
+        exponent[rows] = cut(data, marks + 1, ends[rows]).cast(pa.float64()).to_numpy().clip(-(2**40), 2**40)
         ends[rows] = marks
         text = cut(data, starts, ends).view(pa.string())
-    points = numbers_of(call("find_substring", text, pattern="."), np.int32)
+    points = numbers_of(pc.find_substring(text, pattern="."), np.int32)
     exponent -= (ends - starts - 1 - points) * (points >= 0)
-    digits = call(
-        "ascii_ltrim", call("replace_substring", text, pattern=".", replacement=""), characters="+-0"
-    )
+    digits = pc.ascii_ltrim(pc.replace_substring(text, pattern=".", replacement=""), characters="+-0")
     return Parsed(finite, negative, digits, exponent)
 
 
@@ -180,6 +178,6 @@ def without_thousands(text: pa.Array, decimal: str) -> tuple[pa.Array, list[Faul
         bad[rows] = ~matches(take(text, rows), pattern)
         reason = f"has a {name} that does not separate thousands, as it must beside a decimal {other}"
         faults = faults_where(bad, reason, valid_of(text))
-        offsets, data = split(call("replace_substring", text, pattern=thousands, replacement=""))
+        offsets, data = split(pc.replace_substring(text, pattern=thousands, replacement=""))
     pointed = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
     return binary(offsets, pointed, valid_of(text)), faults

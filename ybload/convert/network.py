@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import as_binary, numbers_of, only, split, take, valid_of
-from ybload.arrow.kernels import call, cast
 from ybload.convert.binary import unhex
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, redone, with_faults
@@ -65,16 +65,16 @@ def _without_prefix(text: pa.Array, default: int) -> tuple[pa.Array, NDArray[np.
     bits = np.full(len(text), default, np.uint8)
     if not (split(text)[1] == ord("/")).any():
         return text, bits
-    parts = call("split_pattern", text, pattern="/")
+    parts = pc.split_pattern(text, pattern="/")
     offsets = numbers_of(parts.offsets, np.int32)
     rows = np.flatnonzero(np.diff(offsets) > 1)
-    bits[rows] = numbers_of(cast(take(parts.values, offsets[rows] + 1), pa.uint8()), np.uint8)
-    return call("list_element", parts, 0), bits
+    bits[rows] = numbers_of(take(parts.values, offsets[rows] + 1).cast(pa.uint8()), np.uint8)
+    return pc.list_element(parts, 0), bits
 
 
 def _version_4(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     text, bits = _without_prefix(text, 32)
-    octets = numbers_of(cast(call("split_pattern", text, pattern=".").values, pa.uint8()), np.uint8)
+    octets = numbers_of(pc.split_pattern(text, pattern=".").values.cast(pa.uint8()), np.uint8)
     addresses = np.zeros(len(text), "V4")
     addresses[among(np.ones(len(text), np.bool_), valid_of(text))] = octets.view("V4")
     return addresses.view(np.uint8).reshape(-1, 4), bits
@@ -82,7 +82,7 @@ def _version_4(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
 
 def _version_6(text: pa.Array, good: Mask) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     text, bits = _without_prefix(only(text, good), 128)
-    parts = call("split_pattern", text, pattern=":")
+    parts = pc.split_pattern(text, pattern=":")
     offsets = numbers_of(parts.offsets, np.int32)
     counts = np.diff(offsets)
     rows = np.repeat(np.arange(len(text)), counts)
@@ -91,7 +91,7 @@ def _version_6(text: pa.Array, good: Mask) -> tuple[NDArray[np.uint8], NDArray[n
     gaps = np.concatenate(([0], np.cumsum(~filled)))
     after = gaps[1:] > gaps[offsets[rows]]
     places = np.arange(len(rows)) - offsets[rows] + after * (8 - counts[rows])
-    padded = call("ascii_lpad", parts.values.view(pa.string()), width=4, padding="0")
+    padded = pc.ascii_lpad(parts.values.view(pa.string()), width=4, padding="0")
     groups = np.zeros((len(text), 8), np.uint16)
     groups[rows[filled], places[filled]] = unhex(split(padded)[1])[0].view(np.uint16)[filled]
     return groups.view(np.uint8), bits

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import lengths_of, numbers_of, only, replace_rows, valid_of
-from ybload.arrow.kernels import call, cast
 from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
@@ -88,13 +88,13 @@ def _signed(sizes: NDArray[np.uint64], negative: Mask, valid: Mask | None, colum
 
 def _parsed_integer(text: pa.Array, column: ColumnType) -> Converted:
     finite, negative, figures, exponent = digits.parse(text)
-    significant = call("ascii_rtrim", figures, characters="0")
+    significant = pc.ascii_rtrim(figures, characters="0")
     zeros = exponent + lengths_of(figures) - lengths_of(significant)
     nonzero = lengths_of(figures) > 0
     broken = nonzero & (zeros < 0)
     huge = nonzero & ~broken & (lengths_of(significant) + zeros >= len(digits.POWERS))
     usable = nonzero & ~broken & ~huge
-    sizes = numbers_of(cast(only(significant, usable), pa.uint64()), np.uint64) * usable
+    sizes = numbers_of(only(significant, usable).cast(pa.uint64()), np.uint64) * usable
     sizes *= digits.POWERS.take(zeros, mode="clip")
     sizes[huge] = np.iinfo(np.uint64).max
     converted = _signed(sizes, negative, None, column)
@@ -118,7 +118,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
     if is_bytes(kind):
         found = digits.scan(array)
         done = found.plain & (found.length <= 30)  # Too few digits to leave the range of a real.
-        quick = Converted(numbers_of(cast(only(array, done), pa.from_numpy_dtype(dtype)), dtype), valid)
+        quick = Converted(numbers_of(only(array, done).cast(pa.from_numpy_dtype(dtype)), dtype), valid)
         return redone(quick, ~done, array, partial(digits.unless_junk, careful=_parsed_float, column=column))
     if pa.types.is_integer(kind) or kind == pa.from_numpy_dtype(dtype):
         return Converted(numbers_in(array).astype(dtype, copy=False), valid)
@@ -148,7 +148,7 @@ def _parsed_float(text: pa.Array, column: ColumnType) -> Converted:
     good = finite = matches(text, f"^{digits.FINITE}$")
     if not finite.all():
         good = finite | matches(text, r"^[+-]?(?i:nan|inf|infinity)$")
-    values = numbers_of(cast(only(text, good), pa.from_numpy_dtype(dtype)), dtype)
+    values = numbers_of(only(text, good).cast(pa.from_numpy_dtype(dtype)), dtype)
     faults = digits.not_numbers(text, ~good, column.sql)
     faults += faults_where(finite & np.isinf(values), f"out of range for {column.sql}")
     if (zero := finite & (values == 0)).any():

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import as_binary, binary, join, lengths_of, mask_of, only, split, take, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import is_bytes, spelled
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
@@ -161,10 +161,10 @@ def _parsed(text: pa.Array, column: ColumnType) -> Converted:
     outside = np.abs(exponent) >= _MAX_EXPONENT
     if declared := _declared(column):
         precision, scale = declared
-        rounds_up = mask_of(call("greater_equal", figures, pa.scalar("9" * precision + "5")))
+        rounds_up = mask_of(pc.greater_equal(figures, pa.scalar("9" * precision + "5")))
         outside |= (~zero & (whole + rounds_up > precision - scale)) | (sign >= _INFINITY)
         zero |= whole < -scale
-        figures = call("binary_slice", figures.view(pa.binary()), start=0, stop=precision + 1)
+        figures = pc.binary_slice(figures.view(pa.binary()), start=0, stop=precision + 1)
     else:
         outside |= (~zero & (whole > _MAX_WHOLE_DIGITS)) | (-exponent > _MAX_SCALE)
     used = ~zero & ~outside

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from ybload.arrow.kernels import cast
 from ybload.convert.choose import MAX_VALUE_BYTES
 from ybload.formats.columnar.batches import Sized, buffer_size, decoded_size, indexes_of, rows_per_batch
 from ybload.formats.columnar.files import Damaged
@@ -166,7 +165,7 @@ def _as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
     """Bytes as a field's type of string or binary. Whether they are UTF-8 is for a conversion to check."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-    return cast(values.view(pa.string()) if is_text else values, kind)
+    return (values.view(pa.string()) if is_text else values).cast(kind)
 
 
 def _check_indexes(arrays: Iterable[pa.Array]) -> None:

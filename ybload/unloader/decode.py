@@ -10,7 +10,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import Bytes, bitmap, cut, offsets_for, offsets_of, only, windows
-from ybload.arrow.kernels import cast
 from ybload.convert.column_type import ColumnType
 from ybload.errors import DatabaseError
 
@@ -167,7 +166,7 @@ def _decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
 
 def _long_decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
     try:
-        return cast(_strings(cells, pa.string()), kind)
+        return _strings(cells, pa.string()).cast(kind)
     except pa.ArrowInvalid:
         raise Unfit("NaN") from None
 

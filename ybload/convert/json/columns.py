@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import replace_rows, split, take, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import plain, plain_type
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.json.nested import Builder
@@ -134,5 +134,5 @@ def _without_zero_escapes(text: pa.Array, rules: Rules) -> tuple[pa.Array, list[
         return text, []
     if rules.values.on_zero_char != "REMOVE":
         return text, [Fault(rows, r"jsonb cannot hold \u0000 (--on-zero-char REMOVE would drop it)")]
-    kept = call("replace_substring_regex", take(text, rows), pattern=r"(\\\\)|\\u0000", replacement=r"\1")
+    kept = pc.replace_substring_regex(take(text, rows), pattern=r"(\\\\)|\\u0000", replacement=r"\1")
     return replace_rows(text, rows, kept), []

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import MAX_OFFSET, arrow_of, binary, lengths_of, offsets_of, only
-from ybload.arrow.kernels import call
 from ybload.convert.result import Mask
 from ybload.convert.text.from_bytes import join, texts_of
 from ybload.errors import SourceError
@@ -83,7 +83,7 @@ def joined(parts: Sequence[Part], count: int) -> pa.Array:
     lengths = lengths_of(pool)
     if int(lengths.max()) * order.size >= MAX_OFFSET and lengths[order].sum(dtype=np.int64) >= MAX_OFFSET:
         raise _too_much_text()
-    taken = call("take", pool, arrow_of(order.ravel()), boundscheck=False)
+    taken = pc.take(pool, arrow_of(order.ravel()), boundscheck=False)
     return binary(offsets_of(taken)[:: len(parts)], taken.buffers()[2] or bytearray())
 
 

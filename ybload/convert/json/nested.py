@@ -14,7 +14,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import binary, numbers_of, only, split, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import plain, runs_as_dictionary
 from ybload.convert.json.fragments import Part, Picks, joined, or_null
 from ybload.convert.json.scalars import json_numbers, scalar_parts, string_content
@@ -174,7 +173,7 @@ def _parses(text: bytes) -> bool:
 
 def _repeated(names: pa.Array, faults: Sequence[Fault], bounds: NDArray[Any]) -> Mask:
     """Marks the first entry of each map that holds a key twice. Keys that are faults already do not count."""
-    codes = call("dictionary_encode", only(names, None)).indices.to_numpy().astype(np.int64)
+    codes = only(names, None).dictionary_encode().indices.to_numpy().astype(np.int64)
     for fault in faults:
         codes[fault.rows] = len(codes) + fault.rows
     pairs = np.repeat(bounds[:-1].astype(np.int64) << 32, np.diff(bounds)) | codes

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import (
@@ -16,7 +17,6 @@ from ybload.arrow.buffers import (
     split,
     take,
 )
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import is_number
 from ybload.convert.json.fragments import Part, Picks, few
 from ybload.convert.text.from_bytes import cast_text, spell_base64, texts_of
@@ -94,7 +94,5 @@ def _escaped(texts: pa.Array) -> pa.Array:
     present[data[special]] = True
     # Downwards, so that backslashes are doubled before any is added.
     for code in np.flatnonzero(present[1:])[::-1] + 1:
-        chosen = call(
-            "replace_substring", chosen, pattern=chr(code), replacement=orjson.dumps(chr(code))[1:-1]
-        )
+        chosen = pc.replace_substring(chosen, pattern=chr(code), replacement=orjson.dumps(chr(code))[1:-1])
     return replace_rows(texts, rows, chosen) if rare else chosen

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ybload.arrow.buffers import bitmap, numbers_of, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import spelled
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted, Unconvertible, faults_where
@@ -46,7 +46,7 @@ def _with_units(text: pa.Array, typmod: int) -> pa.Array:
         pattern, replacement = r"((?:^|[\s@a-z])[+-]?[\d.]+)\s*$", rf"\1 {fields[0]}"
     else:
         return text
-    return call("replace_substring_regex", text, pattern=pattern, replacement=replacement)
+    return pc.replace_substring_regex(text, pattern=pattern, replacement=replacement)
 
 
 def _to_interval(array: pa.Array) -> Converted:

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import binary, split, valid_of
-from ybload.arrow.kernels import call
 from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.temporal.moments import DAY_MICROS, OFFSET_LIMIT, SECOND, Moments
 from ybload.convert.temporal.patterns import Grammar
@@ -41,7 +40,7 @@ class Texts:
         if width and (np.diff(offsets) == width).all() and (shapes[width:] == shapes[:-width]).all():
             self.layouts = [grammar.layout(shapes[:width].tobytes())]
         else:
-            encoded = call("dictionary_encode", binary(offsets, shapes))
+            encoded = binary(offsets, shapes).dictionary_encode()
             self.layouts = [grammar.layout(shape) for shape in encoded.dictionary.to_pylist()]
             self._starts = offsets[:-1].astype(np.intp)
             self._codes = encoded.indices.to_numpy().astype(np.intp)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import binary, offsets_for
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import plain
 from ybload.convert.column_type import ColumnType
 from ybload.convert.result import Conversion
@@ -57,10 +56,10 @@ def period_of(kind: pa.DataType) -> Period | None:
 
 def by_distinct_value(array: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
     """Each value's text. Rows share few periods, so Python runs once for each period."""
-    encoded = call("dictionary_encode", array)
+    encoded = array.dictionary_encode()
     texts = [to_text(value).encode() for value in encoded.dictionary.to_pylist()]
     distinct = binary(offsets_for(np.array(list(map(len, texts)), np.int64)), b"".join(texts))
-    return call("take", distinct.view(pa.string()), encoded.indices)
+    return distinct.view(pa.string()).take(encoded.indices)
 
 
 def for_periods(field_type: pa.DataType, column: ColumnType, from_text: Conversion) -> Conversion:

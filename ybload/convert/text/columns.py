@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import (
@@ -14,7 +15,6 @@ from ybload.arrow.buffers import (
     take,
     valid_of,
 )
-from ybload.arrow.kernels import call
 from ybload.convert.column_type import ColumnType
 from ybload.convert.result import Converted, Fault, faults_where
 from ybload.options.load import ValueOptions
@@ -46,7 +46,7 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
     if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
             text = replace_rows(
-                text, rows, call("replace_substring", text.take(rows), pattern="\0", replacement="")
+                text, rows, pc.replace_substring(text.take(rows), pattern="\0", replacement="")
             )
         else:
             for fault in faults:
@@ -85,11 +85,11 @@ def _invalid_rows(text: pa.Array) -> NDArray[np.intp]:
 
 def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     """Which rows match; a NULL does not."""
-    return mask_of(call("match_substring_regex", text, pattern=pattern))
+    return mask_of(pc.match_substring_regex(text, pattern=pattern))
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    return call("ascii_trim", text.view(pa.string()), characters=BLANKS)
+    return pc.ascii_trim(text.view(pa.string()), characters=BLANKS)
 
 
 def to_text_column(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
@@ -114,20 +114,20 @@ def _too_long(text: pa.Array, column: ColumnType) -> NDArray[np.intp]:
     if not len(rows):
         return rows
     # The server itself drops blanks that are past the limit.
-    characters = call("utf8_length", call("ascii_rtrim", take(text, rows), characters=" "))
+    characters = pc.utf8_length(pc.ascii_rtrim(take(text, rows), characters=" "))
     return rows[numbers_of(characters, np.int32) > limit]
 
 
 def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
     if limit := _BYTE_LIMITS.get(column.kind):
-        heads = call("binary_slice", text.view(pa.binary()), start=0, stop=limit).to_pylist()
+        heads = pc.binary_slice(text.view(pa.binary()), start=0, stop=limit).to_pylist()
         return pa.array([head.decode(errors="ignore") for head in heads])
-    return call("utf8_slice_codeunits", text, start=0, stop=column.typmod - TYPMOD_BIAS)
+    return pc.utf8_slice_codeunits(text, start=0, stop=column.typmod - TYPMOD_BIAS)
 
 
 def to_enum(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
     valid = valid_of(text)
-    known = mask_of(call("is_in", text, value_set=pa.array(column.labels, pa.string())))
+    known = mask_of(pc.is_in(text, value_set=pa.array(column.labels, pa.string())))
     faults += faults_where(~known, f"not a label of {column.sql}", valid)
     return Converted(text.view(pa.binary()), valid, faults)

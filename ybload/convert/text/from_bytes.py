@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, binary, bitmap, lengths_of, only, split, take, valid_of
-from ybload.arrow.kernels import call, cast
 
 
 def texts_of(*texts: bytes) -> pa.Array:
@@ -23,12 +23,12 @@ def with_nulls_of(array: pa.Array, texts: pa.Array) -> pa.Array:
 
 def join(*parts: pa.Array | bytes) -> pa.Array:
     """Each row's parts end to end; NULL where any is."""
-    return call("binary_join_element_wise", *map(_operand, (*parts, b"")))
+    return pc.binary_join_element_wise(*map(_operand, (*parts, b"")))
 
 
 def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | bytes) -> pa.Array:
     flags = pa.Array.from_buffers(pa.bool_(), len(first), [None, bitmap(first)])
-    return call("if_else", flags, _operand(one), _operand(other))
+    return pc.if_else(flags, _operand(one), _operand(other))
 
 
 def _operand(part: pa.Array | bytes) -> Any:
@@ -37,19 +37,20 @@ def _operand(part: pa.Array | bytes) -> Any:
 
 def cast_text(values: pa.Array | NDArray[Any]) -> pa.Array:
     """Arrow's own spelling."""
-    return cast(arrow_of(values) if isinstance(values, np.ndarray) else values, pa.string()).view(pa.binary())
+    array = arrow_of(values) if isinstance(values, np.ndarray) else values
+    return array.cast(pa.string()).view(pa.binary())
 
 
 def spliced(texts: pa.Array, start: int, stop: int, replacement: str) -> pa.Array:
-    return call("binary_replace_slice", texts, start=start, stop=stop, replacement=replacement)
+    return pc.binary_replace_slice(texts, start=start, stop=stop, replacement=replacement)
 
 
 def rtrimmed(texts: pa.Array, characters: str) -> pa.Array:
-    return call("ascii_rtrim", texts.view(pa.string()), characters=characters).view(pa.binary())
+    return pc.ascii_rtrim(texts.view(pa.string()), characters=characters).view(pa.binary())
 
 
 def zero_padded(digits: pa.Array, width: int) -> pa.Array:
-    return call("ascii_lpad", digits.view(pa.string()), width=width, padding="0").view(pa.binary())
+    return pc.ascii_lpad(digits.view(pa.string()), width=width, padding="0").view(pa.binary())
 
 
 def spell_hex(array: pa.Array) -> pa.Array:
@@ -58,7 +59,7 @@ def spell_hex(array: pa.Array) -> pa.Array:
 
 
 def spell_uuid(array: pa.Array) -> pa.Array:
-    texts = spell_hex(cast(array, pa.binary()))
+    texts = spell_hex(array.cast(pa.binary()))
     for place in (20, 16, 12, 8):
         texts = spliced(texts, place, place, "-")
     return texts

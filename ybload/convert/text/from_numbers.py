@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import Bytes, cut, mask_of, numbers_of, take
-from ybload.arrow.kernels import call
 from ybload.convert.text.from_bytes import (
     cast_text,
     either,
@@ -23,8 +23,8 @@ from ybload.convert.text.from_bytes import (
 
 def spell_floats(array: pa.Array) -> pa.Array:
     texts = float_texts(array, quote=b"")
-    whole = mask_of(call("ends_with", texts, pattern=".0"))
-    return either(whole, call("binary_slice", texts, start=0, stop=-2), texts) if whole.any() else texts
+    whole = mask_of(pc.ends_with(texts, pattern=".0"))
+    return either(whole, pc.binary_slice(texts, start=0, stop=-2), texts) if whole.any() else texts
 
 
 def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
@@ -73,7 +73,7 @@ def spell_decimals(array: pa.Array) -> pa.Array:
         return either(np.count_nonzero(words, axis=1) > 0, join(texts, b"0" * -scale), texts)
     negative = words[:, -1] < 0
     if negative.any():
-        digits = zero_padded(call("ascii_ltrim", texts.view(pa.string()), characters="-"), scale + 1)
+        digits = zero_padded(pc.ascii_ltrim(texts.view(pa.string()), characters="-"), scale + 1)
         texts = either(negative, spliced(digits, 0, 0, "-"), digits)
     else:
         texts = zero_padded(texts, scale + 1)

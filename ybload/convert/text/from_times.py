@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, numbers_of, split, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import infinite
 from ybload.convert.text.from_bytes import (
     cast_text,
@@ -112,7 +112,7 @@ def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> 
 
 
 def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
-    years = call("binary_slice", texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
+    years = pc.binary_slice(texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
     digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
     return join(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))
 

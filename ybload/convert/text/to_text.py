@@ -2,7 +2,6 @@
 
 import pyarrow as pa
 
-from ybload.arrow.kernels import cast
 from ybload.arrow.layouts import runs_as_dictionary
 from ybload.convert.text.from_bytes import cast_text, join, spell_hex, spell_uuid
 from ybload.convert.text.from_numbers import spell_decimals, spell_floats
@@ -48,5 +47,5 @@ def to_text(array: pa.Array) -> pa.Array:
     if types.is_interval(kind):
         return spell_intervals(array)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return cast(array, pa.binary())
-    return join(b"\\x", spell_hex(cast(array, pa.binary())))
+        return array.cast(pa.binary())
+    return join(b"\\x", spell_hex(array.cast(pa.binary())))

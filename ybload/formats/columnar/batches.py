@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import numbers_of, offsets_of, valid_of
-from ybload.arrow.kernels import call
 from ybload.arrow.layouts import runs_as_dictionary
 from ybload.formats.reader import BATCH_BYTES
 
@@ -94,7 +93,7 @@ def indexes_of(column: pa.Array) -> NDArray[np.integer]:
 def thinned(column: pa.Array) -> pa.Array:
     """A conversion works through a whole dictionary, which is waste when it outnumbers the rows."""
     if isinstance(column, pa.DictionaryArray) and len(column.dictionary) > len(column):
-        used = call("dictionary_encode", column.indices)
+        used = column.indices.dictionary_encode()
         return pa.DictionaryArray.from_arrays(used.indices, _taken(column.dictionary, used.dictionary))
     return column
 
@@ -103,7 +102,7 @@ def _taken(values: pa.Array, indices: pa.Array) -> pa.Array:
     if types.is_string_view(values.type) or types.is_binary_view(values.type):
         large = pa.large_string() if types.is_string_view(values.type) else pa.large_binary()
         return values.cast(large).take(indices).cast(values.type)
-    return call("take", values, indices)
+    return values.take(indices)
 
 
 def decoded_size(batch: pa.RecordBatch) -> int:
