@@ -75,7 +75,7 @@ def refuse_changed(comparison: Comparison) -> None:
         )
 
 
-def refuse_doubtful(
+def refuse_loaded_via_parent(
     former: Sequence[LoadedFile], new: Sequence[Source], finder: Finder, digests: Digests
 ) -> None:
     """Raise for new sources that were loaded into a parent while the table was its partition."""

@@ -7,7 +7,7 @@ from ybload.cancel import CancelToken
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.create_table import create_statement, new_columns, with_computed
-from ybload.loader.plan.mapping import Mapping as FieldMapping
+from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import group_by_schema, make_plan
 from ybload.loader.plan.target import Target
 from ybload.loader.prepare import open_readers, planning

@@ -3,7 +3,7 @@
 import threading
 
 from ybload.cancel import CancelToken
-from ybload.loader.pipeline.scheduler import Feed, pieces_of
+from ybload.loader.pipeline.scheduler import Scheduler
 from ybload.loader.plan.plan import Plan
 from ybload.loader.state import Load
 from ybload.loader.workers.connection_loader import read_counts
@@ -11,15 +11,15 @@ from ybload.row_ranges import RowRanges
 
 
 def dry_run(load: Load, plan: Plan, wanted: RowRanges, threads: int) -> None:
-    feed = Feed(pieces_of(plan, wanted), plan.size, threads)
+    scheduler = Scheduler(plan, wanted, threads)
 
     # A failure here ends the attempt, but not always the load.
     failed = CancelToken()
 
     def convert() -> None:
         try:
-            for task in feed.tasks():
-                for chunk in task:
+            for chunks in scheduler.work():
+                for chunk in chunks:
                     load.cancel_token.check()
                     failed.check()
                     load.tally.count(read_counts(chunk))

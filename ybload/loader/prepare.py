@@ -12,22 +12,22 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.history import files, schema
-from ybload.history.compare import compare, refuse_changed, refuse_doubtful
+from ybload.history.compare import compare, refuse_changed, refuse_loaded_via_parent
 from ybload.history.digests import Digests
 from ybload.history.rewrites import refuse_rewrites
 from ybload.loader.plan.mapping import fillable
 from ybload.loader.plan.plan import Plan, make_plan
-from ybload.loader.plan.target import Target, field_defs, target_of
-from ybload.loader.plan.watch import set_watch
+from ybload.loader.plan.target import Target, target_of
+from ybload.loader.plan.watch import add_notation_checks
 from ybload.loader.readers import open_reader
 from ybload.loader.state import Load
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Table
-from ybload.postgres.locks import Lock, acquire_load_lock, take_turn_on_tree
+from ybload.postgres.locks import Lock, acquire_load_lock, acquire_tree_lock
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
-from ybload.sql import clipped, literal, parse_names, quote, table_name
+from ybload.sql import clipped, parse_names, quote, table_name
 from ybload.storage.source import Source
 
 # Half of the work on a local footer holds the GIL, so a third thread would gain nothing.
@@ -49,7 +49,7 @@ def open_table(load: Load, session: Session) -> int | None:
         oid, lockable = found
         if load.takes_turns:
             if load.settings.job.skip_loaded:
-                take_turn_on_tree(session, oid)
+                acquire_tree_lock(session, oid)
             acquire_load_lock(session, oid)
         if lockable and not load.settings.write.dryrun:
             session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
@@ -99,7 +99,9 @@ def rows_left(load: Load, session: Session, oid: int | None, wanted: RowRanges) 
     load.received = comparison.received
     refuse_changed(comparison)
     if comparison.new and (former := files.former_parents_files(session, oid)):
-        refuse_doubtful(former, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))
+        refuse_loaded_via_parent(
+            former, comparison.new, load.finder, Digests(comparison.new, load.cancel_token)
+        )
     if not load.settings.job.allow_removed_files:
         refuse_rewrites(comparison, load.finder)
     if load.record:
@@ -147,7 +149,13 @@ def prepare(load: Load, session: Session, oid: int | None, wanted: RowRanges) ->
         unopened = {index: source.spooled() for index, source in unopened.items()}
     load.readers |= open_readers(unopened, load.settings, table)
     if table is None:
-        table = _create_table(load, session, [load.readers[index] for index in indexes])
+        from ybload.loader.plan.create_table import create_table
+
+        table, statement = create_table(session, [load.readers[index] for index in indexes], load.settings)
+        if not load.checked:
+            load.log.info(
+                "create_table", f"Creating table {load.settings.write.table}:", statement.splitlines()
+            )
         # An empty text file takes its fields from the table.
         empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
         load.readers |= open_readers(empty, load.settings, table)
@@ -155,11 +163,11 @@ def prepare(load: Load, session: Session, oid: int | None, wanted: RowRanges) ->
     readers = {index: load.readers[index] for index in indexes}
     plan = make_plan(target, readers, named_type)
     if load.unsettled:
-        from ybload.loader.plan.survey import survey
+        from ybload.loader.plan.notation_scan import scan_notations
 
-        load.log_notes(survey(plan, session.cancel_token.check))
+        load.log_notes(scan_notations(plan, session.cancel_token.check))
         plan = make_plan(target, readers, named_type)
-    set_watch(plan, wanted)
+    add_notation_checks(plan, wanted)
     return plan
 
 
@@ -196,16 +204,3 @@ def announce(load: Load, plan: Plan) -> None:
     sizes = [reader.source.size for reader in readers]
     load.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
     load.sources_read = len(readers)
-
-
-def _create_table(load: Load, session: Session, readers: list[Reader]) -> Table:
-    from ybload.loader.plan.create_table import create_statement, new_columns, with_computed
-
-    settings, name = load.settings, table_name(load.settings.write.table)
-    catalog.named_types(session, (each.type for each in field_defs(settings) if each.type))
-    columns = with_computed(session, new_columns(readers, settings), settings, readers)
-    statement = create_statement(name, columns, settings)
-    session.run(statement)
-    if not load.checked:
-        load.log.info("create_table", f"Creating table {settings.write.table}:", statement.splitlines())
-    return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid"))

@@ -7,7 +7,7 @@ from ybload.badrows.reader import lenient_readers
 from ybload.badrows.writer import BadRowFile
 from ybload.loader.pipeline.scheduler import replay
 from ybload.loader.plan.copy_layout import CopyLayout
-from ybload.loader.plan.mapping import Mapping
+from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import Input, Plan, group_by_schema
 from ybload.loader.prepare import planning
 from ybload.loader.workers.connection_loader import TransactionResult
@@ -55,7 +55,7 @@ def _keys_plan(session: Session, plan: Plan, file: BadRowFile) -> Plan:
     inputs: dict[int, Input] = {}
     copy_layouts = []
     for indexes in group_by_schema(readers):
-        copy_layouts.append(Mapping(target, readers[indexes[0]], named_type).copy_layout)
+        copy_layouts.append(FieldMapping(target, readers[indexes[0]], named_type).copy_layout)
         inputs |= {index: Input(index, readers[index], copy_layouts[-1]) for index in indexes}
     return Plan(target, inputs, copy_layouts, [], [])
 
@@ -72,7 +72,9 @@ def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
         used = sorted(
             {
                 index
-                for copy_column, index in zip(copy_layout.copy_columns, copy_layout.sources, strict=True)
+                for copy_column, index in zip(
+                    copy_layout.copy_columns, copy_layout.field_indexes, strict=True
+                )
                 if copy_column.name in columns
             }
         )
@@ -80,7 +82,9 @@ def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
             [copy_layout.fields[index] for index in used],
             tuple(copy_layout.types[index] for index in used),
         )
-        return replace(copy_layout, copy_columns=copy_columns, fields=fields, types=types, watch=None)
+        return replace(
+            copy_layout, copy_columns=copy_columns, fields=fields, types=types, check_notation=None
+        )
 
     copy_layouts = {copy_layout: narrow(copy_layout) for copy_layout in plan.copy_layouts}
     inputs = {

@@ -1,12 +1,10 @@
 """The options that name fields and columns in SQL's way: --field-defs, --set and --duplicate-handler."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ybload.errors import MismatchError, UsageError
-from ybload.postgres.errors import ServerError
+from ybload.errors import UsageError
 from ybload.sql import NAME, unquote
 
 
@@ -27,7 +25,7 @@ def parse_field_defs(text: str) -> list[FieldDef]:
                 ["Give each field as NAME [TYPE] [primary key], with double quotes around an unusual name."],
             )
         defs.append(FieldDef(unquote(found[1]), (found[2] or "").strip() or None, bool(found[3])))
-    names = [each.name for each in defs]
+    names = [field.name for field in defs]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise UsageError(f"--field-defs names {twice} more than once")
@@ -35,7 +33,7 @@ def parse_field_defs(text: str) -> list[FieldDef]:
 
 
 def parse_set(items: Sequence[str]) -> dict[str, str]:
-    """Column names and their expressions."""
+    """Return the expression that --set gives to each column."""
     expressions: dict[str, str] = {}
     for item in items:
         found = re.fullmatch(rf"\s*({NAME})\s*=\s*(\S.*)", item, re.S)
@@ -48,7 +46,7 @@ def parse_set(items: Sequence[str]) -> dict[str, str]:
 
 
 def parse_ranking(handler: str | None) -> str | None:
-    """The SQL after `order by`."""
+    """Return the SQL after `order by` in --duplicate-handler."""
     if not handler or not handler.startswith("order by "):
         return None
     ranking = outside = handler.removeprefix("order by ")
@@ -60,19 +58,8 @@ def parse_ranking(handler: str | None) -> str | None:
     return ranking
 
 
-@contextmanager
-def blaming(option: str | None) -> Iterator[None]:
-    """Name the option whose SQL the server cannot make sense of."""
-    try:
-        yield
-    except ServerError as error:
-        if not option or not error.code.startswith(("42", "22")):
-            raise
-        raise MismatchError(f"{option} cannot be used: {error.reason}", error.details) from None
-
-
 def _split(text: str) -> list[str]:
-    """At the commas that are outside quotes and brackets."""
+    """Split text at the commas that are outside quotes and brackets."""
     items = [""]
     for token in re.findall(r'"[^"]*"|\([^()]*\)|.', text, re.S):
         if token == ",":

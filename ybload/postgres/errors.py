@@ -1,12 +1,13 @@
 """What the server's errors mean to a load. Only the SQLSTATE decides, since messages are translated."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from psycopg.pq import DiagnosticField
 from psycopg.pq.abc import PGresult
 
-from ybload.errors import DatabaseError
+from ybload.errors import DatabaseError, MismatchError
 
 DEADLOCK = "40P01"
 LOCK_TIMEOUT = "55P03"
@@ -44,6 +45,17 @@ class ServerError(DatabaseError):
             or invented
             or self.code in also
         )
+
+
+@contextmanager
+def blame_option(option: str | None) -> Iterator[None]:
+    """Turn the server's complaint about a user's SQL into an error that names the option."""
+    try:
+        yield
+    except ServerError as error:
+        if not option or not error.code.startswith(("42", "22")):
+            raise
+        raise MismatchError(f"{option} cannot be used: {error.reason}", error.details) from None
 
 
 def one_line(text: str) -> str:

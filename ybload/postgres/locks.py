@@ -28,7 +28,7 @@ class Lock(IntEnum):
         )
 
 
-def take_turn_on_tree(session: Session, table: int) -> None:
+def acquire_tree_lock(session: Session, table: int) -> None:
     """Like `acquire_load_lock`, for a table's whole partition tree. Take it before the table's own lock."""
     top, members = session.rows(f"SELECT {root(table)}, {partition_tree(table)}")[0]
     if len(members) > 1:

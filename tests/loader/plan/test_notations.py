@@ -12,7 +12,7 @@ import pytest
 from tests.support.loading import load, parquet, refusal, stream, try_load
 from ybload.badrows import syntax
 from ybload.formats.delimited import reader
-from ybload.loader.plan import survey
+from ybload.loader.plan import notation_scan
 
 WAYS = [
     {},
@@ -167,7 +167,7 @@ def test_a_stream_names_the_option_and_stores_no_point_in_doubt(db):
 
 
 def test_clean_sources_are_read_once(db, monkeypatch):
-    monkeypatch.delattr(survey, "survey")
+    monkeypatch.delattr(notation_scan, "scan_notations")
     db.run("CREATE TABLE t (a date, b numeric)")
     Path("in.csv").write_text("a,b\n2024-03-04,1.234\n4 Mar 2024,12.345\nnever,n/a\n")
     assert not load(db, "in.csv", max_bad_rows=1).told("again")

@@ -33,9 +33,9 @@ def test_faults_of_both_sides_in_one_batch(db, source, deferral):
     assert db.rows("TABLE t") == [(99999, 1, 1), (3, 2, 1), (1, 1, 2), (5, 1, -1)]
 
 
-def test_a_late_refusal_undoes_only_its_segment(db, source, monkeypatch):
+def test_a_late_refusal_undoes_only_its_savepoint(db, source, monkeypatch):
     monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 30)
-    monkeypatch.setattr(copier, "FIRST_SEGMENT_BYTES", 100)
+    monkeypatch.setattr(copier, "FIRST_SAVEPOINT_BYTES", 100)
     db.run("CREATE TABLE t (a int CHECK (a NOT IN (70, 90)))")
     values = [2**40 if n == 69 else n for n in range(1, 101)]
     assert load(db, source({"a": values}), max_bad_rows=-1).bad == [69, 70, 90]

@@ -23,7 +23,7 @@ Blame = tuple[str | None, str]
 
 
 @dataclass(frozen=True)
-class Part:
+class SelectedBatch:
     """A batch, and the positions that it accounts for."""
 
     input: Input
@@ -85,7 +85,7 @@ class Chunk:
                 copy_column.conversion.convert(pick(self.columns[index], offsets)), None
             )
             for copy_column, index in zip(
-                self.copy_layout.copy_columns, self.copy_layout.sources, strict=True
+                self.copy_layout.copy_columns, self.copy_layout.field_indexes, strict=True
             )
             if copy_column.sequenced and len(offsets)
         }
@@ -102,7 +102,7 @@ def position_of(row: BadRow) -> int:
     return position(row.origin.index, row.number)
 
 
-def make_chunk(parts: Sequence[Part]) -> Chunk:
+def make_chunk(parts: Sequence[SelectedBatch]) -> Chunk:
     copy_layout = parts[0].input.copy_layout
     inputs = {part.input.index: part.input for part in parts}
     ranges = RowRanges(row_range for part in parts for row_range in part.ranges)
@@ -144,11 +144,11 @@ def encode_chunk(
         return Chunk(copy_layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
     converted = [
         copy_column.conversion.convert(columns[i])
-        for copy_column, i in zip(copy_layout.copy_columns, copy_layout.sources, strict=True)
+        for copy_column, i in zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
     ]
-    if copy_layout.watch:
-        copy_layout.watch(columns, converted)
-    faults = [(copy_layout.sources.index(index), fault) for index, fault in read_faults]
+    if copy_layout.check_notation:
+        copy_layout.check_notation(columns, converted)
+    faults = [(copy_layout.field_indexes.index(index), fault) for index, fault in read_faults]
     for number, (copy_column, column) in enumerate(zip(copy_layout.copy_columns, converted, strict=True)):
         faults += [(number, fault) for fault in column.faults]
         if copy_column.null_reason and column.valid is not None:
@@ -239,7 +239,7 @@ def _spelled(
 
 def _blame(copy_layout: CopyLayout, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
     copy_column, fault = found
-    value = values[copy_layout.sources[copy_column]]
+    value = values[copy_layout.field_indexes[copy_column]]
     if value is None:
         return copy_layout.copy_columns[copy_column].name, f"NULL, but {fault.reason}"
     shown = value[:60].decode(errors="backslashreplace") + "..." * (len(value) > 60)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ybload.cancel import CancelToken
 from ybload.loader.pipeline.chunk import Chunk
-from ybload.loader.pipeline.scheduler import Task
+from ybload.loader.pipeline.scheduler import LazyChunks
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1
@@ -16,11 +16,14 @@ Outbox = queue.Queue[Chunk | BaseException | None]
 
 
 def prefetch(
-    tasks: Iterator[Task], threads: int, permit: AbstractContextManager[object], cancel_token: CancelToken
+    work: Iterator[LazyChunks],
+    threads: int,
+    permit: AbstractContextManager[object],
+    cancel_token: CancelToken,
 ) -> Generator[Chunk, None, None]:
-    """The tasks' chunks in order. A thread waits until its chunk is taken, which keeps memory flat.
+    """Yield the chunks in order. A thread waits until its chunk is taken, which keeps memory flat.
 
-    `permit` is held for each piece of work, to cap the busy threads across connections. The threads are
+    `permit` is held while a thread works, to cap the busy threads across connections. The threads are
     daemons, since one may be blocked on a pipe for ever.
     """
     outboxes: queue.Queue[Outbox | None] = queue.Queue()
@@ -33,20 +36,20 @@ def prefetch(
                 outbox.put(item, timeout=_POLL_SECONDS)
                 return
 
-    def work() -> None:
+    def convert() -> None:
         while not closed.is_set():
             outbox: Outbox = queue.Queue(1)
             try:
                 with order, permit:
                     outboxes.put(outbox)
-                    task = next(tasks, None)
-                    if task is None:
+                    chunks = next(work, None)
+                    if chunks is None:
                         outbox.put(None)
                         outboxes.put(None)
                         return
                 while not closed.is_set():
                     with permit:
-                        chunk = next(task, None)
+                        chunk = next(chunks, None)
                     deliver(outbox, chunk)
                     if chunk is None:
                         break
@@ -56,7 +59,7 @@ def prefetch(
                 return
 
     for _ in range(threads):
-        threading.Thread(target=work, name="ybload-convert", daemon=True).start()
+        threading.Thread(target=convert, name="ybload-convert", daemon=True).start()
     try:
         while (outbox := _take(outboxes, cancel_token)) is not None:
             while (item := _take(outbox, cancel_token)) is not None:

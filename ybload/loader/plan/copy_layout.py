@@ -62,7 +62,7 @@ class CopyLayout:
     """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
     positioned: bool = False
     """Each row starts with its position."""
-    watch: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None
+    check_notation: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None
     """Is given each batch's fields and converted slots, and raises if they may have been misread."""
 
     @cached_property
@@ -71,7 +71,7 @@ class CopyLayout:
         return [each.place for each in self.fields if each.place is not None]
 
     @cached_property
-    def sources(self) -> list[int]:
+    def field_indexes(self) -> list[int]:
         """For each slot, the index of its field."""
         index = {id(each): number for number, each in enumerate(self.fields)}
         return [index[id(copy_column.field)] for copy_column in self.copy_columns]
@@ -93,7 +93,7 @@ class CopyLayout:
         )
 
     def to_text(self, index: int, values: pa.Array) -> pa.Array:
-        return self.copy_columns[self.sources.index(index)].conversion.to_text(values)
+        return self.copy_columns[self.field_indexes.index(index)].conversion.to_text(values)
 
 
 def raw_name(copy_column: int) -> str:

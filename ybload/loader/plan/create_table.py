@@ -11,10 +11,25 @@ from ybload.loader.plan.column_types import merged_columns
 from ybload.loader.plan.fields import fields_of
 from ybload.loader.plan.target import field_defs, named_keys
 from ybload.names import match_names, match_sql_names
-from ybload.options.field_defs import blaming, parse_set
+from ybload.options.field_defs import parse_set
 from ybload.options.settings import Settings
+from ybload.postgres import catalog
+from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
-from ybload.sql import clipped, names_in, quote, quote_all
+from ybload.sql import clipped, literal, names_in, quote, quote_all, table_name
+
+
+def create_table(
+    session: Session, readers: Sequence[Reader], settings: Settings
+) -> tuple[catalog.Table, str]:
+    """Create the table in the session's transaction. Return it, and the statement that made it."""
+    name = table_name(settings.write.table)
+    # A declared type goes into the statement as it is written, so it is checked first.
+    catalog.named_types(session, (field.type for field in field_defs(settings) if field.type))
+    columns = with_computed(session, new_columns(readers, settings), settings, readers)
+    statement = create_statement(name, columns, settings)
+    session.run(statement)
+    return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid")), statement
 
 
 def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]:
@@ -57,7 +72,7 @@ def with_computed(
         f"NULL::{types[names[claimed[0]]]} AS {quote(word)}" for word, claimed in words.items()
     )
     results = ", ".join(f"({expression}\n)" for expression in expressions.values())
-    with blaming("--set"):
+    with blame_option("--set"):
         found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) ybload$source WHERE false")
     spelled = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
     return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, spelled, strict=True)}

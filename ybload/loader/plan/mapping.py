@@ -39,7 +39,7 @@ def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials
     return [name for name in names if name not in from_path]
 
 
-class Mapping:
+class FieldMapping:
     """The shape for one reader's schema, with everything that is wrong or worth a warning."""
 
     def __init__(self, target: Target, reader: Reader, named_type: Callable[[str], ColumnType]) -> None:

@@ -1,7 +1,6 @@
 """Everything that a load will do, worked out and checked before it changes anything."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from collections.abc import Mapping as Lookup
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.copy_layout import CopyLayout
-from ybload.loader.plan.mapping import Mapping
+from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import Column
 
@@ -84,7 +83,7 @@ class Plan:
         return [name for name in target.update_columns or columns if name not in fixed]
 
 
-def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
+def group_by_schema(readers: Mapping[int, Reader]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     # Hashing a schema is slow, and thousands of readers may share one object.
     known: dict[int, Hashable] = {}
@@ -99,7 +98,7 @@ def group_by_schema(readers: Lookup[int, Reader]) -> list[list[int]]:
     return list(groups.values())
 
 
-def make_plan(target: Target, readers: Lookup[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
+def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
     """Raises one MismatchError that holds every problem."""
     plan = Plan(target, {}, [], [], [])
     problems: list[MismatchError] = []
@@ -107,7 +106,7 @@ def make_plan(target: Target, readers: Lookup[int, Reader], named_type: Callable
     for indexes in group_by_schema(readers):
         first = readers[indexes[0]]
         try:
-            mapping = Mapping(target, first, named_type)
+            mapping = FieldMapping(target, first, named_type)
         except MismatchError as error:
             problems.append(error)
             continue

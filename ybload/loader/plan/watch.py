@@ -34,7 +34,7 @@ def clues_for(copy_column: CopyColumn) -> tuple[Clue, ...]:
     return DATE_CLUES if kind in TEMPORAL and kind != "interval" and not values.date_style else ()
 
 
-def doubtful(name: str, evidence: Evidence) -> SourceError:
+def ambiguous_point(name: str, evidence: Evidence) -> SourceError:
     found = evidence.found
     comma = found.get(Clue.THOUSANDS_POINT, found[Clue.DECIMAL_COMMA])
     others = f"{comma} and {found[Clue.DECIMAL_POINT]}" if Clue.DECIMAL_POINT in found else comma
@@ -46,7 +46,7 @@ def doubtful(name: str, evidence: Evidence) -> SourceError:
 
 
 @dataclass
-class Watch:
+class NotationCheck:
     """Looks at each converted batch of one shape."""
 
     copy_layout: CopyLayout
@@ -61,7 +61,7 @@ class Watch:
             faults = converted[number].faults
             if (self.rereadable and self.whole and not faults) or not (clues := clues_for(copy_column)):
                 continue
-            column = columns[self.copy_layout.sources[number]]
+            column = columns[self.copy_layout.field_indexes[number]]
             if clues is DATE_CLUES:
                 unsettled = self.rereadable and any(fault.reason == AMBIGUOUS_DATE for fault in faults)
             elif self.rereadable:
@@ -91,15 +91,15 @@ class Watch:
             evidence.add(_faulty(text, faults), NUMBER_CLUES)
             evidence.add(text, [Clue.DECIMAL_POINT])
         if evidence.doubt or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
-            raise doubtful(self.copy_layout.copy_columns[number].field.name, evidence)
+            raise ambiguous_point(self.copy_layout.copy_columns[number].field.name, evidence)
 
 
-def set_watch(plan: Plan, wanted: RowRanges) -> None:
+def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
     whole = not (some_rows or plan.target.settings.write.stepwise)
     for copy_layout in plan.copy_layouts:
         if any(map(clues_for, copy_layout.copy_columns)):
-            copy_layout.watch = Watch(copy_layout, plan.rereadable, whole)
+            copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)
 
 
 def _faulty(text: pa.Array, faults: Sequence[Fault]) -> pa.Array:

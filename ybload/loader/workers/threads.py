@@ -10,7 +10,7 @@ from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, DatabaseError
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.pipeline.prefetch import prefetch
-from ybload.loader.pipeline.scheduler import Feed, pieces_of
+from ybload.loader.pipeline.scheduler import Scheduler
 from ybload.loader.plan.parallelism import Parallelism
 from ybload.loader.plan.plan import Plan
 from ybload.loader.tally import Listener
@@ -25,14 +25,14 @@ REMOTE_THREADS, SMALL_OBJECT_BYTES = 4, 1 << 20
 
 
 class ThreadWorkers:
-    """Connections take their chunks from one feed, so a load goes on with however many it can get."""
+    """Connections take their chunks from one scheduler, so a load goes on with however many it can get."""
 
     def __init__(
         self, plan: Plan, wanted: RowRanges, parallelism: Parallelism, cancel_token: CancelToken
     ) -> None:
         self._cancel_token = cancel_token
         self._connections = parallelism.connections
-        self._feed = Feed(pieces_of(plan, wanted), plan.size, self._connections)
+        self._scheduler = Scheduler(plan, wanted, self._connections)
         self._threads = max(1, parallelism.threads // self._connections)
         self._permit: AbstractContextManager[object] = threading.Semaphore(parallelism.threads)
         sources = [each.reader.source for each in plan.inputs.values()]
@@ -71,7 +71,7 @@ class ThreadWorkers:
             threading.Thread(target=self._follow, args=arguments, name="ybload-follower", daemon=True).start()
 
     def shares(self, meanwhile: Callable[[], None]) -> list[TransactionResult]:
-        """Once the leader has found the feed empty: wait until every follower has its rows in."""
+        """Once the leader has run out of work: wait until every follower has its rows in."""
         self._dismiss_latecomers()
         shares: list[TransactionResult] = []
         while len(shares) < len(self._inside):
@@ -83,7 +83,7 @@ class ThreadWorkers:
         return shares
 
     def _chunks(self) -> Generator[Chunk, None, None]:
-        return prefetch(self._feed.tasks(), self._threads, self._permit, self._cancel_token)
+        return prefetch(self._scheduler.work(), self._threads, self._permit, self._cancel_token)
 
     def _dismiss_latecomers(self) -> None:
         """A small pool would keep them waiting until the leader is done."""

@@ -6,8 +6,7 @@ from ybload.loader.plan.copy_layout import POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.lineage import parents_first
 from ybload.loader.write.stage import Stage
-from ybload.options.field_defs import blaming
-from ybload.postgres.errors import ServerError
+from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import quote, quote_all
@@ -42,7 +41,7 @@ class Computed:
         )
         source = f", for {first}," if len(plan.copy_layouts) > 1 else ""
         own_types = {name: self._type_of(name, source) for name in plan.target.expressions}
-        with blaming("--set" if own_types else None):
+        with blame_option("--set" if own_types else None):
             session.run(f"EXPLAIN {self._statement('true')}")
         # gpload leaves the cast to INSERT, which rounds.
         if own_types and not plan.target.settings.values.like_gpload:
@@ -61,7 +60,7 @@ class Computed:
         value = self._values[name]
         # A condition takes just those expressions that give one value for one row.
         query = f"SELECT {value} FROM {self._source('true')} WHERE {value} IS NULL LIMIT 0"
-        with blaming(f"--set {name}{source}"):
+        with blame_option(f"--set {name}{source}"):
             try:
                 return self._session.types_of(query)[0]
             except ServerError as error:

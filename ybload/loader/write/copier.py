@@ -14,7 +14,7 @@ from ybload.row_ranges import RowRange, RowRanges
 
 # A refusal undoes a whole segment. Each is half as large again as the last, so at most a third of the
 # work is done twice, and a petabyte stays under the 64 savepoints past which the whole server slows.
-FIRST_SEGMENT_BYTES = 16 << 20
+FIRST_SAVEPOINT_BYTES = 16 << 20
 GROWTH = 1.5
 # The server's refusal is heard only when a COPY ends, and no query can run before that.
 COPY_SECONDS = 1.0
@@ -33,7 +33,7 @@ class Copier:
         self.stored = 0
         self._session, self._again, self._refuse = session, again, refuse
         self._largest = largest_segment
-        self._limit: float = FIRST_SEGMENT_BYTES
+        self._limit: float = FIRST_SAVEPOINT_BYTES
         self._statement = ""
         self._copying_since: float | None = None
         self._segment: list[RowRange] = []

@@ -9,11 +9,11 @@ from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.loader.write.isolate import attempt
 from ybload.loader.write.lineage import parents_first
-from ybload.loader.write.rivals import Ranking
+from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.stage import Refusal, Stage, among
 from ybload.loader.write.swaps import swap_sets
-from ybload.options.field_defs import blaming
 from ybload.postgres.catalog import equality, has_arbiter
+from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
 from ybload.sql import literal, quote, quote_all
@@ -59,7 +59,7 @@ class Merge:
             and has_arbiter(session, self._table, self._target.keys)
         )
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
-        with blaming("--duplicate-handler" if self._target.ranking else None):
+        with blame_option("--duplicate-handler" if self._target.ranking else None):
             session.run(f"EXPLAIN {self.ranking.losers()}")
         for group in self._groups:
             session.run(f"EXPLAIN {self._statement(group, 'true', '', self._operation)}")

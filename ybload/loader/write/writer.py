@@ -30,7 +30,7 @@ from ybload.row_ranges import single_rows
 from ybload.sql import literal, quote_all
 
 # A pipe's rows are kept on disk until their segment is settled.
-PIPE_SEGMENT_BYTES = 256 << 20
+PIPE_SAVEPOINT_BYTES = 256 << 20
 # Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
 INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
 NOT_NULL = "23502"
@@ -68,7 +68,7 @@ class Writer:
             for copy_layout in plan.copy_layouts
             if copy_layout.computed
         }
-        largest = math.inf if plan.rereadable else PIPE_SEGMENT_BYTES
+        largest = math.inf if plan.rereadable else PIPE_SAVEPOINT_BYTES
         self._copier = Copier(session, replay_buffer.chunks, self._refuse, largest)
         self._copy_layout: CopyLayout | None = None
         self._statement = ""

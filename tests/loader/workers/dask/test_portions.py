@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support.loading import parquet
 from ybload.cancel import CancelToken
 from ybload.errors import SourceError
-from ybload.loader.pipeline.scheduler import pieces_of
+from ybload.loader.pipeline.scheduler import select_units
 from ybload.loader.plan.plan import Input, Plan
 from ybload.loader.readers import open_reader
 from ybload.loader.workers.dask.portions import divide, survey, worth_cutting
@@ -42,15 +42,15 @@ def portions(plan, wanted, count):
 def rows(plan, ranges):
     """All that is read, wanted or not."""
     found = []
-    for piece in pieces_of(plan, ranges):
-        for batch in piece.unit.read():
+    for selected in select_units(plan, ranges):
+        for batch in selected.unit.read():
             values = zip(*(column.to_pylist() for column in batch.columns), strict=True)
             lines = [
                 *zip(batch.numbers.tolist(), values, strict=True),
                 *((m.number, m.text) for m in batch.malformed),
                 *((number, None) for number in batch.padding.tolist()),
             ]
-            found += sorted((position(piece.input.index, number), row) for number, row in lines)
+            found += sorted((position(selected.input.index, number), row) for number, row in lines)
     return found
 
 
@@ -77,7 +77,9 @@ def test_a_part_of_a_text_file_reads_only_its_own_bytes():
     size = Path("in.csv").write_text("a,b\n" + "1,x\n" * 10_000)
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = 1000
-    read = [sum(piece.unit.stored for piece in pieces_of(*part)) for part in portions(plan, wanted, 4)]
+    read = [
+        sum(selected.unit.stored for selected in select_units(*part)) for part in portions(plan, wanted, 4)
+    ]
     assert len(read) == 4 and all(abs(each - size / 4) <= 1000 for each in read)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from ybload.arrow.layouts import as_bytes, plain
 from ybload.convert.notation import NOTATIONS, Clue, Evidence
 from ybload.loader.plan.plan import Input, Plan
-from ybload.loader.plan.watch import clues_for, doubtful
+from ybload.loader.plan.watch import ambiguous_point, clues_for
 
 
-def survey(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
+def scan_notations(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
     """Set each reader's `notations`, from all its rows whichever are to be loaded. Gives notes for the log.
 
     Every source and field is surveyed at once, so that a load starts again only once.
@@ -19,7 +19,7 @@ def survey(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
         names = {field.place: field.name for field in source.copy_layout.fields}
         for place, evidence in _evidence(source, check_stop).items():
             if evidence.doubt:
-                raise doubtful(f"{names[place]} of {reader.source.name}", evidence)
+                raise ambiguous_point(f"{names[place]} of {reader.source.name}", evidence)
             settled[place] = None
             if evidence.proof:
                 settled[place], value = evidence.proof
