@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.storage.harness import content, find
 from ybload.errors import SourceError, UsageError
 from ybload.storage import globs
-from ybload.storage.streams import ChunkReader
+from ybload.storage.streams import BlockReader
 
 
 def write(name, text="x"):
@@ -117,7 +117,7 @@ def test_local_sources_do_not_start_the_cloud_libraries():
 
 @given(st.lists(st.binary(max_size=5)), st.lists(st.tuples(st.booleans(), st.integers(0, 8))))
 def test_chunks_read_like_a_file(chunks, steps):
-    reader, rest = ChunkReader(each for each in chunks), b"".join(chunks)
+    reader, rest = BlockReader(each for each in chunks), b"".join(chunks)
     for peeks, size in steps:
         assert (reader.peek if peeks else reader.read)(size) == rest[:size]
         rest = rest if peeks else rest[size:]

@@ -183,7 +183,7 @@ class _Lines(Stream):
         self._lines = lines
         super().__init__("the bad rows")
 
-    def chunks(self) -> Generator[bytes, None, None]:
+    def blocks(self) -> Generator[bytes, None, None]:
         yield from filter(None, _chunks(self._lines))
 
 

@@ -16,7 +16,7 @@ from ybload.options.settings import Settings
 from ybload.storage import globs
 from ybload.storage.local import printable
 from ybload.storage.source import Source
-from ybload.storage.streams import CHUNK_BYTES, Chunks, Stream
+from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, Stream
 
 DEFAULT_PORT = 8080
 CONNECT_SECONDS = 14
@@ -70,7 +70,7 @@ class Served(Stream):
         suffix = "#decompressed" if path.lower().endswith((".gz", ".bz2")) else ""
         super().__init__(printable(f"gpfdist://{authority}/{path}{suffix}"))
 
-    def chunks(self) -> Chunks:
+    def blocks(self) -> ByteBlocks:
         return joined(self._blocks(), self.name, self._settings)
 
     def _blocks(self) -> Iterator[Block]:
@@ -155,7 +155,7 @@ class Served(Stream):
             )
 
     def _raw(self, answer: http.client.HTTPResponse) -> Iterator[Block]:
-        while data := answer.read1(CHUNK_BYTES):
+        while data := answer.read1(BLOCK_BYTES):
             yield "", data
         if answer.length:
             raise self._cut_off()
@@ -173,8 +173,8 @@ class Served(Stream):
             if kind == b"D":
                 if not size:
                     return
-                for at in range(0, size, CHUNK_BYTES):
-                    data = take(min(size - at, CHUNK_BYTES))
+                for at in range(0, size, BLOCK_BYTES):
+                    data = take(min(size - at, BLOCK_BYTES))
                     if wanted:
                         yield file, data
             elif kind not in b"FOLE" or size > _MAX_NOTE_BYTES:

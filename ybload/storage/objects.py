@@ -18,7 +18,7 @@ from ybload.storage import clouds
 from ybload.storage import store_errors as faults
 from ybload.storage.partitions import partitions_of
 from ybload.storage.source import Source
-from ybload.storage.streams import ChunkReader, Chunks
+from ybload.storage.streams import BlockReader, ByteBlocks
 from ybload.storage.tree import changed
 from ybload.storage.uris import Bucket
 
@@ -76,7 +76,7 @@ class StoredObject(Source):
         return self.read(0, size)
 
     def open_stream(self) -> pa.NativeFile:
-        return pa.PythonFile(ChunkReader(self._chunks()), mode="r")
+        return pa.PythonFile(BlockReader(self._chunks()), mode="r")
 
     def open_file(self) -> pa.NativeFile:
         if self.size <= SMALL_BYTES:
@@ -91,7 +91,7 @@ class StoredObject(Source):
             _kept.add(self)
         return content[start : start + size]
 
-    def _chunks(self) -> Chunks:
+    def _chunks(self) -> ByteBlocks:
         yield from [self.read(0, self.size)] if self.size <= SMALL_BYTES else self._ranges(0, self.size)
 
     def _ranges(self, start: int, stop: int) -> Iterator[bytes]:

@@ -15,17 +15,17 @@ import pyarrow as pa
 from ybload.errors import SourceError
 from ybload.storage.source import Source
 
-Chunks = Generator[bytes, None, None]
+ByteBlocks = Generator[bytes, None, None]
 
-CHUNK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 20
 """The most that Linux lets a user's pipe hold."""
 
 
-class ChunkReader(io.RawIOBase):
-    """Chunks of any length as a file whose reads fall short only at its end."""
+class BlockReader(io.RawIOBase):
+    """Blocks of any length as a file whose reads fall short only at its end."""
 
-    def __init__(self, chunks: Chunks) -> None:
-        self._chunks = chunks
+    def __init__(self, blocks: ByteBlocks) -> None:
+        self._blocks = blocks
         self._ready: deque[memoryview] = deque()
         self._held = 0
         self._position = 0
@@ -51,7 +51,7 @@ class ChunkReader(io.RawIOBase):
     def close(self) -> None:
         # A generator that another thread is blocked in cannot be closed.
         with suppress(ValueError):
-            self._chunks.close()
+            self._blocks.close()
         super().close()
 
     def _take(self, size: int) -> bytes:
@@ -59,9 +59,9 @@ class ChunkReader(io.RawIOBase):
         if self._failure:
             raise self._failure
         try:
-            while self._held < size and (chunk := next(self._chunks, None)) is not None:
-                self._ready.append(memoryview(chunk))
-                self._held += len(chunk)
+            while self._held < size and (block := next(self._blocks, None)) is not None:
+                self._ready.append(memoryview(block))
+                self._held += len(block)
         except Exception as error:
             self._failure = error
             raise
@@ -84,11 +84,11 @@ class Stream(Source):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._reader: ChunkReader | None = ChunkReader(self.chunks())
+        self._reader: BlockReader | None = BlockReader(self.blocks())
         self._copy: Source | None = None
 
     @abstractmethod
-    def chunks(self) -> Chunks:
+    def blocks(self) -> ByteBlocks:
         """The content. Raises SourceError rather than end early."""
 
     def __repr__(self) -> str:
@@ -108,7 +108,7 @@ class Stream(Source):
         self._copy = self._copy or Spooled(self)
         return self._copy
 
-    def _unread(self) -> ChunkReader:
+    def _unread(self) -> BlockReader:
         if self._reader is None:
             raise SourceError(f"{self.name} is a stream, and has already been read")
         return self._reader
@@ -121,16 +121,16 @@ class Pipe(Stream):
         super().__init__(name)
         self._where = where
 
-    def chunks(self) -> Chunks:
+    def blocks(self) -> ByteBlocks:
         try:
             with open(self._where, "rb", buffering=0, closefd=isinstance(self._where, str)) as file:
                 with suppress(OSError, AttributeError):
-                    fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
-                while (chunk := file.read(CHUNK_BYTES)) != b"":
-                    if chunk is None:  # The parent left the descriptor non-blocking.
+                    fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
+                while (block := file.read(BLOCK_BYTES)) != b"":
+                    if block is None:  # The parent left the descriptor non-blocking.
                         select.select([file], [], [])
                     else:
-                        yield chunk
+                        yield block
         except OSError as error:
             raise SourceError(f"Cannot read {self.name}: {error.strerror}") from None
 
@@ -148,8 +148,8 @@ class Spooled(Source):
             self._file = tempfile.TemporaryFile(prefix="ybload-")  # noqa: SIM115
             weakref.finalize(self, _discard, self._file)
             with stream.open_stream() as content:
-                while chunk := content.read(CHUNK_BYTES):
-                    self._file.write(chunk)
+                while block := content.read(BLOCK_BYTES):
+                    self._file.write(block)
             self._file.flush()
         except OSError as error:
             raise SourceError(

@@ -17,7 +17,7 @@ class Piped(Stream):
         self.data = data
         super().__init__(name)
 
-    def chunks(self):
+    def blocks(self):
         yield from (self.data[start : start + 1000] for start in range(0, len(self.data), 1000))
 
 

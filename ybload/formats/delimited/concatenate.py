@@ -16,7 +16,7 @@ from ybload.formats.delimited.scan import count_line_ends
 from ybload.formats.delimited.sniff import SniffResult, header_lines, open_text
 from ybload.options.load import ColumnOptions
 from ybload.options.settings import Settings
-from ybload.storage.streams import CHUNK_BYTES, Chunks, Stream
+from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, Stream
 
 Block = tuple[str, bytes]
 """The name of a file, and its next bytes."""
@@ -24,12 +24,12 @@ Block = tuple[str, bytes]
 _ONE_BY_ONE = "Name each file as a source of its own"
 
 
-def joined(blocks: Iterator[Block], name: str, settings: Settings) -> Chunks:
+def joined(blocks: Iterator[Block], name: str, settings: Settings) -> ByteBlocks:
     files = ((f"{file} in {name}", map(itemgetter(1), own)) for file, own in groupby(blocks, itemgetter(0)))
     first_name, chunks = next(files, ("", iter(())))
     sample, tail, first = bytearray(), b"", None
     for chunk in chunks:
-        sample += chunk[: CHUNK_BYTES - len(sample)]
+        sample += chunk[: BLOCK_BYTES - len(sample)]
         tail = _tail(tail, chunk)
         yield chunk
     for file_name, chunks in files:
@@ -55,7 +55,7 @@ class _File(Stream):
         self._chunks = chunks
         super().__init__(name)
 
-    def chunks(self) -> Chunks:
+    def blocks(self) -> ByteBlocks:
         yield from self._chunks
 
 
@@ -128,13 +128,13 @@ def _lines_to_skip(first: _Start, later: _Start) -> int:
 def _after(file: _File, lines: int, line_end: bytes) -> Iterator[bytes]:
     """A file's bytes, without its byte-order mark and its first lines."""
     with file.open_stream() as stream:
-        data, start = stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8), 0
+        data, start = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), 0
         while lines:
             if (found := data.find(line_end, start)) >= 0:
                 start, lines = found + len(line_end), lines - 1
-            elif more := stream.read(CHUNK_BYTES):
+            elif more := stream.read(BLOCK_BYTES):
                 data, start = data[start:] + more, 0
             else:
                 return
         yield data[start:]
-        yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
+        yield from iter(lambda: stream.read(BLOCK_BYTES), b"")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ybload.formats.delimited.reader import DelimitedReader
 from ybload.formats.reader import Unit
 from ybload.storage.source import Source
-from ybload.storage.streams import ChunkReader, Chunks
+from ybload.storage.streams import BlockReader, ByteBlocks
 from ybload.storage.tree import changed
 
 # An object store is asked for several ranges of one read at once.
@@ -63,12 +63,12 @@ class _Range(Source):
             return bytes(stream.read(size))
 
     def open_stream(self) -> pa.NativeFile:
-        return pa.PythonFile(ChunkReader(self._chunks()), mode="r")
+        return pa.PythonFile(BlockReader(self._chunks()), mode="r")
 
     def open_file(self) -> pa.NativeFile:
         raise OSError("a part of a text file is read only in order")
 
-    def _chunks(self) -> Chunks:
+    def _chunks(self) -> ByteBlocks:
         step = _REMOTE_READ_BYTES if self.remote else _READ_BYTES
         with self._whole.open_file() as file:
             for start in range(self._start, self._stop, step):
