@@ -13,7 +13,7 @@ from tests.support.programs import wait_for
 
 IMPORTS = (
     "ybload.cli.ybload ybload.loader.run ybload.parquet.reader "
-    "ybload.convert.text.to_text pyarrow.compute numpy.ma"
+    "ybload.convert.to_text pyarrow.compute numpy.ma"
 )
 
 

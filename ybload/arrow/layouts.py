@@ -88,12 +88,5 @@ def infinite(array: pa.Array) -> Any:
     return (ticks == most).view(np.int8) - (ticks == -most).view(np.int8)
 
 
-def spelled(array: pa.Array) -> pa.Array:
-    """`to_text`, which most loads never need to import."""
-    from ybload.convert.text.to_text import to_text
-
-    return to_text(array)
-
-
 def as_bytes(array: pa.Array) -> pa.Array:
     return array.view(pa.binary())

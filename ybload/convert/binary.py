@@ -27,6 +27,7 @@ from ybload.arrow.buffers import (
 from ybload.convert.combine import among, redone, with_faults
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import clean_text, matches
+from ybload.convert.text.from_bytes import uuid_text
 from ybload.options.load import ValueOptions
 
 _HEX = "[0-9a-fA-F]"
@@ -102,12 +103,10 @@ def _unusual_uuid(text: pa.Array) -> Converted:
     )
 
 
-def spell_binary_uuid(array: pa.Array) -> pa.Array:
+def binary_uuid_text(array: pa.Array) -> pa.Array:
     """Sixteen bytes are the value itself; anything else is its text already."""
-    from ybload.convert.text.from_bytes import spell_uuid
-
     rows = np.flatnonzero(among(lengths_of(array) == 16, valid_of(array)))
-    return replace_rows(array, rows, spell_uuid(take(array, rows)))
+    return replace_rows(array, rows, uuid_text(take(array, rows)))
 
 
 def to_macaddr(text: pa.Array) -> Converted:

@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import bits_of, valid_of
-from ybload.arrow.layouts import is_bytes, spelled
+from ybload.arrow.layouts import is_bytes
 from ybload.convert.numbers import numbers_in
 from ybload.convert.result import Converted, faults_where
 from ybload.convert.text.columns import trimmed
+from ybload.convert.to_text import to_text
 
 _FALSE = ["f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0"]
 _TRUE = ["t", "tr", "tru", "true", "y", "ye", "yes", "on", "1"]
@@ -22,7 +23,7 @@ def to_boolean(array: pa.Array) -> Converted:
     if pa.types.is_integer(array.type):
         values = numbers_in(array)
         return Converted(values == 1, valid, faults_where((values < 0) | (values > 1), _REASON, valid))
-    text = pc.ascii_lower(trimmed(array if is_bytes(array.type) else spelled(array)))
+    text = pc.ascii_lower(trimmed(array if is_bytes(array.type) else to_text(array)))
     places = pc.index_in(text, value_set=pa.array(_FALSE + _TRUE))
     unknown = ~bits_of(places, 0) if places.null_count else np.zeros(len(array), np.bool_)
     return Converted(numbers_in(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))

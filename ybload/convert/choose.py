@@ -9,15 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import lengths_of, valid_of
-from ybload.arrow.layouts import (
-    as_bytes,
-    is_bytes,
-    is_number,
-    plain,
-    plain_type,
-    runs_as_dictionary,
-    spelled,
-)
+from ybload.arrow.layouts import as_bytes, is_bytes, is_number, plain, plain_type, runs_as_dictionary
 from ybload.convert import digits, numbers
 from ybload.convert.booleans import to_boolean
 from ybload.convert.column_type import ColumnType, Rules
@@ -25,6 +17,7 @@ from ybload.convert.combine import looked_up, with_faults
 from ybload.convert.numeric import to_numeric
 from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
 from ybload.convert.text.columns import to_enum, to_text_column
+from ybload.convert.to_text import to_text
 
 MAX_VALUE_BYTES = 512 * 2**20
 """Half of what PostgreSQL allows, so that the value's row, and its hexadecimal text, still fit."""
@@ -41,7 +34,7 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
     """The conversion for arrays of `field_type`, or of any other layout of the same values."""
     kind = plain_type(field_type)
     if _types.is_null(kind):
-        return Conversion(lambda array: _nulls(len(array)), spelled, fixed_width=True)
+        return Conversion(lambda array: _nulls(len(array)), to_text, fixed_width=True)
     chosen = _for_plain(kind, column, rules)
     conversion = replace(
         chosen,
@@ -92,26 +85,26 @@ def _for_plain(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversio
         return choose_json(kind, column, rules)
     if isinstance(kind, pa.JsonType):
         inner = _for_plain(pa.string(), column, rules)
-        return replace(inner, convert=lambda array: inner.convert(array.storage), to_text=spelled)
+        return replace(inner, convert=lambda array: inner.convert(array.storage), to_text=to_text)
     if column.kind in TEMPORAL:
         from ybload.convert.temporal.columns import choose_temporal
 
         return choose_temporal(kind, column, rules)
-    to_text = as_bytes if is_bytes(kind) else spelled
+    source_text = as_bytes if is_bytes(kind) else to_text
     if column.kind in NUMERIC and (is_bytes(kind) or is_number(kind)):
-        return _for_number(kind, column, rules, to_text)
+        return _for_number(kind, column, rules, source_text)
     if column.kind == "bool" and (is_bytes(kind) or is_number(kind) or _types.is_boolean(kind)):
-        return Conversion(to_boolean, to_text, fixed_width=True)
+        return Conversion(to_boolean, source_text, fixed_width=True)
     if column.kind in ("uuid", "bytea") and (is_bytes(kind) or isinstance(kind, pa.UuidType)):
         return _for_octets(kind, column, rules)
     if column.kind == "macaddr" and is_bytes(kind):
         from ybload.convert.binary import to_macaddr
 
-        return Conversion(to_macaddr, to_text, fixed_width=True)
+        return Conversion(to_macaddr, source_text, fixed_width=True)
     if column.kind in ("inet", "cidr") and is_bytes(kind):
         from ybload.convert.network import to_network
 
-        return Conversion(partial(to_network, column=column), to_text)
+        return Conversion(partial(to_network, column=column), source_text)
     if column.kind in ("array", "vector") and is_bytes(kind):
         from ybload.convert.arrays import choose_array
 
@@ -120,8 +113,8 @@ def _for_plain(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversio
         raise Unconvertible(f"no value of type {kind} makes sense as {column.sql}")
     store = to_enum if column.kind == "enum" else to_text_column
     return Conversion(
-        lambda array: store(to_text(array), column, rules.values),
-        to_text,
+        lambda array: store(source_text(array), column, rules.values),
+        source_text,
         parsed_by_server=column.kind not in (*TEXTUAL, "enum"),
     )
 
@@ -146,15 +139,15 @@ def _for_nested(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversi
         text, faults = json.json_text(array, rules)
         return with_faults(to_text_column(text, column, rules.values), faults)
 
-    return Conversion(convert, spelled)
+    return Conversion(convert, to_text)
 
 
 def _for_number(
-    kind: pa.DataType, column: ColumnType, rules: Rules, to_text: Callable[[pa.Array], pa.Array]
+    kind: pa.DataType, column: ColumnType, rules: Rules, source_text: Callable[[pa.Array], pa.Array]
 ) -> Conversion:
     if column.kind in numbers.INTEGERS:
         convert = partial(numbers.to_integer, column=column)
-        to_text = numbers.spell_whole_floats if _types.is_floating(kind) else to_text
+        source_text = numbers.whole_float_text if _types.is_floating(kind) else source_text
     else:
         convert = partial(to_numeric if column.kind == "numeric" else numbers.to_float, column=column)
     comma = rules.values.decimal_comma
@@ -163,20 +156,20 @@ def _for_number(
         text, faults = digits.without_thousands(array, "," if comma else ".")
         return with_faults(convert(text), faults)
 
-    def spell_commas(array: pa.Array) -> pa.Array:
+    def text_with_commas(array: pa.Array) -> pa.Array:
         """The `.bad` file is read with the same option, to which 1.234 is a thousand and more."""
-        return pc.replace_substring(to_text(array), pattern=".", replacement=",")
+        return pc.replace_substring(source_text(array), pattern=".", replacement=",")
 
     if is_bytes(kind) and (comma or rules.values.decimal_point):
-        return Conversion(convert_marks, to_text, fixed_width=True)
-    return Conversion(convert, spell_commas if comma else to_text, fixed_width=True)
+        return Conversion(convert_marks, source_text, fixed_width=True)
+    return Conversion(convert, text_with_commas if comma else source_text, fixed_width=True)
 
 
 def _for_octets(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
     from ybload.convert import binary as octets
 
     if column.kind == "uuid":
-        to_text = octets.spell_binary_uuid if kind == pa.binary() else spelled
-        return Conversion(octets.to_uuid, to_text, fixed_width=True)
-    to_text = (lambda array: spelled(array.storage)) if isinstance(kind, pa.UuidType) else spelled
-    return Conversion(partial(octets.to_bytea, values=rules.values), to_text)
+        source_text = octets.binary_uuid_text if kind == pa.binary() else to_text
+        return Conversion(octets.to_uuid, source_text, fixed_width=True)
+    source_text = (lambda array: to_text(array.storage)) if isinstance(kind, pa.UuidType) else to_text
+    return Conversion(partial(octets.to_bytea, values=rules.values), source_text)

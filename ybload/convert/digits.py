@@ -25,11 +25,12 @@ from ybload.arrow.buffers import (
     take,
     valid_of,
 )
-from ybload.arrow.layouts import is_bytes, spelled
+from ybload.arrow.layouts import is_bytes
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
+from ybload.convert.to_text import to_text
 
 POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -132,7 +133,7 @@ def unless_junk(
     array: pa.Array, careful: Callable[[pa.Array, ColumnType], Converted], column: ColumnType
 ) -> Converted:
     """A `careful` conversion has a millisecond of fixed cost, which a few rows of junk need not pay."""
-    text = array if is_bytes(array.type) else spelled(array)
+    text = array if is_bytes(array.type) else to_text(array)
     if len(text) < 1000 and not matches(text.view(pa.binary()), _NUMBER).any():
         return Converted(
             np.zeros(len(text)), None, not_numbers(text, np.ones(len(text), np.bool_), column.sql)

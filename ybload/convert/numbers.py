@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import lengths_of, numbers_of, only, replace_rows, valid_of
-from ybload.arrow.layouts import is_bytes, spelled
+from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, redone
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
+from ybload.convert.to_text import to_text
 
 INTEGERS: dict[str, Any] = {"int2": np.int16, "int4": np.int32, "int8": np.int64}
 FLOATS: dict[str, Any] = {"float4": np.float32, "float8": np.float64}
@@ -54,7 +55,7 @@ def to_integer(array: pa.Array, column: ColumnType) -> Converted:
     if pa.types.is_decimal(kind):
         words = decimal_words(array)
         if words.shape[1] > 1 or not 0 <= kind.scale <= 18:
-            return to_integer(spelled(array), column)
+            return to_integer(to_text(array), column)
         values = words[:, 0] // 10**kind.scale
         return _narrowed(values, values * 10**kind.scale == words[:, 0], valid, column)
     values = numbers_in(array)
@@ -103,14 +104,14 @@ def _parsed_integer(text: pa.Array, column: ColumnType) -> Converted:
     return Converted(converted.values, None, [*faults, *converted.faults])
 
 
-def spell_whole_floats(array: pa.Array) -> pa.Array:
+def whole_float_text(array: pa.Array) -> pa.Array:
     """A large float's shortest text ends in made-up zeros, which an integer column would keep."""
     values = numbers_in(array)
     with np.errstate(invalid="ignore"):
         sizes = np.abs(values).astype(np.float64)
     large = (sizes >= 2.0 ** np.finfo(values.dtype).nmant) & (sizes < 2.0**64)
     rows = np.flatnonzero(among(large, valid_of(array)))
-    return replace_rows(spelled(array), rows, pa.array([b"%d" % each for each in values[rows]], pa.binary()))
+    return replace_rows(to_text(array), rows, pa.array([b"%d" % each for each in values[rows]], pa.binary()))
 
 
 def to_float(array: pa.Array, column: ColumnType) -> Converted:
@@ -130,7 +131,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
         # Dividing two exact doubles rounds once.
         doubles, doubtful = words[:, 0] / 10.0**kind.scale, (words[:, 0] > 2**53) | (words[:, 0] < -(2**53))
     else:
-        return to_float(spelled(array), column)
+        return to_float(to_text(array), column)
     if dtype is np.float32:
         with np.errstate(all="ignore"):
             singles = doubles.astype(np.float32)
@@ -139,7 +140,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
             doubtful |= doubles.view(np.uint64).astype(np.uint32) << np.uint32(3) == 2**31
             doubtful |= (sizes <= np.finfo(dtype).smallest_normal) & (doubles != 0) | (sizes == np.inf)
         doubles = singles
-    return redone(Converted(doubles, valid), doubtful, array, lambda rest: to_float(spelled(rest), column))
+    return redone(Converted(doubles, valid), doubtful, array, lambda rest: to_float(to_text(rest), column))
 
 
 def _parsed_float(text: pa.Array, column: ColumnType) -> Converted:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import as_binary, binary, join, lengths_of, mask_of, only, split, take, valid_of
-from ybload.arrow.layouts import is_bytes, spelled
+from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import redone
@@ -22,6 +22,7 @@ from ybload.convert.copy_rows import record
 from ybload.convert.numbers import decimal_words, numbers_in
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
+from ybload.convert.to_text import to_text
 
 _NEGATIVE, _NAN, _INFINITY, _MINUS_INFINITY = 0x4000, 0xC000, 0xD000, 0xF000
 _MAX_WHOLE_DIGITS, _MAX_SCALE, _MAX_EXPONENT = 131_072, 16_383, 2**30 - 1
@@ -48,7 +49,7 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
                 scale = found.scale * done
     elif pa.types.is_floating(kind):
         if kind != pa.float64() or not declared or not 0 <= declared[1] <= 15:
-            return to_numeric(spelled(array), column)
+            return to_numeric(to_text(array), column)
         # Prices and the like: if so few digits give the float back, they are its shortest text.
         scale, values = declared[1], numbers_in(array)
         with np.errstate(all="ignore"):
@@ -63,7 +64,7 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
         scale = kind.scale
         words, negative = _magnitude(decimal_words(array))
     else:
-        return to_numeric(spelled(array), column)
+        return to_numeric(to_text(array), column)
     valid = valid_of(array)
     if valid is not None:
         words = [word * valid for word in words]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ybload.arrow.layouts import is_number
-from ybload.convert.text.to_text import to_text
+from ybload.convert.to_text import to_text
 from ybload.formats.reader import Reader
 from ybload.report.lines import escaped
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, bitmap, split, valid_of
+from ybload.arrow.time_units import DAY_MICROS, JULIAN_DAY_OF_1970
 from ybload.convert.combine import among
 from ybload.formats.columnar.calendar import FromJulian
 from ybload.formats.columnar.leaves import Fixup, RowErrors
@@ -21,9 +22,7 @@ _HIVE_PROLEPTIC = b"writer.date.proleptic"
 CALENDAR_KEYS = (_VERSION, _LEGACY, _LEGACY_INT96, _ZONE, _HIVE_PROLEPTIC)
 
 _UTC_NAMES = (b"UTC", b"GMT", b"Z", b"Etc/UTC", b"Etc/GMT", b"+00:00")
-_JULIAN_DAY_OF_1970 = 2_440_588
-_DAY_MICROSECONDS = 86_400 * 10**6
-_MAX_DAYS = 2**63 // _DAY_MICROSECONDS - 2
+_MAX_DAYS = 2**63 // DAY_MICROS - 2
 """From 1970, in either direction: what 64 bits of microseconds hold, with room for the time of day."""
 
 
@@ -67,19 +66,19 @@ class _Int96:
             return pa.nulls(0, pa.timestamp("us", "UTC")), []
         stored, valid = _records(array, "<i8,<i4"), valid_of(array)
         days, ticks = stored["f1"].astype(np.int64), stored["f0"] // 1000
-        days -= _JULIAN_DAY_OF_1970
+        days -= JULIAN_DAY_OF_1970
         if valid is not None:
             days *= valid
         doubts: RowErrors = []
-        odd_time = not 0 <= ticks.min(initial=0) <= ticks.max(initial=0) < _DAY_MICROSECONDS
-        if odd_time or days.min(initial=0) < -_JULIAN_DAY_OF_1970 or days.max(initial=0) > _MAX_DAYS:
-            carried, ticks = np.divmod(ticks if valid is None else ticks * valid, _DAY_MICROSECONDS)
+        odd_time = not 0 <= ticks.min(initial=0) <= ticks.max(initial=0) < DAY_MICROS
+        if odd_time or days.min(initial=0) < -JULIAN_DAY_OF_1970 or days.max(initial=0) > _MAX_DAYS:
+            carried, ticks = np.divmod(ticks if valid is None else ticks * valid, DAY_MICROS)
             days += carried
             # What cannot be counted is put far back, where its line in a `.bad` file stays a bad row.
             days[abs(days) > _MAX_DAYS] = -_MAX_DAYS
             reason = "an INT96 timestamp that is before 4714 BC, or overflowed when it was written"
-            doubts.append((days < -_JULIAN_DAY_OF_1970, reason))
-        array = arrow_of(days * _DAY_MICROSECONDS + ticks, valid).view(pa.timestamp("us", "UTC"))
+            doubts.append((days < -JULIAN_DAY_OF_1970, reason))
+        array = arrow_of(days * DAY_MICROS + ticks, valid).view(pa.timestamp("us", "UTC"))
         if self.from_julian:
             array, more = self.from_julian(array)
             doubts += more

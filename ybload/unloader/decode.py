@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import Bytes, bitmap, cut, offsets_for, offsets_of, only, windows
+from ybload.arrow.time_units import DAY_MICROS, DAYS_1970_TO_2000
 from ybload.convert.column_type import ColumnType
 from ybload.errors import DatabaseError
 
@@ -18,8 +19,7 @@ Places = NDArray[np.int64]
 _SIGNATURE, _HEADER_BYTES, _TRAILER = b"PGCOPY", 19, b"\xff\xff"
 _SPARE_BYTES = 32
 """Past the data, so that reading a fixed number of bytes at a NULL or a short value is never out of range."""
-_DAYS_TO_2000 = 10_957
-_DAY = 86_400_000_000
+_MICROS_1970_TO_2000 = DAYS_1970_TO_2000 * DAY_MICROS
 _FEW_ARRAYS = 16
 """A step over this many arrays at once costs what a Python loop over them does."""
 
@@ -138,7 +138,7 @@ def _moments(cells: Cells, kind: pa.DataType, shift: int) -> pa.Array:
 
 def _times(cells: Cells, kind: pa.DataType) -> pa.Array:
     values = cells.read(np.int64)
-    if values.max(initial=0) >= _DAY:
+    if values.max(initial=0) >= DAY_MICROS:
         raise Unfit("the time 24:00")
     return cells.array(kind, values)
 
@@ -227,9 +227,9 @@ _DECODERS = {
     "json": Decoder(pa.json_(), _strings),
     "jsonb": Decoder(pa.json_(), partial(_strings, skipped=1)),
     "uuid": Decoder(pa.uuid(), _uuids),
-    "date": Decoder(pa.date32(), partial(_moments, shift=_DAYS_TO_2000)),
+    "date": Decoder(pa.date32(), partial(_moments, shift=DAYS_1970_TO_2000)),
     "time": Decoder(pa.time64("us"), _times),
-    "timestamp": Decoder(pa.timestamp("us"), partial(_moments, shift=_DAYS_TO_2000 * _DAY)),
-    "timestamptz": Decoder(pa.timestamp("us", "UTC"), partial(_moments, shift=_DAYS_TO_2000 * _DAY)),
+    "timestamp": Decoder(pa.timestamp("us"), partial(_moments, shift=_MICROS_1970_TO_2000)),
+    "timestamptz": Decoder(pa.timestamp("us", "UTC"), partial(_moments, shift=_MICROS_1970_TO_2000)),
     "vector": Decoder(pa.list_(pa.float32()), _vectors),
 }

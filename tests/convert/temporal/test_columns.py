@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.convert.harness import BAD, column_type, reference, reloaded, rules, stored
 from ybload.convert.result import Unconvertible
 from ybload.convert.temporal.columns import choose_temporal
-from ybload.convert.text.to_text import to_text
+from ybload.convert.to_text import to_text
 
 ZONE = "America/New_York"
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -45,7 +45,7 @@ def json_text(array: pa.Array, rules: Rules) -> tuple[pa.Array, list[Fault]]:
     """Each value as compact JSON with keys in schema order, and the rows that cannot be stored.
 
     The text is a string array of valid UTF-8 with no NUL, repaired as `rules` allow. It is NULL where `array`
-    is, and holds anything in a faulty row. `array` may have any type within MAX_DEPTH. `spell_nested` gives
+    is, and holds anything in a faulty row. `array` may have any type within MAX_DEPTH. `nested_text` gives
     the same text before any repair, for the `.bad` file.
     """
     return _built(array, Builder(), b"", rules)
@@ -68,7 +68,7 @@ def choose_json(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Co
         _refuse_repeated_names(field_type)
     builder = Builder(unique_keys=rules.values if binary else None)
     prefix = _JSONB_VERSION if binary else b""
-    return Conversion(partial(_from_values, builder, prefix, rules), partial(_spelled, builder))
+    return Conversion(partial(_from_values, builder, prefix, rules), partial(_bad_file_text, builder))
 
 
 def _refuse_repeated_names(field_type: pa.DataType) -> None:
@@ -83,7 +83,7 @@ def _from_values(builder: Builder, prefix: bytes, rules: Rules, array: pa.Array)
     return Converted(text.view(pa.binary()), valid_of(text), faults)
 
 
-def _spelled(builder: Builder, array: pa.Array) -> pa.Array:
+def _bad_file_text(builder: Builder, array: pa.Array) -> pa.Array:
     """The server would take a repeated key, and drop a value. A ! keeps the row bad until it is edited."""
     text, faults = builder.text(array)
     marked = np.zeros(len(array), np.bool_)

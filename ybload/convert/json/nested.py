@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ybload.arrow.buffers import binary, numbers_of, only, split, valid_of
 from ybload.arrow.layouts import plain, runs_as_dictionary
 from ybload.convert.json.fragments import Part, Picks, joined, or_null
-from ybload.convert.json.scalars import json_numbers, scalar_parts, string_content
+from ybload.convert.json.scalars import escaped, json_numbers, scalar_parts, string_content
 from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.text.columns import clean_text
 from ybload.convert.text.from_bytes import texts_of
@@ -41,7 +41,7 @@ class Json:
         return or_null(self.parts, self.valid)
 
 
-def spell_nested(array: pa.Array) -> pa.Array:
+def nested_text(array: pa.Array) -> pa.Array:
     """A binary array of JSON in which NUL and invalid UTF-8 stay as they are."""
     return Builder().text(array)[0]
 
@@ -120,7 +120,8 @@ class Builder:
         return Json([opening, Picks.each(binary(offsets, data))], faults)
 
     def _entries(self, entries: pa.Array, bounds: NDArray[Any]) -> Json:
-        names = string_content(plain(entries.field(0)))
+        keys = plain(entries.field(0))
+        names = escaped(nested_text(keys)) if types.is_nested(keys.type) else string_content(keys)
         values = self._value(entries.field(1))
         faults = list(values.faults)
         if self.unique_keys:

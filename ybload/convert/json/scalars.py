@@ -8,21 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    binary,
-    bits_of,
-    numbers_of,
-    replace_rows,
-    rows_holding,
-    split,
-    take,
-)
+from ybload.arrow.buffers import binary, bits_of, numbers_of, replace_rows, rows_holding, split, take
 from ybload.arrow.layouts import is_number
 from ybload.convert.json.fragments import Part, Picks, few
-from ybload.convert.text.from_bytes import cast_text, spell_base64, texts_of
-from ybload.convert.text.from_numbers import float_texts, listed
-from ybload.convert.text.from_times import spell_timestamps
-from ybload.convert.text.to_text import to_text
+from ybload.convert.text.from_bytes import base64_text, cast_text, texts_of
+from ybload.convert.text.from_numbers import json_float_text, listed
+from ybload.convert.text.from_scalars import scalar_text
+from ybload.convert.text.from_times import timestamp_text
 
 types = pa.types
 _QUOTE, _BACKSLASH = b'"\\'
@@ -37,9 +29,9 @@ def scalar_parts(array: pa.Array) -> list[Part]:
     if (numbers := json_numbers(array)) is not None:
         return [_numbers(numbers)]
     if types.is_floating(kind):
-        return [Picks.each(float_texts(array, quote=b'"'))]
+        return [Picks.each(json_float_text(array, quote=b'"'))]
     if types.is_decimal(kind) or types.is_null(kind):
-        return [Picks.each(to_text(array))]
+        return [Picks.each(scalar_text(array))]
     return [b'"', Picks.each(string_content(array)), b'"']
 
 
@@ -71,14 +63,14 @@ def string_content(array: pa.Array) -> pa.Array:
     """What stands between the quotes when a plain array is written as JSON strings."""
     kind = array.type
     if types.is_timestamp(kind):
-        return spell_timestamps(array, iso=True)
+        return timestamp_text(array, iso=True)
     if types.is_binary(kind):
-        return spell_base64(array)
-    texts = to_text(array)
-    return texts if is_number(kind) or types.is_temporal(kind) else _escaped(texts)
+        return base64_text(array)
+    texts = scalar_text(array)
+    return texts if is_number(kind) or types.is_temporal(kind) else escaped(texts)
 
 
-def _escaped(texts: pa.Array) -> pa.Array:
+def escaped(texts: pa.Array) -> pa.Array:
     """NUL and invalid UTF-8 stay as they are, to be found or repaired in the finished text."""
     offsets, data = split(texts)
     special = data < ord(" ")

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.layouts import spelled
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted, Unconvertible
 from ybload.convert.temporal.intervals import choose_interval, choose_interval_text
@@ -15,6 +14,7 @@ from ybload.convert.temporal.patterns import Grammar
 from ybload.convert.temporal.ticks import moments_of, same_kind
 from ybload.convert.temporal.zones import find_zone
 from ybload.convert.text.columns import clean_text, matches
+from ybload.convert.to_text import to_text
 from ybload.errors import UsageError
 from ybload.options.load import ValueOptions
 
@@ -85,7 +85,7 @@ def _from_ticks(field_type: pa.DataType, kind: str, rules: Rules) -> Conversion:
         converted = same_kind(array, kind) if alike and not uses_zone else None
         return converted or to_column(moments_of(array), kind, rules.zone)
 
-    return Conversion(convert, spelled, fixed_width=True, uses_zone=uses_zone)
+    return Conversion(convert, to_text, fixed_width=True, uses_zone=uses_zone)
 
 
 def _no_rows(kind: str) -> Converted:

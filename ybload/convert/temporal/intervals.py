@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import bitmap, numbers_of, valid_of
-from ybload.arrow.layouts import spelled
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted, Unconvertible, faults_where
 from ybload.convert.temporal.ticks import microseconds
 from ybload.convert.text.columns import clean_text
+from ybload.convert.to_text import to_text
 
 _INTERVAL = np.dtype([("clock", np.int64), ("days", np.int32), ("months", np.int32)])
 _ARROW_INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np.int64)])
@@ -21,7 +21,7 @@ def choose_interval(field_type: pa.DataType) -> Conversion:
     timed = pa.types.is_duration(field_type) or pa.types.is_time(field_type)
     if not timed and field_type != pa.month_day_nano_interval():
         raise Unconvertible(f"{field_type} is not a length of time (--set can compute one from it)")
-    return Conversion(_to_interval, _spell_floored, fixed_width=True)
+    return Conversion(_to_interval, _text_without_nanoseconds, fixed_width=True)
 
 
 def choose_interval_text(column: ColumnType, rules: Rules) -> Conversion:
@@ -60,17 +60,17 @@ def _to_interval(array: pa.Array) -> Converted:
     return Converted(values, valid, faults_where(outside, "out of range for interval", valid))
 
 
-def _spell_floored(array: pa.Array) -> pa.Array:
+def _text_without_nanoseconds(array: pa.Array) -> pa.Array:
     """Without nanoseconds, which the server would round when it reads the text."""
     if array.type == pa.month_day_nano_interval():
         parts = numbers_of(array, _ARROW_INTERVAL).copy()
         # The floor of the very least values does not fit in nanoseconds; they keep theirs.
         floored = parts["nanoseconds"] // 1000 * 1000
         parts["nanoseconds"] = np.minimum(floored, parts["nanoseconds"])
-        return spelled(
+        return to_text(
             pa.Array.from_buffers(array.type, len(array), [bitmap(valid_of(array)), pa.py_buffer(parts)])
         )
     if array.type.unit == "ns":
         buffers = [bitmap(valid_of(array)), pa.py_buffer(numbers_of(array, np.int64) // 1000)]
-        return spelled(pa.Array.from_buffers(pa.duration("us"), len(array), buffers))
-    return spelled(array)
+        return to_text(pa.Array.from_buffers(pa.duration("us"), len(array), buffers))
+    return to_text(array)

@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from ybload.arrow.time_units import (
+    DAY_MICROS,
+    DAY_SECONDS,
+    DAYS_1970_TO_2000,
+    JULIAN_DAY_OF_1970,
+    SECOND_MICROS,
+)
 from ybload.convert.result import Converted, Fault, Mask, faults_where
-from ybload.convert.temporal.posix_zones import DAY
 from ybload.convert.temporal.zones import find_zone
 
-SECOND = 10**6
-DAY_MICROS = DAY * SECOND
-EPOCH_DAY = 10_957
-"""2000-01-01, from which PostgreSQL counts. Like the limits below, it is in days since 1970."""
-FIRST_DAY = -2_440_588
+FIRST_DAY = -JULIAN_DAY_OF_1970
+"""The earliest day that PostgreSQL stores, in days since 1970."""
 END_DAYS = {"date": 2_145_042_906, "timestamp": 106_762_940, "timestamptz": 106_762_940}
-"""The first day that is too late."""
+"""The first day that is too late for each type."""
 OFFSET_LIMIT = 16 * 3600
 _TIMETZ = np.dtype([("clock", np.int64), ("west", np.int32)])
 
@@ -64,7 +67,7 @@ def to_column(moments: Moments, kind: str, zone: str) -> Converted:
     days, clock = _in_utc(moments, zone) if kind == "timestamptz" else _in_zone(moments, zone)
     if kind == "time":
         return moments.column(clock, np.int64, moments.infinite != 0, "not a time of day")
-    values, dtype = days - EPOCH_DAY, np.int32 if kind == "date" else np.int64
+    values, dtype = days - DAYS_1970_TO_2000, np.int32 if kind == "date" else np.int64
     if kind != "date":
         values = values * DAY_MICROS + clock
         days = days + (clock == DAY_MICROS)
@@ -107,14 +110,14 @@ def _seconds(moments: Moments, zone: str) -> Any:
     days = moments.days
     if not np.all(moments.dated):
         now = int(time.time())
-        days = np.where(moments.dated, days, (now + find_zone(zone).offset_at(now)) // DAY)
-    return days * DAY + moments.clock // SECOND
+        days = np.where(moments.dated, days, (now + find_zone(zone).offset_at(now)) // DAY_SECONDS)
+    return days * DAY_SECONDS + moments.clock // SECOND_MICROS
 
 
 def _moved(moments: Moments, seconds: Any) -> tuple[Any, Any]:
     if not np.any(seconds):
         return moments.days, moments.clock
-    clock = moments.clock + seconds * np.int64(SECOND)
+    clock = moments.clock + seconds * np.int64(SECOND_MICROS)
     # A row that does not move keeps its 24:00, whatever the other rows of the batch do.
     carry = clock // DAY_MICROS * (seconds != 0)
     return moments.days + carry, clock - carry * DAY_MICROS

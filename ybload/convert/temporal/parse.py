@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import binary, split, valid_of
+from ybload.arrow.time_units import CYCLE_DAYS, CYCLE_YEARS, DAY_MICROS, DAY_SECONDS, SECOND_MICROS
 from ybload.convert.result import Fault, Mask, faults_where
-from ybload.convert.temporal.moments import DAY_MICROS, OFFSET_LIMIT, SECOND, Moments
+from ybload.convert.temporal.moments import OFFSET_LIMIT, Moments
 from ybload.convert.temporal.patterns import Grammar
-from ybload.convert.temporal.posix_zones import CYCLE_DAYS, CYCLE_YEARS, DAY, first_days
+from ybload.convert.temporal.posix_zones import first_days
 from ybload.convert.temporal.zones import find_zone
 
 _CYCLE_MONTHS = CYCLE_YEARS * 12
@@ -144,7 +145,7 @@ def _with_clock(moments: Moments, texts: Texts, rounded: bool) -> Moments:
     if np.any(half := texts.each("half")):
         bad |= (half > 0) & (hour > 12)
         hour = np.where(half > 0, hour % 12 + (half - 1) * 12, hour)
-    clock = _seconds(hour, minute, second) * np.int64(SECOND)
+    clock = _seconds(hour, minute, second) * np.int64(SECOND_MICROS)
     clock += texts.rounded_microseconds() if rounded else texts.microseconds()
     faults = moments.faults_and(bad | (clock > DAY_MICROS), "no such time of day")
     return replace(moments, clock=clock, faults=faults)
@@ -160,7 +161,7 @@ def _with_offset(moments: Moments, texts: Texts) -> Moments:
     offset = size * texts.each("sign") + texts.each("offset")
     if names := {layout.zone for layout in texts.layouts if layout.zone}:
         offset = np.broadcast_to(offset, texts.count).copy()
-        local = moments.days * DAY + moments.clock // SECOND
+        local = moments.days * DAY_SECONDS + moments.clock // SECOND_MICROS
         for name in names:
             rows = texts.where("zone", name)
             offset[rows] = find_zone(name).offset_of_local(local[rows])

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from ybload.arrow.time_units import DAY_SECONDS
 
-DAY = 86_400
-CYCLE_DAYS, CYCLE_YEARS = 146_097, 400
-"""The Gregorian calendar repeats after this long, weekdays and all."""
+Ints = NDArray[np.int64]
 
 _LETTER = r"[^\d,+<-]"
 _CLOCK = r"[+-]?0*(?:1[0-5]\d|16[0-7]|\d\d?)(?::[0-5]?\d){0,2}"
@@ -32,9 +30,9 @@ class Rule:
     def changes(self, years: Ints) -> tuple[Ints, Ints]:
         """The instants of change in these years and the offset after each; none if summer never ends."""
         (first, first_clock), (last, last_clock) = self.switches
-        starts = _days(first, years) * DAY + first_clock - self.standard
-        ends = _days(last, years) * DAY + last_clock - self.daylight
-        lengths = (first_days(years + 1, 1) - first_days(years, 1)) * DAY
+        starts = _days(first, years) * DAY_SECONDS + first_clock - self.standard
+        ends = _days(last, years) * DAY_SECONDS + last_clock - self.daylight
+        lengths = (first_days(years + 1, 1) - first_days(years, 1)) * DAY_SECONDS
         real = (starts != ends) & (ends - starts < lengths + self.daylight - self.standard)
         changes = np.append(ends[real], starts[real])  # At a tie, the next summer has begun.
         order = np.argsort(changes, kind="stable")

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ybload.convert.temporal.posix_zones import CYCLE_DAYS, CYCLE_YEARS, DAY, Ints, first_days, posix_rule
+from ybload.arrow.time_units import CYCLE_DAYS, CYCLE_YEARS, DAY_SECONDS
+from ybload.convert.temporal.posix_zones import Ints, first_days, posix_rule
 from ybload.errors import UsageError
 
 _NEVER = np.iinfo(np.int64).max
@@ -46,15 +47,15 @@ class Zone:
         if not len(self.changes):
             return self.offsets[0]
         times = self._folded(times)
-        coming = self._passed(times - DAY)
+        coming = self._passed(times - DAY_SECONDS)
         local_changes = np.append(self.changes + self.offsets[1:], _NEVER)
         return self.offsets.take(coming + (times >= local_changes.take(coming)))
 
     def _folded(self, times: Any) -> Any:
         if self.repeats_from is None:
             return times
-        cycles = (times - self.repeats_from) // (CYCLE_DAYS * DAY)
-        return times - (cycles if self.repeats_back else np.maximum(cycles, 0)) * (CYCLE_DAYS * DAY)
+        cycles = (times - self.repeats_from) // (CYCLE_DAYS * DAY_SECONDS)
+        return times - (cycles if self.repeats_back else np.maximum(cycles, 0)) * (CYCLE_DAYS * DAY_SECONDS)
 
     def _passed(self, times: Any) -> NDArray[np.intp]:
         # A batch seldom spans more than a few of the thousand changes.
@@ -134,5 +135,5 @@ def _continued(zone: Zone, text: str) -> Zone:
         zone,
         changes=np.append(zone.changes, changes[changes > last]),
         offsets=np.append(zone.offsets, offsets[changes > last]),
-        repeats_from=int(first_days(np.array(year + 2), 1)) * DAY,
+        repeats_from=int(first_days(np.array(year + 2), 1)) * DAY_SECONDS,
     )

@@ -53,19 +53,19 @@ def zero_padded(digits: pa.Array, width: int) -> pa.Array:
     return pc.ascii_lpad(digits.view(pa.string()), width=width, padding="0").view(pa.binary())
 
 
-def spell_hex(array: pa.Array) -> pa.Array:
+def hex_text(array: pa.Array) -> pa.Array:
     offsets, data = split(array)
     return binary(offsets.astype(np.int64) * 2, binascii.hexlify(data.data), valid_of(array))
 
 
-def spell_uuid(array: pa.Array) -> pa.Array:
-    texts = spell_hex(array.cast(pa.binary()))
+def uuid_text(array: pa.Array) -> pa.Array:
+    texts = hex_text(array.cast(pa.binary()))
     for place in (20, 16, 12, 8):
         texts = spliced(texts, place, place, "-")
     return texts
 
 
-def spell_base64(array: pa.Array) -> pa.Array:
+def base64_text(array: pa.Array) -> pa.Array:
     """Each value is filled with zeros to whole groups of three, so that one call encodes them all."""
     missing = -lengths_of(array) % 3
     offsets, data = split(join(only(array, None), take(texts_of(b"", b"\0", b"\0\0"), missing)))

@@ -21,13 +21,13 @@ from ybload.convert.text.from_bytes import (
 )
 
 
-def spell_floats(array: pa.Array) -> pa.Array:
-    texts = float_texts(array, quote=b"")
+def float_text(array: pa.Array) -> pa.Array:
+    texts = json_float_text(array, quote=b"")
     whole = mask_of(pc.ends_with(texts, pattern=".0"))
     return either(whole, pc.binary_slice(texts, start=0, stop=-2), texts) if whole.any() else texts
 
 
-def float_texts(array: pa.Array, quote: bytes) -> pa.Array:
+def json_float_text(array: pa.Array, quote: bytes) -> pa.Array:
     """As JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
     values = numbers_of(array, f"f{array.type.byte_width}")
     if values.itemsize == 2:
@@ -58,7 +58,7 @@ def _shortest_halves() -> NDArray[np.float64]:
     return np.concatenate((positive, -positive))
 
 
-def spell_decimals(array: pa.Array) -> pa.Array:
+def decimal_text(array: pa.Array) -> pa.Array:
     """Arrow's cast would give an exponent to small values and to negative scales."""
     scale = array.type.scale
     words = numbers_of(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))

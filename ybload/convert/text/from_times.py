@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, numbers_of, split, valid_of
 from ybload.arrow.layouts import infinite
+from ybload.arrow.time_units import CYCLE_DAYS, CYCLE_YEARS, DAY_SECONDS, TICKS_PER_SECOND
 from ybload.convert.text.from_bytes import (
     cast_text,
     either,
@@ -19,24 +20,20 @@ from ybload.convert.text.from_bytes import (
     zero_padded,
 )
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_DAY = 86_400
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 """0001-01-01 and 9999-12-31, between which Arrow's spelling is PostgreSQL's."""
-_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400
-"""The Gregorian calendar repeats after this long."""
 
 
-def spell_dates(array: pa.Array) -> pa.Array:
-    days = _ticks(array) // (_DAY * 1000) if pa.types.is_date64(array.type) else _ticks(array)
+def date_text(array: pa.Array) -> pa.Array:
+    days = _ticks(array) // (DAY_SECONDS * 1000) if pa.types.is_date64(array.type) else _ticks(array)
     days, cycles = _within_reach(days, 1)
     return _finished(array, cast_text(arrow_of(days.astype(np.int32)).view(pa.date32())), cycles)
 
 
-def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
+def timestamp_text(array: pa.Array, iso: bool = False) -> pa.Array:
     """With `iso`, a T stands before the time and the offset has its minutes."""
     ticks, unit = _coarsened(_ticks(array), array.type.unit)
-    ticks, cycles = _within_reach(ticks, _DAY * _PER_SECOND[unit])
+    ticks, cycles = _within_reach(ticks, DAY_SECONDS * TICKS_PER_SECOND[unit])
     texts = _trimmed(cast_text(arrow_of(ticks).view(pa.timestamp(unit))), unit)
     if iso:
         offsets, data = split(texts)
@@ -46,12 +43,12 @@ def spell_timestamps(array: pa.Array, iso: bool = False) -> pa.Array:
     return _finished(array, texts, cycles)
 
 
-def spell_clocks(array: pa.Array) -> pa.Array:
+def clock_text(array: pa.Array) -> pa.Array:
     """Times of day and durations."""
     return with_nulls_of(array, _clocks(_ticks(array), array.type.unit))
 
 
-def spell_intervals(array: pa.Array) -> pa.Array:
+def interval_text(array: pa.Array) -> pa.Array:
     """Parts that are zero are left out, as in `3 days 00:00:01`."""
     nothing = np.zeros(len(array), np.int64)
     if array.type.byte_width == 16:
@@ -85,8 +82,8 @@ def _ticks(array: pa.Array) -> NDArray[np.int64]:
 
 def _coarsened(ticks: NDArray[Any], unit: str) -> tuple[NDArray[Any], str]:
     """Whole seconds as seconds, which have no fraction to write and trim."""
-    seconds = ticks // _PER_SECOND[unit]
-    return (seconds, "s") if (seconds * _PER_SECOND[unit] == ticks).all() else (ticks, unit)
+    seconds = ticks // TICKS_PER_SECOND[unit]
+    return (seconds, "s") if (seconds * TICKS_PER_SECOND[unit] == ticks).all() else (ticks, unit)
 
 
 def _trimmed(texts: pa.Array, unit: str) -> pa.Array:
@@ -99,7 +96,7 @@ def _within_reach(ticks: NDArray[Any], per_day: int) -> tuple[NDArray[Any], NDAr
     """If any is out of Arrow's reach, all moved by whole cycles to just after 1970, and by how many."""
     if int(ticks.min(initial=0)) >= _FIRST_DAY * per_day and int(ticks.max(initial=0)) < _LAST_DAY * per_day:
         return ticks, None
-    cycles, moved = np.divmod(ticks, _CYCLE_DAYS * per_day)
+    cycles, moved = np.divmod(ticks, CYCLE_DAYS * per_day)
     return moved, cycles
 
 
@@ -112,7 +109,7 @@ def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> 
 
 
 def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
-    years = pc.binary_slice(texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * _CYCLE_YEARS
+    years = pc.binary_slice(texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * CYCLE_YEARS
     digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
     return join(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))
 
@@ -120,7 +117,7 @@ def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
 def _clocks(ticks: NDArray[Any], unit: str) -> pa.Array:
     """`[-]HH:MM:SS[.F]`, with as many hours as it takes."""
     ticks, unit = _coarsened(ticks, unit)
-    per_hour = 3600 * _PER_SECOND[unit]
+    per_hour = 3600 * TICKS_PER_SECOND[unit]
     if ticks.min(initial=0) >= 0 and ticks.max(initial=0) < 24 * per_hour:
         kind = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
         return _trimmed(cast_text(arrow_of(ticks.astype(f"i{kind.byte_width}")).view(kind)), unit)

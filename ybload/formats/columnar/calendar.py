@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import bitmap, numbers_of, valid_of
+from ybload.arrow.time_units import DAY_SECONDS, TICKS_PER_SECOND
 from ybload.formats.columnar.leaves import RowErrors
 
 _REFORM = -141_427
@@ -19,7 +20,6 @@ _STANDARD_TIME = -25_567
 _JULIAN_MARCH = -719_470
 """1 March of the Julian year 0. Counted from there, a leap day is the last day of its year."""
 _CENTURY_DAYS = 36_525
-_PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 _NO_SUCH_DAY = (
     "29 February of a year in which only the Julian calendar has one; "
@@ -43,7 +43,8 @@ class FromJulian:
 
     def __call__(self, array: pa.Array) -> tuple[pa.Array, RowErrors]:
         kind = array.type
-        per_day = 1 if pa.types.is_date32(kind) else _PER_DAY[getattr(kind, "unit", "ms")]
+        unit = getattr(kind, "unit", "ms")
+        per_day = 1 if pa.types.is_date32(kind) else DAY_SECONDS * TICKS_PER_SECOND[unit]
         ticks = numbers_of(array, f"i{kind.byte_width}")
         if int(ticks.min(initial=0)) >= _STANDARD_TIME * per_day:
             return array, []

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.convert.harness import reference, reloaded, stored
 from tests.convert.nested_values import SCALARS, slices
-from ybload.convert.text.to_text import to_text
+from ybload.convert.to_text import to_text
 
 COLUMNS = {
     pa.bool_(): "boolean",
