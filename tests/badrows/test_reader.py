@@ -23,6 +23,7 @@ from tests.badrows.harness import (
 from ybload.badrows.reader import is_bad_file
 from ybload.badrows.row import BadRow, Origin
 from ybload.errors import SourceError, UsageError
+from ybload.formats.delimited.layout import Layout
 from ybload.loader.readers import open_reader
 
 PIECES = [
@@ -257,7 +258,7 @@ def test_value_options_are_adopted_and_repairs_may_be_added():
 def test_decimal_comma_cannot_be_added_over_numbers_that_were_typed(number):
     with pytest.raises(UsageError, match="line 7 has a number with a decimal point"):
         reopened(written([row(1, b"1,5", number)]), decimal_comma=True)
-    from_text = row(1, b"1,5", number, of=origin("a", "b", layout={}))
+    from_text = row(1, b"1,5", number, of=origin("a", "b", layout=Layout.given(settings())))
     assert rows_in(written([from_text]), decimal_comma=True) == [(b"1,5", number)]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ybload.badrows import syntax
 from ybload.badrows.options import checked_options
+from ybload.badrows.row import Fields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.storage.source import Source
@@ -16,15 +17,7 @@ _STRETCH_BYTES = 1 << 20
 """Small, because a stretch is split into Python objects, which take many times its size."""
 _DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|outcome):(.*)", re.DOTALL)
 _POINTED_NUMBER = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
-
-
-@dataclass(frozen=True)
-class Fields:
-    names: tuple[str, ...]
-    types: tuple[str | None, ...]
-    typed: bool
-    """Whether the rows come from a format with types, whose numbers we spelled ourselves."""
-    notations: tuple[str | None, ...] = ()
+_NO_FIELDS = Fields((), (), False)
 
 
 @dataclass
@@ -50,7 +43,7 @@ class Section:
     options: dict[str, Any]
     transaction: int | None
     outcome: str | None = None
-    fields: Fields = Fields((), (), False)
+    fields: Fields = _NO_FIELDS
     """The last that it declares."""
     stretches: list[Stretch] = field(default_factory=list)
     rivals: dict[int, dict[str, str | None]] = field(default_factory=dict)

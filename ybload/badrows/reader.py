@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.badrows import syntax
-from ybload.badrows.contents import Fields, Section, Stretch, read_sections
+from ybload.badrows.contents import Section, Stretch, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import adopted, line_repairs, objections, reload_command
-from ybload.badrows.row import Rival
+from ybload.badrows.row import BadFileLayout, Fields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
-from ybload.formats.reader import Batch, Malformed, Reader, Unit
+from ybload.formats.reader import Batch, Malformed, Reader, Rival, Unit
 from ybload.options.settings import Settings
 from ybload.row_ranges import position
 from ybload.storage.source import Source
@@ -204,13 +204,8 @@ class BadFileReader(Reader):
         self._stretches = stretches
         self.first_line = stretches[0].first_line if stretches else 1
         split = [stretch for stretch in stretches if stretch.layout]
-        self.layout = {
-            "bad_file": {
-                "fields": syntax.declared_fields(fields.names, fields.types, fields.typed, fields.notations),
-                "starts": [stretch.first_line for stretch in split],
-                "layouts": [stretch.layout for stretch in split],
-            }
-        }
+        starts = [stretch.first_line for stretch in split]
+        self.layout = BadFileLayout(fields, starts, [stretch.layout for stretch in split])
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start = 1

@@ -1,8 +1,36 @@
 """A bad row, and what it shares with the other rows of its source."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from ybload.formats.reader import LineLayout
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What a `#fields:` line declares about the rows below it."""
+
+    names: tuple[str, ...]
+    types: tuple[str | None, ...]
+    typed: bool
+    """Whether the rows come from a format with types, whose numbers we turned into text ourselves."""
+    notations: tuple[str | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class BadFileLayout(LineLayout):
+    """The declarations in a `.bad` file, which still hold for a line that is set aside again."""
+
+    fields: Fields
+    starts: Sequence[int]
+    """The line from which each of `layouts` applies."""
+    layouts: Sequence[Mapping[str, Any] | None]
+
+    def recorded(self, line: int) -> Mapping[str, Any] | None:
+        index = bisect(self.starts, line)
+        return self.layouts[index - 1] if index else None
 
 
 @dataclass(frozen=True)
@@ -18,8 +46,7 @@ class Origin:
     """Each field's index among the source's own; None for a partition field."""
     constants: tuple[str | None, ...]
     """The value of each partition field."""
-    layout: Mapping[str, Any] | None
-    """The reader's."""
+    layout: LineLayout | None
     notations: tuple[str | None, ...] = ()
     """The notation that each field's values proved, which its bad rows alone might not."""
 
@@ -31,15 +58,6 @@ class BadRow:
     column: str | None
     reason: str
     values: Sequence[bytes | None] | None
-    """One spelled value for each of the origin's fields; None for a malformed line."""
+    """The text of each of the origin's fields; None for a malformed line."""
     text: bytes | None = None
     """The malformed line."""
-
-
-@dataclass(frozen=True)
-class Rival:
-    """A good row that won a key which a bad row has too."""
-
-    position: int
-    values: Mapping[str, str | None]
-    """Its key and what rows are ranked by, as the server writes them."""

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from ybload.badrows.row import Fields
 from ybload.report import lines
 
 VERSION = 2
@@ -44,11 +45,10 @@ def directive(name: str, value: Any) -> bytes:
     return f"#{name}: {json.dumps(value)}\n".encode()
 
 
-def declared_fields(
-    names: Sequence[str], types: Sequence[str | None], typed: bool, notations: Sequence[str | None]
-) -> dict[str, Any]:
-    lists = {key: items for key, items in (("types", types), ("notations", notations)) if any(items)}
-    return {"names": names} | lists | ({"typed": True} if typed else {})
+def fields_line(fields: Fields) -> bytes:
+    lists = {"types": fields.types, "notations": fields.notations}
+    declared = {"names": fields.names} | {key: items for key, items in lists.items() if any(items)}
+    return directive("fields", declared | ({"typed": True} if fields.typed else {}))
 
 
 def row_line(values: Sequence[bytes | None]) -> bytes:

@@ -1,7 +1,6 @@
 """Collecting bad rows from many threads, and writing them in source order before each commit."""
 
 import threading
-from bisect import bisect
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Self
 from ybload.badrows import syntax
 from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
-from ybload.badrows.row import BadRow, Rival
+from ybload.badrows.row import BadFileLayout, BadRow, Fields
 from ybload.errors import YbloadError
+from ybload.formats.reader import Rival
 from ybload.options.settings import Settings
 from ybload.row_ranges import END
 from ybload.storage.source import Source
@@ -199,19 +199,16 @@ def _temporary_table(definition: str) -> "sqlite3.Connection":
 def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
     """The `#fields:` line that a row needs above it, and for a malformed one the `#layout:` line."""
     origin, malformed = row.origin, row.values is None
-    earlier = (origin.layout or {}).get("bad_file")
-    if earlier and malformed:
-        # The line is copied from the earlier `.bad` file, so what was declared for it there still holds.
-        starts, layouts = earlier["starts"], earlier["layouts"]
-        place = bisect(starts, row.number)
-        layout = syntax.directive("layout", layouts[place - 1]) if place else b""
-        return syntax.directive("fields", earlier["fields"]), layout
+    layout = origin.layout
+    if isinstance(layout, BadFileLayout) and malformed:
+        recorded = layout.recorded(row.number)
+        return syntax.fields_line(layout.fields), syntax.directive("layout", recorded) if recorded else b""
     if (id(origin), malformed) not in made:
-        typed = "typed" in earlier["fields"] if earlier else origin.layout is None
-        fields = syntax.declared_fields(origin.fields, origin.types, typed, origin.notations)
-        split = {"places": origin.places, "constants": origin.constants, "text": origin.layout}
-        layout = syntax.directive("layout", split) if malformed else b""
-        made[id(origin), malformed] = syntax.directive("fields", fields), layout
+        typed = layout.fields.typed if isinstance(layout, BadFileLayout) else layout is None
+        fields = syntax.fields_line(Fields(origin.fields, origin.types, typed, origin.notations))
+        text = layout.recorded(row.number) if layout else None
+        split = {"places": origin.places, "constants": origin.constants, "text": text}
+        made[id(origin), malformed] = fields, syntax.directive("layout", split) if malformed else b""
     return made[id(origin), malformed]
 
 
@@ -221,7 +218,7 @@ def _lines(row: BadRow) -> bytes:
     lines += syntax.remark(f"reason: {row.reason}")
     if row.values is not None:
         return lines + syntax.row_line(row.values)
-    if "bad_file" in (row.origin.layout or {}):
+    if isinstance(row.origin.layout, BadFileLayout):
         return lines + (row.text or b"") + b"\n"
     return lines + syntax.unsplit_line(row.text or b"")
 

@@ -1,4 +1,4 @@
-"""What every format's reader provides: a schema, units of work, and their batches."""
+"""What every format's reader provides: a schema, units, and their batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.badrows.row import Rival
 from ybload.convert.result import Fault
 from ybload.storage.source import Source
 
@@ -43,6 +42,23 @@ class Batch:
     """The numbers of the lines of only delimiters that were skipped, ascending."""
 
 
+class LineLayout(ABC):
+    """How the reader of a text format splits lines into fields."""
+
+    @abstractmethod
+    def recorded(self, line: int) -> Mapping[str, Any] | None:
+        """What a `.bad` file must record, as JSON, to split this malformed line again."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A good row that was loaded, and has the same key as a bad row."""
+
+    position: int
+    values: Mapping[str, str | None]
+    """Its key and the columns that rows are ranked by, as the server writes them."""
+
+
 @dataclass(frozen=True)
 class Demands:
     """What the table asks of a source's fields. It settles some of what text leaves open."""
@@ -65,9 +81,9 @@ class Unit:
     size: int
     """An estimate of its decoded bytes."""
     stored: int
-    """Its share of the source's stored bytes, for progress."""
+    """How many of the source's stored bytes it covers, for progress."""
     read: Callable[[], Iterator[Batch]]
-    """Does the heavy work, in any thread, while other units are read. Raises SourceError."""
+    """Decodes the unit, in any thread, while other units are read. Raises SourceError."""
 
 
 class Reader(ABC):
@@ -80,7 +96,7 @@ class Reader(ABC):
     source: Source
     schema: pa.Schema
     format: str
-    """As messages spell it: Parquet, ORC, CSV."""
+    """The format's name in messages: Parquet, ORC, CSV."""
     size: int | None
     """An estimate of the decoded bytes; unknown for a stream."""
     rows: int | None = None
@@ -95,14 +111,14 @@ class Reader(ABC):
     """By a field's index: why its true values cannot be read. A load that would use the field is refused."""
     notes: Sequence[str] = ()
     """What the reader decided that the log should tell, such as a skipped title."""
-    layout: Mapping[str, Any] | None = None
-    """For text: what a `.bad` file must record, as JSON, to split a malformed line again."""
+    layout: LineLayout | None = None
+    """None unless the format is text."""
     field_types: Mapping[str, str] = {}
     """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
     rivals: Sequence[Rival] = ()
-    """For a `.bad` file: the good rows that won its rows' keys. The readers of a load share one list."""
+    """For a `.bad` file: the loaded rows that have its rows' keys. A load's readers share one list."""
     notations: Mapping[int, str | None] = {}
-    """By a field's index, once that is settled: the key in `NOTATIONS` that its values prove, if any."""
+    """By a field's index, once known: the key in `NOTATIONS` that its values are written in, if any."""
 
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:

@@ -146,7 +146,7 @@ def test_any_text_is_split_as_a_plain_parser_would(text, block, comments, quick)
     assert [each.number for each in result.malformed] == [line for line, row in expected if not row]
     for each in result.malformed:
         with pytest.raises(ValueError, match="has "):
-            split_again(each.text, result.reader.layout)
+            split_again(each.text, result.reader.layout.recorded(1))
 
 
 OPTIONS = {

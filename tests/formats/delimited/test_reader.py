@@ -246,7 +246,7 @@ def test_a_reader_survives_pickling_and_accounts_for_the_stored_bytes():
 
 def test_a_fixed_line_is_split_again():
     reader = open_reader("1⟼2\n", delimiter="⟼", nullmarker="NA")
-    layout = json.loads(json.dumps(reader.layout))
+    layout = json.loads(json.dumps(reader.layout.recorded(1)))
     assert split_again('1⟼"x⟼\n"⟼NA'.encode(), layout) == [b"1", "x⟼\n".encode(), None]
     for text, reason in [("1⟼2", "2 fields instead of 3"), ('1⟼2⟼"3', "not closed"), ("", "0 rows")]:
         with pytest.raises(ValueError, match=reason):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ybload.errors import UsageError
 from ybload.formats.delimited.dialect import Dialect, marker
+from ybload.formats.reader import LineLayout
 from ybload.options.settings import Settings
 
 MAX_FIELDS = 20_000
@@ -14,7 +15,9 @@ MAX_FIELDS = 20_000
 
 
 @dataclass(frozen=True)
-class Layout(Dialect):
+class Layout(Dialect, LineLayout):
+    """The names of these fields and the dialect's are JSON keys in `.bad` files, so they must not change."""
+
     null_if_empty: str
     emptymarker: bytes | None
     trim: bool
@@ -59,7 +62,7 @@ class Layout(Dialect):
 
     @classmethod
     def from_json(cls, recorded: Mapping[str, Any]) -> "Layout":
-        """Raises ValueError, as a person may have edited what `to_json` gave."""
+        """Raises ValueError, as a person may have edited what `recorded` gave."""
         markers = recorded.get("nullmarker")
         markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
         recorded = {
@@ -79,7 +82,7 @@ class Layout(Dialect):
             raise ValueError("the recorded layout is damaged")
         return layout
 
-    def to_json(self) -> dict[str, Any]:
+    def recorded(self, line: int) -> dict[str, Any]:
         """A lone null marker is recorded as a string, and several as a list."""
         recorded = {
             name: value.decode() if isinstance(value, bytes) else value for name, value in vars(self).items()

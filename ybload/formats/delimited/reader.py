@@ -38,6 +38,7 @@ class DelimitedReader(Reader):
     """`columns` are the names of the table's columns in order, or None if there is no table yet."""
 
     typed = False
+    layout: Layout
 
     def __init__(self, source: Source, settings: Settings, columns: Sequence[str] | None) -> None:
         given, options = Layout.given(settings), settings.lines
@@ -47,7 +48,7 @@ class DelimitedReader(Reader):
         layout = opening.layout
         if options.force_not_null:
             layout = replace(layout, not_null=_not_null(opening.names, settings))
-        self._layout = layout
+        self.layout = layout
         self._offset, self._first_line = opening.offset, opening.line
         header = opening.header
         self._padding = Padding.of(opening, lead, options)
@@ -64,7 +65,6 @@ class DelimitedReader(Reader):
         self.schema = _schema(tuple(opening.names))
         self.named = header is not None
         self.notes = tuple(opening.notes)
-        self.layout = layout.to_json()
         if header and not header.fields[0]:
             self.index_fields = frozenset(opening.names[:1])
         self.size = source.size
@@ -76,13 +76,12 @@ class DelimitedReader(Reader):
             raise SourceError(self._doubt)
         if demands.needs_a_value and self._padding is Padding.UNCLEAR:
             self._padding = Padding.SKIP
-        never_empty = tuple(field for field in demands.never_empty if field not in self._layout.not_null)
+        never_empty = tuple(field for field in demands.never_empty if field not in self.layout.not_null)
         if never_empty and self._quoted_empty_may_be_null():
-            self._layout = replace(self._layout, never_empty=never_empty)
-            self.layout = self._layout.to_json()
+            self.layout = replace(self.layout, never_empty=never_empty)
 
     def _quoted_empty_may_be_null(self) -> bool:
-        return self._layout.format == "csv" and not self._says_what_is_null
+        return self.layout.format == "csv" and not self._says_what_is_null
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start, stored = 1, 0
@@ -105,10 +104,10 @@ class DelimitedReader(Reader):
         return pa.schema(zip(self.schema.names, (guess.type for guess in guesses), strict=True))
 
     def _blocks(self) -> Blocks:
-        return Blocks(self.source.name, self._layout, self._block_bytes)
+        return Blocks(self.source.name, self.layout, self._block_bytes)
 
     def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
-        layout = self._layout
+        layout = self.layout
         batch = self._regular(text, lines, fields, padding)
         for found in [batch] if batch else self._scanned(text, lines, fields, padding):
             batch = found
@@ -118,15 +117,15 @@ class DelimitedReader(Reader):
                 yield batch
 
     def _regular(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
-        if not (self._try_regular and self._layout.width) or len(text) > LONG_BYTES:
+        if not (self._try_regular and self.layout.width) or len(text) > LONG_BYTES:
             return None
-        batch = regular.parse_regular(text, self._layout, lines, fields)
-        if batch and padding is not Padding.LOAD and regular.may_hold_padding(text, self._layout, batch):
+        batch = regular.parse_regular(text, self.layout, lines, fields)
+        if batch and padding is not Padding.LOAD and regular.may_hold_padding(text, self.layout, batch):
             return None
         return batch
 
     def _scanned(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
-        layout = self._layout
+        layout = self.layout
         scan = Scan(text, layout)
         if (line := scan.runaway_quote()) is not None:
             raise unclosed(self.source.name, lines.start + line)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ybload.badrows.row import Origin, Rival
+from ybload.badrows.row import Origin
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
-from ybload.formats.reader import Reader
+from ybload.formats.reader import Reader, Rival
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.target import Target

@@ -7,7 +7,7 @@ ranked by and its place among the bad rows. Once fixed, those compete with it as
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from ybload.badrows.row import Rival
+from ybload.formats.reader import Rival
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.stage import WINDOW_ROWS, Stage
