@@ -1,4 +1,4 @@
-"""`ybload.load`."""
+"""The Python interface, `ybload.load`."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -35,9 +35,9 @@ def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) ->
     if isinstance(source, str | os.PathLike):
         source = [source]
     if isinstance(source, list | tuple):
-        if not source or not all(isinstance(each, str | os.PathLike) for each in source):
+        if not source or not all(isinstance(path, str | os.PathLike) for path in source):
             raise UsageError("A list of sources must hold one or more paths or URIs")
-        sources: Any = [os.fspath(each) for each in source]
+        sources: Any = [os.fspath(path) for path in source]
     else:
         from ybload.formats.memory import arrow_reader
 

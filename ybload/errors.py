@@ -64,7 +64,7 @@ class Interrupted(Cancelled):
 
 
 def unexpected(error: BaseException) -> str:
-    """One line for a fault of our own."""
+    """The one-line message for an exception that ybload did not expect."""
     if isinstance(error, MemoryError):
         return "Out of memory"
     return f"Unexpected {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

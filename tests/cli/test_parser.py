@@ -88,7 +88,7 @@ def test_refusals(line, message):
         parsed(line)
 
 
-FLAGS = [flag for entry in MANUAL.entries() for flag in entry.declaration.flags]
+FLAGS = [flag for entry in MANUAL.options() for flag in entry.declaration.flags]
 
 
 @given(
@@ -101,14 +101,14 @@ def test_any_arguments_parse_or_are_refused(arguments):
         assert error.message
     else:
         assert set(sources) <= set(arguments)
-        assert set(values) <= {entry.name for entry in MANUAL.entries()}
+        assert set(values) <= {entry.name for entry in MANUAL.options()}
 
 
 @pytest.mark.parametrize("manual", MANUALS, ids=lambda manual: manual.name)
 def test_help_has_every_option_and_its_examples_parse(manual, capsys):
     assert parse(manual, ["--help"]) is None
     text = capsys.readouterr().out
-    assert all(entry.flags in text for entry in manual.entries())
+    assert all(entry.flags in text for entry in manual.options())
     assert all(f"\n{heading}:\n" in text for heading in manual.sections())
     for command in manual.examples.values():
         assert command in text

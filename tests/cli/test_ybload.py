@@ -90,35 +90,37 @@ def test_closed_standard_streams_do_not_disturb_a_load(db, table):
 
 
 def test_a_load_imports_nothing_that_it_does_not_use(db, ybload):
-    Path("pandas.py").write_text("print('pandas was imported')")
-    env = {"PYTHONPROFILEIMPORTTIME": "1", "PYTHONPATH": os.getcwd()}
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
     outcome = ybload("-t", "match", "--create-table", MATCH, env=env)
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
     assert outcome.code == 0
     assert "pyarrow" in imported
     assert not imported & {"rich.console", "yaml", "dask", "pyarrow.dataset", "pyarrow.orc", "pyarrow.acero"}
-    assert "pandas was imported" not in outcome.out
+    assert not imported & {"pandas.core", "pandas._libs"}
 
 
 FAULTY = """
-import atexit, sys
+import atexit, threading
+from concurrent.futures import ThreadPoolExecutor
 import ybload.loader.run
 from ybload.cli.ybload import main
 
 def run_load(sources, settings, log, stop, on_checked):
+    atexit.register(print, "cleaned up")
+    if sources == ["stuck"]:
+        ThreadPoolExecutor().submit(threading.Event().wait)
     if sources == ["late"]:
         with stop.committing(last=True):
             pass
     raise KeyError("oops")
 
 ybload.loader.run.run_load = run_load
-atexit.register(print, "cleaned up")
 main()
 """
 
 
 @pytest.mark.parametrize(("when", "code"), [("early", 1), ("late", 4)])
-def test_a_fault_of_our_own_is_one_line_with_its_trace_at_debug(when, code):
+def test_an_internal_error_is_one_line_with_its_trace_at_debug(when, code):
     outcome = run("python", "-c", FAULTY, "-t", "t", when, "-l", "load.log", "--logfile-log-level", "DEBUG")
     assert outcome.code == code
     assert "FAILED BULK LOAD: Unexpected KeyError: 'oops'" in outcome.err
@@ -126,11 +128,17 @@ def test_a_fault_of_our_own_is_one_line_with_its_trace_at_debug(when, code):
     assert "in run_load" in Path("load.log").read_text()
 
 
+def test_a_stuck_thread_does_not_hold_up_the_exit():
+    assert run("python", "-c", FAULTY, "-t", "t", "stuck").code == 1
+
+
 def wait_until_blocked(db):
     wait_for(lambda: db.rows("SELECT FROM pg_locks WHERE NOT granted"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name
+)
 def test_a_signal_ends_a_load_that_waits_for_a_lock(db, table, number):
     db.run("BEGIN; LOCK t")
     with started("ybload", "-d", db.uri, "-t", "t", "a.csv") as process:

@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
@@ -106,9 +107,18 @@ def test_json_events_keep_their_fields(capsys):
 
 
 def test_lines_of_many_threads_stay_whole():
-    with open_log(LogOptions(logfile="load.log"), console=False) as log, ThreadPoolExecutor(8) as threads:
+    with open_log(LogOptions(logfile="load.log", log_level="OFF")) as log, ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda _: log.warn("sample", "text"), range(400)))
     assert levels(Path("load.log").read_text()) == [" WARN"] * 400
+
+
+def test_a_program_that_turns_its_own_logging_off_keeps_the_file():
+    logging.disable()
+    try:
+        log_each_level(logfile="load.log", log_level="OFF")
+    finally:
+        logging.disable(logging.NOTSET)
+    assert levels(Path("load.log").read_text()) == [" INFO", " WARN", "ERROR", "FATAL"]
 
 
 def test_a_log_that_cannot_be_opened_is_a_failure():

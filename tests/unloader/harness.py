@@ -37,10 +37,10 @@ def round_trip(db, *options, out="out", flags=()):
     """Unload `t` and load a copy as the log says to. Returns the unload's events by name."""
     done = programs.run("ybunload", "-d", db.uri, "-t", "t", "-o", out, "--log-format=json", *options, *flags)
     assert done.code == 0, done.log
-    events = {each["event"]: each for each in map(json.loads, done.log.splitlines())}
+    events = {event["event"]: event for event in map(json.loads, done.log.splitlines())}
     db.run("DROP TABLE IF EXISTS back; CREATE TABLE back (LIKE t INCLUDING GENERATED)")
     loaded = programs.run("ybload", "-d", db.uri, "-t", "back", *events["reload"]["options"], *flags, out)
-    assert loaded.code == 0, loaded.log + "".join(each.read_text() for each in Path().glob("*.bad"))
+    assert loaded.code == 0, loaded.log + "".join(path.read_text() for path in Path().glob("*.bad"))
     expected = texts(db, "t")
     assert texts(db, "back") == expected
     assert events["succeeded"]["rows"] == len(expected)

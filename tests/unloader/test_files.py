@@ -46,8 +46,8 @@ def test_csv_files_are_full_in_order_and_each_has_a_header(module_db, compress, 
 @pytest.mark.parametrize("limit", [3000, 40_000, 2_500_000])
 @pytest.mark.parametrize("compress", [None, "zstd"])
 def test_parquet_files_keep_to_the_limit(module_db, monkeypatch, limit, compress):
-    monkeypatch.setattr(job, "RUN_BYTES", 50_000)
-    monkeypatch.setattr(our_parquet, "GROUP_BYTES", 100_000)
+    monkeypatch.setattr(job, "CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(our_parquet, "ROW_GROUP_BYTES", 100_000)
     count = limit // 6
     query = f"SELECT *, (n * 7919::int8 % 32768)::int2 AS small FROM ({NUMBERS.format(count)}) numbers"
     files = unload(module_db, select=query, format="parquet", compress=compress, max_file_size=str(limit))
@@ -92,7 +92,7 @@ def test_decimals_of_any_precision_and_scale(module_db, data):
 
 
 def test_late_values_without_a_parquet_type_cost_one_more_pass(module_db, monkeypatch, capsys):
-    monkeypatch.setattr(job, "RUN_BYTES", 1000)
+    monkeypatch.setattr(job, "CHUNK_BYTES", 1000)
     query = """SELECT n, (CASE n WHEN 5000 THEN 'NaN' ELSE 1.5 END)::numeric(4,2) AS late,
         CASE n WHEN 9000 THEN '{{1}}' ELSE ARRAY[n] END AS later
         FROM generate_series(1, 9000) n ORDER BY n DESC"""

@@ -27,7 +27,7 @@ def test_every_type(db, seed, format):
     events = round_trip(db, "--format", format, "--max-file-size", "150KB")
     assert len(visible()) > 1
     if format == "parquet":
-        [schema] = {parquet.read_schema(each) for each in visible()}
+        [schema] = {parquet.read_schema(path) for path in visible()}
         assert {field.name: str(field.type) for field in schema} == {
             name: kind for name, (kind, _, _) in values.TYPES.items()
         }
@@ -53,7 +53,7 @@ def test_dialects(db, options):
             copy.write_row([None if rng.random() < 0.2 else values.text(rng) for _ in range(2)])
     round_trip(db, *options, "--max-file-size", "2KB")
     assert len(visible()) > 1
-    assert max(each.stat().st_size for each in visible()) <= 2048
+    assert max(path.stat().st_size for path in visible()) <= 2048
 
 
 @pytest.mark.parametrize("format", ["csv", "text", "parquet"])

@@ -5,18 +5,18 @@ import signal
 from contextlib import suppress
 from typing import Any
 
-from ybload.cli.signals import ENDING, Signals
+from ybload.cli.signals import STOP_SIGNALS, Signals
 from ybload.errors import UnknownOutcome
 
 
 class Fork:
-    """Make it before any thread starts: a child gets copies of the threads' locks, but not the threads."""
+    """Forks the process. Do so before any thread starts: a child gets the threads' locks, but no threads."""
 
     def __init__(self, signals: Signals) -> None:
         reading, writing = os.pipe()
         self._signalled = False
-        # Held back until each side is ready for them.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
+        # Signals are held back until each process is ready for them.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._child = os.fork()
             if self._child:
@@ -29,7 +29,7 @@ class Fork:
         self._pipe = reading if self._child else writing
         os.close(writing if self._child else reading)
 
-    def let_go(self, job_id: int) -> None:
+    def leave_console(self, job_id: int) -> None:
         """In the child: leave the console, so that `id=$(ybload --detach ...)` returns, and send the id."""
         with open(os.devnull, "r+b") as nowhere:
             # A pipe on standard input may be a source.

@@ -12,7 +12,7 @@ CONNECTION_VARIABLES = {
 }
 
 
-class Entry(NamedTuple):
+class CommandOption(NamedTuple):
     """An option that can be given on the command line."""
 
     name: str
@@ -24,12 +24,12 @@ class Entry(NamedTuple):
         return ", ".join(self.declaration.flags)
 
     @property
-    def value(self) -> str:
+    def placeholder(self) -> str:
         return "|".join(self.declaration.choices) or self.declaration.metavar or ""
 
     @property
-    def spelling(self) -> str:
-        return f"{self.flags} {self.value}".strip()
+    def synopsis(self) -> str:
+        return f"{self.flags} {self.placeholder}".strip()
 
     @property
     def help(self) -> str:
@@ -47,21 +47,21 @@ class Manual(NamedTuple):
     groups: Sequence[type[Group]]
     """Groups with the same heading are shown as one."""
     examples: Mapping[str, str]
-    """What is done, and the command that does it."""
+    """Example commands, by their purpose."""
     exit_codes: Mapping[str, str]
     variables: Mapping[str, str]
     actions: Sequence[str] = ()
     """The words that the shell offers as first argument. Without any it offers file names."""
 
-    def sections(self) -> dict[str, list[Entry]]:
-        sections: dict[str, list[Entry]] = {}
+    def sections(self) -> dict[str, list[CommandOption]]:
+        sections: dict[str, list[CommandOption]] = {}
         for group in self.groups:
             sections.setdefault(group.__doc__ or "Options", []).extend(
-                Entry(each.name, each.default, declaration)
-                for each, declaration in group.declared()
+                CommandOption(field.name, field.default, declaration)
+                for field, declaration in group.declared()
                 if declaration.flags
             )
         return sections
 
-    def entries(self) -> Iterator[Entry]:
-        return (entry for section in self.sections().values() for entry in section)
+    def options(self) -> Iterator[CommandOption]:
+        return (option for section in self.sections().values() for option in section)

@@ -15,7 +15,8 @@ _GENERATED = "Written from the option declarations by `python -m ybload.cli.page
 
 def pages() -> dict[str, str]:
     """Each page's text, by its path in the checkout."""
-    return {f"man/{each.name}.1": _man_page(each) for each in MANUALS} | {"docs/options.md": _reference()}
+    man_pages = {f"man/{manual.name}.1": _man_page(manual) for manual in MANUALS}
+    return man_pages | {"docs/options.md": _reference()}
 
 
 def _man_page(manual: Manual) -> str:
@@ -33,11 +34,11 @@ def _man_page(manual: Manual) -> str:
         "\n.PP\n".join(map(_roff, manual.description)),
         ".SH OPTIONS",
     ]
-    for heading, entries in manual.sections().items():
+    for heading, options in manual.sections().items():
         lines.append(f".SS {heading}")
-        for entry in entries:
-            value = f" \\fI{_roff(entry.value)}\\fR" if entry.value else ""
-            lines += [".TP", f"\\fB{_roff(entry.flags)}\\fR{value}", _roff(entry.help)]
+        for option in options:
+            value = f" \\fI{_roff(option.placeholder)}\\fR" if option.placeholder else ""
+            lines += [".TP", f"\\fB{_roff(option.flags)}\\fR{value}", _roff(option.help)]
     lines += [".SS Help", *_definitions({"--help": "Show a summary.", "--version": "Show the version."})]
     lines += [".SH EXIT STATUS", *_definitions(manual.exit_codes)]
     lines += [".SH ENVIRONMENT", *_definitions(manual.variables), ".SH EXAMPLES"]
@@ -45,7 +46,7 @@ def _man_page(manual: Manual) -> str:
         lines += [".PP", _roff(f"{purpose}:"), ".RS", ".EX", _roff(command), ".EE", ".RE"]
     lines += [".SH SHELL COMPLETION", "For bash, put this line in ~/.bashrc; for zsh, write zsh_source."]
     lines += [".RS", ".EX", _roff(_completion(manual)), ".EE", ".RE", ".SH SEE ALSO"]
-    others = [each.name for each in MANUALS if each is not manual]
+    others = [other.name for other in MANUALS if other is not manual]
     lines.append(", ".join(f"\\fB{name}\\fR(1)" for name in (*others, "psql")))
     return "\n".join(lines) + "\n"
 
@@ -55,7 +56,7 @@ def _definitions(meanings: Mapping[str, str]) -> Iterable[str]:
 
 
 def _roff(text: str) -> str:
-    """Text that shows as typed, so that it can be pasted into a shell."""
+    """Escape text for roff, so that it can be pasted into a shell."""
     text = text.translate(str.maketrans({"\\": r"\e", "-": r"\-", "'": r"\(aq", "~": r"\(ti"}))
     return rf"\&{text}" if text.startswith(".") else text
 
@@ -69,17 +70,14 @@ def _reference() -> str:
     for manual in MANUALS:
         blocks += [f"## {manual.name}", _code(f"{manual.name} {usage}" for usage in manual.usage)]
         blocks += map(_markdown, manual.description)
-        for heading, entries in manual.sections().items():
-            blocks += [f"### {heading}", _table("Option", {each.spelling: each.help for each in entries})]
+        for heading, options in manual.sections().items():
+            blocks += [f"### {heading}", _table("Option", {item.synopsis: item.help for item in options})]
         blocks += ["### Environment", _table("Variable", manual.variables)]
         blocks += ["### Exit codes", _table("Code", manual.exit_codes)]
         examples = (f"# {purpose}\n{command}" for purpose, command in manual.examples.items())
         blocks += ["### Examples", _code(examples)]
-    blocks += [
-        "## Shell completion",
-        "For bash, add these lines to `~/.bashrc`. For zsh, write `zsh_source`.",
-    ]
-    blocks.append(_code(map(_completion, MANUALS)))
+    advice = "For bash, add these lines to `~/.bashrc`. For zsh, write `zsh_source`."
+    blocks += ["## Shell completion", advice, _code(map(_completion, MANUALS))]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -94,7 +92,7 @@ def _code(lines: Iterable[str]) -> str:
 
 
 def _markdown(text: str) -> str:
-    """With options and backslash sequences set as code."""
+    """The text with its options and backslash sequences marked as code."""
     return re.sub(r"(?<!\S)(--?[A-Za-z][\w-]*|\\\w|@FILE)", r"`\1`", text)
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from ybload.cli.argv import plain_arguments
-from ybload.cli.manual import Entry, Manual
+from ybload.cli.manual import CommandOption, Manual
 from ybload.errors import UsageError
 from ybload.version import __version__
 
-# Longer spellings get a line of their own, which leaves room for the help in 80 columns.
+# Longer flags get a line of their own, which leaves room for the help in 80 columns.
 _FLAG_COLUMNS = 26
 
 
@@ -19,7 +19,7 @@ def parse(manual: Manual, arguments: Sequence[str]) -> tuple[list[str], dict[str
 
     None if the request has been answered already, as --help is.
     """
-    plain, switches = plain_arguments(arguments, manual.entries())
+    plain, switches = plain_arguments(arguments, manual.options())
     try:
         values = _Command(manual).main(
             plain, manual.name, standalone_mode=False, windows_expand_args=False, max_content_width=110
@@ -36,8 +36,8 @@ def parse(manual: Manual, arguments: Sequence[str]) -> tuple[list[str], dict[str
 
 class _Command(click.Command):
     def __init__(self, manual: Manual) -> None:
-        words = click.Argument(["words"], nargs=-1, type=_Word(str, manual.actions))
-        super().__init__(manual.name, callback=dict, params=[*map(_option, manual.entries()), words])
+        words = click.Argument(["words"], nargs=-1, type=_ValueType(str, manual.actions))
+        super().__init__(manual.name, callback=dict, params=[*map(_click_option, manual.options()), words])
         click.version_option(__version__, message="%(prog)s %(version)s")(self)
         self._manual = manual
 
@@ -49,9 +49,9 @@ class _Command(click.Command):
             for paragraph in manual.description:
                 formatter.write_paragraph()
                 formatter.write_text(paragraph)
-        for heading, entries in manual.sections().items():
+        for heading, options in manual.sections().items():
             with formatter.section(heading):
-                formatter.write_dl([(entry.spelling, entry.help) for entry in entries], _FLAG_COLUMNS)
+                formatter.write_dl([(option.synopsis, option.help) for option in options], _FLAG_COLUMNS)
         with formatter.section("Help"):
             formatter.write_dl([("--help", "Show this text."), ("--version", "Show the version.")])
         with formatter.section("Examples"):
@@ -62,40 +62,39 @@ class _Command(click.Command):
             formatter.write_dl(list(manual.exit_codes.items()))
 
 
-def _option(entry: Entry) -> click.Option:
-    declaration = entry.declaration
-    names = [entry.name, *declaration.flags]
+def _click_option(option: CommandOption) -> click.Option:
+    declaration = option.declaration
+    names = [option.name, *declaration.flags]
     if declaration.kind is bool:
-        return click.Option(names, is_flag=True, default=None, help=entry.help)
-    completes = declaration.choices or (() if declaration.metavar in ("FILE", "DIR") else None)
-    word = _Word(declaration.kind, completes)
-    return click.Option(names, type=word, multiple=declaration.repeatable, help=entry.help)
+        return click.Option(names, is_flag=True, default=None, help=option.help)
+    completions = declaration.choices or (() if declaration.metavar in ("FILE", "DIR") else None)
+    value_type = _ValueType(declaration.kind, completions)
+    return click.Option(names, type=value_type, multiple=declaration.repeatable, help=option.help)
 
 
-class _Word(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent versions of click.
-    """Only makes numbers of words: the option groups check ranges and choices, for Python callers too."""
+class _ValueType(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent versions of click.
+    """Converts numbers and offers completions. The option groups check ranges and choices."""
 
     name = "word"
 
-    def __init__(self, kind: type, completes: Sequence[str] | None) -> None:
-        """The shell offers `completes`; file names if that is empty; nothing if it is None."""
+    def __init__(self, kind: type, completions: Sequence[str] | None) -> None:
+        """The shell offers `completions`; file names if that is empty; nothing if it is None."""
         self._kind = kind
-        self._completes = completes
+        self._completions = completions
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._kind(value)
         except ValueError:
-            # Without the value: to someone used to MySQL, -p takes the password.
+            # The message omits the value: someone used to MySQL may have given -p the password.
             self.fail(f"it takes a {'whole ' * (self._kind is int)}number", param, ctx)
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem
 
-        if self._completes is None:
+        if self._completions is None:
             return []
-        if not self._completes:
+        if not self._completions:
             return [CompletionItem(incomplete, type="file")]
-        return [
-            CompletionItem(each) for each in self._completes if each.lower().startswith(incomplete.lower())
-        ]
+        typed = incomplete.lower()
+        return [CompletionItem(choice) for choice in self._completions if choice.lower().startswith(typed)]

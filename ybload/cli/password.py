@@ -2,9 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from ybload.cli.process import quick_imports
 from ybload.errors import UsageError
@@ -20,16 +18,12 @@ class PromptOptions(Group):
     prompt: bool = option(False, "-W", "Ask for the password. Default: YBPASSWORD, else libpq's; never ask.")
 
 
-def with_password(values: Mapping[str, Any], *, stdin_is_data: bool = False) -> dict[str, Any]:
-    """`values` without -W, and with the password if -W asks for it."""
-    rest = dict(values)
-    if rest.pop("prompt", False):
-        with quick_imports():
-            from ybload.postgres.endpoint import user_name
+def with_typed_password(connection: ConnectionOptions, *, stdin_is_data: bool = False) -> ConnectionOptions:
+    with quick_imports():
+        from ybload.postgres.endpoint import user_name
 
-        user = user_name(ConnectionOptions.pick(rest))
-        rest["password"] = _ask(f"Password for user {escaped(user)}: ", stdin_is_data)
-    return rest
+    prompt = f"Password for user {escaped(user_name(connection))}: "
+    return replace(connection, password=_ask(prompt, stdin_is_data))
 
 
 def _ask(prompt: str, stdin_is_data: bool) -> str:

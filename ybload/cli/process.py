@@ -1,9 +1,10 @@
-"""The life of a command's process: a quick start, one line for any failure, and a quick exit."""
+"""Running a command's process: a quick start, one line for any failure, and a quick exit."""
 
 import atexit
 import gc
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
@@ -18,24 +19,38 @@ from ybload.report.lines import escaped, write_quietly, write_text
 Action = Callable[[list[str], dict[str, Any], Signals], int]
 """Takes the positional arguments and the options that were given, and returns the exit code."""
 
+# The numbers of glibc's mallopt parameters.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_THREAD_EXIT_TIMEOUT = 0.2
 
 
 def run(manual: Manual, action: Action) -> NoReturn:
-    """Be the command that `manual` describes."""
+    """Parse the command line by `manual`, call `action`, and exit with its code."""
     signals, code = Signals(), 0
+    # Exit handlers run in reverse order, so this one ends the process after those of the libraries. That
+    # skips the interpreter's teardown, which is slow.
+    atexit.register(lambda: _flush_and_exit(code))
     try:
         _fill_standard_descriptors()
         if parsed := parse(manual, sys.argv[1:]):
             code = action(*parsed, signals)
         signals.handle(lambda *_: None)
+    except SystemExit as request:  # From click's shell completion.
+        code = 1 if request.code else 0
     except (Exception, KeyboardInterrupt) as error:
         signals.handle(lambda *_: None)
-        failure = explained(error, signals)
-        complain(manual, failure)
+        failure = as_failure(error, signals)
+        print_failure(manual, failure)
         code = exit_code(failure, signals)
-    # Taking the interpreter apart takes time, and would wait for a thread that is stuck in a read.
-    atexit._run_exitfuncs()
+    # Before the exit handlers, Python waits for every executor's threads, even one that is stuck in a read.
+    timer = threading.Timer(_THREAD_EXIT_TIMEOUT, _flush_and_exit, [code])
+    timer.daemon = True
+    timer.start()
+    atexit.register(timer.cancel)
+    sys.exit(code)
+
+
+def _flush_and_exit(code: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         write_quietly(stream, "")
     os._exit(code)
@@ -51,14 +66,14 @@ def print_lines(lines: Iterable[str]) -> None:
         raise YbloadError(f"Cannot write to standard output: {error.strerror}") from None
 
 
-def explained(error: BaseException, signals: Signals) -> YbloadError:
+def as_failure(error: BaseException, signals: Signals) -> YbloadError:
     if isinstance(error, YbloadError):
         return error
     # An interrupted import of native code surfaces as an ImportError.
     return signals.cancelled() if signals.received else YbloadError(unexpected(error))
 
 
-def complain(manual: Manual, error: YbloadError) -> None:
+def print_failure(manual: Manual, error: YbloadError) -> None:
     """Report a failure that came before the log was open, or in a command that has none."""
     lines = [f"{manual.name}: {error.message}", *error.details]
     if isinstance(error, UsageError):
@@ -72,28 +87,35 @@ def exit_code(error: YbloadError, signals: Signals) -> int:
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Import the heavy libraries inside this block. Its effects suit a process that is ours alone."""
+    """Import the heavy libraries inside this block. It changes the whole process, so only commands use it."""
     # numpy would start a thread for each core, which spin at first and are never used.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     _keep_freed_memory()
     # Imports make many objects and no garbage.
     gc.disable()
-    # Where they are installed, pyarrow imports pandas on making its first array, and structlog imports much
-    # of rich, for tracebacks. We use neither feature, though the progress bar needs rich later.
-    absent = _Absent({"pandas", "rich"})
-    sys.meta_path.insert(0, absent)
+    # pyarrow imports pandas, if it is installed, on making its first array. A None entry makes an import
+    # fail, but pyarrow's native code would take None for pandas, so this blocks what pandas imports first.
+    sys.modules.setdefault("pandas.compat", None)  # type: ignore[arg-type]
     try:
-        import structlog  # noqa: F401
-
-        absent.names.remove("rich")
+        _import_structlog_without_rich()
         yield
     finally:
         gc.freeze()
         gc.enable()
 
 
+def _import_structlog_without_rich() -> None:
+    """structlog would spend 80 ms on importing rich, for tracebacks that ybload does not print."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            import structlog  # noqa: F401
+        finally:
+            del sys.modules["rich"]
+
+
 def _keep_freed_memory() -> None:
-    """glibc would give each batch's buffers back to the system, and the next batch would fault them in."""
+    """Stop glibc from returning each batch's buffers to the system, only to ask for them again."""
     import ctypes
 
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -101,19 +123,8 @@ def _keep_freed_memory() -> None:
         mallopt(_MMAP_THRESHOLD, 32 << 20)
 
 
-class _Absent:
-    """Makes packages look as if they were not installed."""
-
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in self.names:
-            raise ModuleNotFoundError(f"ybload does not use {name}", name=name)
-
-
 def _fill_standard_descriptors() -> None:
-    """If one was closed, a connection could get its number and be read as data or receive messages."""
+    """Open /dev/null in place of a closed standard stream, or a connection could get its number."""
     with suppress(OSError):
         while (spare := os.open(os.devnull, os.O_WRONLY)) <= 2:
             pass

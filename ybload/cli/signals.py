@@ -2,40 +2,40 @@
 
 import os
 import signal
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled
+from ybload.threads import in_background
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Signals:
+    """Handles the stop signals, and remembers the first that came."""
+
     def __init__(self) -> None:
         self.received: int | None = None
         self.handle(self._interrupt)
 
     def handle(self, handler: Callable[[int, Any], None]) -> None:
-        for number in ENDING:
-            # nohup ignores SIGHUP on purpose. A shell ignores SIGINT in any `command &`, where a script
-            # that then sends it one means it.
+        for number in STOP_SIGNALS:
+            # SIGHUP stays ignored under nohup. SIGINT is handled even though a shell ignores it in every
+            # `command &`, since a script that sends it wants the command to stop.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, handler)
 
     def cancel_token(self) -> CancelToken:
-        """From now on, signals only make a request of the returned `CancelToken`."""
+        """Return a token that signals cancel from now on, instead of interrupting the main thread."""
         cancel_token = CancelToken()
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
         # A Python handler waits for the main thread to leave native code, and may then run while that thread
-        # holds a lock which the request needs. A thread woken through a pipe has neither fault.
+        # holds a lock which the request needs. A thread woken through a pipe has neither problem.
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
         self.handle(lambda *_: None)
-        threading.Thread(
-            target=self._watch, args=(reading, cancel_token), name="ybload-signals", daemon=True
-        ).start()
+        in_background(lambda: self._watch(reading, cancel_token), "ybload-signals")
         return cancel_token
 
     def cancelled(self) -> Cancelled:
@@ -48,7 +48,7 @@ class Signals:
             raise KeyboardInterrupt
 
     def _watch(self, pipe: int, cancel_token: CancelToken) -> None:
-        while (number := os.read(pipe, 1)[0]) not in ENDING:
+        while (number := os.read(pipe, 1)[0]) not in STOP_SIGNALS:
             pass
         self.received = number
         cancel_token.request(self.cancelled())

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 
 from ybload.cli import process
 from ybload.cli.manual import CONNECTION_VARIABLES, Manual
-from ybload.cli.password import PromptOptions, with_password
+from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError
 from ybload.options.declare import Group, option
 from ybload.options.shared import ConnectionOptions
-from ybload.report.lines import escaped, json_line
+from ybload.report.lines import json_line
+from ybload.report.table import table_lines
 
 Job = Mapping[str, Any]
 
@@ -70,11 +71,13 @@ def main() -> NoReturn:
 
 
 def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
-    action, job_id = _request(words)
+    action, job_id = _action_and_id(words)
     listing = ListOptions.pick(values)
     if action != "list" and listing != ListOptions():
         raise UsageError("--table, --label and --limit are options of list")
-    connection = ConnectionOptions.pick(with_password(values))
+    connection = ConnectionOptions.pick(values)
+    if values.get("prompt"):
+        connection = with_typed_password(connection)
     with process.quick_imports():
         from ybload.history.queries import cancel_job, list_jobs, show_job, upgrade_history
 
@@ -84,15 +87,15 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
         lines = _table(_LISTED, answer)
     elif action == "upgrade":
         answer = upgrade_history(connection)
-        lines = _record(answer)
+        lines = _job_lines(answer)
     else:
         answer = (show_job if action == "show" else cancel_job)(connection, job_id)
-        lines = _record(answer)
+        lines = _job_lines(answer)
     process.print_lines([json_line(answer).rstrip("\n")] if values.get("json") else lines)
     return 0
 
 
-def _request(words: Sequence[str]) -> tuple[str, int]:
+def _action_and_id(words: Sequence[str]) -> tuple[str, int]:
     match [word.lower() for word in words]:
         case ["list" | "upgrade" as action]:
             return action, 0
@@ -101,16 +104,15 @@ def _request(words: Sequence[str]) -> tuple[str, int]:
     raise UsageError("Give one of: list, show ID, cancel ID, upgrade. An ID is a number from the list")
 
 
-def _record(job: Job) -> list[str]:
-    width = max(map(len, job))
-    lines = [f"{key:{width}}  {_cell(key, value)}" for key, value in job.items() if key != "files"]
+def _job_lines(job: Job) -> list[str]:
+    lines = table_lines([key, _cell(key, value)] for key, value in job.items() if key != "files")
     return [*lines, "", *_table(("source", "size", "rows"), job["files"])] if job.get("files") else lines
 
 
 def _table(keys: Sequence[str], rows: Sequence[Job]) -> list[str]:
-    cells = [[key.upper() for key in keys], *([_cell(key, row[key]) for key in keys] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+    return table_lines(
+        [[key.upper() for key in keys], *([_cell(key, row[key]) for key in keys] for row in rows)]
+    )
 
 
 def _cell(key: str, value: Any) -> str:
@@ -118,4 +120,4 @@ def _cell(key: str, value: Any) -> str:
         return "-"
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
-    return f"{value:.0%}" if key == "progress" else escaped(str(value))
+    return f"{value:.0%}" if key == "progress" else str(value)

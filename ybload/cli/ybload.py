@@ -11,16 +11,16 @@ from ybload.cli import process
 from ybload.cli.detach import Fork
 from ybload.cli.gpload.flags import GploadFlags
 from ybload.cli.manual import CONNECTION_VARIABLES, Manual
-from ybload.cli.password import PromptOptions, with_password
+from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError, YbloadError
-from ybload.options.declare import Group, option
+from ybload.options.declare import Group, option, refuse_first
 from ybload.options.settings import Settings
 from ybload.options.shared import LogOptions
 from ybload.report.lines import json_line, write_quietly
 
 if TYPE_CHECKING:
-    from ybload.cli.gpload.control import Control
+    from ybload.cli.gpload.control import ControlFile
 
 _STANDARD_INPUT = {"-", "/dev/stdin", "/dev/fd/0"}
 _CONSOLE = {"/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
@@ -103,17 +103,17 @@ def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
         control.warnings.extend(flags.warnings)
         return _start(control.sources, control.values, mode, signals, control)
     except (Exception, KeyboardInterrupt) as error:
-        failure = process.explained(error, signals)
-        process.complain(MANUAL, failure)
-        _note_in_logfile(failure, values)
+        failure = process.as_failure(error, signals)
+        process.print_failure(MANUAL, failure)
+        _log_control_failure(failure, values)
         return _GPLOAD_FAILURE
 
 
-def _note_in_logfile(failure: YbloadError, values: dict[str, Any]) -> None:
-    """Whoever runs a control file from a tool such as Kettle looks for the reason in the log."""
+def _log_control_failure(failure: YbloadError, values: dict[str, Any]) -> None:
+    """Write the failure to the log file too, where the users of tools such as Kettle look for it."""
     from ybload.report.log import open_log
 
-    with suppress(YbloadError), open_log(LogOptions.pick(values), console=False) as log:
+    with suppress(YbloadError), open_log(replace(LogOptions.pick(values), log_level="OFF")) as log:
         log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
 
 
@@ -122,7 +122,7 @@ def _start(
     values: dict[str, Any],
     mode: ModeOptions,
     signals: Signals,
-    control: "Control | None" = None,
+    control: "ControlFile | None" = None,
 ) -> int:
     settings = _settings(sources, values, mode)
     if mode.describe:
@@ -131,8 +131,8 @@ def _start(
     if mode.detach:
         fork = Fork(signals)
         if fork.in_parent:
-            return _announce(fork, settings.log)
-        on_checked = fork.let_go
+            return _print_job_id(fork, settings.log)
+        on_checked = fork.leave_console
     return _load(sources, settings, signals, on_checked, control)
 
 
@@ -141,7 +141,7 @@ def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> 
         # The job id is all that standard output gets, so that a script can capture it.
         values = values | {"history": True, "quiet": True}
     settings = Settings.of({name: value for name, value in values.items() if name != "prompt"})
-    faults = {
+    mistakes = {
         "Name the target table with -t": not settings.write.table and not mode.describe,
         "Name at least one source: a file, a directory, a URI, or - for standard input": not sources,
         "--detach needs a load to run, which --describe and --dryrun are not": (
@@ -151,22 +151,21 @@ def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> 
             mode.detach and settings.bad_rows.bad_row_file in _CONSOLE
         ),
     }
-    for message, applies in faults.items():
-        if applies:
-            raise UsageError(message)
-    # Asked last, so that nobody types a password only to be told of a mistake.
-    password = with_password(values, stdin_is_data=not _STANDARD_INPUT.isdisjoint(sources)).get("password")
-    return replace(settings, connection=replace(settings.connection, password=password))
+    refuse_first(mistakes)
+    if not values.get("prompt"):
+        return settings
+    # The password is asked for last, so that nobody types it only to be told of a mistake.
+    stdin_is_data = not _STANDARD_INPUT.isdisjoint(sources)
+    return replace(settings, connection=with_typed_password(settings.connection, stdin_is_data=stdin_is_data))
 
 
-def _announce(fork: Fork, options: LogOptions) -> int:
+def _print_job_id(fork: Fork, options: LogOptions) -> int:
     job_id = fork.job_id()
     if job_id is None:
         return fork.exit_code()
     as_json = options.log_format == "json"
-    write_quietly(
-        sys.stdout, json_line({"event": "detached", "job_id": job_id}) if as_json else f"{job_id}\n"
-    )
+    line = json_line({"event": "detached", "job_id": job_id}) if as_json else f"{job_id}\n"
+    write_quietly(sys.stdout, line)
     return 0
 
 
@@ -175,7 +174,7 @@ def _load(
     settings: Settings,
     signals: Signals,
     on_checked: Callable[[int], None] | None,
-    control: "Control | None",
+    control: "ControlFile | None",
 ) -> int:
     cancel_token = signals.cancel_token()
     with process.quick_imports():

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from ybload.cli import process
 from ybload.cli.manual import CONNECTION_VARIABLES, Manual
-from ybload.cli.password import PromptOptions, with_password
+from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError, YbloadError
 from ybload.options.unload import UnloadSettings
@@ -47,8 +47,8 @@ def _run(words: list[str], values: dict[str, Any], signals: Signals) -> int:
     if words:
         raise UsageError("Only options are taken: give -o before the directory, and quote the query")
     settings = UnloadSettings.of(values)
-    password = with_password(values).get("password")
-    settings = replace(settings, connection=replace(settings.connection, password=password))
+    if values.get("prompt"):
+        settings = replace(settings, connection=with_typed_password(settings.connection))
     cancel_token = signals.cancel_token()
     with process.quick_imports():
         from ybload.report.log import open_log

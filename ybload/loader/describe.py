@@ -18,6 +18,7 @@ from ybload.postgres.catalog import Column, Table
 from ybload.postgres.endpoint import names_a_server, open_endpoint
 from ybload.postgres.session import Session
 from ybload.report.log import Log
+from ybload.report.table import table_lines
 from ybload.sql import table_name
 from ybload.storage.find import Finder
 
@@ -36,23 +37,26 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
             found = catalog.find_table(session, name)
             table = catalog.read_table(session, found[0]) if found else None
         readers = open_readers(dict(enumerate(sources)), settings, table)
-        every = list(readers.values())
+        all_readers = list(readers.values())
         lines = [
             *finder.notes,
-            *source_lines(every),
-            *dict.fromkeys(note for reader in every for note in reader.notes),
+            *source_lines(all_readers),
+            *dict.fromkeys(note for reader in all_readers for note in reader.notes),
             "",
         ]
         try:
-            columns = new_columns(every, settings)
+            columns = new_columns(all_readers, settings)
             if session:
-                columns = with_computed(session, columns, settings, every)
+                columns = with_computed(session, columns, settings, all_readers)
             lines += f"{create_statement(name, columns, settings)};".splitlines()
             if settings.columns.set and not session:
                 lines.append("-- The columns of --set are shown only with -t and a connection.")
         except MismatchError as error:
             lines += [f"No table can be made from these sources: {error.message}", *error.details]
-        lines += ["", *row_lines(next((reader for reader in every if reader.rows != 0), every[0]))]
+        lines += [
+            "",
+            *row_lines(next((reader for reader in all_readers if reader.rows != 0), all_readers[0])),
+        ]
         if session and table:
             lines += _mapping_lines(session, settings, table, readers)
         elif session:
@@ -69,14 +73,13 @@ def _mapping_lines(
         others = f" and {len(indexes) - 1} more" if indexes[1:] else ""
         yield from ("", f"Into {table.name}, from {reader.source.name}{others}:")
         mapping = FieldMapping(target, reader, named_type)
-        pairs = [(each.name, mapping.destination(each)) for each in mapping.fields]
+        pairs = [(field.name, mapping.destination(field)) for field in mapping.fields]
         for column in table.columns:
             if column.name in target.expressions:
                 pairs.append(("(--set)", f"{column.name} {column.type.sql}"))
             elif column.name not in mapping.copy_layout.columns:
                 pairs.append((_without_field(target, column), f"{column.name} {column.type.sql}"))
-        width = max(len(field) for field, _ in pairs)
-        yield from (f"  {field:{width}}  ->  {column}" for field, column in pairs)
+        yield from (f"  {line}" for line in table_lines(pairs, "  ->  "))
     try:
         make_plan(target, readers, named_type)
     except MismatchError as error:

@@ -12,47 +12,29 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Declaration:
+    """An option's flags, help and allowed values."""
+
     flags: tuple[str, ...]
     help: str
-    kind: type
-    """bool, int, float or str; for a repeatable option, of each value."""
-    metavar: str | None
-    choices: tuple[str, ...]
-    minimum: float | None
-    maximum: float | None
     repeatable: bool
-    secret: bool
-    any_bytes: bool
-    """The value may stand for bytes that are not UTF-8, as a file's name may."""
+    choices: tuple[str, ...]
+    kind: type = str
+    """bool, int, float or str; for a repeatable option, of each value."""
+    metavar: str | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    secret: bool = False
+    any_bytes: bool = False
+    """The value may stand for bytes that are not UTF-8, as a FILE or DIR always may."""
 
 
-def option(
-    default: T,
-    flags: str,
-    help: str,
-    *,
-    kind: type = str,
-    metavar: str | None = None,
-    choices: str = "",
-    minimum: float | None = None,
-    maximum: float | None = None,
-    secret: bool = False,
-    any_bytes: bool = False,
-) -> T:
-    """Declare an option. With no `flags` it can be given from Python only."""
-    declaration = Declaration(
-        tuple(flags.split()),
-        help,
-        bool if isinstance(default, bool) else kind,
-        metavar,
-        tuple(choices.split()),
-        minimum,
-        maximum,
-        isinstance(default, tuple),
-        secret,
-        any_bytes or metavar in ("FILE", "DIR"),
-    )
-    return field(default=default, repr=not secret, metadata={"option": declaration})
+def option(default: T, flags: str, help: str, *, choices: str = "", **details: Any) -> T:
+    """Declare an option; `details` are fields of `Declaration`. With no `flags` only Python can give it."""
+    if isinstance(default, bool):
+        details["kind"] = bool
+    repeatable = isinstance(default, tuple)
+    declaration = Declaration(tuple(flags.split()), help, repeatable, tuple(choices.split()), **details)
+    return field(default=default, repr=not declaration.secret, metadata={"option": declaration})
 
 
 @dataclass(frozen=True)
@@ -61,29 +43,28 @@ class Group:
 
     @classmethod
     def declared(cls) -> Iterator[tuple[Field[Any], Declaration]]:
-        return ((each, each.metadata["option"]) for each in fields(cls))
+        return ((member, member.metadata["option"]) for member in fields(cls))
 
     @classmethod
     def flag(cls, name: str) -> str:
-        """The spelling of an option for use in a message."""
-        flags = next(declaration.flags for each, declaration in cls.declared() if each.name == name)
+        """An option's long flag, for use in a message."""
+        flags = next(declaration.flags for member, declaration in cls.declared() if member.name == name)
         return next((flag for flag in flags if flag.startswith("--")), name)
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """Build the group from those of `values` that are its own. None stands for the default."""
-        return cls(
-            **{
-                each.name: _checked(cls.flag(each.name), declaration, values[each.name])
-                for each, declaration in cls.declared()
-                if values.get(each.name) is not None
-            }
-        )
+        checked = {
+            member.name: _checked(cls.flag(member.name), declaration, values[member.name])
+            for member, declaration in cls.declared()
+            if values.get(member.name) is not None
+        }
+        return cls(**checked)
 
     def given(self) -> dict[str, Any]:
         """The values that are not the default, by flag."""
-        values = ((each, getattr(self, each.name)) for each in fields(self))
-        return {self.flag(each.name): value for each, value in values if value != each.default}
+        values = ((member, getattr(self, member.name)) for member in fields(self))
+        return {self.flag(member.name): value for member, value in values if value != member.default}
 
 
 @dataclass(frozen=True)
@@ -92,11 +73,18 @@ class Groups:
 
     @classmethod
     def groups(cls) -> dict[str, type[Group]]:
-        return {each.name: cast(type[Group], each.type) for each in fields(cls)}
+        return {member.name: cast(type[Group], member.type) for member in fields(cls)}
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         return cls(**{name: group.pick(values) for name, group in cls.groups().items()})
+
+
+def refuse_first(mistakes: Mapping[str, object]) -> None:
+    """Raise a UsageError with the first message whose condition is true."""
+    for message, applies in mistakes.items():
+        if applies:
+            raise UsageError(message)
 
 
 def check_text(what: str, text: str, *, any_bytes: bool) -> None:
@@ -111,7 +99,7 @@ def _checked(flag: str, declaration: Declaration, value: Any) -> Any:
     if not declaration.repeatable:
         return _checked_one(flag, declaration, value)
     values = [value] if isinstance(value, str) else value
-    return tuple(_checked_one(flag, declaration, each) for each in values)
+    return tuple(_checked_one(flag, declaration, item) for item in values)
 
 
 def _checked_one(flag: str, declaration: Declaration, value: Any) -> Any:
@@ -121,7 +109,7 @@ def _checked_one(flag: str, declaration: Declaration, value: Any) -> Any:
     if not isinstance(value, kinds):
         raise UsageError(f"{flag} takes a value of type {declaration.kind.__name__}")
     if isinstance(value, str):
-        check_text(flag, value, any_bytes=declaration.any_bytes)
+        check_text(flag, value, any_bytes=declaration.any_bytes or declaration.metavar in ("FILE", "DIR"))
     checked: Any = value
     if declaration.choices:
         for choice in declaration.choices:

@@ -298,7 +298,6 @@ class JobOptions(Group):
     skip_loaded: bool = option(
         False, "--skip-loaded", "Load only what this table has not received. Implies --history."
     )
-
     allow_removed_files: bool = option(
         False,
         "--allow-removed-files",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ybload.errors import UsageError
-from ybload.options.declare import Groups
+from ybload.options.declare import Groups, refuse_first
 from ybload.options.load import (
     BadRowOptions,
     ColumnOptions,
@@ -37,19 +37,21 @@ class Settings(Groups):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Check and group options that are given by their Python names."""
-        known = {each.name for group in cls.groups().values() for each, _ in group.declared()}
+        known = {field.name for group in cls.groups().values() for field, _ in group.declared()}
         if unknown := sorted(set(values) - known):
             raise UsageError(f"Unknown option: {', '.join(unknown)}")
         settings = cls.pick(values)
         if handler := settings.write.duplicate_handler:
-            settings = replace(settings, write=replace(settings.write, duplicate_handler=_handler(handler)))
+            settings = replace(
+                settings, write=replace(settings.write, duplicate_handler=_normalized(handler))
+            )
         settings._refuse_conflicts()
         return settings
 
     def _refuse_conflicts(self) -> None:
         write = self.write
         replaces = write.truncate_before_insert
-        ranks = write.duplicate_handler not in (None, "none", "random")
+        ordered = write.duplicate_handler not in (None, "none", "random")
         conflicts = {
             "--allow-removed-files needs --skip-loaded": (
                 self.job.allow_removed_files and not self.job.skip_loaded
@@ -71,21 +73,19 @@ class Settings(Groups):
                 write.key_field_names and not write.keyed
             ),
             "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
-                write.stepwise and (ranks or (write.keyed and write.write_op == "insert"))
+                write.stepwise and (ordered or (write.keyed and write.write_op == "insert"))
             ),
             f"--create-table makes an empty table, which has no row to {write.write_op}": (
                 write.create_table and write.write_op in ("update", "delete")
             ),
         }
-        for message, applies in conflicts.items():
-            if applies:
-                raise UsageError(message)
+        refuse_first(conflicts)
 
 
-def _handler(text: str) -> str:
-    words = text.lower().split()
+def _normalized(handler: str) -> str:
+    words = handler.lower().split()
     if words in (["none"], ["random"]):
         return words[0]
     if words[:2] == ["order", "by"] and words[2:]:
-        return "order by " + text.split(None, 2)[2]
-    raise UsageError(f"--duplicate-handler takes none, random or 'order by ...', not {text!r}")
+        return "order by " + handler.split(None, 2)[2]
+    raise UsageError(f"--duplicate-handler takes none, random or 'order by ...', not {handler!r}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ybload.errors import UsageError
-from ybload.options.declare import Group, Groups, option
+from ybload.options.declare import Group, Groups, option, refuse_first
 from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions, StoreOptions
 
 
@@ -84,27 +84,25 @@ class UnloadSettings(Groups):
         return settings
 
     @property
-    def named(self) -> bool:
+    def has_column_names(self) -> bool:
         """Whether each file holds the names of its columns."""
         return self.files.format != "text" if self.lines.header is None else self.lines.header
 
     def _refuse_conflicts(self) -> None:
         query, files = self.query, self.files
         parquet = files.format == "parquet"
-        textual = ", ".join([*self.dialect.given(), *self.lines.given()])
+        text_flags = ", ".join([*self.dialect.given(), *self.lines.given()])
+        several = (query.connections or 1) > 1
         conflicts = {
             "Name what to unload with either -t or --select": bool(query.table) == bool(query.select),
             "Name the directory or URI to write to with -o": not files.output,
             "-o takes a directory or URI; for standard output, use psql's \\copy": files.output == "-",
-            "--connections can share only a table, not --select": query.select
-            and (query.connections or 1) > 1,
-            f"--format parquet cannot be used with {textual}": parquet and textual,
+            "--connections can share only a table, not --select": query.select and several,
+            f"--format parquet cannot be used with {text_flags}": parquet and text_flags,
             "Parquet has no bzip2; give --compress gzip or zstd": parquet and files.compress == "bzip2",
-            # A load passes over names that start with _ or a dot.
+            # A load skips names that start with _ or a dot.
             "--prefix takes up to 100 letters, digits, _, - and dots, starting with a letter or digit": (
                 not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", files.prefix)
             ),
         }
-        for message, applies in conflicts.items():
-            if applies:
-                raise UsageError(message)
+        refuse_first(conflicts)

@@ -1,6 +1,6 @@
-"""The numbers of a run."""
+"""The row and byte counts of a run."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 
@@ -21,7 +21,7 @@ class Counts:
 
     @property
     def filled_rows(self) -> int:
-        """The rows read, less the padding."""
+        """The rows read, less the lines of only delimiters."""
         return self.rows_read - self.empty_rows
 
     @property
@@ -33,7 +33,7 @@ class Counts:
         return self.rows_inserted + self.rows_updated + self.rows_deleted
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
     def __sub__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, each.name) - getattr(other, each.name) for each in fields(self)))
+        return type(self)(*(getattr(self, name) - getattr(other, name) for name in vars(self)))

@@ -1,4 +1,4 @@
-"""A log event as text or as JSON, such that no value can start a line of its own."""
+"""A log event as text or as JSON, written so that no value can start a line of its own."""
 
 import json
 import re
@@ -19,7 +19,7 @@ def escaped(text: str) -> str:
 def text_lines(entry: Mapping[str, Any]) -> str:
     clock = entry["time"].time().isoformat("milliseconds")
     lines = [f"{clock} [{entry['level']:>5}] {entry['message']}"]
-    lines += [f"> {each}" if _LIKE_A_LOG_LINE.match(each) else each for each in entry.get("details", ())]
+    lines += [f"> {line}" if _LIKE_A_LOG_LINE.match(line) else line for line in entry.get("details", ())]
     return "".join(escaped(line) + "\n" for line in lines)
 
 
@@ -37,7 +37,7 @@ def write_text(stream: TextIO | None, text: str) -> None:
 
 
 def write_quietly(stream: TextIO | None, text: str) -> None:
-    """The same, for text that is not worth a failure if the stream is closed or full."""
+    """Like `write_text`, but drop the text if the stream is closed or full."""
     with suppress(OSError, ValueError):
         write_text(stream, text)
 

@@ -16,7 +16,7 @@ REDRAW_SECONDS = 0.2
 
 
 class Meter:
-    """Reports `counts()` while its block runs. `total_bytes` may be set once it is known."""
+    """Reports `counts()` while its `with` block runs. `total_bytes` may be set once it is known."""
 
     def __init__(self, log: Log, counts: Callable[[], Counts], total_bytes: int | None) -> None:
         self.total_bytes = total_bytes
@@ -40,9 +40,9 @@ class Meter:
         return (self._ended or time.monotonic()) - self._started
 
     def final(self) -> None:
-        """Stop the clock and log the throughput line a last time."""
+        """Stop the clock and log the final throughput line."""
         self._finish()
-        self._log_line(self._log.info)
+        self._log_line()
 
     def summary(self) -> str:
         counts, seconds = self._counts(), self.seconds
@@ -56,14 +56,14 @@ class Meter:
             self._thread.join()
 
     def _report(self) -> None:
-        if not self._log.on_terminal:
+        if not self._log.console.on_terminal:
             while not self._done.wait(LINE_SECONDS):
-                self._log_line(self._log.info)
+                self._log_line()
         elif not self._done.wait(BAR_AFTER_SECONDS):
             try:
                 self._draw_until_done()
             finally:
-                self._log.show_status("")
+                self._log.console.show_status("")
 
     def _draw_until_done(self) -> None:
         from ybload.report.bar import bar_line
@@ -75,23 +75,24 @@ class Meter:
                 f"{counts.good_rows:,} rows, {counts.bad_rows:,} bad  {_rate(counts.bytes_read, seconds)}B/s"
                 f"  {_clock(seconds).strip()}/{_clock(self._remaining(counts)).strip()}"
             )
-            self._log.show_status(bar_line(self.share(counts), text))
+            self._log.console.show_status(bar_line(self.share(counts), text))
             if seconds >= next_line:
-                self._log_line(self._log.info_to_file)
+                self._log_line(file_only=True)
                 next_line = seconds + LINE_SECONDS
             self._done.wait(REDRAW_SECONDS)
 
-    def _log_line(self, log: Callable[..., None]) -> None:
+    def _log_line(self, file_only: bool = False) -> None:
         counts, seconds = self._counts(), self.seconds
         fields: dict[str, Any] = asdict(counts) | {"seconds": round(seconds, 3), "share": self.share(counts)}
-        log("progress", throughput_line(counts, seconds, self._remaining(counts)), **fields)
+        line = throughput_line(counts, seconds, self._remaining(counts))
+        self._log.info("progress", line, file_only=file_only, **fields)
 
     def share(self, counts: Counts) -> float | None:
         return min(counts.bytes_read / self.total_bytes, 1.0) if self.total_bytes else None
 
     def _remaining(self, counts: Counts) -> float | None:
-        share = self.share(counts)
-        return self.seconds * (1 - share) / share if share and share < 1 and not self._ended else None
+        done = self.share(counts)
+        return self.seconds * (1 - done) / done if done and done < 1 and not self._ended else None
 
 
 def throughput_line(counts: Counts, seconds: float, remaining: float | None) -> str:

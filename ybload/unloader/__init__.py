@@ -1,1 +1,1 @@
-"""ybunload: query -> connections -> text or Parquet -> parts -> destination. `job` joins them."""
+"""ybunload: writing a table or a query's rows to CSV, text or Parquet files. Start reading at `job`."""

@@ -28,13 +28,13 @@ class BucketFolder(Folder):
         return stores.explaining("write to", self._uri, self._options)
 
     @contextmanager
-    def claimed(self, name: str) -> Iterator[None]:
+    def locked(self, name: str) -> Iterator[None]:
         self._store, self._path = stores.locate(self._uri, self._options)
         yield
 
     def names(self) -> list[str]:
         found = self._store.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
-        return [each.base_name for each in found if each.path.rstrip("/") != self._path]
+        return [item.base_name for item in found if item.path.rstrip("/") != self._path]
 
     def create(self, name: str) -> Any:
         return self._store.open_output_stream(f"{self._path}/{name}", compression=None)

@@ -14,11 +14,11 @@ from ybload.sql import literal
 from ybload.threads import core_count
 from ybload.unloader.query import Query
 
-PAGES_A_CONNECTION = 4096
+PAGES_PER_CONNECTION = 4096
 """32 MB, or about 0.2 s of a backend's work: less is not worth another connection and another file."""
-MOST_BY_DEFAULT = 3
-"""Python takes a row in a third of the time that a backend makes it in, so more would wait for it."""
-_TID_RANGES = 140000
+DEFAULT_MAX_CONNECTIONS = 3
+"""Python receives rows three times as fast as a backend sends them, so more backends would only wait."""
+_TID_RANGE_SCAN_VERSION = 140000
 """Older servers would scan the whole table for each range."""
 
 
@@ -33,7 +33,7 @@ def begin(session: Session, isolation: str = "READ COMMITTED") -> None:
 
 def readers(first: Session, query: Query, asked: int | None, resources: ExitStack, log: Log) -> list[Session]:
     """The sessions that read the rows: `first` alone, or several others while it holds their snapshot."""
-    wanted = asked or min(core_count(), MOST_BY_DEFAULT, (query.pages or 0) // PAGES_A_CONNECTION)
+    wanted = asked or min(core_count(), DEFAULT_MAX_CONNECTIONS, (query.pages or 0) // PAGES_PER_CONNECTION)
     if wanted <= 1:
         return [first]
     found: list[Session] = []
@@ -41,7 +41,7 @@ def readers(first: Session, query: Query, asked: int | None, resources: ExitStac
     try:
         snapshot = None if obstacle else first.value("SELECT pg_catalog.pg_export_snapshot()")
         while snapshot and len(found) < wanted:
-            found.append(_sharing(first, snapshot, query, resources))
+            found.append(_join_snapshot(first, snapshot, query, resources))
     except DatabaseError as error:
         obstacle = error.message
     if obstacle:
@@ -51,23 +51,24 @@ def readers(first: Session, query: Query, asked: int | None, resources: ExitStac
 
 
 def _obstacle(first: Session, query: Query) -> str | None:
+    """Why only one connection can read the rows, or None."""
     if query.pages is None:
         return "only an ordinary table or a materialized view can be shared out"
-    if first.version < _TID_RANGES:
+    if first.version < _TID_RANGE_SCAN_VERSION:
         return "sharing a table out needs PostgreSQL 14"
     if first.value("SELECT pg_catalog.pg_backend_pid()") != first.connection.info.backend_pid:
         return "a pooler could keep the others waiting for the first"
     return None
 
 
-def _sharing(first: Session, snapshot: str, query: Query, resources: ExitStack) -> Session:
-    with ExitStack() as unless_ready:
-        session = unless_ready.enter_context(Session(first.endpoint, first.cancel_token))
+def _join_snapshot(first: Session, snapshot: str, query: Query, resources: ExitStack) -> Session:
+    with ExitStack() as cleanup:
+        session = cleanup.enter_context(Session(first.endpoint, first.cancel_token))
         begin(session, "REPEATABLE READ")
         # Waiting for the lock would mean waiting behind someone who waits for `first`.
         session.run(
             f"SET TRANSACTION SNAPSHOT {literal(snapshot)}; SET LOCAL enable_seqscan = off; "
             f"SET LOCAL lock_timeout = 200; SELECT * FROM ONLY {query.table} LIMIT 0"
         )
-        resources.push(unless_ready.pop_all())
+        resources.push(cleanup.pop_all())
     return session

@@ -14,17 +14,17 @@ from ybload.arrow.time_units import DAY_MICROS, DAYS_1970_TO_2000
 from ybload.convert.column_type import ColumnType
 from ybload.errors import DatabaseError
 
-Places = NDArray[np.int64]
+Offsets = NDArray[np.int64]
 
 _SIGNATURE, _HEADER_BYTES, _TRAILER = b"PGCOPY", 19, b"\xff\xff"
-_SPARE_BYTES = 32
-"""Past the data, so that reading a fixed number of bytes at a NULL or a short value is never out of range."""
+_PADDING_BYTES = 32
+"""Added to the data, so that a fixed-size read at a NULL or a short value is never out of range."""
 _MICROS_1970_TO_2000 = DAYS_1970_TO_2000 * DAY_MICROS
 _FEW_ARRAYS = 16
-"""A step over this many arrays at once costs what a Python loop over them does."""
+"""For this many arrays or fewer, a Python loop is as quick as a numpy pass over all of them."""
 
 
-class Unfit(Exception):
+class Unrepresentable(Exception):
     """A value has no equal in the Parquet type."""
 
 
@@ -33,8 +33,8 @@ class Cells:
     """Where the values of one column lie in the data. A NULL has the length -1."""
 
     data: Bytes
-    starts: Places
-    lengths: Places
+    starts: Offsets
+    lengths: Offsets
 
     @property
     def valid(self) -> NDArray[np.bool_] | None:
@@ -48,6 +48,7 @@ class Cells:
         return numbers
 
     def content(self, skipped: int = 0) -> pa.Array:
+        """The bytes of each value, without the first `skipped`."""
         ends = self.starts + np.maximum(self.lengths, 0)
         starts = np.minimum(self.starts + skipped, ends) if skipped else self.starts
         return cut(self.data, starts, ends)
@@ -58,6 +59,8 @@ class Cells:
 
 @dataclass(frozen=True)
 class Decoder:
+    """How one PostgreSQL type is fetched and turned into Arrow."""
+
     type: pa.DataType
     decode: Callable[[Cells, pa.DataType], pa.Array]
     select: str = "{0}"
@@ -68,19 +71,19 @@ class Decoder:
 
 
 def columns_of(data: bytearray, ends: list[int], count: int) -> Iterator[Cells]:
-    """Each message is one row, so the next field of every row is found in one step."""
+    """Split a chunk into its columns. The row ends are known, so one pass finds a field in every row."""
     edges = np.array([_HEADER_BYTES if data.startswith(_SIGNATURE) else 0, *ends], np.int64)
     if data[edges[-2] :] == _TRAILER:
         edges = edges[:-1]
-    data += bytes(_SPARE_BYTES)
+    data += bytes(_PADDING_BYTES)
     view = np.frombuffer(data, np.uint8)
-    places = edges[:-1] + 2
+    positions = edges[:-1] + 2
     for _ in range(count):
-        lengths = _numbers_at(view, places, np.int32).astype(np.int64)
-        starts = places + 4
-        places = starts + np.maximum(lengths, 0)
+        lengths = _numbers_at(view, positions, np.int32).astype(np.int64)
+        starts = positions + 4
+        positions = starts + np.maximum(lengths, 0)
         yield Cells(view, starts, lengths)
-    if not np.array_equal(places, edges[1:]):
+    if not np.array_equal(positions, edges[1:]):
         raise DatabaseError("The server did not send one row in each COPY message, as PostgreSQL does")
 
 
@@ -102,9 +105,9 @@ def decoder_for(column: ColumnType) -> Decoder:
     return _DECODERS.get(column.kind, AS_TEXT)
 
 
-def _numbers_at(data: Bytes, places: Places, dtype: Any) -> NDArray[Any]:
+def _numbers_at(data: Bytes, positions: Offsets, dtype: Any) -> NDArray[Any]:
     stored = np.dtype(dtype).newbyteorder(">")
-    numbers: NDArray[Any] = windows(data, f"V{stored.itemsize}")[places].view(stored).astype(dtype)
+    numbers: NDArray[Any] = windows(data, f"V{stored.itemsize}")[positions].view(stored).astype(dtype)
     return numbers
 
 
@@ -124,22 +127,22 @@ def _strings(cells: Cells, kind: pa.DataType, skipped: int = 0) -> pa.Array:
     return pa.Array.from_buffers(kind, len(cells.starts), only(cells.content(skipped), cells.valid).buffers())
 
 
-def _moments(cells: Cells, kind: pa.DataType, shift: int) -> pa.Array:
-    """Counted from 1970 instead of 2000. The infinities are the greatest number and its negative."""
+def _dates_or_timestamps(cells: Cells, kind: pa.DataType, shift: int) -> pa.Array:
+    """Move the epoch from 2000 to 1970. The infinities are the greatest number and its negative."""
     values = cells.read(f"i{kind.byte_width}")
     most = np.iinfo(values.dtype).max
     if values.max(initial=0) < most - shift and values.min(initial=0) > -most:
         return cells.array(kind, values + shift)
     infinite = (values == most) | (values < -most)
     if values[~infinite].max(initial=0) >= most - shift:
-        raise Unfit("a time after the year 294246")
+        raise Unrepresentable("a time after the year 294246")
     return cells.array(kind, np.where(infinite, np.maximum(values, -most), values + shift))
 
 
 def _times(cells: Cells, kind: pa.DataType) -> pa.Array:
     values = cells.read(np.int64)
     if values.max(initial=0) >= DAY_MICROS:
-        raise Unfit("the time 24:00")
+        raise Unrepresentable("the time 24:00")
     return cells.array(kind, values)
 
 
@@ -151,11 +154,11 @@ def _decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
         words *= valid
     counts, weights, signs = words[:3]
     if (signs & ~0x4000).any():
-        raise Unfit("NaN")
+        raise Unrepresentable("NaN")
     values = np.zeros(len(counts), np.int64)
     powers = 4 * weights.astype(np.int64) + kind.scale
-    for place in range(counts.max(initial=0)):
-        digits = words[4 + place] * (place < counts)
+    for position in range(counts.max(initial=0)):
+        digits = words[4 + position] * (position < counts)
         # Only a last digit reaches past the scale, and by no more than three zeros.
         if kind.scale % 4 and powers.min() < 0:
             digits = np.where(powers < 0, digits // 10 ** (-kind.scale % 4), digits)
@@ -168,7 +171,7 @@ def _long_decimals(cells: Cells, kind: pa.DataType) -> pa.Array:
     try:
         return _strings(cells, pa.string()).cast(kind)
     except pa.ArrowInvalid:
-        raise Unfit("NaN") from None
+        raise Unrepresentable("NaN") from None
 
 
 def _vectors(cells: Cells, kind: pa.DataType) -> pa.Array:
@@ -183,24 +186,24 @@ def _lists(cells: Cells, kind: pa.DataType, element: Decoder) -> pa.Array:
     """An array is a rank, a flag, a type, each dimension's size and lower bound, and then cells."""
     ranks = cells.read(np.int32)
     if ((ranks > 1) | ((ranks == 1) & (cells.read(np.int32, 16) != 1))).any():
-        raise Unfit("an array that has several dimensions or does not start at 1")
+        raise Unrepresentable("an array that has several dimensions or does not start at 1")
     offsets = offsets_for(cells.read(np.int32, 12) * ranks)
-    places = np.empty(offsets[-1], np.int64)
-    slots, stops, at = offsets[:-1], offsets[1:], cells.starts + 20
+    positions = np.empty(offsets[-1], np.int64)
+    indexes, stops, at = offsets[:-1], offsets[1:], cells.starts + 20
     while True:
-        going = slots < stops
-        slots, stops, at = slots[going], stops[going], at[going]
-        if len(slots) <= _FEW_ARRAYS:
+        unfinished = indexes < stops
+        indexes, stops, at = indexes[unfinished], stops[unfinished], at[unfinished]
+        if len(indexes) <= _FEW_ARRAYS:
             break
-        places[slots] = at
-        slots, at = slots + 1, at + 4 + np.maximum(_numbers_at(cells.data, at, np.int32), 0)
+        positions[indexes] = at
+        indexes, at = indexes + 1, at + 4 + np.maximum(_numbers_at(cells.data, at, np.int32), 0)
     view = cells.data.data
-    for first, stop, place in zip(slots.tolist(), stops.tolist(), at.tolist(), strict=True):
-        for slot in range(first, stop):
-            places[slot] = place
-            place += 4 + max(int.from_bytes(view[place : place + 4], signed=True), 0)
-    lengths = _numbers_at(cells.data, places, np.int32).astype(np.int64)
-    return _list_array(cells, kind, offsets, element(Cells(cells.data, places + 4, lengths)))
+    for first, stop, position in zip(indexes.tolist(), stops.tolist(), at.tolist(), strict=True):
+        for index in range(first, stop):
+            positions[index] = position
+            position += 4 + max(int.from_bytes(view[position : position + 4], signed=True), 0)
+    lengths = _numbers_at(cells.data, positions, np.int32).astype(np.int64)
+    return _list_array(cells, kind, offsets, element(Cells(cells.data, positions + 4, lengths)))
 
 
 def _list_array(cells: Cells, kind: pa.DataType, offsets: NDArray[Any], values: pa.Array) -> pa.Array:
@@ -227,9 +230,11 @@ _DECODERS = {
     "json": Decoder(pa.json_(), _strings),
     "jsonb": Decoder(pa.json_(), partial(_strings, skipped=1)),
     "uuid": Decoder(pa.uuid(), _uuids),
-    "date": Decoder(pa.date32(), partial(_moments, shift=DAYS_1970_TO_2000)),
+    "date": Decoder(pa.date32(), partial(_dates_or_timestamps, shift=DAYS_1970_TO_2000)),
     "time": Decoder(pa.time64("us"), _times),
-    "timestamp": Decoder(pa.timestamp("us"), partial(_moments, shift=_MICROS_1970_TO_2000)),
-    "timestamptz": Decoder(pa.timestamp("us", "UTC"), partial(_moments, shift=_MICROS_1970_TO_2000)),
+    "timestamp": Decoder(pa.timestamp("us"), partial(_dates_or_timestamps, shift=_MICROS_1970_TO_2000)),
+    "timestamptz": Decoder(
+        pa.timestamp("us", "UTC"), partial(_dates_or_timestamps, shift=_MICROS_1970_TO_2000)
+    ),
     "vector": Decoder(pa.list_(pa.float32()), _vectors),
 }

@@ -1,4 +1,4 @@
-"""The few things that an unload does in a directory, alike on disk and in an object store."""
+"""The file operations of an unload, behind one interface for local directories and object stores."""
 
 import fcntl
 import os
@@ -15,15 +15,15 @@ _WRITE_BACK_BYTES = 8 << 20
 
 
 class Folder(ABC):
-    """Names are those of files directly in it. Use the methods under `explaining`."""
+    """Where an unload writes. Call its methods inside `explaining`, which turns failures into our errors."""
 
     shown: str
 
     @abstractmethod
     def explaining(self) -> AbstractContextManager[None]: ...
 
-    def claimed(self, name: str) -> AbstractContextManager[None]:
-        """Make the folder ready, and where that is possible keep out others who claim the same name."""
+    def locked(self, name: str) -> AbstractContextManager[None]:
+        """Create the folder and, where locks exist, keep out other unloads that lock the same name."""
         return nullcontext()
 
     @abstractmethod
@@ -40,48 +40,50 @@ class Folder(ABC):
     def remove(self, name: str) -> None: ...
 
     def written(self, file: Any, start: int, end: int) -> None:  # noqa: B027
-        """These bytes of a file are final."""
+        """Note that this range of a file is final, and may be sent to the disk."""
 
     def sync(self, file: Any = None) -> None:  # noqa: B027
-        """Make a file, or else the names, outlast a power cut. A store does so unasked."""
+        """Make a file, or with none the folder's names, survive a power cut. A store needs no such step."""
 
 
-class Part:
+class OutputFile:
     """A file that is being written, with as much of a file object's interface as pyarrow needs."""
 
     closed = False
 
     def __init__(self, folder: Folder, name: str) -> None:
         self._folder, self.name = folder, name
-        self.size = self.rows = self._settled = 0
+        self.size = self.rows = self._written_back = 0
         with folder.explaining():
-            self._file = folder.create(name)
+            self._stream = folder.create(name)
 
     def write(self, data: bytes | bytearray) -> None:
         # A Parquet writer that is dropped after a failure still writes its footer.
-        if (file := self._file) is None:
+        if (stream := self._stream) is None:
             return
         with self._folder.explaining():
-            file.write(data)
+            stream.write(data)
             self.size += len(data)
-            if self.size - self._settled >= _WRITE_BACK_BYTES:
-                self._folder.written(file, self._settled, self.size)
-                self._settled = self.size
+            if self.size - self._written_back >= _WRITE_BACK_BYTES:
+                self._folder.written(stream, self._written_back, self.size)
+                self._written_back = self.size
 
     def finish(self) -> None:
         with self._folder.explaining():
-            self._folder.sync(self._file)
-            self._file.close()
-        self._file = None
+            self._folder.sync(self._stream)
+            self._stream.close()
+        self._stream = None
 
     def abandon(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
+        stream, self._stream = self._stream, None
+        if stream is not None:
             with suppress(YbloadError), self._folder.explaining():
-                file.close()
+                stream.close()
 
 
 class Directory(Folder):
+    """A local directory."""
+
     def __init__(self, path: str) -> None:
         self.shown, self._path = path, Path(path)
 
@@ -93,16 +95,16 @@ class Directory(Folder):
             raise YbloadError(f"Cannot write to {self.shown}: {error.strerror}") from None
 
     @contextmanager
-    def claimed(self, name: str) -> Iterator[None]:
+    def locked(self, name: str) -> Iterator[None]:
         path = self._path / name
         with self.explaining():
             if os.path.exists(self._path) and not self._path.is_dir():
                 raise YbloadError(f"{self.shown} is not a directory; -o names the directory for the files")
-            missing = [each for each in (self._path, *self._path.parents) if not each.exists()]
+            missing = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
             self._path.mkdir(parents=True, exist_ok=True)
-            for each in missing:
-                fsync_directory(each.parent)
-            lock = self._locked(path)
+            for folder in missing:
+                fsync_directory(folder.parent)
+            lock = self._lock_file(path)
         try:
             yield
         finally:
@@ -110,7 +112,7 @@ class Directory(Folder):
                 path.unlink()
             os.close(lock)
 
-    def _locked(self, path: Path) -> int:
+    def _lock_file(self, path: Path) -> int:
         lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -120,7 +122,7 @@ class Directory(Folder):
         except (BlockingIOError, FileNotFoundError):
             pass
         except OSError:
-            return lock  # A filesystem without locks is no worse off than a store.
+            return lock  # The filesystem has no locks; go on without, as in an object store.
         os.close(lock)
         raise YbloadError(f"Another unload is writing to {self.shown}; wait for it, or give another --prefix")
 

@@ -20,32 +20,32 @@ from ybload.report.progress import Meter, size_text
 from ybload.storage.uris import scheme_of
 from ybload.threads import supervise
 from ybload.unloader import connections
-from ybload.unloader.destination import Destination
-from ybload.unloader.folders import Directory, Folder, Part
-from ybload.unloader.parts import Format, Parts
-from ybload.unloader.query import Query, describe
+from ybload.unloader.folders import Directory, Folder, OutputFile
+from ybload.unloader.publisher import Publisher
+from ybload.unloader.query import Query, describe_query
+from ybload.unloader.rolling import OutputFormat, RollingWriter
 
-RUN_BYTES = 2 << 20
+CHUNK_BYTES = 2 << 20
 """Enough rows to hide the cost of each numpy call, and few enough to stay in cache."""
-RUNS_AHEAD = 8
+CHUNKS_AHEAD = 8
 """What a connection may receive while a row group is being written."""
-GRACE_SECONDS = 1.5
-"""After a stop, a thread that is stuck on a silent store or server is left behind. It cannot publish."""
+CANCEL_TIMEOUT = 1.5
+"""After a cancel, a thread that is stuck on a silent store or server is left behind. It cannot publish."""
 
 
 class Unload:
     def __init__(self, settings: UnloadSettings, cancel_token: CancelToken) -> None:
-        """Checks the options, and imports only the libraries that they need."""
+        """Check the options, and import only the libraries that they need."""
         self._settings, self._cancel_token = settings, cancel_token
         self._format, self._folder = _format(settings), _folder(settings)
-        self._writers: list[Parts[Any]] = []
+        self._writers: list[RollingWriter[Any]] = []
         self._received: list[int] = []
 
     def run(self, log: Log) -> None:
-        """Logs how it ends."""
+        """Run the unload, and log its outcome."""
         with Meter(log, self._counts, None) as self._meter:
             try:
-                files = supervise(lambda: self._work(log), self._cancel_token, GRACE_SECONDS)
+                files = supervise(lambda: self._work(log), self._cancel_token, CANCEL_TIMEOUT)
             except Exception as error:
                 failure = (
                     error if isinstance(error, YbloadError) else own_fault(log, error, self._cancel_token)
@@ -58,59 +58,58 @@ class Unload:
             self._meter.final()
         self._report(log, files)
 
-    def _work(self, log: Log) -> dict[str, Part]:
+    def _work(self, log: Log) -> dict[str, OutputFile]:
         settings = self._settings
-        destination = Destination(self._folder, settings.files)
-        with destination.claimed(log):
+        publisher = Publisher(self._folder, settings.files)
+        with publisher.locked(log):
             with ExitStack() as resources:
-                endpoint = resources.enter_context(
-                    open_endpoint(settings.connection, lock_waits=LockWaitLog(log))
-                )
+                lock_waits = LockWaitLog(log)
+                endpoint = resources.enter_context(open_endpoint(settings.connection, lock_waits=lock_waits))
                 first = resources.enter_context(Session(endpoint, self._cancel_token))
                 connections.begin(first)
-                query = describe(first, settings.query, named=settings.named)
+                query = describe_query(first, settings.query, has_column_names=settings.has_column_names)
                 sessions = connections.readers(first, query, settings.query.connections, resources, log)
                 what = f"{len(query.names)} column(s) of {settings.query.table or 'the query'}"
                 message = f"Unloading {what} to {self._folder.shown} over {len(sessions)} connection(s)"
                 log.info("started", message, connections=len(sessions))
-                self._fetch(sessions, query, destination)
-                while reason := self._format.again():
+                self._fetch(sessions, query, publisher)
+                while reason := self._format.retry_reason():
                     log.warn("again", reason)
-                    destination.discard()
-                    self._fetch(sessions, query, destination)
+                    publisher.discard()
+                    self._fetch(sessions, query, publisher)
                 # A pooler would drop a server connection that is left in a transaction.
                 first.commit()
-            if not any(writer.parts for writer in self._writers):
-                self._writers[0].start_part()
+            if not any(writer.files for writer in self._writers):
+                self._writers[0].start_file()
                 self._writers[0].finish()
-            parts = [part for writer in self._writers for part in writer.parts]
+            files = [file for writer in self._writers for file in writer.files]
             with self._cancel_token.committing(last=True):
-                return dict(zip(destination.publish(parts, self._format.extension), parts, strict=True))
+                return dict(zip(publisher.publish(files, self._format.extension), files, strict=True))
 
-    def _fetch(self, sessions: Sequence[Session], query: Query, destination: Destination) -> None:
-        self._writers = [self._format.parts(query, destination.new_part) for _ in sessions]
+    def _fetch(self, sessions: Sequence[Session], query: Query, publisher: Publisher) -> None:
+        self._writers = [self._format.writer(query, publisher.new_file) for _ in sessions]
         self._received = [0] * len(sessions)
         with ThreadPoolExecutor(len(sessions), "ybunload-receive") as threads:
-            for lane, sql in enumerate(query.shares(len(sessions))):
-                threads.submit(self._copy, lane, sessions[lane], query, sql)
+            for index, sql in enumerate(query.split(len(sessions))):
+                threads.submit(self._copy, index, sessions[index], query, sql)
         self._cancel_token.check()
 
-    def _copy(self, lane: int, session: Session, query: Query, sql: str) -> None:
-        """Receives on this thread and writes on another. A failure stops the other lanes too."""
-        writer, pending = self._writers[lane], deque[Future[None]]()
+    def _copy(self, index: int, session: Session, query: Query, sql: str) -> None:
+        """Receive on this thread and write on another. A failure stops the other connections too."""
+        writer, pending = self._writers[index], deque[Future[None]]()
         thread = ThreadPoolExecutor(1, "ybunload-write")
         try:
-            for data, ends in session.copy_out(self._format.copy(query, sql), RUN_BYTES):
-                pending.append(thread.submit(writer.take, data, ends))
-                self._received[lane] += len(data)
+            for data, ends in session.copy_out(self._format.copy_statement(query, sql), CHUNK_BYTES):
+                pending.append(thread.submit(writer.write_chunk, data, ends))
+                self._received[index] += len(data)
                 if query.estimated_rows > 0 and self._meter.total_bytes is None:
                     self._meter.total_bytes = int(query.estimated_rows * len(data) / len(ends))
-                # Long rows make long runs, of which fewer may wait.
-                ahead = RUNS_AHEAD if len(data) < 2 * RUN_BYTES else 1
+                # Long rows make large chunks, of which fewer may wait.
+                ahead = CHUNKS_AHEAD if len(data) < 2 * CHUNK_BYTES else 1
                 while pending and (len(pending) > ahead or pending[0].done()):
                     pending.popleft().result()
-            for each in pending:
-                each.result()
+            for write in pending:
+                write.result()
             writer.finish()
         except Exception as error:
             self._cancel_token.request(error)
@@ -118,17 +117,16 @@ class Unload:
             thread.shutdown(cancel_futures=True)
 
     def _counts(self) -> Counts:
-        written = sum(part.size for writer in self._writers for part in writer.parts)
+        written = sum(file.size for writer in self._writers for file in writer.files)
         rows = sum(writer.rows for writer in self._writers)
         return Counts(rows_read=rows, bytes_read=sum(self._received), bytes_written=written)
 
-    def _report(self, log: Log, files: dict[str, Part]) -> None:
+    def _report(self, log: Log, files: dict[str, OutputFile]) -> None:
         limit, counts = self._settings.files.max_bytes, self._counts()
-        for name, part in files.items():
-            log.debug(
-                "file", f"{name}: {part.rows} rows, {size_text(part.size)}", rows=part.rows, size=part.size
-            )
-        if large := [name for name, part in files.items() if part.size > limit]:
+        for name, file in files.items():
+            message = f"{name}: {file.rows} rows, {size_text(file.size)}"
+            log.debug("file", message, rows=file.rows, size=file.size)
+        if large := [name for name, file in files.items() if file.size > limit]:
             message = f"{len(large)} file(s) of one row pass --max-file-size: {large[0]}"
             log.warn("oversize", message)
         options = self._format.load_options
@@ -145,7 +143,7 @@ class Unload:
         )
 
 
-def _format(settings: UnloadSettings) -> Format:
+def _format(settings: UnloadSettings) -> OutputFormat:
     if settings.files.format == "parquet":
         from ybload.unloader.parquet import ParquetFormat
 

@@ -11,7 +11,7 @@ from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import literal, quote, quote_all, table_name
 
-# Ranges of pages can share out only an ordinary heap, and only for a role that may read its ctid.
+# Only an ordinary heap can be split into page ranges, and only for a role that may read its ctid.
 _TABLE = """
 SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND relam = 2
                         AND pg_catalog.has_table_privilege(oid, 'SELECT')
@@ -30,16 +30,16 @@ class Query:
     names: Sequence[str]
     types: Sequence[ColumnType]
     table: str | None = None
-    """Quoted."""
+    """The table's name, quoted for SQL."""
     estimated_rows: float = 0
     pages: int | None = None
-    """Of a table that connections can share."""
+    """The table's size, if it can be split among connections."""
 
-    def shares(self, count: int) -> list[str]:
+    def split(self, count: int) -> list[str]:
         """Queries that together give each row once. The last is open-ended, so `pages` need not be exact."""
         if count == 1 or self.pages is None:
             return [self.sql]
-        edges = [f"'({self.pages * share // count},0)'" for share in range(count)]
+        edges = [f"'({self.pages * index // count},0)'" for index in range(count)]
         limits = [*(f" AND ctid < {edge}" for edge in edges[1:]), ""]
         return [
             f"SELECT {quote_all(self.names)} FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
@@ -47,20 +47,20 @@ class Query:
         ]
 
 
-def describe(session: Session, options: QueryOptions, *, named: bool) -> Query:
-    """This also takes the query's locks, which keep its columns as they are.
+def describe_query(session: Session, options: QueryOptions, *, has_column_names: bool) -> Query:
+    """Find the query's columns. This also takes its locks, which keep the columns as they are.
 
-    Unless the files have the columns `named`, generated ones are left out, as a load expects.
+    Files without column names leave out generated columns, as a load expects.
     """
     table = table_name(options.table) if options.table else None
-    # The line end closes a last comment.
+    # The line end closes a trailing -- comment.
     sql = f"SELECT * FROM {table}" if table else (options.select or "").rstrip("; \t\r\n") + "\n"
-    nothing = f"SELECT * FROM ({sql}) unloaded LIMIT 0"
-    pairs = session.types_of(nothing)
+    no_rows = f"SELECT * FROM ({sql}) unloaded LIMIT 0"
+    pairs = session.types_of(no_rows)
     with session.guarded() as connection:
-        names = [column.name for column in connection.execute(nothing).description or ()]
+        names = [column.name for column in connection.execute(no_rows).description or ()]
         types = column_types(connection, pairs)
-    if table and not named and session.version >= 120000:
+    if table and not has_column_names and session.version >= 120000:
         generated = {name for (name,) in session.rows(_GENERATED.format(literal(table)))}
         types = [column for name, column in zip(names, types, strict=True) if name not in generated]
         names = [name for name in names if name not in generated]

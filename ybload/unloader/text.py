@@ -1,4 +1,4 @@
-"""CSV and text files. The server spells the rows; what it cannot do is done here, a block at a time."""
+"""CSV and text files. The server formats the rows; line ends, encoding and compression are done here."""
 
 import codecs
 import re
@@ -8,11 +8,12 @@ from functools import partial
 
 from ybload.errors import MismatchError, UsageError
 from ybload.formats.delimited.dialect import Dialect, shown
+from ybload.options.declare import refuse_first
 from ybload.options.unload import UnloadSettings
 from ybload.sql import literal
-from ybload.unloader.folders import Part
-from ybload.unloader.parts import Parts
+from ybload.unloader.folders import OutputFile
 from ybload.unloader.query import Query
+from ybload.unloader.rolling import RollingWriter
 
 SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 _LINE_ENDS = (b"\n", b"\r\n", b"\r")
@@ -23,7 +24,7 @@ _HINT = re.compile(rb'(?i)"?sep=."?[,;]*[\r\n]')
 
 
 @dataclass(frozen=True)
-class Lines:
+class TextChunk:
     """Rows as the server sent them, each ending in a line feed."""
 
     data: bytearray
@@ -33,8 +34,8 @@ class Lines:
     def __len__(self) -> int:
         return len(self.ends)
 
-    def __getitem__(self, rows: slice) -> "Lines":
-        return Lines(self.data, self.ends[rows], self.ends[rows.start - 1] if rows.start else self.start)
+    def __getitem__(self, rows: slice) -> "TextChunk":
+        return TextChunk(self.data, self.ends[rows], self.ends[rows.start - 1] if rows.start else self.start)
 
     def joined(self, linesep: bytes) -> bytearray:
         whole = self.start == 0 and self.ends[-1] == len(self.data)
@@ -58,14 +59,12 @@ class TextFormat:
         if others:
             raise UsageError("An unload writes NULL in one way, so it takes only one --nullmarker")
         self._refuse_what_cannot_be_written()
-        self._has_header, self._limit = settings.named, files.max_bytes
+        self._has_header, self._limit = settings.has_column_names, files.max_bytes
         self.compress = _compressor(files.compress)
         self.byte_order_mark = "".encode(dialect.encoding)
         self.extension = (".csv" if self.csv else ".txt") + SUFFIXES.get(files.compress or "", "")
-        options = {
-            "--format": files.format,
-            "--delimiter": "," if self.csv else r"\t",
-        } | settings.dialect.given()
+        options = {"--format": files.format, "--delimiter": "," if self.csv else r"\t"}
+        options |= settings.dialect.given()
         if settings.dialect.nullmarker:
             options["--nullmarker"] = self.null.decode()
         if self.csv:
@@ -74,7 +73,7 @@ class TextFormat:
         header = ["--parse-header-line"] if self._has_header else ["--num-header-lines", "0"]
         self.load_options: Sequence[str] = [*(word for pair in options.items() for word in pair), *header]
 
-    def copy(self, query: Query, sql: str) -> str:
+    def copy_statement(self, query: Query, sql: str) -> str:
         marks = {"DELIMITER": self.delimiter}
         if self.csv:
             marks |= {"QUOTE": self.dialect.quote, "ESCAPE": self.dialect.escape, "NULL": self.null}
@@ -84,20 +83,20 @@ class TextFormat:
             options.append("FORCE_QUOTE *")
         return f"COPY ({sql}) TO STDOUT (FORMAT {self.dialect.format}, {', '.join(options)})"
 
-    def parts(self, query: Query, new_part: Callable[[], Part]) -> "TextParts":
-        header = self.delimiter.join(self._name(name.encode()) for name in query.names) + self.linesep
-        return TextParts(self, header if self._has_header else b"", new_part, self._limit)
+    def writer(self, query: Query, new_file: Callable[[], OutputFile]) -> "TextWriter":
+        header = self.delimiter.join(self._header_field(name.encode()) for name in query.names) + self.linesep
+        return TextWriter(self, header if self._has_header else b"", new_file, self._limit)
 
-    def again(self) -> None:
+    def retry_reason(self) -> None:
         return None
 
-    def spelled(self, lines: Lines) -> bytearray:
+    def formatted(self, lines: TextChunk) -> bytearray:
         if not self.csv and self.null != _NULL:
-            return self._with_marker(lines.joined(b"\n")).replace(b"\n", self.linesep)
+            return self._with_null_marker(lines.joined(b"\n")).replace(b"\n", self.linesep)
         return lines.joined(self.linesep)
 
-    def opening(self, text: bytearray) -> bytearray:
-        """Rows that are safe at the very start of a file."""
+    def escape_start(self, text: bytearray) -> bytearray:
+        """Change a file's first bytes if a load would take them for a signature or a byte order mark."""
         if text.startswith(codecs.BOM_UTF8):
             return bytearray(codecs.BOM_UTF8) + text
         if self.csv and _HINT.match(text):
@@ -116,15 +115,14 @@ class TextFormat:
         result = characters.encode(codec, "replace")
         # Some codecs put a look-alike for a character without complaint, as Shift JIS does for a yen sign.
         if (back := result.decode(codec, "replace")) != characters:
-            lost = next(
-                (one for one, other in zip(characters, back, strict=False) if one != other), characters[-1]
-            )
+            pairs = zip(characters, back, strict=False)
+            lost = next((one for one, other in pairs if one != other), characters[-1])
             raise MismatchError(
                 f"A value holds {lost!r} (U+{ord(lost):04X}), which {codec} cannot; give another --encoding"
             )
         return result.removeprefix(self.byte_order_mark)
 
-    def _name(self, name: bytes) -> bytes:
+    def _header_field(self, name: bytes) -> bytes:
         quote, escape = self.dialect.quote, self.dialect.escape
         if self.csv:
             # Always quoted, so that a row whose values are the names does not look like a second header.
@@ -132,8 +130,8 @@ class TextFormat:
             return quote + re.sub(special, lambda found: escape + found[0], name) + quote
         return re.sub(rb"[\\\r\n]|" + re.escape(self.delimiter), lambda found: b"\\%03o" % found[0][0], name)
 
-    def _with_marker(self, text: bytearray) -> bytearray:
-        """COPY would write a value that is spelled like the marker just as it writes NULL."""
+    def _with_null_marker(self, text: bytearray) -> bytearray:
+        """Replace \\N by the marker. With its NULL option, COPY would write an equal value just like NULL."""
         # Text holds no NUL, so one can stand in for an escaped backslash.
         text = text.replace(b"\\\\", b"\0")
         fields = text.replace(b"\\" + self.delimiter, b"\0").replace(self.delimiter, b"\n")
@@ -150,9 +148,7 @@ class TextFormat:
         refusals = {
             "--delimiter takes one ASCII character in an unload": len(delimiter) > 1,
             "--linesep takes LF, CRLF or CR in an unload": self.linesep not in _LINE_ENDS,
-            "A delimiter, quote or escape cannot be NUL or a line end": not {b"\0", b"\r", b"\n"}.isdisjoint(
-                marks
-            ),
+            "A delimiter, quote or escape cannot be NUL or a line end": {b"\0", b"\r", b"\n"} & set(marks),
             "CSV needs its quote and escape to hold every value; --format text has no quotes": (
                 csv and not all(marks)
             ),
@@ -170,44 +166,44 @@ class TextFormat:
                 not csv and self.null != _NULL and b"\\" in self.null
             ),
         }
-        for message, applies in refusals.items():
-            if applies:
-                raise UsageError(message)
+        refuse_first(refusals)
 
 
-class TextParts(Parts[Lines]):
-    """Each block is compressed by itself, which all three formats allow, so its size is known in time."""
+class TextWriter(RollingWriter[TextChunk]):
+    """Each block is compressed by itself, which all three formats allow, so its size is known beforehand."""
 
-    def __init__(self, format: TextFormat, header: bytes, new_part: Callable[[], Part], limit: int) -> None:
-        super().__init__(new_part, limit)
+    def __init__(
+        self, format: TextFormat, header: bytes, new_file: Callable[[], OutputFile], limit: int
+    ) -> None:
+        super().__init__(new_file, limit)
         self._format, self._header = format, header
 
-    def take(self, data: bytearray, ends: list[int]) -> None:
-        self.put(Lines(data, ends))
+    def write_chunk(self, data: bytearray, ends: list[int]) -> None:
+        self.put(TextChunk(data, ends))
 
-    def _begin(self, part: Part) -> None:
+    def _begin(self, file: OutputFile) -> None:
         """The header is written with the first rows."""
 
-    def _write(self, part: Part, rows: Lines, force: bool) -> bool:
-        block = self._block(self._format.spelled(rows), first=not part.rows)
-        if fits := force or part.size + len(block) <= self.limit:
-            part.write(block)
+    def _write(self, file: OutputFile, rows: TextChunk, force: bool) -> bool:
+        block = self._block(self._format.formatted(rows), first=not file.rows)
+        if fits := force or file.size + len(block) <= self.limit:
+            file.write(block)
         return fits
 
-    def _end(self, part: Part) -> None:
-        if not part.rows:
-            part.write(self._block(bytearray(), first=True))
+    def _end(self, file: OutputFile) -> None:
+        if not file.rows:
+            file.write(self._block(bytearray(), first=True))
 
     def _block(self, text: bytearray, *, first: bool) -> bytes | bytearray:
         format = self._format
         if not first:
             return format.compress(format.encoded(text))
-        opening = format.encoded(format.opening(bytearray(self._header) + text))
-        return format.compress(format.byte_order_mark + opening)
+        start = format.encoded(format.escape_start(bytearray(self._header) + text))
+        return format.compress(format.byte_order_mark + start)
 
 
 def _compressor(name: str | None) -> Callable[[bytes | bytearray], bytes | bytearray]:
-    """Each at the level that its own command defaults to."""
+    """The codec's function, at the level that its own command uses by default."""
     if name == "gzip":
         import zlib
 

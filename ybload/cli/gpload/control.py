@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ybload.cli.gpload.yaml_items import Item, Section, read_yaml
+from ybload.cli.gpload.yaml_items import YamlItem, YamlSection, read_yaml
 from ybload.sql import NAME, quote, quote_all, unquote
 
 # Keys that are listed here and read nowhere concern only gpload's own file server and helper tables.
@@ -29,7 +29,9 @@ _SERIALS = {
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlFile:
+    """The load that a control file describes."""
+
     sources: list[str]
     values: dict[str, Any]
     """Options by their Python names."""
@@ -38,8 +40,8 @@ class Control:
     warnings: list[str]
 
 
-def read_control(path: str, flags: Mapping[str, Any]) -> Control:
-    """`flags` are the options from the command line, which win over the file's."""
+def read_control(path: str, flags: Mapping[str, Any]) -> ControlFile:
+    """Read a control file. `flags` are the options from the command line, which win over the file's."""
     top = read_yaml(path).section(_TOP)
     top["VERSION"].choice(["1.0.0.1"])
     job = top["GPLOAD"].required().section(_GPLOAD)
@@ -49,7 +51,7 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
     job["EXTERNAL"].section("SCHEMA")
     for transform in (given["TRANSFORM"], given["TRANSFORM_CONFIG"]):
         if transform:
-            raise transform.fault("is not supported. Run the transform first, and load what it writes")
+            raise transform.error("is not supported. Run the transform first, and load what it writes")
     given["SOURCE"].required()
     sources = [
         file for source in given.all("SOURCE") for file in source.section(_SOURCE)["FILE"].required().texts()
@@ -77,10 +79,10 @@ def read_control(path: str, flags: Mapping[str, Any]) -> Control:
             "ERROR_PERCENT has no effect, as in gpload. Use ERROR_LIMIT, or give --max-bad-ratio from 0 to 1"
         )
     logs_errors = given["LOG_ERRORS"].truth() or bool(given["ERROR_TABLE"])
-    return Control(sources, {**values, **flags}, logs_errors, warnings)
+    return ControlFile(sources, {**values, **flags}, logs_errors, warnings)
 
 
-def _connection(top: Section, flags: Mapping[str, Any]) -> dict[str, Any]:
+def _connection(top: YamlSection, flags: Mapping[str, Any]) -> dict[str, Any]:
     # These flags name a whole server, and the file's host must not redirect them to another.
     if "embedded" in flags or "://" in flags.get("dbname", ""):
         return {}
@@ -88,17 +90,17 @@ def _connection(top: Section, flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: top[key].text() or None for name, key in keys.items()} | {"port": top["PORT"].number()}
 
 
-def _statement(sql: Section, key: str) -> str | None:
+def _statement(sql: YamlSection, key: str) -> str | None:
     statements = [item for item in sql.all(key) if item]
     if len(statements) > 1:
-        raise statements[1].fault(
+        raise statements[1].error(
             "is given twice. gpload's manual says that each one runs, but gpload runs only the first. "
             f"Put all that should run in one {key}, with semicolons between"
         )
     return (statements[0].text() or None) if statements else None
 
 
-def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
+def _dialect(given: YamlSection, warnings: list[str]) -> dict[str, Any]:
     csv = given["FORMAT"].choice(["text", "csv"]) == "csv"
     quoting, null = _character(given["QUOTE"]), given["NULL_AS"].text()
     if quoting and not csv:
@@ -106,7 +108,7 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
             "QUOTE has no effect on FORMAT text, as in gpload: quote characters are loaded as data"
         )
     if null is None:
-        # Kettle gives itself away by an empty QUOTE. It writes NULL as an empty field and does not say so.
+        # An empty QUOTE marks a file written by Kettle. It writes NULL as an empty field without saying so.
         null = "" if csv or quoting == "" else r"\N"
     return {
         "format": "csv" if csv else "text",
@@ -125,9 +127,9 @@ def _dialect(given: Section, warnings: list[str]) -> dict[str, Any]:
     }
 
 
-def _columns(given: Section, output: Section) -> dict[str, Any]:
+def _columns(given: YamlSection, output: YamlSection) -> dict[str, Any]:
     fields = [f"{quote(_name(field.key))} {_type(field)}".strip() for field in given["COLUMNS"].pairs()]
-    mapping = [f"{quote(_name(each.key))}={each.required().text()}" for each in output["MAPPING"].pairs()]
+    mapping = [f"{quote(_name(item.key))}={item.required().text()}" for item in output["MAPPING"].pairs()]
     return {
         "field_defs": ", ".join(fields) or None,
         "set": mapping,
@@ -136,22 +138,22 @@ def _columns(given: Section, output: Section) -> dict[str, Any]:
     }
 
 
-def _type(field: Item) -> str:
+def _type(field: YamlItem) -> str:
     declared = field.text() or ""
     return _SERIALS.get(declared.lower(), declared)
 
 
-def _writing(output: Section, preload: Section) -> dict[str, Any]:
+def _writing(output: YamlSection, preload: YamlSection) -> dict[str, Any]:
     mode = output["MODE"].choice(_WRITE_OPS) or "insert"
     values: dict[str, Any] = {"table": output["TABLE"].required().text(), "write_op": _WRITE_OPS[mode]}
     truncate = preload["TRUNCATE"].truth()
     if mode == "insert":
         return values | {"truncate_before_insert": truncate, "allow_empty": truncate}
     if truncate:
-        raise preload["TRUNCATE"].fault(f"needs MODE insert, not {mode}")
+        raise preload["TRUNCATE"].error(f"needs MODE insert, not {mode}")
     for needed in (output["MATCH_COLUMNS"], output["UPDATE_COLUMNS"]):
         if not needed.texts():
-            raise needed.fault(f"must name a column for MODE {mode}")
+            raise needed.error(f"must name a column for MODE {mode}")
     return values | {
         "key_field_names": quote_all(_names(output["MATCH_COLUMNS"])),
         "update_columns": _names(output["UPDATE_COLUMNS"]),
@@ -159,17 +161,17 @@ def _writing(output: Section, preload: Section) -> dict[str, Any]:
     }
 
 
-def _character(item: Item) -> str | None:
-    r"""Takes off the `E'...'` that may be around it. The options read escapes such as `\x1c` themselves."""
+def _character(item: YamlItem) -> str | None:
+    r"""The value without the `E'...'` that may surround it. The options read escapes such as `\x1c`."""
     text = item.text()
     wrapped = re.fullmatch(r"[Ee]'(.+)'", text or "", re.DOTALL)
     return wrapped[1].replace(r"\'", "'") if wrapped else text
 
 
-def _names(item: Item) -> list[str]:
-    return [_name(each) for each in item.texts()]
+def _names(item: YamlItem) -> list[str]:
+    return [_name(text) for text in item.texts()]
 
 
 def _name(text: str) -> str:
-    """As SQL reads it, except that a name with blanks needs no quotes."""
+    """A column name as SQL reads it, except that a name with blanks needs no quotes."""
     return unquote(text) if re.fullmatch(NAME, text) else text

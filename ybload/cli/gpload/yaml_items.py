@@ -20,7 +20,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 @dataclass(frozen=True)
-class Item:
+class YamlItem:
     """A key and its value. It is false if the value is missing."""
 
     path: str
@@ -30,25 +30,25 @@ class Item:
     def __bool__(self) -> bool:
         return self.node is not None and self.node.tag != "tag:yaml.org,2002:null"
 
-    def fault(self, what: str) -> UsageError:
-        return UsageError(f"{_place(self.path, self.node and self.node.start_mark)}: {self.key} {what}")
+    def error(self, what: str) -> UsageError:
+        return UsageError(f"{_location(self.path, self.node and self.node.start_mark)}: {self.key} {what}")
 
-    def required(self) -> "Item":
+    def required(self) -> "YamlItem":
         if not self or (self.node and self.node.value == []):
-            raise self.fault("is missing")
+            raise self.error("is missing")
         return self
 
     def text(self) -> str | None:
         if not self:
             return None
         if not isinstance(self.node, yaml.ScalarNode):
-            raise self.fault("takes a single value")
+            raise self.error("takes a single value")
         return self._checked(self.node.value)
 
     def choice(self, choices: Collection[str]) -> str | None:
         text = self.text()
         if text is not None and text.lower() not in choices:
-            raise self.fault(f"takes one of {', '.join(choices)}")
+            raise self.error(f"takes one of {', '.join(choices)}")
         return text and text.lower()
 
     def truth(self) -> bool:
@@ -57,91 +57,93 @@ class Item:
     def number(self) -> int | None:
         text = self.text()
         if text is not None and not (text.isdecimal() and len(text) < 19):
-            raise self.fault("takes a whole number")
+            raise self.error("takes a whole number")
         return None if text is None else int(text)
 
     def texts(self) -> list[str]:
         """A list's values. A single value counts as a list of one."""
-        return [each.required().text() or "" for each in self._elements()]
+        return [element.required().text() or "" for element in self._elements()]
 
-    def pairs(self) -> Iterator["Item"]:
+    def pairs(self) -> Iterator["YamlItem"]:
         """The entries of a map or, as gpload writes most of them, of a list of maps."""
-        for each in self._elements():
-            if not isinstance(each.node, yaml.MappingNode):
-                raise each.fault("must hold entries of the form `name: value`")
-            for key, value in each.node.value:
+        for element in self._elements():
+            if not isinstance(element.node, yaml.MappingNode):
+                raise element.error("must hold entries of the form `name: value`")
+            for key, value in element.node.value:
                 if not isinstance(key, yaml.ScalarNode):
-                    raise each.fault("has a key that is not a name")
-                yield Item(self.path, each._checked(key.value), value)
+                    raise element.error("has a key that is not a name")
+                yield YamlItem(self.path, element._checked(key.value), value)
 
-    def section(self, keys: str, repeatable: str = "") -> "Section":
-        section = Section(self.path, [])
-        for each in self.pairs():
-            item = Item(self.path, each.key.upper(), each.node)
+    def section(self, keys: str, repeatable: str = "") -> "YamlSection":
+        section = YamlSection(self.path, [])
+        for element in self.pairs():
+            item = YamlItem(self.path, element.key.upper(), element.node)
             if item.key not in keys.split():
-                raise item.fault(f"is not a key of {self.key}, which takes {', '.join(keys.split())}")
+                raise item.error(f"is not a key of {self.key}, which takes {', '.join(keys.split())}")
             if item.key not in repeatable.split() and any(other.key == item.key for other in section.items):
-                raise item.fault("is given twice")
+                raise item.error("is given twice")
             section.items.append(item)
         return section
 
     def _checked(self, text: str) -> str:
         if "\0" in text:
-            raise self.fault("cannot hold a NUL character")
+            raise self.error("cannot hold a NUL character")
         try:
             # A file written as JSON spells an emoji as two surrogates, which this joins.
             return text.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
-            raise self.fault(r"holds an escape from \ud800 to \udfff, which is no character alone") from None
+            raise self.error(r"holds an escape from \ud800 to \udfff, which is no character alone") from None
 
-    def _elements(self) -> list["Item"]:
+    def _elements(self) -> list["YamlItem"]:
         if isinstance(self.node, yaml.SequenceNode):
-            return [Item(self.path, self.key, node) for node in self.node.value]
+            return [YamlItem(self.path, self.key, node) for node in self.node.value]
         return [self] if self else []
 
 
 @dataclass(frozen=True)
-class Section:
+class YamlSection:
+    """The entries of a map, by their keys in upper case."""
+
     path: str
-    items: list[Item]
+    items: list[YamlItem]
 
-    def __getitem__(self, key: str) -> Item:
-        return next(self.all(key), Item(self.path, key, None))
+    def __getitem__(self, key: str) -> YamlItem:
+        return next(self.all(key), YamlItem(self.path, key, None))
 
-    def all(self, key: str) -> Iterator[Item]:
+    def all(self, key: str) -> Iterator[YamlItem]:
         return (item for item in self.items if item.key == key)
 
 
-def read_yaml(path: str) -> Item:
+def read_yaml(path: str) -> YamlItem:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UsageError(f"{path} is larger than 1 MB, the limit for a control file")
-        _refuse_tricks(path, content)
-        return Item(path, "the file", yaml.compose(content, yaml.SafeLoader))
+        _refuse_aliases_and_tags(path, content)
+        return YamlItem(path, "the file", yaml.compose(content, yaml.SafeLoader))
     except OSError as error:
         raise UsageError(f"Cannot read the control file {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         problem = (error.problem or "").partition("'")[0].strip()
-        raise UsageError(f"{_place(path, error.problem_mark)}: not valid YAML ({problem})") from None
+        raise UsageError(f"{_location(path, error.problem_mark)}: not valid YAML ({problem})") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise UsageError(f"{path} is not UTF-8 text, or holds a control character") from None
 
 
-def _refuse_tricks(path: str, content: bytes) -> None:
+def _refuse_aliases_and_tags(path: str, content: bytes) -> None:
     """Aliases let a small file expand without bound, and tags ask for objects."""
     depth = 0
     for event in yaml.parse(content, yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        place = _place(path, event.start_mark)
+        location = _location(path, event.start_mark)
         if depth > MAX_DEPTH:
-            raise UsageError(f"{place}: nested more than {MAX_DEPTH} levels deep")
+            raise UsageError(f"{location}: nested more than {MAX_DEPTH} levels deep")
         if getattr(event, "anchor", None) or getattr(event, "tag", None):
             raise UsageError(
-                f"{place}: YAML tags and aliases are refused. Quote text that starts with ! & or *"
+                f"{location}: YAML tags and aliases are refused. Quote text that starts with ! & or *"
             )
 
 
-def _place(path: str, mark: Any) -> str:
+def _location(path: str, mark: Any) -> str:
     return f"{path}, line {mark.line + 1}" if mark else path

@@ -1,6 +1,6 @@
-"""Getting a set of files into a folder so that a load finds all of them or none.
+"""Publishing a set of files in a folder, so that a load finds all of them or none.
 
-The files are written under names that loads pass over. No filesystem or store can then rename several at
+The files are written under names that loads skip. No filesystem or store can then rename several at
 once, so meanwhile the folder holds a guard: a file that sorts before them and that no reader can read.
 Whatever ends the run, a load of the folder gets the old files, the new files or an error.
 """
@@ -14,64 +14,64 @@ from contextlib import contextmanager, suppress
 from ybload.errors import PartlyCommitted, YbloadError
 from ybload.options.unload import FileOptions
 from ybload.report.log import Log
-from ybload.unloader.folders import Folder, Part
+from ybload.unloader.folders import Folder, OutputFile
 
 # Not gzip, whatever its name says, and not Parquet or ORC.
 _GUARD_TEXT = b"ybunload stopped while it was putting its files in place. Run it again with --overwrite.\n"
 
 
-class Destination:
+class Publisher:
+    """Creates the hidden files of an unload, and at the end renames or removes them."""
+
     def __init__(self, folder: Folder, options: FileOptions) -> None:
         self._folder, self._prefix, self._overwrite = folder, options.prefix, options.overwrite
         self._guard = f"{self._prefix}_0-INCOMPLETE.gz"
         prefix = re.escape(self._prefix)
         self._is_data = re.compile(rf"{prefix}_\d{{5,}}\.(parquet|(csv|txt)(\.gz|\.bz2|\.zst)?)").fullmatch
         self._is_hidden = re.compile(rf"_{prefix}\.[0-9a-f]{{12}}-\d+\.part").fullmatch
-        self._run, self._numbers = os.urandom(6).hex(), itertools.count(1)
-        self._hidden: dict[str, Part] = {}
+        self._run_id, self._numbers = os.urandom(6).hex(), itertools.count(1)
+        self._hidden: dict[str, OutputFile] = {}
 
     @contextmanager
-    def claimed(self, log: Log) -> Iterator[None]:
-        """Refuses before any row is read. Whatever is not published inside the block is removed."""
+    def locked(self, log: Log) -> Iterator[None]:
+        """Lock the folder and check its files. Whatever is not published inside the block is removed."""
         folder = self._folder
-        with folder.claimed(f"_{self._prefix}.lock"):
+        with folder.locked(f"_{self._prefix}.lock"):
             with folder.explaining():
                 names = folder.names()
                 replaced = self._replaced(names)
-                for left in filter(self._is_hidden, names):
-                    folder.remove(left)
+                for leftover in filter(self._is_hidden, names):
+                    folder.remove(leftover)
             if others := sorted(name for name in set(names).difference(replaced) if name[0] not in "_."):
-                message = (
-                    f"{folder.shown} also holds {_some(others)}, which a load of all of it would read too"
-                )
-                log.warn("other_files", message)
+                holds = f"{folder.shown} also holds {_first_and_count(others)}"
+                log.warn("other_files", f"{holds}, which a load of all of it would read too")
             try:
                 yield
             finally:
                 self.discard()
 
-    def new_part(self) -> Part:
-        part = Part(self._folder, f"_{self._prefix}.{self._run}-{next(self._numbers)}.part")
-        self._hidden[part.name] = part
-        return part
+    def new_file(self) -> OutputFile:
+        file = OutputFile(self._folder, f"_{self._prefix}.{self._run_id}-{next(self._numbers)}.part")
+        self._hidden[file.name] = file
+        return file
 
     def discard(self) -> None:
-        parts, self._hidden = list(self._hidden.values()), {}
-        for part in parts:
-            part.abandon()
+        files, self._hidden = list(self._hidden.values()), {}
+        for file in files:
+            file.abandon()
         # What cannot be removed now is hidden, and the next unload removes it.
         with suppress(YbloadError), self._folder.explaining():
-            for part in parts:
-                self._folder.remove(part.name)
+            for file in files:
+                self._folder.remove(file.name)
 
-    def publish(self, parts: Sequence[Part], extension: str) -> list[str]:
-        """Give finished parts their names, in this order."""
-        folder, digits = self._folder, max(5, len(str(len(parts))))
-        new = [f"{self._prefix}_{number:0{digits}}{extension}" for number in range(1, len(parts) + 1)]
+    def publish(self, files: Sequence[OutputFile], extension: str) -> list[str]:
+        """Give finished files their names, in this order."""
+        folder, digits = self._folder, max(5, len(str(len(files))))
+        new = [f"{self._prefix}_{number:0{digits}}{extension}" for number in range(1, len(files) + 1)]
         with folder.explaining():
             names = set(folder.names())
         old = self._replaced(names)
-        if not names.issuperset(part.name for part in parts):
+        if not names.issuperset(file.name for file in files):
             raise YbloadError(f"Another unload with the same --prefix has started in {folder.shown}")
         guarded = len({*old, *new}) > 1
         touched = False
@@ -80,9 +80,9 @@ class Destination:
                 if guarded and self._guard not in old:
                     self._put_guard()
                 touched = True
-                for part, name in zip(parts, new, strict=True):
-                    folder.rename(part.name, name)
-                    del self._hidden[part.name]
+                for file, name in zip(files, new, strict=True):
+                    folder.rename(file.name, name)
+                    del self._hidden[file.name]
                 for name in old.difference(new, [self._guard]):
                     folder.remove(name)
                 folder.sync()
@@ -101,14 +101,14 @@ class Destination:
         found = {name for name in names if self._is_data(name) or name == self._guard}
         if found and not self._overwrite:
             raise YbloadError(
-                f"{self._folder.shown} already holds {_some(sorted(found))}",
+                f"{self._folder.shown} already holds {_first_and_count(sorted(found))}",
                 ["Give --overwrite to replace that unload, or another -o or --prefix."],
             )
         return found
 
     def _put_guard(self) -> None:
-        # It comes by a rename too, since an empty file would load as no rows.
-        guard = self.new_part()
+        # The guard is renamed into place too, since an empty file would load as no rows.
+        guard = self.new_file()
         guard.write(_GUARD_TEXT)
         guard.finish()
         self._folder.rename(guard.name, self._guard)
@@ -116,6 +116,7 @@ class Destination:
         self._folder.sync()
 
     def _withdraw(self, names: Sequence[str], guard_too: bool) -> bool:
+        """Remove the published files after a failure, and return whether that worked."""
         with suppress(YbloadError), self._folder.explaining():
             for name in names:
                 self._folder.remove(name)
@@ -126,5 +127,5 @@ class Destination:
         return False
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_and_count(names: Sequence[str]) -> str:
     return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

@@ -16,7 +16,7 @@ THREE_FILES = {"select": NUMBERS.format(70), "max_file_size": "1KB"}
 
 
 def contents():
-    return {each.name: each.read_bytes() for each in Path("out").iterdir()}
+    return {path.name: path.read_bytes() for path in Path("out").iterdir()}
 
 
 def test_files_are_replaced_only_when_asked_and_only_those_of_the_prefix(module_db, capsys):
