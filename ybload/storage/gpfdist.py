@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote, urlsplit
 
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited.concatenate import Block, joined
+from ybload.formats.delimited.concatenate import NamedBlock, joined
 from ybload.formats.delimited.dialect import Dialect
 from ybload.options.settings import Settings
 from ybload.storage import globs
@@ -73,7 +73,7 @@ class Served(Stream):
     def blocks(self) -> ByteBlocks:
         return joined(self._blocks(), self.name, self._settings)
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[NamedBlock]:
         try:
             connection = http.client.HTTPConnection(*self._address, timeout=CONNECT_SECONDS)
             with closing(connection), self._ask(connection) as answer:
@@ -154,13 +154,13 @@ class Served(Stream):
                 ],
             )
 
-    def _raw(self, answer: http.client.HTTPResponse) -> Iterator[Block]:
+    def _raw(self, answer: http.client.HTTPResponse) -> Iterator[NamedBlock]:
         while data := answer.read1(BLOCK_BYTES):
             yield "", data
         if answer.length:
             raise self._cut_off()
 
-    def _framed(self, answer: http.client.HTTPResponse) -> Iterator[Block]:
+    def _framed(self, answer: http.client.HTTPResponse) -> Iterator[NamedBlock]:
         def take(size: int) -> bytes:
             data = answer.read(size)
             if len(data) < size:

@@ -12,7 +12,7 @@ from tests.formats.delimited.harness import read
 from tests.support.loading import load, try_load
 from ybload.cli.gpload.control import read_control
 from ybload.errors import SourceError
-from ybload.formats.delimited import blocks, positions
+from ybload.formats.delimited import positions, row_ends
 
 
 def run_control(db, files="a.dat", keys="", output=""):
@@ -143,8 +143,8 @@ def test_any_quotes_give_copys_rows(module_db, data, escape, block):
     options = {"delimiter": ",", "num_header_lines": 0, "null_if_empty": "unquoted", "escape_char": escape}
     try:
         with (
-            patch.object(blocks, "_WINDOW_BYTES", 3),
-            patch.multiple(positions, LONG_BYTES=12, _SECTION_BYTES=3),
+            patch.object(row_ends, "_LOOKBACK_BYTES", 3),
+            patch.multiple(positions, LONG_BYTES=12, _SLICE_BYTES=3),
         ):
             result = read(data, "a b", block=block, quotes_anywhere=True, **options)
         rows = None if result.malformed else result.rows

@@ -63,7 +63,7 @@ def read(data, columns="a b c", *, fields=None, **options):
         for batch in unit.read():
             assert all(column.type == pa.string() for column in batch.columns)
             numbers = batch.numbers.tolist()
-            assert all(unit.start <= n < stop for n in numbers + [each.number for each in batch.malformed])
+            assert all(unit.start <= n < stop for n in numbers + [bad.number for bad in batch.malformed])
             values = [map(_text, column.view(pa.binary()).to_pylist()) for column in batch.columns]
             result.rows += [row[1:] for row in zip(numbers, *values, strict=True)]
             result.numbers += numbers

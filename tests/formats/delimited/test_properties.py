@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from tests.formats.delimited.harness import read
 from ybload.errors import SourceError, YbloadError
-from ybload.formats.delimited import blocks, positions
-from ybload.formats.delimited import fast_path as regular
+from ybload.formats.delimited import fast_path, positions, row_ends
 from ybload.formats.delimited.reader import split_again
 
 PIECES = [*"ab1 ,;|\t\"'\\\n\r#N.é⟼\x01\ufeff", "\r\n", '""', "\\N", "||", "~"]
@@ -38,7 +37,7 @@ def quoted(value, delimiter, escape, always):
 def escaped(value, delimiter):
     if value is None:
         return "\\N"
-    return "".join("\\" + each if each in f"{delimiter}\\\r\n~\ufeff" else each for each in value)
+    return "".join("\\" + char if char in f"{delimiter}\\\r\n~\ufeff" else char for char in value)
 
 
 @settings(max_examples=300)
@@ -91,7 +90,9 @@ def test_what_copy_writes_reads_back_or_names_the_option(module_db, format, tabl
     arrays = ", ".join(["%s::text[]"] * len(names))
     query = f"COPY (SELECT * FROM unnest({arrays}) AS t({', '.join(names)})) TO STDOUT "
     query += "(FORMAT csv, HEADER)" if format == "csv" else ""
-    with module_db.connection.cursor().copy(query, [list(each) for each in zip(*table, strict=True)]) as copy:
+    with module_db.connection.cursor().copy(
+        query, [list(column) for column in zip(*table, strict=True)]
+    ) as copy:
         data = b"".join(copy)
     if not data.startswith("\ufeff".encode()):
         options = {"format": format, "block": block}
@@ -134,7 +135,7 @@ def by_hand(text, comments):
 def test_any_text_is_split_as_a_plain_parser_would(text, block, comments, quick):
     text = "x,y\n" + "".join(text)
     options = {"delimiter": ",", "num_header_lines": 0, "null_if_empty": "unquoted"}
-    with patch.object(blocks, "_WINDOW_BYTES", 3), patch.object(regular, "suits", lambda _: quick):
+    with patch.object(row_ends, "_LOOKBACK_BYTES", 3), patch.object(fast_path, "supports", lambda _: quick):
         try:
             expected = list(by_hand(text, comments))
         except SourceError as error:
@@ -142,11 +143,11 @@ def test_any_text_is_split_as_a_plain_parser_would(text, block, comments, quick)
                 read(text, "a b", block=block, skip_comment_lines=comments, **options)
             return
         result = read(text, "a b", block=block, skip_comment_lines=comments, **options)
-    assert list(zip(result.numbers, result.rows, strict=True)) == [each for each in expected if each[1]]
-    assert [each.number for each in result.malformed] == [line for line, row in expected if not row]
-    for each in result.malformed:
+    assert list(zip(result.numbers, result.rows, strict=True)) == [pair for pair in expected if pair[1]]
+    assert [bad.number for bad in result.malformed] == [line for line, row in expected if not row]
+    for bad in result.malformed:
         with pytest.raises(ValueError, match="has "):
-            split_again(each.text, result.reader.layout.recorded(1))
+            split_again(bad.text, result.reader.layout.recorded(1))
 
 
 OPTIONS = {
@@ -176,7 +177,7 @@ OPTIONS = {
     ).map("".join),
     columns=st.sampled_from([None, "a", "a b"]),
     options=st.lists(
-        st.sampled_from([(name, each) for name in OPTIONS for each in OPTIONS[name]]), max_size=5
+        st.sampled_from([(name, value) for name in OPTIONS for value in OPTIONS[name]]), max_size=5
     ),
     block=block_sizes,
 )
@@ -188,10 +189,10 @@ def test_neither_the_parser_nor_the_block_size_changes_the_outcome(text, columns
             return error.message
         return result.rows, result.numbers, result.malformed, result.padding, result.notes
 
-    with patch.object(regular, "suits", lambda _: False):
+    with patch.object(fast_path, "supports", lambda _: False):
         expected = outcome(1 << 20)
     assert outcome(block) == expected
-    with patch.multiple(positions, LONG_BYTES=0, _SECTION_BYTES=block % 7 - 1):
+    with patch.multiple(positions, LONG_BYTES=0, _SLICE_BYTES=block % 7 - 1):
         assert outcome(1 << 20) == expected
-        with patch.object(regular, "suits", lambda _: False):
+        with patch.object(fast_path, "supports", lambda _: False):
             assert outcome(block) == expected

@@ -8,9 +8,9 @@ import pytest
 
 from tests.formats.delimited.harness import open_reader, read, rows
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import blocks
-from ybload.formats.delimited import sample as lead
+from ybload.formats.delimited import sample
 from ybload.formats.delimited.reader import split_again
+from ybload.formats.lines import blocks
 
 
 def test_text_is_never_taken_for_anything_else():
@@ -50,14 +50,14 @@ def test_an_unclosed_quote_is_an_error_that_names_its_line(later, block):
 def test_a_malformed_line_keeps_its_number_and_text():
     result = read(b'1,2,3\r\n1,2\r\n4,5,6\r\n1,"2\n2",3,\xe9\r\n1,"2"x,3\r\n7,8,9')
     assert result.numbers == [1, 3, 7]
-    assert [(each.number, each.text) for each in result.malformed] == [
+    assert [(bad.number, bad.text) for bad in result.malformed] == [
         (2, b"1,2"),
         (4, b'1,"2\n2",3,\xe9'),
         (6, b'1,"2"x,3'),
     ]
     reasons = ["--on-missing-field SUPPLYNULL", "4 fields instead of 3", "after a closing quote"]
-    assert all(type(each.text) is bytes for each in result.malformed)
-    assert all(part in each.reason for part, each in zip(reasons, result.malformed, strict=True))
+    assert all(type(bad.text) is bytes for bad in result.malformed)
+    assert all(part in bad.reason for part, bad in zip(reasons, result.malformed, strict=True))
 
 
 def test_a_line_with_the_wrong_count_can_be_repaired():
@@ -147,7 +147,7 @@ def test_comments():
     data = '# it says,"hi\n' * 40 + 'a,b,c\n1,"x\n# kept",3\n#,,\n4,#,6\n'
     assert rows(data, skip_comment_lines=True) == [("1", "x\n# kept", "3"), ("4", "#", "6")]
     joined = read("# C:\\\n1\t2\t3\n", format="text", skip_comment_lines=True)
-    assert [each.number for each in joined.malformed] == [1]
+    assert [bad.number for bad in joined.malformed] == [1]
 
 
 def test_trimming_leaves_what_is_quoted():
@@ -207,7 +207,7 @@ def test_an_empty_file_has_the_columns_and_no_rows(data):
 @pytest.mark.parametrize("before", [0, 100])
 @pytest.mark.parametrize("long", ["x" * 50_000, '"' + "x\n" * 25_000])
 def test_a_row_past_the_limit_is_refused(monkeypatch, before, long):
-    for module in (blocks, lead):
+    for module in (blocks, sample):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 20_000)
     with pytest.raises(SourceError, match=f"starts on line {before + 1} is longer than the limit"):
         read("1,2,3\n" * before + "1,2," + long, block=1000)

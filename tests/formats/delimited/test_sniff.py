@@ -99,7 +99,7 @@ def test_rows_above_a_header_are_not_taken_for_a_title():
 
 
 def test_a_repeated_header_is_a_bad_row():
-    assert [each.number for each in read(CLEAN * 2, COLUMNS).malformed] == [4]
+    assert [bad.number for bad in read(CLEAN * 2, COLUMNS).malformed] == [4]
     assert len(read(("\ufeff" + CLEAN) * 2, COLUMNS, parse_header_line=True).malformed) == 1
     assert len(read(CLEAN * 2, COLUMNS, num_header_lines=1).malformed) == 1
     assert len(rows(CLEAN * 2, COLUMNS, num_header_lines=1, parse_header_line=False)) == 5
@@ -183,8 +183,8 @@ def test_the_delimiter_is_the_one_that_fits():
 
 
 def test_an_empty_last_field_does_not_hide_a_shifted_row():
-    assert [each.number for each in read(CLEAN + "3,Desk, oak,\n", COLUMNS).malformed] == [4]
-    assert [each.number for each in read("1,a,2,\n" * 30 + "1,a,b,2\n", COLUMNS).malformed] == [31]
+    assert [bad.number for bad in read(CLEAN + "3,Desk, oak,\n", COLUMNS).malformed] == [4]
+    assert [bad.number for bad in read("1,a,2,\n" * 30 + "1,a,b,2\n", COLUMNS).malformed] == [31]
 
 
 def test_rows_of_bare_delimiters_are_padding_wherever_they_stand():

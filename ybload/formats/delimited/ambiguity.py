@@ -10,7 +10,7 @@ from ybload.formats.delimited.header import (
     could_be_names,
     looks_like_header,
     quotes_all,
-    value_places,
+    value_indexes,
 )
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
@@ -21,12 +21,12 @@ _NAME = re.compile(r"(?!.*://)[^@{}]{1,200}")
 
 
 def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows_names: bool) -> str | None:
-    """The message if one of the first rows could be a header. `knows_names` if there are columns."""
+    """The error message if one of the first rows could be a header, else None."""
     if not rows:
         return None
     line = _words_above_values(rows, headed=bool(header))
     if header and knows_names:
-        # The columns vouch for the header, so only a line of units right below it is in doubt.
+        # The header names the columns, so only a line of units right below it is ambiguous.
         line = line if line is rows[0] else None
     elif not line:
         # A lone word above wider lines of words is as likely a title as a header.
@@ -44,11 +44,11 @@ def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows
 
 
 def _words_above_values(rows: Sequence[Line], *, headed: bool) -> Line | None:
-    """Below a header and a row that is like the rest, such a line is a row too."""
+    """The first line of words above numbers or dates, unless a header and an ordinary row precede it."""
     for index, line in enumerate(rows[:TITLE_LINES]):
         below = rows[index + 1 :]
-        if len(below) > 1 and not value_places(line) and looks_like_header(line, below):
-            return None if headed and value_places(below[0]) in map(value_places, rows[:index]) else line
+        if len(below) > 1 and not value_indexes(line) and looks_like_header(line, below):
+            return None if headed and value_indexes(below[0]) in map(value_indexes, rows[:index]) else line
     return None
 
 
@@ -66,19 +66,19 @@ def _outline(field: str) -> str:
     return re.sub(r"[^\W\d]+", "a", pattern) if numbers else field
 
 
-def lost_value(lead: Sample, start: int, header: Line | None, rows: Sequence[Line]) -> str | None:
-    """The message if a file of one field has a skipped line that could be a row, as even a blank one can.
+def lost_value(sample: Sample, start: int, header: Line | None, rows: Sequence[Line]) -> str | None:
+    """The error message if a file of one field has a skipped line, even a blank one, that could be a row.
 
     `start` is where the text goes on after Excel's `sep=` line, or 0.
     """
     if not header:
-        return excel_hint(lead.name, "give --num-header-lines 0") if start else None
-    above = lead.text[start : header.stop].splitlines()[: header.number - 1 - bool(start)]
+        return excel_hint(sample.name, "give --num-header-lines 0") if start else None
+    above = sample.text[start : header.stop].splitlines()[: header.number - 1 - bool(start)]
     if looks_like_header(header, rows) or all(
-        lead.layout.comments and line.startswith(b"#") for line in above
+        sample.layout.comments and line.startswith(b"#") for line in above
     ):
         return None
-    return row_above(lead.name, header, "a line above it could be a row")
+    return row_above(sample.name, header, "a line above it could be a row")
 
 
 def excel_hint(name: str, to_load: str) -> str:
@@ -97,9 +97,13 @@ def row_above(name: str, header: Line, evidence: str) -> str:
 
 
 def refuse_row_names(name: str, header: Line, rows: Sequence[Line], layout: Layout) -> None:
-    """R writes each row's name first, and the header has no name for that field."""
+    """Refuse rows that start with a field that the header does not name, as R writes them."""
     width = len(header.fields)
-    if not rows or header.used < width or any(len(row.fields) != width + 1 or not row.sound for row in rows):
+    if (
+        not rows
+        or header.used < width
+        or any(len(row.fields) != width + 1 or not row.well_quoted for row in rows)
+    ):
         return
     # R quotes the numbers that name its rows, and no other numbers.
     by_r = quotes_all(header, layout) and rows[0].text.startswith(layout.quote + b"1" + layout.quote)

@@ -1,4 +1,4 @@
-"""Files of text that arrive one after another, as one file: each ends in a line end, and one has a header."""
+"""Joining text files that arrive in one stream: each gets a last line end, and later headers are dropped."""
 
 import codecs
 from collections.abc import Collection, Iterable, Iterator
@@ -7,56 +7,56 @@ from itertools import groupby
 from operator import itemgetter
 
 from ybload.errors import SourceError
-from ybload.formats.delimited.content import Content
 from ybload.formats.delimited.dialect import MAX_MARK_BYTES
 from ybload.formats.delimited.header import looks_like_header
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
 from ybload.formats.delimited.scan import count_line_ends
-from ybload.formats.delimited.sniff import SniffResult, header_lines, open_text
+from ybload.formats.delimited.sniff import SniffResult, header_lines, sniff
+from ybload.formats.lines.content import Content
 from ybload.options.load import ColumnOptions
 from ybload.options.settings import Settings
 from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, Stream
 
-Block = tuple[str, bytes]
+NamedBlock = tuple[str, bytes]
 """The name of a file, and its next bytes."""
 
 _ONE_BY_ONE = "Name each file as a source of its own"
 
 
-def joined(blocks: Iterator[Block], name: str, settings: Settings) -> ByteBlocks:
-    files = ((f"{file} in {name}", map(itemgetter(1), own)) for file, own in groupby(blocks, itemgetter(0)))
-    first_name, chunks = next(files, ("", iter(())))
-    sample, tail, first = bytearray(), b"", None
-    for chunk in chunks:
-        sample += chunk[: BLOCK_BYTES - len(sample)]
-        tail = _tail(tail, chunk)
-        yield chunk
-    for file_name, chunks in files:
+def joined(served: Iterator[NamedBlock], name: str, settings: Settings) -> ByteBlocks:
+    files = ((f"{file} in {name}", map(itemgetter(1), own)) for file, own in groupby(served, itemgetter(0)))
+    first_name, blocks = next(files, ("", iter(())))
+    head, tail, first = bytearray(), b"", None
+    for block in blocks:
+        head += block[: BLOCK_BYTES - len(head)]
+        tail = _tail(tail, block)
+        yield block
+    for file_name, blocks in files:
         if first is None:
-            if b"\0" in sample[:4096] or settings.source.source_compression not in (None, "none"):
+            if b"\0" in head[:4096] or settings.source.source_compression not in (None, "none"):
                 raise SourceError(f"{name} is several files that cannot be joined as lines", [_ONE_BY_ONE])
-            first = _Start(_File(first_name, [bytes(sample)]), settings)
-        file = _File(file_name, chunks)
+            first = _Start(_File(first_name, [bytes(head)]), settings)
+        file = _File(file_name, blocks)
         skipped = _lines_to_skip(first, _Start(file, first.settings, first.names))
         if not tail.endswith(first.line_end):
             yield (tail := first.line_end)
-        for chunk in _after(file, skipped, first.line_end):
-            tail = _tail(tail, chunk)
-            yield chunk
+        for block in _after(file, skipped, first.line_end):
+            tail = _tail(tail, block)
+            yield block
 
 
-def _tail(tail: bytes, chunk: bytes) -> bytes:
-    return (tail + chunk[-MAX_MARK_BYTES:])[-MAX_MARK_BYTES:]
+def _tail(tail: bytes, block: bytes) -> bytes:
+    return (tail + block[-MAX_MARK_BYTES:])[-MAX_MARK_BYTES:]
 
 
 class _File(Stream):
-    def __init__(self, name: str, chunks: Iterable[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, name: str, blocks: Iterable[bytes]) -> None:
+        self._blocks = blocks
         super().__init__(name)
 
     def blocks(self) -> ByteBlocks:
-        yield from self._chunks
+        yield from self._blocks
 
 
 class _Start:
@@ -68,31 +68,31 @@ class _Start:
         content = Content(file, settings, given.encoding)
         self.name, self.settings = file.name, settings
         self.names: list[str] = []
-        """Those of what may be a header."""
+        """The fields of the line that may be a header."""
         self.certain = count is not None or parse is not None
         self.lines = 0
         self.by_name = not count or parse or settings.write.create_table
         if count == 0 or (count is None and parse is False):
-            *_, lead = Sample.growing(content, given, 0)
+            *_, sample = Sample.growing(content, given, 0)
         else:
-            opening, lead = open_text(content, replace(settings, columns=ColumnOptions()), None)
+            sniffed, sample = sniff(content, replace(settings, columns=ColumnOptions()), None)
             # The later files will be split as this one is, whatever they look like alone.
-            dialect = replace(settings.dialect, delimiter=f"0x{opening.layout.delimiter.hex()}")
+            dialect = replace(settings.dialect, delimiter=f"0x{sniffed.layout.delimiter.hex()}")
             self.settings = replace(settings, dialect=dialect)
-            self._find_header(opening, lead, first_names)
-        line_end = given.linesep or (b"\r" if lead.layout.bare_cr else b"\n")
+            self._find_header(sniffed, sample, first_names)
+        line_end = given.linesep or (b"\r" if sample.layout.bare_cr else b"\n")
         self.line_end = line_end.decode().encode(given.encoding, "replace")
-        self.has_line_end = line_end in lead.text
+        self.has_line_end = line_end in sample.text
 
-    def _find_header(self, opening: SniffResult, lead: Sample, first_names: Collection[str]) -> None:
-        lines = lead.lines(opening.layout)
-        header, offset = opening.header, opening.offset
+    def _find_header(self, sniffed: SniffResult, sample: Sample, first_names: Collection[str]) -> None:
+        lines = sample.lines(sniffed.layout)
+        header, offset = sniffed.header, sniffed.offset
         if header:
             self.certain |= looks_like_header(header, [line for line in lines if line.stop > header.stop])
         elif lines and not self.certain and any(name in first_names for name in _names(lines[0])):
             header, offset = lines[0], lines[0].stop
-        self.lines = count_line_ends(lead.text[:offset], opening.layout)
-        if lead.ended and offset >= len(lead.text):
+        self.lines = count_line_ends(sample.text[:offset], sniffed.layout)
+        if sample.ended and offset >= len(sample.text):
             self.lines += 1  # With no row after it, a header may lack its line end.
         self.names = _names(header) if header else []
 
@@ -102,7 +102,7 @@ def _names(line: Line) -> list[str]:
 
 
 def _lines_to_skip(first: _Start, later: _Start) -> int:
-    """A line is dropped only if it is surely a header, and kept only if little suggests one."""
+    """How many lines to drop. One is dropped only if it is surely a header; an unclear one is refused."""
     if later.has_line_end and later.line_end != first.line_end:
         raise SourceError(f"{later.name} has other line ends than the first file", [_ONE_BY_ONE])
     if not (later.names and first.by_name):

@@ -1,4 +1,4 @@
-"""The marks that shape delimited text, from the options that spell them."""
+"""A dialect's marks (delimiter, quote, escape and row separator), parsed from the options."""
 
 import codecs
 import re
@@ -89,7 +89,7 @@ def shown(mark: bytes) -> str:
 
 
 def marker(flag: str, text: str) -> bytes:
-    """Text that stands for NULL or for an empty string is taken as it is."""
+    """The text that stands for NULL or an empty string. Escapes in it are not read."""
     try:
         return text.encode()
     except UnicodeError:
@@ -117,17 +117,17 @@ def _character(flag: str, text: str | None, default: bytes) -> bytes:
         return default
     if text.lower() in ("off", ""):
         return b""
-    character = _spelled(text)
+    character = _parsed(text)
     if len(character) != 1 or not character.isascii():
         raise UsageError(f"{flag} takes one ASCII character or off, not {text!r}")
     return character
 
 
 def _mark(flag: str, text: str | None, encoding: str) -> bytes:
-    """Bytes that are spelled as numbers are UTF-8 if they can be, else in the encoding of the file."""
+    """Bytes that are given as numbers are UTF-8 if they can be, else in the encoding of the file."""
     if text is None:
         return b""
-    mark = _spelled(text)
+    mark = _parsed(text)
     if not 0 < len(mark) <= MAX_MARK_BYTES:
         raise UsageError(f"{flag} takes 1 to {MAX_MARK_BYTES} bytes, not {len(mark)}")
     for codec in ("utf-8", encoding):
@@ -138,7 +138,7 @@ def _mark(flag: str, text: str | None, encoding: str) -> bytes:
     raise UsageError(f"{flag} {text!r} is not a character in {encoding}; name the file's with --encoding")
 
 
-def _spelled(text: str) -> bytes:
+def _parsed(text: str) -> bytes:
     if re.fullmatch(r"0[xX](?:[0-9a-fA-F]{2})+", text):
         return bytes.fromhex(text[2:])
     return _ESCAPE.sub(_unescaped, text.encode(errors="surrogateescape"))

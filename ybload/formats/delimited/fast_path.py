@@ -1,4 +1,4 @@
-"""The quick way through a block: pyarrow's parser, wherever it is sure to agree with `split_rows`.
+"""Parsing a block with pyarrow's faster parser, wherever it is sure to agree with `split_rows`.
 
 pyarrow ends a row at any CR, drops a byte-order mark from every block, reads escapes its own way, and
 forgives text after a closing quote and a quote that is never closed. Blocks that hold such things, or a
@@ -17,15 +17,16 @@ from pyarrow import csv
 from ybload.arrow.buffers import Bytes, binary, offsets_of, only, split, valid_of
 from ybload.convert.result import Mask
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.positions import CR, LF, NOWHERE, Block, Positions, find, holds, outside, view
+from ybload.formats.delimited.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
 from ybload.formats.delimited.values import empty_as_null, without_escapes
+from ybload.formats.lines.blocks import Block
 from ybload.formats.reader import Batch
 
 _STAND_IN = b"\x1f"
 """Takes the place of a delimiter of several bytes."""
 
 
-def suits(layout: Layout) -> bool:
+def supports(layout: Layout) -> bool:
     return (
         layout.linesep in (b"", b"\n", b"\r\n")
         and not re.search(b"[\0\r\n]", layout.delimiter)
@@ -35,9 +36,9 @@ def suits(layout: Layout) -> bool:
     )
 
 
-def parse_regular(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> Batch | None:
-    """The rows of a block that holds these lines, if it is regular. The layout must suit."""
-    if _irregular(text, layout) or _repeats_header(text, layout):
+def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> Batch | None:
+    """The rows of a block in a supported layout, or None if the block is declined."""
+    if _is_declined(text, layout) or _repeats_header(text, layout):
         return None
     escaped = layout.escapes_anywhere and layout.escape in text
     delimiter = layout.delimiter
@@ -45,7 +46,7 @@ def parse_regular(text: Block, layout: Layout, lines: range, fields: Sequence[in
         delimiter = _STAND_IN
         whole = binary(np.array([0, len(text)]), text)
         text = pc.replace_substring(whole, layout.delimiter, _STAND_IN)[0].as_py()
-    if (quotes := _regular_quotes(text, layout, delimiter)) is None:
+    if (quotes := _paired_quotes(text, layout, delimiter)) is None:
         return None
     # With no line end after it, pyarrow takes a last empty field to be quoted if the one before is.
     ended = text if text.endswith(b"\n") else text + b"\n"
@@ -73,14 +74,14 @@ def parse_regular(text: Block, layout: Layout, lines: range, fields: Sequence[in
         )
     except pa.ArrowInvalid:
         return None
-    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
-    if layout.spare and any(offsets_of(each)[-1] for each in columns[len(fields) :]):
+    columns = [array.chunk(0) if array.num_chunks == 1 else array.combine_chunks() for array in table.columns]
+    if layout.spare and any(offsets_of(column)[-1] for column in columns[len(fields) :]):
         return None
     columns = columns[: len(fields)]
     if len(quotes) and delimiter != layout.delimiter:
-        columns = [_with_delimiters(each, layout.delimiter) for each in columns]
+        columns = [_with_delimiters(column, layout.delimiter) for column in columns]
     if escaped:
-        columns = [_unescaped(each, layout) for each in columns]
+        columns = [_unescaped(column, layout) for column in columns]
     if len(quotes) and layout.never_empty:
         columns = [
             empty_as_null(column, field, layout) for column, field in zip(columns, fields, strict=True)
@@ -92,7 +93,7 @@ def parse_regular(text: Block, layout: Layout, lines: range, fields: Sequence[in
 
 
 def may_hold_padding(text: Block, layout: Layout, batch: Batch) -> bool:
-    """Whether a regular block may have a row of nothing but delimiters. Most are cleared by their NULLs."""
+    """Whether a parsed block may have a row of only delimiters. A column with no NULL rules it out."""
     if b"" in layout.null_texts and not all(column.null_count for column in batch.columns):
         return False
     bare = layout.delimiter * (layout.width + layout.spare - 1)
@@ -100,7 +101,7 @@ def may_hold_padding(text: Block, layout: Layout, batch: Batch) -> bool:
 
 
 def _repeats_header(text: Block, layout: Layout) -> bool:
-    """Whether a line, after any byte-order mark, may be the header. A short one is part of many values."""
+    """Whether a line, after any byte-order mark, may be the header. A short header is part of many values."""
     if not layout.header or layout.header not in text:
         return False
     header = re.escape(layout.header)
@@ -119,7 +120,7 @@ def _unescaped(column: pa.Array, layout: Layout) -> pa.Array:
     return column if plain is values else only(plain, valid_of(column)).view(pa.string())
 
 
-def _irregular(text: Block, layout: Layout) -> bool:
+def _is_declined(text: Block, layout: Layout) -> bool:
     data = view(text)
     if layout.escape and not layout.doubles_quotes and layout.escape in text:
         after = data.take(find(data, layout.escape) + 1, mode="clip")
@@ -140,7 +141,7 @@ def _irregular(text: Block, layout: Layout) -> bool:
     )
 
 
-def _regular_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions | None:
+def _paired_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions | None:
     """The quotes, if they open and close fields by turns. A doubled one counts as closing and opening."""
     if not layout.quote or layout.quote not in text:
         return NOWHERE
@@ -151,7 +152,7 @@ def _regular_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions 
     if len(opens) != len(closes):
         return None
     before, after = opens[int(opens[0] == 0) :] - 1, closes[: len(closes) - (closes[-1] == len(text) - 1)] + 1
-    return quotes if all(_among(data.take(each), borders).all() for each in (before, after)) else None
+    return quotes if all(_among(data.take(side), borders).all() for side in (before, after)) else None
 
 
 def _among(data: Bytes, wanted: bytes) -> Mask:

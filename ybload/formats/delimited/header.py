@@ -9,7 +9,7 @@ from ybload.formats.delimited.sample import Line
 from ybload.names import are_placeholders, name_key
 
 TITLE_LINES = 10
-"""A header is looked for in this many lines; one that names most columns, in all the lines given."""
+"""How many lines are searched for a header, unless it names most of the columns."""
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
 _NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|[^\w$€£¥%]*")
 _YEAR = re.compile(r"(?:19|20)\d\d")
@@ -27,13 +27,13 @@ class Names:
 
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""
-        lines = [line for line in lines if line.sound]
-        if lines and are_placeholders(lines[0].fields) and not value_places(lines[0]):
+        lines = [line for line in lines if line.well_quoted]
+        if lines and are_placeholders(lines[0].fields) and not value_indexes(lines[0]):
             return lines[0]
         named = [(line, _keys(line.filled) & self._all) for line in lines]
         for line, found in named:
             if any(2 * len(found & names) > len(names) for names in self._lists):
-                return line if line is lines[0] or not value_places(line) else None
+                return line if line is lines[0] or not value_indexes(line) else None
         for line, found in named[:TITLE_LINES]:
             if 2 * len(found) > len(line.filled) and len(line.fields) >= usual_width(lines) - 1:
                 return line if line is lines[0] or len(found) > 1 else None
@@ -71,10 +71,10 @@ def is_title(line: Line, header: Line) -> bool:
         return False
     if len(line.fields) < header.used or 2 * len(line.filled) <= header.used:
         return True
-    return len(line.filled) < header.used and not value_places(line)
+    return len(line.filled) < header.used and not value_indexes(line)
 
 
-def first_full(lines: Sequence[Line]) -> int:
+def first_wide_line(lines: Sequence[Line]) -> int:
     """The index of the first line that is about as wide as the rest, and so is no title."""
     width = usual_width(lines)
     used = max((line.used for line in lines if len(line.fields) == width), default=0)
@@ -98,7 +98,7 @@ def is_titled(lines: Sequence[Line], top: int) -> bool:
         above and could_be_names(header) and all(len(line.fields) == len(header.fields) for line in below)
     ):
         return False
-    # Among words alone it takes more: `name` above `Smith, J` is a header above a row.
+    # With only words, more evidence is needed: `name` above `Smith, J` is a header above a row.
     gap = not above[-1].filled or header.number > above[-1].number + 1
     lone = all(len(line.filled) < 2 for line in above)
     short = all(len(line.filled) < 2 or len(line.fields) < header.used for line in above)
@@ -106,10 +106,10 @@ def is_titled(lines: Sequence[Line], top: int) -> bool:
 
 
 def could_be_names(line: Line) -> bool:
-    """Distinct words, with no gap but a first one, which is how pandas and R head their row labels."""
+    """Whether the fields are distinct words. The first may be empty, as above pandas' and R's row labels."""
     names = line.fields[: line.used]
     whole = bool(names) and all(names[1:]) and len(set(names)) == len(names)
-    return whole and line.sound and not value_places(line)
+    return whole and line.well_quoted and not value_indexes(line)
 
 
 def looks_like_header(line: Line, below: Sequence[Line]) -> bool:
@@ -120,25 +120,24 @@ def looks_like_header(line: Line, below: Sequence[Line]) -> bool:
         return False
     years = 0
     for index, name in enumerate(line.fields):
-        fields = [each.fields[index] for each in below if index < len(each.fields)]
+        fields = [row.fields[index] for row in below if index < len(row.fields)]
         fields = [field for field in fields if not _NO_VALUE.fullmatch(field)]
+        values = sum(bool(_VALUE.fullmatch(field)) for field in fields)
         if _YEAR.fullmatch(name):
             years += bool(fields) and not any(map(_YEAR.fullmatch, fields))
-        elif not _NO_VALUE.fullmatch(name) and 4 * sum(
-            bool(_VALUE.fullmatch(each)) for each in fields
-        ) > 3 * len(fields):
+        elif not _NO_VALUE.fullmatch(name) and 4 * values > 3 * len(fields):
             return True
     return years > 1
 
 
 def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
-    """pandas heads columns that have no names with 0, 1, 2, which shows only above words."""
+    """Whether the line is pandas' header 0, 1, 2 for unnamed columns. That shows only above words."""
     if len(line.filled) < 3 or not below or any(name != str(n) for n, name in enumerate(line.filled)):
         return False
-    columns = list(zip(*(each.fields for each in below), strict=False))[len(line.fields) - len(line.filled) :]
+    columns = list(zip(*(row.fields for row in below), strict=False))[len(line.fields) - len(line.filled) :]
     return any(not any(_VALUE.fullmatch(f) or _NO_VALUE.fullmatch(f) for f in fields) for fields in columns)
 
 
-def value_places(line: Line) -> list[int]:
+def value_indexes(line: Line) -> list[int]:
     """Which fields hold a number, a date or the like."""
     return [index for index, field in enumerate(line.fields) if _VALUE.fullmatch(field)]

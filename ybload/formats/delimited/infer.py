@@ -14,8 +14,8 @@ _DECIMAL_DIGITS = 38
 _FLOAT_DIGITS = 17
 
 
-class Guess:
-    """One field's type, given its values a batch at a time."""
+class TypeGuess:
+    """Infers one field's type from its values, a batch at a time."""
 
     def __init__(self, options: ValueOptions, *, skip_empty: bool = False) -> None:
         """With `skip_empty`, empty strings among numbers or dates are NULL."""
@@ -32,9 +32,8 @@ class Guess:
             return pa.string() if self._empty else pa.null()
         if kinds <= {pa.int64(), _decimal(0), pa.float64()} and kinds != {pa.int64()}:
             if pa.float64() in kinds:
-                return (
-                    pa.float64() if self._digits <= _FLOAT_DIGITS and not self._long_integers else pa.string()
-                )
+                exact = self._digits <= _FLOAT_DIGITS and not self._long_integers
+                return pa.float64() if exact else pa.string()
             return _decimal(self._scale) if self._scale + 18 <= _DECIMAL_DIGITS else pa.string()
         if kinds == {pa.date32(), pa.timestamp("us")}:
             return pa.timestamp("us")

@@ -1,4 +1,4 @@
-"""All that it takes to split one file's lines into fields."""
+"""The rules for splitting one file's lines into fields."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -35,14 +35,14 @@ class Layout(Dialect, LineLayout):
     never_empty: tuple[int, ...] = ()
     """The fields whose type has no empty value, so that `""` is NULL."""
     header: bytes = b""
-    """A row that is spelled like this is malformed."""
+    """The header line. A row that repeats it is malformed."""
     quotes_anywhere: bool = False
     """A quote in the middle of a field opens quoted text, as it does for COPY. Otherwise it is data."""
 
     @staticmethod
     @lru_cache(maxsize=8)
     def given(settings: Settings) -> "Layout":
-        """As far as the options say; the start of a file tells the rest."""
+        """The layout as far as the options give it. Sniffing a file fills in the rest."""
         dialect, lines = Dialect.of(settings.dialect, settings.source.format), settings.lines
         emptymarker = None if lines.emptymarker is None else marker("--emptymarker", lines.emptymarker)
         if emptymarker in dialect.nullmarkers:
@@ -65,15 +65,9 @@ class Layout(Dialect, LineLayout):
         """Raises ValueError, as a person may have edited what `recorded` gave."""
         markers = recorded.get("nullmarker")
         markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
-        recorded = {
-            "never_empty": [],
-            "header": "",
-            "quotes_anywhere": False,
-            **recorded,
-            "nullmarkers": markers,
-        }
-        values = {each.name: _restored(each.name, each.type, recorded.get(each.name)) for each in fields(cls)}
-        layout = cls(**values)
+        added_later = {"never_empty": [], "header": "", "quotes_anywhere": False}
+        values = {**added_later, **recorded, "nullmarkers": markers}
+        layout = cls(*(_restored(field.name, field.type, values.get(field.name)) for field in fields(cls)))
         try:
             layout.check()
         except UsageError as error:
@@ -98,17 +92,23 @@ class Layout(Dialect, LineLayout):
         return [b""] * empty + list(self.nullmarkers)
 
     @property
+    def line_ends(self) -> tuple[bytes, ...]:
+        if self.linesep:
+            return (self.linesep,)
+        return (b"\n", b"\r") if self.bare_cr else (b"\n",)
+
+    @property
     def quoted_empty_is_null(self) -> bool:
         return self.null_if_empty in ("quoted", "both")
 
     @property
     def special_bytes(self) -> bytes:
-        """All that can have a meaning which depends on the bytes after them."""
+        """The bytes whose meaning can depend on the bytes after them."""
         return self.delimiter + self.linesep + self.quote + self.escape + b"\r\n \t"
 
     @property
     def blanks(self) -> bytes:
-        """Those that no mark is made of."""
+        """Space and tab, unless used in a separator, quote or escape."""
         return b" \t".translate(None, self.delimiter + self.linesep + self.quote + self.escape)
 
 

@@ -22,9 +22,9 @@ class Padding(Enum):
     UNCLEAR = auto()
 
     @classmethod
-    def of(cls, opening: SniffResult, lead: Sample, options: LineOptions) -> "Padding":
-        """As far as the options and the file's start say. The table may settle what they leave unclear."""
-        layout = opening.layout
+    def of(cls, sniffed: SniffResult, sample: Sample, options: LineOptions) -> "Padding":
+        """Decide from the options and the sample. The table may settle what they leave unclear."""
+        layout = sniffed.layout
         if options.empty_rows:
             return cls[options.empty_rows.upper()]
         if (
@@ -33,11 +33,11 @@ class Padding(Enum):
             or layout.width + layout.spare == 1
             or options.null_if_empty
             or options.emptymarker == ""
-            # Spreadsheets quote only where they must. What quotes every name is a program.
-            or (opening.header and quotes_all(opening.header, layout))
+            # Spreadsheets quote only where they must. Quotes on every name point to a program.
+            or (sniffed.header and quotes_all(sniffed.header, layout))
         ):
             return cls.LOAD
-        by_spreadsheet = lead.has_byte_order_mark or opening.titled or _FIRST_END_IS_CR.match(lead.text)
+        by_spreadsheet = sample.has_byte_order_mark or sniffed.titled or _FIRST_END_IS_CR.match(sample.text)
         return cls.SKIP if by_spreadsheet else cls.UNCLEAR
 
     def among(self, rows: Rows, name: str, first_line: int) -> Mask | None:
@@ -47,7 +47,7 @@ class Padding(Enum):
         padding, scan = rows.padding(), rows.scan
         if self is Padding.UNCLEAR:
             copied = scan.layout.delimiter * (scan.layout.width + scan.layout.spare - 1)
-            if padding.any() and len(unclear := rows.spelling(copied)):
+            if padding.any() and len(unclear := rows.equal_to(copied)):
                 line = first_line + scan.lines(scan.starts[unclear[:1]])[0]
                 raise SourceError(
                     f"{name}: line {line} holds only delimiters, which is how a spreadsheet saves an empty "

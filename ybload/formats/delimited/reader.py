@@ -12,15 +12,16 @@ import pyarrow as pa
 from ybload.arrow.buffers import split
 from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import fast_path as regular
-from ybload.formats.delimited.blocks import Blocks, unclosed
-from ybload.formats.delimited.content import Content
+from ybload.formats.delimited import fast_path
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.padding import Padding
-from ybload.formats.delimited.positions import LONG_BYTES, Block, find
+from ybload.formats.delimited.positions import LONG_BYTES, find
+from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
-from ybload.formats.delimited.sniff import open_text
+from ybload.formats.delimited.sniff import sniff
 from ybload.formats.delimited.split import Rows, split_rows
+from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.reader import Batch, Demands, Reader, Unit
 from ybload.options.field_defs import parse_field_defs
 from ybload.options.settings import Settings
@@ -31,7 +32,7 @@ BLOCK_BYTES = 4 << 20
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _USUAL_COMPRESSION = 4
-_SURROGATE_LEAD = b"\xed"
+_SURROGATE_START = b"\xed"
 
 
 class DelimitedReader(Reader):
@@ -44,36 +45,36 @@ class DelimitedReader(Reader):
         given, options = Layout.given(settings), settings.lines
         self.source, self._values = source, settings.values
         self._content = Content(source, settings, given.encoding)
-        opening, lead = open_text(self._content, settings, columns)
-        layout = opening.layout
+        sniffed, sample = sniff(self._content, settings, columns)
+        layout = sniffed.layout
         if options.force_not_null:
-            layout = replace(layout, not_null=_not_null(opening.names, settings))
+            layout = replace(layout, not_null=_not_null(sniffed.names, settings))
         self.layout = layout
-        self._offset, self._first_line = opening.offset, opening.line
-        header = opening.header
-        self._padding = Padding.of(opening, lead, options)
-        self._doubt = opening.doubt
-        if self._doubt and columns is None and not settings.columns.field_defs:
-            raise SourceError(self._doubt)
+        self._offset, self._first_line = sniffed.offset, sniffed.line
+        header = sniffed.header
+        self._padding = Padding.of(sniffed, sample, options)
+        self._header_error = sniffed.header_error
+        if self._header_error and columns is None and not settings.columns.field_defs:
+            raise SourceError(self._header_error)
         self._says_what_is_null = bool(options.null_if_empty) or options.emptymarker is not None
-        self._try_regular = regular.suits(layout)
-        line_bytes = len(lead.text) // (count_line_ends(lead.text, layout) or 1) + 1
+        self._try_fast_path = fast_path.supports(layout)
+        line_bytes = len(sample.text) // (count_line_ends(sample.text, layout) or 1) + 1
         self._block_rows = min(_BLOCK_ROWS, _BLOCK_FIELDS // (layout.width or 1))
         self._block_bytes = min(BLOCK_BYTES, line_bytes * self._block_rows)
 
         self.format = "CSV" if layout.format == "csv" else "text"
-        self.schema = _schema(tuple(opening.names))
+        self.schema = _schema(tuple(sniffed.names))
         self.named = header is not None
-        self.notes = tuple(opening.notes)
+        self.notes = tuple(sniffed.notes)
         if header and not header.fields[0]:
-            self.index_fields = frozenset(opening.names[:1])
+            self.index_fields = frozenset(sniffed.names[:1])
         self.size = source.size
         if source.size is not None and self._content.compression != "none":
-            self.size = len(lead.text) if lead.ended else source.size * _USUAL_COMPRESSION
+            self.size = len(sample.text) if sample.ended else source.size * _USUAL_COMPRESSION
 
     def suit(self, demands: Demands) -> None:
-        if self._doubt and not demands.typed:
-            raise SourceError(self._doubt)
+        if self._header_error and not demands.typed:
+            raise SourceError(self._header_error)
         if demands.needs_a_value and self._padding is Padding.UNCLEAR:
             self._padding = Padding.SKIP
         never_empty = tuple(field for field in demands.never_empty if field not in self.layout.not_null)
@@ -86,41 +87,42 @@ class DelimitedReader(Reader):
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start, stored = 1, 0
         with self._content.open() as text:
-            for block, lines in self._blocks().cut(text, self._offset, self._first_line):
+            for block, lines in self._blocks(text):
                 read = partial(self._read, block, lines, fields, self._padding)
                 yield Unit(start, lines.stop, len(block), text.stored_bytes - stored, read)
                 start, stored = lines.stop, text.stored_bytes
 
     def inferred_schema(self) -> pa.Schema:
-        """From every row, so a stream must have been spooled."""
-        from ybload.formats.delimited.infer import Guess
+        """Types are inferred from every row, so a stream must have been spooled."""
+        from ybload.formats.delimited.infer import TypeGuess
 
-        guesses = [Guess(self._values, skip_empty=self._quoted_empty_may_be_null()) for _ in self.schema]
+        guesses = [TypeGuess(self._values, skip_empty=self._quoted_empty_may_be_null()) for _ in self.schema]
         with self._content.open() as text:
-            for block, lines in self._blocks().cut(text, self._offset, self._first_line):
+            for block, lines in self._blocks(text):
                 for batch in self._read(block, lines, range(len(guesses)), Padding.SKIP):
                     for guess, column in zip(guesses, batch.columns, strict=True):
                         guess.add(column)
         return pa.schema(zip(self.schema.names, (guess.type for guess in guesses), strict=True))
 
-    def _blocks(self) -> Blocks:
-        return Blocks(self.source.name, self.layout, self._block_bytes)
+    def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
+        cutter = DelimitedCutter(self.source.name, self.layout)
+        return cutter.cut(text, self._block_bytes, self._offset, self._first_line)
 
     def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         layout = self.layout
-        batch = self._regular(text, lines, fields, padding)
+        batch = self._parsed(text, lines, fields, padding)
         for found in [batch] if batch else self._scanned(text, lines, fields, padding):
             batch = found
-            if layout.encoding != "utf-8" and _SURROGATE_LEAD in text:
+            if layout.encoding != "utf-8" and _SURROGATE_START in text:
                 batch = replace(batch, faults=list(_undecoded(batch.columns, layout.encoding)))
             if len(batch.numbers) or batch.malformed or len(batch.padding):
                 yield batch
 
-    def _regular(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
-        if not (self._try_regular and self.layout.width) or len(text) > LONG_BYTES:
+    def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
+        if not (self._try_fast_path and self.layout.width) or len(text) > LONG_BYTES:
             return None
-        batch = regular.parse_regular(text, self.layout, lines, fields)
-        if batch and padding is not Padding.LOAD and regular.may_hold_padding(text, self.layout, batch):
+        batch = fast_path.parse(text, self.layout, lines, fields)
+        if batch and padding is not Padding.LOAD and fast_path.may_hold_padding(text, self.layout, batch):
             return None
         return batch
 
@@ -134,15 +136,14 @@ class DelimitedReader(Reader):
             starts = scan.starts[:: self._block_rows].copy()
             firsts = (scan.lines(starts) + lines.start).tolist()
             del scan
-            for part, numbers in zip(
-                pairwise([*starts.tolist(), len(text)]), pairwise([*firsts, lines.stop]), strict=True
-            ):
-                yield from self._scanned(text[slice(*part)], range(*numbers), fields, padding)
+            bounds = pairwise([*starts.tolist(), len(text)])
+            for (start, stop), numbers in zip(bounds, pairwise([*firsts, lines.stop]), strict=True):
+                yield from self._scanned(text[start:stop], range(*numbers), fields, padding)
             return
         rows = Rows(scan)
         batch = split_rows(rows, lines.start, fields, padding.among(rows, self.source.name, lines.start))
         # Where one block has malformed rows the next is likely to, and would be parsed twice.
-        self._try_regular = regular.suits(layout) and not batch.malformed
+        self._try_fast_path = fast_path.supports(layout) and not batch.malformed
         del scan, rows
         yield batch
 
@@ -169,7 +170,7 @@ def _schema(names: tuple[str, ...]) -> pa.Schema:
 def _not_null(names: Sequence[str], settings: Settings) -> tuple[int, ...]:
     wanted = {name.lower() for name in settings.lines.force_not_null}
     if settings.columns.field_defs:
-        names = [each.name for each in parse_field_defs(settings.columns.field_defs)]
+        names = [field.name for field in parse_field_defs(settings.columns.field_defs)]
     if unknown := wanted - {name.lower() for name in names}:
         raise UsageError(f"FORCE_NOT_NULL names {', '.join(sorted(unknown))}, which the source does not have")
     return tuple(index for index, name in enumerate(names) if name.lower() in wanted)
@@ -180,6 +181,6 @@ def _undecoded(columns: Sequence[pa.Array], encoding: str) -> Iterator[tuple[int
     reason = f"not valid {encoding.upper()} (name the file's encoding with --encoding)"
     for index, column in enumerate(columns):
         offsets, data = split(column)
-        leads = find(data[:-1], _SURROGATE_LEAD)
-        if len(surrogates := leads[data[leads + 1] >= 0xA0]):
+        firsts = find(data[:-1], _SURROGATE_START)
+        if len(surrogates := firsts[data[firsts + 1] >= 0xA0]):
             yield index, Fault(np.unique(offsets.searchsorted(surrogates, "right") - 1), reason)

@@ -1,4 +1,4 @@
-"""The first rows of a source, from which its delimiter and header are told."""
+"""The first rows of a source, from which its delimiter and header are sniffed."""
 
 import re
 from collections.abc import Iterator
@@ -8,21 +8,22 @@ from functools import cached_property
 import numpy as np
 
 from ybload.errors import SourceError
-from ybload.formats.delimited.blocks import MAX_ROW_BYTES, too_long, unclosed
-from ybload.formats.delimited.content import Content
 from ybload.formats.delimited.layout import MAX_FIELDS, Layout
+from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.split import Rows
 from ybload.formats.delimited.values import values_at
+from ybload.formats.lines.blocks import MAX_ROW_BYTES
+from ybload.formats.lines.content import Content
 
 DELIMITERS = (b",", b";", b"|", b"\t")
-LEAD_ROWS = 16
+_SAMPLE_ROWS = 16
 """Room for a title, a header and enough rows to judge them by."""
 _FIRST_BYTES = 4096
 _ENOUGH_BYTES = 1 << 20
-"""Past this, fewer rows will do."""
+"""A sample this long needs only one row."""
 _JUDGED_BYTES = 1024
-"""Of a field; far more than a column's name can have."""
+"""How much of a field is looked at: far more than a column's name can have."""
 _NOT_TEXT = {
     rb"\x1f\x8b": "is compressed; give --source-compression gzip",
     rb"BZh\d1AY&SY": "is compressed; give --source-compression bzip2",
@@ -48,9 +49,9 @@ class Line:
     """Where the next row starts."""
     fields: list[str]
     """Without the blanks around them, and empty for NULL. Only for judging, never for loading."""
-    sound: bool
+    well_quoted: bool
     """False if text follows a closing quote."""
-    spellings: list[bytes]
+    raw_fields: list[bytes]
     """The fields with their blanks."""
 
     @property
@@ -68,9 +69,11 @@ class Line:
 
 
 class Sample:
+    """The start of a source's text. `ended` says that it is all of it."""
+
     def __init__(self, name: str, text: bytes, layout: Layout, skipped: int, *, ended: bool) -> None:
         self.name, self.text, self.ended = name, text, ended
-        self._skipped, self._wanted = skipped, skipped + LEAD_ROWS
+        self._skipped, self._wanted = skipped, skipped + _SAMPLE_ROWS
         self._scanned: tuple[Layout, Rows] | None = None
         found = _NOT_TEXT_PATTERN.match(text)
         if found and b"\0" not in layout.delimiter + layout.linesep:
@@ -80,15 +83,15 @@ class Sample:
 
     @classmethod
     def growing(cls, content: Content, layout: Layout, skipped: int) -> Iterator["Sample"]:
-        """Ever longer leads, the last of which holds `skipped` lines and enough rows after them."""
+        """Ever longer samples, the last of which holds `skipped` lines and enough rows after them."""
         held = bytearray()
         with content.open(peek=True) as text:
             while True:
                 text.extend(held, max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
-                lead = cls(content.source.name, bytes(held), layout, skipped, ended=text.ended)
-                lead.has_byte_order_mark = text.has_byte_order_mark
-                yield lead
-                if lead.ended or lead._is_enough():
+                sample = cls(content.source.name, bytes(held), layout, skipped, ended=text.ended)
+                sample.has_byte_order_mark = text.has_byte_order_mark
+                yield sample
+                if sample.ended or sample._is_enough():
                     return
 
     def _rows(self, layout: Layout) -> Rows:
@@ -103,7 +106,7 @@ class Sample:
         if self.ended and len(scan.closes) and scan.closes[-1] > len(self.text):
             count -= 1
         kept = (~(rows.blank() | rows.comments))[:count].nonzero()[0]
-        kept = kept[max(len(kept[: self._wanted]) - 2 * LEAD_ROWS, 0) : self._wanted]
+        kept = kept[max(len(kept[: self._wanted]) - 2 * _SAMPLE_ROWS, 0) : self._wanted]
         if not len(kept):
             return []
         counts, starts, ends = rows.counts[kept], scan.starts[kept], scan.ends[kept]
@@ -121,18 +124,12 @@ class Sample:
         texts = [value or b"" for value in values.view("binary").to_pylist()]
         fields = [text.strip()[:_JUDGED_BYTES].decode(errors="replace").strip() for text in texts]
         stops = np.append(scan.finished, len(self.text))[kept]
-        columns = (scan.lines(starts) + 1, starts, ends, stops, counts.cumsum(), counts, rows.overrun[kept])
-        return [
-            Line(
-                number,
-                self.text[start:end],
-                stop,
-                fields[last - n : last],
-                not overrun,
-                texts[last - n : last],
-            )
-            for number, start, end, stop, last, n, overrun in zip(*(c.tolist() for c in columns), strict=True)
-        ]
+        columns = (scan.lines(starts) + 1, starts, ends, stops, counts.cumsum(), counts, ~rows.overrun[kept])
+        lines = []
+        for number, start, end, stop, last, count, well_quoted in np.column_stack(columns).tolist():
+            own = slice(last - count, last)
+            lines.append(Line(number, self.text[start:end], stop, fields[own], bool(well_quoted), texts[own]))
+        return lines
 
     def after(self, rows: int, layout: Layout) -> int:
         """Where the text goes on after so many rows, blank or not."""
@@ -142,7 +139,7 @@ class Sample:
         return int(stops[rows - 1]) if rows <= len(stops) else len(self.text)
 
     def refuse_runaway_quote(self, layout: Layout, stop: int) -> None:
-        """Lines that are skipped must not take rows with them."""
+        """Refuse an open quote in the skipped lines, which would take rows with it."""
         skipped = self.text[:stop]
         if layout.quote and layout.quote in skipped:
             line = Scan(skipped, layout).runaway_quote()
@@ -150,7 +147,7 @@ class Sample:
                 raise unclosed(self.name, line + 1)
 
     def _has_bare_cr(self, layout: Layout) -> bool:
-        """The first row's end decides, as it does for COPY."""
+        """Whether CR alone ends lines. The first row's end decides, as it does for COPY."""
         if layout.linesep or self.text.count(b"\r") == self.text.count(b"\r\n"):
             return False
         layout = replace(layout, delimiter=self._likely_delimiter(layout), bare_cr=True)
@@ -169,5 +166,5 @@ class Sample:
             passed = rows.comments if plenty else rows.comments | rows.blank()
             whole = len(rows.scan.finished) - int(passed[: len(rows.scan.finished)].sum())
         if whole < wanted and len(self.text) > MAX_ROW_BYTES:
-            raise too_long(self.name, whole + 1, layout)
+            raise DelimitedCutter(self.name, layout).too_long(whole + 1)
         return whole >= wanted

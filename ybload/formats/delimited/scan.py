@@ -13,7 +13,6 @@ from ybload.formats.delimited.positions import (
     LF,
     NOWHERE,
     Blanks,
-    Block,
     Positions,
     count,
     find,
@@ -21,10 +20,11 @@ from ybload.formats.delimited.positions import (
     holds,
     outside,
     runs,
-    sections,
+    slices,
     unescaped,
     view,
 )
+from ybload.formats.lines.blocks import Block
 
 
 def line_ends(data: Bytes, layout: Layout) -> tuple[Positions, Positions]:
@@ -49,7 +49,7 @@ def count_line_ends(text: Block, layout: Layout) -> int:
 
 
 class Scan:
-    """Text that starts where a row does. Its last row may be unfinished.
+    """The positions of the marks in text that starts at a row. Its last row may be unfinished.
 
     A quote opens only at a field's start, unless the layout's `quotes_anywhere` is set.
     """
@@ -63,9 +63,9 @@ class Scan:
         self.opens = self.closes = NOWHERE
         """Where each quoted field starts and stops. One that is never closed stops past the end."""
         self.overrun = NOWHERE
-        """The indexes of those that have more text after the closing quote."""
-        ranges = [] if at_once else list(sections(self.data, layout.special_bytes))
-        ends, stops = self._scan_sections(ranges) if ranges[1:] else self._scan()
+        """The indexes of the quoted fields that have more text after the closing quote."""
+        ranges = [] if at_once else list(slices(self.data, layout.special_bytes))
+        ends, stops = self._scan_slices(ranges) if ranges[1:] else self._scan()
         self.finished = stops
         """Where each row that has its line end stops."""
         self.starts = np.concatenate(([0], stops))
@@ -74,7 +74,7 @@ class Scan:
             self.starts, self.ends = self.starts[:-1], self.ends[:-1]
 
     def _scan(self) -> tuple[Positions, Positions]:
-        """Gives where the line ends that end rows start and stop."""
+        """Find the delimiters and quotes, and return where the rows' line ends start and stop."""
         text, layout = self.text, self.layout
         self.masked = self._with_escaped_hidden()
         self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
@@ -94,31 +94,31 @@ class Scan:
             ends, stops = ends[unquoted], stops[unquoted]
         return ends, stops
 
-    def _scan_sections(self, ranges: list[tuple[int, int]]) -> tuple[Positions, Positions]:
-        """As `_scan`. Each section is scanned behind a stand-in for the field in which the last one ended."""
+    def _scan_slices(self, ranges: list[tuple[int, int]]) -> tuple[Positions, Positions]:
+        """`_scan` a slice at a time, each after a prefix that stands for the field left open before it."""
         layout, prefix, closed = self.layout, b"", 0
         found: list[tuple[Positions, ...]] = []
         for start, stop in ranges:
-            part = Scan(prefix + self.text[start:stop], layout, at_once=True)
-            if part.masked is not part.data:
+            inner = Scan(prefix + self.text[start:stop], layout, at_once=True)
+            if inner.masked is not inner.data:
                 self.masked = self.data.copy() if self.masked is self.data else self.masked
-                self.masked[start:stop] = part.masked[len(prefix) :]
-            inside = stop < len(self.text) and bool((part.closes[-1:] > len(part.text)).any())
-            opens, closes = part.opens[int(len(prefix) > 1) :], part.closes[: len(part.closes) - inside]
-            row_ends = part.ends[: len(part.finished)]
-            places = (part.delimiters, opens, closes, part._line_stops, row_ends, part.finished)
-            found.append((*(array + (start - len(prefix)) for array in places), part.overrun + closed))
+                self.masked[start:stop] = inner.masked[len(prefix) :]
+            inside = stop < len(self.text) and bool((inner.closes[-1:] > len(inner.text)).any())
+            opens, closes = inner.opens[int(len(prefix) > 1) :], inner.closes[: len(inner.closes) - inside]
+            row_ends = inner.ends[: len(inner.finished)]
+            positions = (inner.delimiters, opens, closes, inner._line_stops, row_ends, inner.finished)
+            found.append((*(array + (start - len(prefix)) for array in positions), inner.overrun + closed))
             closed += len(closes)
-            comment = layout.comments and part.text.startswith(b"#", int(part.starts[-1]))
+            comment = layout.comments and inner.text.startswith(b"#", int(inner.starts[-1]))
             prefix = b"#" if comment else layout.quote * inside + bytes([FILLER])
         joined = map(np.concatenate, zip(*found, strict=True))
         self.delimiters, self.opens, self.closes, self._line_stops, ends, stops, self.overrun = joined
         self.blanks = Blanks(self.masked, layout.blanks) if layout.trim else None
         return ends, stops
 
-    def lines(self, places: Positions) -> Positions:
-        """The line of each place, from 0."""
-        return self._line_stops.searchsorted(places, "right")
+    def lines(self, positions: Positions) -> Positions:
+        """The line of each position, from 0."""
+        return self._line_stops.searchsorted(positions, "right")
 
     def runaway_quote(self) -> int | None:
         """The line of the first quote that is never closed, or only by what opens a later row's field."""
@@ -138,9 +138,8 @@ class Scan:
         else:
             escapes = find(self.data, layout.escape)
             escapes = unescaped(escapes[~outside(escapes, opens, self.closes)])
-            protects = holds(self.data, escapes + 1, layout.quote) | holds(
-                self.data, escapes + 1, layout.escape
-            )
+            after = escapes + 1
+            protects = holds(self.data, after, layout.quote) | holds(self.data, after, layout.escape)
             dropped = np.concatenate((opens, escapes[protects]))
         dropped = np.sort(np.concatenate((dropped, self.closes[self.closes <= len(self.text)] - 1)))
         return np.delete(self.data, dropped), dropped
@@ -166,13 +165,13 @@ class Scan:
         layout = self.layout
         starts = find(self.masked, layout.quote)
         starts, after = runs(starts) if layout.doubles_quotes else (starts, starts + 1)
-        first, last = (starts, after)
+        first, last = starts, after
         if self.blanks:
             first, last = self.blanks.back(starts), self.blanks.forward(after)
         at_start = self._among(first, 0, stops, self.delimiters + len(layout.delimiter))
         at_end = self._among(last, len(self.text), ends, self.delimiters)
         odd = (after - starts) & 1 == 1
-        # With no escape, only its place tells a closing quote from one that is data.
+        # With no escape, only its position tells a closing quote from one that is data.
         enters, leaves = at_start & odd, odd if layout.escape else at_end
         if layout.comments:
             real = ~self._in_comments(starts, stops, enters, leaves)
@@ -186,7 +185,7 @@ class Scan:
             self.closes = np.append(self.closes, len(self.text) + 1)
 
     def _find_quoted_anywhere(self, stops: Positions) -> None:
-        """Each pair of quotes is a span of its own, so a field may have several."""
+        """Each pair of quotes is a range of its own, so a field may have several."""
         quotes = find(self.data, self.layout.quote)
         # An escape counts only between quotes: it keeps a quote from closing, but not from opening.
         enters, leaves = np.ones(len(quotes), bool), self.masked[quotes] != FILLER
@@ -198,11 +197,11 @@ class Scan:
         if inside[-1]:
             self.closes = np.append(self.closes, len(self.text) + 1)
 
-    def _among(self, places: Positions, *known: Positions | int) -> Mask:
+    def _among(self, positions: Positions, *known: Positions | int) -> Mask:
         marked = np.zeros(len(self.text) + 1, bool)
-        for each in known:
-            marked[each] = True
-        found: Mask = marked.take(places)
+        for group in known:
+            marked[group] = True
+        found: Mask = marked.take(positions)
         return found
 
     def _in_comments(self, quotes: Positions, stops: Positions, enters: Mask, leaves: Mask) -> Mask:
@@ -212,7 +211,7 @@ class Scan:
         if not found.any():
             return found
         inside, comment, previous, result = False, False, -1, []
-        columns = (each.tolist() for each in (lines, found, enters, leaves))
+        columns = (array.tolist() for array in (lines, found, enters, leaves))
         for line, marked, entering, leaving in zip(*columns, strict=True):
             if line != previous:
                 comment, previous = marked and not inside, line

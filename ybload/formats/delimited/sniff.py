@@ -1,4 +1,4 @@
-"""What the start of a file and the options together say: its delimiter, its fields and its first row."""
+"""Finding a file's delimiter, header and first row from a sample and the options."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import ambiguity as doubts
-from ybload.formats.delimited.content import Content
+from ybload.formats.delimited import ambiguity
 from ybload.formats.delimited.delimiters import DelimiterChoice
 from ybload.formats.delimited.header import (
     Names,
     could_be_names,
-    first_full,
+    first_wide_line,
     is_title,
     is_titled,
     looks_like_header,
@@ -23,6 +22,7 @@ from ybload.formats.delimited.header import (
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
 from ybload.formats.delimited.scan import count_line_ends
+from ybload.formats.lines.content import Content
 from ybload.options.field_defs import parse_field_defs, parse_set
 from ybload.options.load import ColumnOptions, LineOptions
 from ybload.options.settings import Settings
@@ -46,8 +46,8 @@ class SniffResult:
     notes: Sequence[str]
     titled: bool
     """Whether a title or Excel's `sep=` stands above the header or the rows."""
-    doubt: str | None
-    """Why the file must not load into columns that would take a header for a row."""
+    header_error: str | None
+    """The error to raise if the columns would accept a header as a row."""
 
 
 def header_lines(options: LineOptions) -> int | None:
@@ -63,32 +63,32 @@ def header_lines(options: LineOptions) -> int | None:
 def _expected(
     options: ColumnOptions, columns: tuple[str, ...] | None
 ) -> tuple[tuple[str, ...], Names | None]:
-    """The fields of a file with no header, unless they are its own affair, and what a header would name."""
-    defined = tuple(each.name for each in parse_field_defs(options.field_defs)) if options.field_defs else ()
+    """The fields that a file with no header must have, if known, and the names that a header would use."""
+    defined = (
+        tuple(field.name for field in parse_field_defs(options.field_defs)) if options.field_defs else ()
+    )
     words = re.findall(r"[^\W\d]\w*", " ".join(parse_set(options.set).values()))
     lists = [names for names in (defined, columns) if names]
     return defined or (() if options.set else columns or ()), Names(*lists, others=words) if lists else None
 
 
-def open_text(
-    content: Content, settings: Settings, columns: Sequence[str] | None
-) -> tuple[SniffResult, Sample]:
+def sniff(content: Content, settings: Settings, columns: Sequence[str] | None) -> tuple[SniffResult, Sample]:
     names = None if columns is None else tuple(columns)
     keys = tuple(key for key, _ in content.source.partitions)
     layout, skipped = Layout.given(settings), header_lines(settings.lines) or 0
-    for lead in Sample.growing(content, layout, skipped):
-        if skipped <= 1 and not lead.layout.bare_cr and (found := _TWO_LINES.match(lead.text)):
+    for sample in Sample.growing(content, layout, skipped):
+        if skipped <= 1 and not sample.layout.bare_cr and (found := _TWO_LINES.match(sample.text)):
             known = _by_header_alone(found[1], layout, settings, names, keys)
             if known and _could_be_row(found[2], known.layout):
-                return known, lead
-    return _Opener(lead, settings, names, dict(content.source.partitions)).open(), lead
+                return known, sample
+    return _Sniffer(sample, settings, names, dict(content.source.partitions)).sniff(), sample
 
 
 @lru_cache(maxsize=64)
 def _by_header_alone(
     line: bytes, layout: Layout, settings: Settings, columns: tuple[str, ...] | None, keys: tuple[str, ...]
 ) -> SniffResult | None:
-    """What holds for any file that starts with this line, if it names the columns, and then a full row.
+    """The result for any file that has this line and then a full row, if the line names the columns.
 
     Thousands of files often share a header, and judging their rows too would cost more than reading them.
     """
@@ -96,39 +96,39 @@ def _by_header_alone(
     if layout.linesep or not names:
         return None
     try:
-        lead = Sample("", line, layout, 0, ended=True)
-        opening = _Opener(lead, settings, columns, dict.fromkeys(keys)).open()
+        sample = Sample("", line, layout, 0, ended=True)
+        sniffed = _Sniffer(sample, settings, columns, dict.fromkeys(keys)).sniff()
     except SourceError:
         return None
-    header = opening.header
+    header = sniffed.header
     whole = header and 1 < header.used == len(header.fields) == names.count_in(header)
-    return opening if whole and not (layout.escapes_anywhere and layout.escape in line) else None
+    return sniffed if whole and not (layout.escapes_anywhere and layout.escape in line) else None
 
 
 def _could_be_row(line: bytes, layout: Layout) -> bool:
-    """With no digit in it, the line could be the header's second, which only the rows below can show."""
+    """Whether the line is a full row. With no digit it could be a second header line."""
     unquoted = b"".join(line.split(layout.quote)[::2]) if layout.quote else line
     return unquoted.count(layout.delimiter) == layout.width - 1 and bool(re.search(rb"\d", line))
 
 
-class _Opener:
+class _Sniffer:
     def __init__(
         self,
-        lead: Sample,
+        sample: Sample,
         settings: Settings,
         columns: tuple[str, ...] | None,
         partitions: Mapping[str, str | None],
     ) -> None:
-        self._lead, self._options, self._has_table = lead, settings.lines, columns is not None
+        self._sample, self._options, self._has_table = sample, settings.lines, columns is not None
         self._skipped = header_lines(settings.lines)
         expected, self._names = _expected(settings.columns, columns)
-        self._shapes = [expected] if expected else []
+        self._field_lists = [expected] if expected else []
         """The lists of fields that a file with no header may hold."""
         keys = [key for key in partitions if key not in expected]
         self._path_values = {partitions[key] or "" for key in keys}
         if expected and keys and not settings.columns.field_defs:
             # The columns leave out those that directories fill, which a file may hold all the same.
-            self._shapes.append((*expected, *keys))
+            self._field_lists.append((*expected, *keys))
         self._columns = columns or ()
         self._decimal_comma = settings.values.decimal_comma
         self._notes: list[str] = []
@@ -136,52 +136,50 @@ class _Opener:
         self._guessing = parse is None and self._skipped is None
         self._headerless = self._skipped == 0 or (parse is False and self._skipped is None)
 
-    def open(self) -> SniffResult:
-        lead = self._lead
-        choice = DelimiterChoice(
-            lead,
-            self._names,
-            self._shapes,
-            self._skipped,
-            headerless=self._headerless,
-            decimal_comma=self._decimal_comma,
-        )
+    def sniff(self) -> SniffResult:
+        sample = self._sample
+        widths, skipped = list(map(len, self._field_lists)), self._skipped or 0
+        choice = DelimiterChoice(sample, self._names, widths, skipped, self._headerless, self._decimal_comma)
         layout, lines = choice.choose()
-        start, self._notes = choice.start, choice.notes
-        offset = max(start, lead.after(self._skipped or 0, layout))
+        start, self._notes = choice.start, list(choice.notes)
+        offset = max(start, sample.after(skipped, layout))
         header = self._header(lines, offset)
         if header:
             offset = max(offset, header.stop)
-        if header and not (lead.layout.delimiter or layout.trim) and _is_spaced(header, layout):
+        if header and not (sample.layout.delimiter or layout.trim) and _is_spaced(header, layout):
             self._notes.append(
                 "The header has a blank after each delimiter, so blanks around fields are dropped"
             )
             layout = replace(layout, trim=True)
-            lines = lead.lines(layout)
+            lines = sample.lines(layout)
             header = next(line for line in lines if line.number == header.number)
-        lead.refuse_runaway_quote(layout, offset)
+        sample.refuse_runaway_quote(layout, offset)
         rows = [line for line in lines if line.stop > offset and line.filled]
         if header:
-            doubts.refuse_row_names(lead.name, header, rows, layout)
-        names = (
-            self._named_by(header, rows)
-            if header
-            else self._unnamed(rows or [line for line in lines if line.stop > offset], layout.delimiter)
-        )
+            ambiguity.refuse_row_names(sample.name, header, rows, layout)
+            names: Sequence[str] = self._named_by(header, rows)
+        else:
+            names = self._unnamed(rows or [line for line in lines if line.stop > offset], layout.delimiter)
         spare = _spare(rows, len(names), header)
         if spare:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
-        doubt = None
+        header_error = None
         if self._guessing and len(names) == 1:
-            doubt = doubts.lost_value(lead, start, header, rows)
+            header_error = ambiguity.lost_value(sample, start, header, rows)
         if self._guessing and layout.format == "csv":
-            doubt = doubt or doubts.stored_header(lead.name, header, rows, knows_names=bool(self._names))
-        line = count_line_ends(lead.text[:offset], layout) + 1
+            header_error = header_error or ambiguity.stored_header(
+                sample.name, header, rows, knows_names=bool(self._names)
+            )
+        line = count_line_ends(sample.text[:offset], layout) + 1
         above = [line for line in lines if line.stop <= offset]
-        layout = replace(layout, width=len(names), spare=spare, header=self._watched(header, above, layout))
-        return SniffResult(layout, names, header, offset, line, self._notes, bool(start or above[1:]), doubt)
+        layout = replace(
+            layout, width=len(names), spare=spare, header=self._header_text(header, above, layout)
+        )
+        return SniffResult(
+            layout, names, header, offset, line, self._notes, bool(start or above[1:]), header_error
+        )
 
-    def _watched(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
+    def _header_text(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
         """The header that must not come again as a row, as it does after `cat *.csv`."""
         parse = self._options.parse_header_line
         if not header and parse is None and self._skipped:
@@ -200,7 +198,7 @@ class _Opener:
             return self._among_skipped(above, lines[len(above) :])
         header = self._names.header_among(lines) if self._names else None
         if header is None:
-            top = first_full(lines)
+            top = first_wide_line(lines)
             top = top if is_titled(lines, top) else 0
             header, below = lines[top], lines[top + 1 :]
             if not (parse or self._seems_header(header, below)):
@@ -217,11 +215,11 @@ class _Opener:
                 )
             return seems
         # COPY's text has no header as a rule, and must load whatever its first row holds.
-        unlike_rows = self._lead.layout.format == "csv" and looks_like_header(line, below)
+        unlike_rows = self._sample.layout.format == "csv" and looks_like_header(line, below)
         if unlike_rows or (could_be_names(line) and self._names.count_in(line)):
             self._refuse_undecoded(line)
             raise SourceError(
-                f"{self._lead.name}: line {line.number} looks like a header, but does not name most of the "
+                f"{self._sample.name}: line {line.number} looks like a header, but does not name most of the "
                 f"columns: {line.excerpt}",
                 [_HEADER_OPTIONS.format(line.number)],
             )
@@ -232,7 +230,7 @@ class _Opener:
         for line in above:
             if not is_title(line, header):
                 evidence = f"line {line.number} above it looks like a row: {line.excerpt}"
-                raise SourceError(doubts.row_above(self._lead.name, header, evidence))
+                raise SourceError(ambiguity.row_above(self._sample.name, header, evidence))
         self._notes += [f"Line {line.number} is skipped as a title: {line.excerpt}" for line in above]
         return header
 
@@ -240,17 +238,17 @@ class _Opener:
         parse, names = self._options.parse_header_line, self._names
         header = names.header_among(above) if names else None
         if above and (parse or (parse is None and names is None)):
-            full = above[min(first_full([*above, *below]), len(above) - 1) :]
+            full = above[min(first_wide_line([*above, *below]), len(above) - 1) :]
             header = header or next(filter(could_be_names, full), full[0])
             return header if parse or not below or header.used >= max(row.used for row in below[:2]) else None
-        if header and self._shapes and misplaces(header, self._shapes[0]):
+        if header and self._field_lists and misplaces(header, self._field_lists[0]):
             self._notes.append(
                 f"Fields go by position, though line {header.number} names them in another order "
                 "(--parse-header-line would match them by name)"
             )
         if names and below and parse is None and not header and names.header_among(below[:1]):
             raise SourceError(
-                f"{self._lead.name}: line {below[0].number} is a header, but --num-header-lines skips only "
+                f"{self._sample.name}: line {below[0].number} is a header, but --num-header-lines skips only "
                 f"{self._skipped}; give --num-header-lines {below[0].number}, or leave the option out"
             )
         return None
@@ -258,8 +256,8 @@ class _Opener:
     def _refuse_undecoded(self, header: Line) -> None:
         if any("\ufffd" in name for name in header.fields) and "\ufffd".encode() not in header.text:
             raise SourceError(
-                f"{self._lead.name}: the header on line {header.number} is not valid "
-                f"{self._lead.layout.encoding.upper()}; name the file's encoding with --encoding"
+                f"{self._sample.name}: the header on line {header.number} is not valid "
+                f"{self._sample.layout.encoding.upper()}; name the file's encoding with --encoding"
             )
 
     def _named_by(self, header: Line, rows: list[Line]) -> list[str]:
@@ -267,24 +265,24 @@ class _Opener:
         width = max(header.used, 1, *(min(row.used, len(header.fields)) for row in rows))
         # Blanks around a name are dropped, unless a column's name has the very same.
         exact = {column.encode(): column for column in self._columns}
-        names = list(map(exact.get, header.spellings, header.fields))
+        names = list(map(exact.get, header.raw_fields, header.fields))
         return [name or f"column{index}" for index, name in enumerate(names[:width], 1)]
 
     def _unnamed(self, rows: list[Line], delimiter: bytes) -> Sequence[str]:
         width = usual_width(rows)
-        if self._shapes:
-            full = len(self._shapes) > 1 and len(self._shapes[1]) == width
+        if self._field_lists:
+            full = len(self._field_lists) > 1 and len(self._field_lists[1]) == width
             if full:
                 self._refuse_unclear_end(rows, width, delimiter)
-            return self._shapes[full]
+            return self._field_lists[full]
         if not rows and self._columns:
             return self._columns
         if len(rows) > 1 and all(row.used == width - 1 for row in rows) and not self._has_table:
             width -= 1
-        return [f"column{index}" for index in range(1, (width or not self._lead.ended) + 1)]
+        return [f"column{index}" for index in range(1, (width or not self._sample.ended) + 1)]
 
     def _refuse_unclear_end(self, rows: list[Line], width: int, delimiter: bytes) -> None:
-        """Rows may hold the directories' columns and an empty last field, or neither."""
+        """Refuse rows whose last delimiter may or may not start a field of a directory's column."""
         rows = [row for row in rows if len(row.fields) == width]
         if any(row.used == width or not row.text.endswith(delimiter) for row in rows):
             return
@@ -293,7 +291,7 @@ class _Opener:
         }
         if not self._path_values <= constants:
             raise SourceError(
-                f"{self._lead.name} has no header, and its lines end in a delimiter. It is unclear whether "
+                f"{self._sample.name} has no header, and its lines end in a delimiter. It is unclear whether "
                 "they also hold the columns that its directories name; name its fields with --field-defs"
             )
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.convert.result import Mask
-from ybload.formats.delimited.blocks import BACKSLASH_HINT
 from ybload.formats.delimited.dialect import shown
 from ybload.formats.delimited.layout import MAX_FIELDS, Layout
-from ybload.formats.delimited.positions import NOWHERE, Blanks, Positions, gaps, holds
+from ybload.formats.delimited.positions import NOWHERE, Blanks, Positions, equal_to, gaps, holds
+from ybload.formats.delimited.row_ends import BACKSLASH_HINT
 from ybload.formats.delimited.scan import Scan
 from ybload.formats.delimited.values import empty_as_null, values_at
 from ybload.formats.reader import Batch, Malformed
@@ -56,13 +56,12 @@ class Rows:
         bare: Mask = (content == 0) & ((self.counts > 1) | (scan.layout.width + scan.layout.spare == 1))
         return bare
 
-    def spelling(self, text: bytes) -> Positions:
-        rows = np.flatnonzero(self.scan.ends - self.scan.starts == len(text))
-        return rows[holds(self.scan.data, self.scan.starts[rows], text)] if len(rows) else rows
+    def equal_to(self, text: bytes) -> Positions:
+        return equal_to(self.scan.data, self.scan.starts, self.scan.ends - self.scan.starts, text)
 
 
-class RowRanges:
-    """Where the fields of some rows lie."""
+class _FieldBounds:
+    """Where the fields of the chosen rows start and end."""
 
     def __init__(self, rows: Rows, chosen: Positions) -> None:
         scan = rows.scan
@@ -73,7 +72,7 @@ class RowRanges:
         self._latest = (-1, self._starts)
 
     def of(self, field: int) -> tuple[Positions, Positions, Mask | None]:
-        """The starts and ends, and which rows have the field unless all do."""
+        """A field's starts and ends, and which rows have it: None if all do."""
         starts = np.minimum(self._end_of(field - 1) + self._size, self._ends) if field else self._starts
         return starts, self._end_of(field), self._counts > field if self._fewest <= field else None
 
@@ -89,7 +88,7 @@ class RowRanges:
 
 
 def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask | None = None) -> Batch:
-    """There must be no runaway quote."""
+    """Split rows into a batch, with the malformed ones set apart. No quote may be left open."""
     scan, layout = rows.scan, rows.scan.layout
     numbers = scan.lines(scan.starts) + first_line
     # In a file of one field, a blank line is how COPY writes NULL or an empty string.
@@ -97,12 +96,12 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
     if padding is not None:
         skipped |= padding
     if layout.format == "text" and layout.escape:
-        skipped[rows.spelling(layout.escape + b".")] = True
+        skipped[rows.equal_to(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
     if layout.header:
         # Files that were joined by `cat` keep their byte-order marks.
-        for spelling in (layout.header, BOM_UTF8 + layout.header):
-            reasons |= dict.fromkeys(rows.spelling(spelling).tolist(), _HEADER)
+        for header in (layout.header, BOM_UTF8 + layout.header):
+            reasons |= dict.fromkeys(rows.equal_to(header).tolist(), _HEADER)
     if layout.comments and layout.escapes_anywhere:
         joined = rows.comments & (scan.lines(scan.ends) + first_line > numbers)
         reasons |= dict.fromkeys(joined.nonzero()[0].tolist(), _LONG_COMMENT)
@@ -111,15 +110,15 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
     explained = {count: _count_reason(count, layout) for count in set(counts)}
     reasons = dict(zip(miscounted.tolist(), map(explained.__getitem__, counts), strict=True)) | reasons
     bad = sorted(reasons)
-    places = zip(bad, numbers[bad].tolist(), scan.starts[bad].tolist(), scan.ends[bad].tolist(), strict=True)
+    found = zip(bad, numbers[bad].tolist(), scan.starts[bad].tolist(), scan.ends[bad].tolist(), strict=True)
     text = bytes(scan.text) if bad else b""
     malformed = [
-        _malformed(number, text[start:end], reasons[row], layout) for row, number, start, end in places
+        _malformed(number, text[start:end], reasons[row], layout) for row, number, start, end in found
     ]
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
-    table = RowRanges(rows, good)
-    columns = [_column(scan, table, field) for field in fields]
+    bounds = _FieldBounds(rows, good)
+    columns = [_column(scan, bounds, field) for field in fields]
     return Batch(columns, numbers[good], malformed, padding=NOWHERE if padding is None else numbers[padding])
 
 
@@ -129,8 +128,8 @@ def _malformed(number: int, text: bytes, reason: str, layout: Layout) -> Malform
     return Malformed(number, text, reason)
 
 
-def _column(scan: Scan, ranges: RowRanges, field: int) -> pa.Array:
-    starts, ends, present = ranges.of(field)
+def _column(scan: Scan, bounds: _FieldBounds, field: int) -> pa.Array:
+    starts, ends, present = bounds.of(field)
     column = values_at(scan, starts, ends, nullable=field not in scan.layout.not_null, present=present)
     return empty_as_null(column, field, scan.layout) if len(scan.opens) else column
 
@@ -139,9 +138,9 @@ def _miscounted(rows: Rows, layout: Layout) -> Mask:
     expected = layout.width + layout.spare
     too_many = rows.counts > expected
     if layout.spare and len(longer := (rows.counts > layout.width).nonzero()[0]):
-        ranges = RowRanges(rows, longer)
+        bounds = _FieldBounds(rows, longer)
         for field in range(layout.width, expected):
-            starts, ends, _ = ranges.of(field)
+            starts, ends, _ = bounds.of(field)
             too_many[longer] |= _filled(rows.scan, starts, ends)
     too_few = rows.counts < (layout.width if layout.remove_extra else expected)
     wrong: Mask = (too_many & (not layout.remove_extra)) | (too_few & (not layout.supply_missing))

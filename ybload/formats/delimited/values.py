@@ -1,4 +1,4 @@
-"""From where fields lie to what they mean: quotes, escapes and the spellings of NULL."""
+"""Turning the byte ranges of fields into values: quotes, escapes and NULL markers."""
 
 import re
 
@@ -9,8 +9,9 @@ from ybload.arrow.buffers import Bytes, binary, lengths_of, offsets_for, only, r
 from ybload.convert.result import Mask
 from ybload.formats.delimited.dialect import CONTROLS
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.positions import Block, Positions, find, holds, sections, unescaped
+from ybload.formats.delimited.positions import Positions, equal_to, find, holds, slices, unescaped
 from ybload.formats.delimited.scan import Scan
+from ybload.formats.lines.blocks import Block
 
 _IN_NUMERIC_ESCAPES = b"x0123456789abcdefABCDEF"
 _CONTROL_OF = np.frombuffer(bytes.maketrans(b"".join(CONTROLS), b"".join(CONTROLS.values())), np.uint8)
@@ -19,7 +20,7 @@ _CONTROL_OF = np.frombuffer(bytes.maketrans(b"".join(CONTROLS), b"".join(CONTROL
 def values_at(
     scan: Scan, starts: Positions, ends: Positions, *, nullable: bool = True, present: Mask | None = None
 ) -> pa.Array:
-    """The fields in these ascending spans, as strings. Those that are not `present` are NULL."""
+    """The fields in these ascending ranges, as strings. Those that are not `present` are NULL."""
     layout = scan.layout
     if scan.blanks:
         starts = np.minimum(scan.blanks.forward(starts), ends)
@@ -31,7 +32,7 @@ def values_at(
     null = np.zeros(len(starts), bool) if present is None else ~present
     if nullable:
         for text in layout.null_texts:
-            null[_spelling(scan.data, starts, lengths, text)] = True
+            null[equal_to(scan.data, starts, lengths, text)] = True
         if layout.quoted_empty_is_null:
             null |= quoted & (lengths == 2)
     bounds = np.empty(2 * len(starts) + 1, np.int32)
@@ -44,7 +45,7 @@ def values_at(
     bounds[-1] = len(content)
     empty = null.nonzero()[0]
     if layout.emptymarker:
-        empty = np.append(empty, _spelling(scan.data, starts, lengths, layout.emptymarker))
+        empty = np.append(empty, equal_to(scan.data, starts, lengths, layout.emptymarker))
     bounds[2 * empty + 1] = bounds[2 * empty]
     # Every other element of this array is a field, and the rest is what lies between.
     values = binary(bounds, content).take(np.arange(0, len(bounds) - 1, 2, dtype=np.int32))
@@ -66,22 +67,17 @@ def empty_as_null(column: pa.Array, field: int, layout: Layout) -> pa.Array:
     return only(column, filled if valid is None else filled & valid)
 
 
-def _spelling(data: Bytes, starts: Positions, lengths: Positions, text: bytes) -> Positions:
-    rows = np.flatnonzero(lengths == len(text))
-    return rows[holds(data, starts[rows], text)] if text else rows
-
-
 def without_escapes(values: pa.Array, layout: Layout, quoted: Mask | None = None) -> pa.Array:
     """Binary values with their escapes read: only in the `quoted` ones, if those are given."""
     offsets, data = split(values)
-    ranges = list(sections(data, layout.special_bytes + _IN_NUMERIC_ESCAPES * (layout.format == "text")))
+    ranges = list(slices(data, layout.special_bytes + _IN_NUMERIC_ESCAPES * (layout.format == "text")))
     if len(ranges) == 1:
         return _read_escapes(values, layout, quoted)
     plain, lengths = bytearray(), np.zeros(len(values), np.int64)
     for start, stop in ranges:
-        part = _read_escapes(binary(offsets.clip(start, stop) - start, data[start:stop]), layout, quoted)
-        plain += split(part)[1].data
-        lengths += lengths_of(part)
+        sliced = _read_escapes(binary(offsets.clip(start, stop) - start, data[start:stop]), layout, quoted)
+        plain += split(sliced)[1].data
+        lengths += lengths_of(sliced)
     return binary(offsets_for(lengths), plain)
 
 
@@ -100,10 +96,10 @@ def _read_escapes(values: pa.Array, layout: Layout, quoted: Mask | None) -> pa.A
     marks = [layout.quote] if quoted is not None else [layout.delimiter, layout.linesep or b"\n"]
     if quoted is None and not layout.linesep:
         marks.append(b"\r")
-    counts = np.zeros(len(escapes), bool)
+    effective = np.zeros(len(escapes), bool)
     for mark in (layout.escape, *marks):
-        counts |= holds(data, escapes + 1, mark) & (escapes + len(mark) < offsets[rows + 1])
-    return _without(offsets, data, escapes[counts])
+        effective |= holds(data, escapes + 1, mark) & (escapes + len(mark) < offsets[rows + 1])
+    return _without(offsets, data, escapes[effective])
 
 
 def _as_copy_reads(values: pa.Array, layout: Layout, escapes: Positions, rows: Positions) -> pa.Array:
@@ -112,7 +108,7 @@ def _as_copy_reads(values: pa.Array, layout: Layout, escapes: Positions, rows: P
     data = data.copy()
     data[escapes + 1] = _CONTROL_OF[escaped]
     result = _without(offsets, data, escapes)
-    # COPY reads bytes that are spelled in octal or hexadecimal, but never writes them.
+    # COPY reads bytes that are written in octal or hexadecimal, but never writes them.
     numeric = (escaped == ord("x")) | ((escaped >= ord("0")) & (escaped <= ord("7")))
     if not numeric.any():
         return result
@@ -129,5 +125,5 @@ def _byte_of(found: re.Match[bytes]) -> bytes:
     return bytes([int(octal, 8) & 0xFF if octal else int(hexadecimal, 16)])
 
 
-def _without(offsets: Positions, data: Bytes, places: Positions) -> pa.Array:
-    return binary(offsets - places.searchsorted(offsets), np.delete(data, places))
+def _without(offsets: Positions, data: Bytes, positions: Positions) -> pa.Array:
+    return binary(offsets - positions.searchsorted(offsets), np.delete(data, positions))

@@ -18,6 +18,8 @@ _READ_BYTES, _REMOTE_READ_BYTES = 256 << 10, 4 << 20
 
 
 class Content:
+    """A source with its compression and encoding, which can be opened as text."""
+
     def __init__(self, source: Source, settings: Settings, encoding: str) -> None:
         self.source, self.encoding = source, encoding
         extension = source.name.rpartition(".")[2].lower()
@@ -27,12 +29,12 @@ class Content:
         self._errors = "replace" if settings.values.on_invalid_char == "REPLACE" else keep
 
     @contextmanager
-    def open(self, *, peek: bool = False) -> Iterator["Text"]:
-        """A peek leaves a stream unread. Whatever fails inside the block is a SourceError."""
-        step = _REMOTE_READ_BYTES if self.source.remote else _READ_BYTES
+    def open(self, *, peek: bool = False) -> Iterator["TextStream"]:
+        """With `peek`, a stream stays unread. A failure to read or decode becomes a SourceError."""
+        read_size = _REMOTE_READ_BYTES if self.source.remote else _READ_BYTES
         try:
             with _Peek(self.source) if peek else self.source.open_stream() as stored:
-                yield Text(stored, self.compression, self.encoding, self._errors, step)
+                yield TextStream(stored, self.compression, self.encoding, self._errors, read_size)
         except UnicodeError as error:
             message = f"Cannot read {self.source.name} as {self.encoding}: {error}; check --encoding"
             raise SourceError(message) from None
@@ -43,9 +45,9 @@ class Content:
             raise SourceError(message) from None
 
 
-class Text:
-    def __init__(self, stored: Any, compression: str, encoding: str, errors: str, step: int) -> None:
-        self._step = step
+class TextStream:
+    def __init__(self, stored: Any, compression: str, encoding: str, errors: str, read_size: int) -> None:
+        self._read_size = read_size
         self._stored = self._plain = stored
         if compression != "none":
             self._plain = pa.CompressedInputStream(stored, compression.replace("bzip2", "bz2"))
@@ -60,10 +62,10 @@ class Text:
         return int(self._stored.tell())
 
     def extend(self, held: bytearray, size: int) -> None:
-        """Add about this many bytes, or all that are left."""
+        """Append about `size` bytes of UTF-8 to `held`, or all that are left."""
         goal = len(held) + size
         while len(held) < goal and not self.ended:
-            data = self._plain.read(max(min(goal - len(held), self._step), len(codecs.BOM_UTF8)))
+            data = self._plain.read(max(min(goal - len(held), self._read_size), len(codecs.BOM_UTF8)))
             self.ended = not data
             if self._decoder:
                 # Bytes that the encoding lacks become surrogates, which can never pass for UTF-8.
