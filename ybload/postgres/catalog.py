@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.postgres.errors import ServerError
+from ybload.postgres.partitions import with_tree
 from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import literal, quote
@@ -21,9 +22,9 @@ class Column:
     generated: bool
     always_identity: bool
     collation: str | None
-    """Quoted, where it is not the type's own."""
+    """The quoted collation, where it is not the type's own."""
     sequence: str | None
-    """Quoted: the one that fills the column."""
+    """The quoted name of the sequence that fills the column."""
     may_default: bool
     privileges: frozenset[str]
 
@@ -32,34 +33,40 @@ class Column:
 class Table:
     oid: int
     name: str
-    """Without schema or quotes, for messages."""
+    """The name without schema or quotes, for messages."""
     sql: str
     kind: str
     """As in `pg_class`: r, p, v or f."""
     columns: tuple[Column, ...]
     privileges: frozenset[str]
-    """Those on the whole table, with OWNER, and TEMP for the database."""
+    """The role's privileges on the whole table, with OWNER, and TEMP for the database."""
     row_security: bool
     triggers: bool
     rules: bool
-    """On INSERT."""
-    foreign_parts: bool
-    """It, or a partition or child, is a foreign table."""
+    """True if the table has a rule on INSERT."""
+    has_foreign: bool
+    """True if the table, or a partition or child, is a foreign table."""
     self_referencing: bool
     referenced_by: tuple[str, ...]
     primary_key: tuple[str, ...]
     unique_keys: tuple[frozenset[str], ...]
     revision: str
 
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_plain(self) -> bool:
+        """True for a local table in which no trigger or rule changes what a statement does."""
+        return self.kind in "rp" and not (self.triggers or self.rules or self.has_foreign)
+
+    def is_unique(self, columns: Sequence[str]) -> bool:
+        return any(key <= set(columns) for key in self.unique_keys)
+
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 
-
-# The table with its partitions.
-_TREE = """
-WITH RECURSIVE tree(oid) AS (
-  SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-)"""
 
 _DEFERRABLE = """
 SELECT connamespace::regnamespace || '.' || quote_ident(conname), bool_or(condeferred) FROM pg_constraint
@@ -96,7 +103,7 @@ _COLUMNS = """
 SELECT attnum, attname, atttypid, atttypmod, attnotnull OR typnotnull,
   CASE WHEN attidentity <> '' OR tree ~ ':funcformat [03]|SQLVALUEFUNCTION' THEN 'computed'
        WHEN tree IS NOT NULL THEN 'constant' ELSE 'none' END,
-  {generated}, attidentity = 'a',
+  attgenerated <> '', attidentity = 'a',
   (SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
    WHERE oid = attcollation AND attcollation <> typcollation),
   coalesce(drawn, owned)::regclass::text, coalesce(has_sequence_privilege(drawn, 'USAGE, UPDATE'), true),
@@ -126,11 +133,11 @@ def find_table(session: Session, name: str) -> tuple[int, bool] | None:
         "SELECT oid, relkind IN ('r', 'p') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE') "
         f"FROM pg_class WHERE oid = to_regclass({literal(name)})"
     )
-    return (found[0][0], found[0][1]) if found else None
+    return found[0] if found else None
 
 
 def similar_tables(session: Session, name: str) -> list[str]:
-    """Those whose name differs only in case, or that are in another schema."""
+    """Return the tables whose name differs only in case, or that are in another schema."""
     rows = session.rows(
         "SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'f') "
         f"AND lower(relname) = lower({literal(name)}) ORDER BY 1 LIMIT 5"
@@ -139,7 +146,7 @@ def similar_tables(session: Session, name: str) -> list[str]:
 
 
 def revision_of(session: Session, name: str) -> str:
-    """Changes when the table is replaced by another or a column is altered."""
+    """Return a text that changes when the table is replaced or a column is altered."""
     revision: str = session.value(
         "SELECT concat(min(attrelid::int8), ' ', string_agg(xmin::text, ' ' ORDER BY attnum)) "
         f"FROM pg_attribute WHERE attrelid = to_regclass({literal(name)}) AND attnum > 0"
@@ -148,13 +155,12 @@ def revision_of(session: Session, name: str) -> str:
 
 
 def read_table(session: Session, oid: int) -> Table:
-    [facts] = session.rows((_TREE + _TABLE).format(oid=oid))
-    schema, name, kind, row_security, privileges, triggers, rules, foreign_parts, *references = facts
+    [facts] = session.rows(with_tree(oid) + _TABLE.format(oid=oid))
+    schema, name, kind, row_security, privileges, triggers, rules, has_foreign, *references = facts
     self_referencing, referenced_by = references
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
-    generated = "attgenerated <> ''" if session.version >= 120000 else "false"
-    rows = session.rows(_COLUMNS.format(oid=oid, generated=generated))
+    rows = session.rows(_COLUMNS.format(oid=oid))
     with session.guarded() as connection:
         types = column_types(connection, [(row[2], row[3]) for row in rows])
     columns = {
@@ -175,7 +181,7 @@ def read_table(session: Session, oid: int) -> Table:
         row_security=row_security,
         triggers=triggers,
         rules=rules,
-        foreign_parts=foreign_parts,
+        has_foreign=has_foreign,
         self_referencing=self_referencing,
         referenced_by=tuple(referenced_by),
         primary_key=next((names for primary, names in keys if primary), ()),
@@ -185,11 +191,11 @@ def read_table(session: Session, oid: int) -> Table:
 
 
 def deferrable_constraints(session: Session, table: Table) -> dict[str, bool]:
-    """The deferrable constraints that a write to the table might break: whether each is initially deferred.
+    """Map each deferrable constraint that a write might break to whether it is initially deferred.
 
     Constraint triggers are not among them: they are deferred so as to see several rows together.
     """
-    return dict(session.rows((_TREE + _DEFERRABLE).format(oid=table.oid)))
+    return dict(session.rows(with_tree(table.oid) + _DEFERRABLE))
 
 
 def default_expressions(session: Session, table: Table) -> dict[str, str]:
@@ -204,11 +210,11 @@ def default_expressions(session: Session, table: Table) -> dict[str, str]:
 
 def self_references(session: Session, table: Table) -> list[tuple[list[str], list[str]]]:
     """For each foreign key from the table to itself, the columns that refer and those referred to."""
-    return session.rows((_TREE + _SELF_REFERENCES).format(oid=table.oid))
+    return session.rows(with_tree(table.oid) + _SELF_REFERENCES)
 
 
 def equality(session: Session, column_type: ColumnType) -> str:
-    """The type's own operator. Off the search path, that of citext would silently give way to text's."""
+    """Return the type's own `=`. Off the search path, that of citext would silently give way to text's."""
     if column_type.kind not in ("other", "vector"):
         return "="
     own = session.value(
@@ -232,7 +238,7 @@ def has_arbiter(session: Session, table: Table, keys: Sequence[str]) -> bool:
 
 
 def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]:
-    """Types by the names that a user or a `.bad` file gave."""
+    """Look up types by the names that a user or a `.bad` file gave."""
     pairs = {}
     for name in dict.fromkeys(names):
         try:

@@ -6,12 +6,17 @@ def root(table: int) -> str:
     return f"coalesce(pg_partition_root({table}::oid)::oid, {table}::oid)"
 
 
-def descendants(table: int | str) -> str:
-    """Return SQL for an array of oids: the table, which may be SQL, and all that TRUNCATE would empty."""
+def with_tree(table: int | str) -> str:
+    """Return a WITH clause for `tree`: the oids of the table, which may be SQL, and of all below it."""
     return (
-        f"ARRAY(WITH RECURSIVE tree (oid) AS (SELECT {table}::oid UNION "
-        "SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) TABLE tree)"
+        f"WITH RECURSIVE tree (oid) AS (SELECT {table}::oid UNION "
+        "SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)"
     )
+
+
+def descendants(table: int | str) -> str:
+    """Return SQL for an array of oids: the table and all that TRUNCATE would empty."""
+    return f"ARRAY({with_tree(table)} TABLE tree)"
 
 
 def partition_tree(table: int) -> str:

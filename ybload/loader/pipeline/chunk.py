@@ -30,19 +30,21 @@ class SelectedBatch:
     batch: Batch | None
     ranges: list[RowRange]
     complete: bool
-    """False if the batch may hold rows outside the spans."""
+    """False if the batch may hold rows outside `ranges`."""
     stored: int
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Rows encoded for COPY, with the bad rows that were found among them."""
+
     copy_layout: CopyLayout
     inputs: dict[int, Input]
     rows: pa.Array
     """One COPY tuple for each good row."""
     positions: Positions
     columns: Sequence[pa.Array]
-    """The source's values, by the shape's fields. They may include rows that are not good."""
+    """The source's values for each field of the layout. They may include bad and unwanted rows."""
     offsets: NDArray[np.intp]
     """For each good row, its index in `columns`."""
     ranges: list[RowRange] = field(default_factory=list)
@@ -51,7 +53,7 @@ class Chunk:
     extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The least and greatest value given to each column that has a sequence."""
     padding: Positions = field(default_factory=lambda: np.empty(0, np.int64))
-    """Of the lines of only delimiters that were skipped."""
+    """The positions of skipped lines that held only delimiters."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -60,7 +62,7 @@ class Chunk:
         return payload(self.rows[start:stop])
 
     def split(self, count: int) -> tuple["Chunk", "Chunk"]:
-        """Before a good row, and from it on."""
+        """Split the chunk after `count` good rows."""
         cut = int(self.positions[count])
         ranges = RowRanges(self.ranges)
 
@@ -80,21 +82,16 @@ class Chunk:
         return side(slice(count), 0, cut), side(slice(count, None), cut, self.ranges[-1][1])
 
     def _extremes_of(self, offsets: NDArray[np.intp]) -> dict[str, tuple[int, int]]:
-        ids = {
-            copy_column.name: _present(
-                copy_column.conversion.convert(pick(self.columns[index], offsets)), None
-            )
-            for copy_column, index in zip(
-                self.copy_layout.copy_columns, self.copy_layout.field_indexes, strict=True
-            )
-            if copy_column.sequenced and len(offsets)
-        }
+        ids = {}
+        for column, index in zip(self.copy_layout.copy_columns, self.copy_layout.field_indexes, strict=True):
+            if column.sequenced and len(offsets):
+                ids[column.name] = _present(column.conversion.convert(pick(self.columns[index], offsets)))
         return _extremes(ids)
 
     def refused(self, blames: dict[int, Blame]) -> list[BadRow]:
-        """Bad rows for those good rows, by index, that the server would not take."""
+        """Make bad rows of the rows, given by index, that the server refused."""
         rows = np.array(sorted(blames), np.intp)
-        values = _spelled(self.copy_layout, self.columns, self.offsets[rows])
+        values = _texts(self.copy_layout, self.columns, self.offsets[rows])
         return _bad_rows(self.inputs, self.positions[rows], [blames[row] for row in rows.tolist()], values)
 
 
@@ -102,37 +99,33 @@ def position_of(row: BadRow) -> int:
     return position(row.origin.index, row.number)
 
 
-def make_chunk(parts: Sequence[SelectedBatch]) -> Chunk:
-    copy_layout = parts[0].input.copy_layout
-    inputs = {part.input.index: part.input for part in parts}
-    ranges = RowRanges(row_range for part in parts for row_range in part.ranges)
-    batches = [(part.input, part.batch) for part in parts if part.batch]
+def make_chunk(selected: Sequence[SelectedBatch]) -> Chunk:
+    copy_layout = selected[0].input.copy_layout
+    inputs = {item.input.index: item.input for item in selected}
+    ranges = RowRanges(row_range for item in selected for row_range in item.ranges)
+    batches = [(item.input, item.batch) for item in selected if item.batch]
     malformed = [
-        BadRow(each.origin, line.number, None, line.reason, None, line.text)
-        for each, batch in batches
+        BadRow(source.origin, line.number, None, line.reason, None, line.text)
+        for source, batch in batches
         for line in batch.malformed
-        if ranges.within(place := position(each.index, line.number), place + 1)
+        if ranges.within(place := position(source.index, line.number), place + 1)
     ]
     padded = [batch.padding + position(source.index, 0) for source, batch in batches if len(batch.padding)]
-    batches = [(each, batch) for each, batch in batches if len(batch.numbers)]
-    positions = np.concatenate(
-        [np.empty(0, np.int64), *(b.numbers + position(i.index, 0) for i, b in batches)]
-    )
-    wanted = None if all(part.complete for part in parts) else ranges.holds(positions)
-    chunk = encode_chunk(
-        copy_layout, inputs, _columns(copy_layout, batches), positions, list(_read_faults(batches)), wanted
-    )
+    batches = [(source, batch) for source, batch in batches if len(batch.numbers)]
+    numbered = [batch.numbers + position(source.index, 0) for source, batch in batches]
+    positions = np.concatenate([np.empty(0, np.int64), *numbered])
+    wanted = None if all(item.complete for item in selected) else ranges.holds(positions)
+    columns, faults = _columns(copy_layout, batches), list(_read_faults(batches))
+    chunk = encode_chunk(copy_layout, inputs, columns, positions, faults, wanted)
     if padded:
         padding = np.concatenate(padded)
         chunk = replace(chunk, padding=padding if wanted is None else padding[ranges.holds(padding)])
-    stored = sum(part.stored for part in parts)
-    return replace(
-        chunk, ranges=list(ranges), bad=sorted(chunk.bad + malformed, key=position_of), stored=stored
-    )
+    bad = sorted(chunk.bad + malformed, key=position_of)
+    return replace(chunk, ranges=list(ranges), bad=bad, stored=sum(item.stored for item in selected))
 
 
 def encode_chunk(
-    copy_layout: CopyLayout,
+    layout: CopyLayout,
     inputs: dict[int, Input],
     columns: Sequence[pa.Array],
     positions: Positions,
@@ -141,19 +134,19 @@ def encode_chunk(
 ) -> Chunk:
     count = len(positions)
     if not count:
-        return Chunk(copy_layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
+        return Chunk(layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
     converted = [
-        copy_column.conversion.convert(columns[i])
-        for copy_column, i in zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
+        column.conversion.convert(columns[index])
+        for column, index in zip(layout.copy_columns, layout.field_indexes, strict=True)
     ]
-    if copy_layout.check_notation:
-        copy_layout.check_notation(columns, converted)
-    faults = [(copy_layout.field_indexes.index(index), fault) for index, fault in read_faults]
-    for number, (copy_column, column) in enumerate(zip(copy_layout.copy_columns, converted, strict=True)):
-        faults += [(number, fault) for fault in column.faults]
-        if copy_column.null_reason and column.valid is not None:
-            faults += [(number, fault) for fault in faults_where(~column.valid, copy_column.null_reason)]
-    rows = encode_rows([Converted(positions), *converted] if copy_layout.positioned else converted, count)
+    if layout.check_notation:
+        layout.check_notation(columns, converted)
+    faults = [(layout.field_indexes.index(index), fault) for index, fault in read_faults]
+    for number, (column, result) in enumerate(zip(layout.copy_columns, converted, strict=True)):
+        faults += [(number, fault) for fault in result.faults]
+        if column.null_reason and result.valid is not None:
+            faults += [(number, fault) for fault in faults_where(~result.valid, column.null_reason)]
+    rows = encode_rows([Converted(positions), *converted] if layout.positioned else converted, count)
     good, bad = wanted, []
     if faults:
         # Each row is blamed on its first fault.
@@ -162,20 +155,17 @@ def encode_chunk(
             blame[faults[number][1].rows] = number
         faulty = np.flatnonzero(blame >= 0 if wanted is None else (blame >= 0) & wanted)
         good = blame < 0 if wanted is None else (blame < 0) & wanted
-        values = _spelled(copy_layout, columns, faulty)
-        blames = [
-            _blame(copy_layout, faults[n], row) for n, row in zip(blame[faulty].tolist(), values, strict=True)
-        ]
+        values = _texts(layout, columns, faulty)
+        first_faults = (faults[number] for number in blame[faulty].tolist())
+        blames = [_blame(layout, found, row) for found, row in zip(first_faults, values, strict=True)]
         bad = _bad_rows(inputs, positions[faulty], blames, values)
-    pairs = zip(copy_layout.copy_columns, converted, strict=True)
-    extremes = _extremes(
-        {copy_column.name: _present(column, good) for copy_column, column in pairs if copy_column.sequenced}
-    )
+    pairs = zip(layout.copy_columns, converted, strict=True)
+    extremes = _extremes({column.name: _present(ids, good) for column, ids in pairs if column.sequenced})
     if good is None:
-        return Chunk(copy_layout, inputs, rows, positions, columns, np.arange(count), extremes=extremes)
+        return Chunk(layout, inputs, rows, positions, columns, np.arange(count), extremes=extremes)
     kept = np.flatnonzero(good)
     return Chunk(
-        copy_layout, inputs, rows.filter(good), positions[kept], columns, kept, bad=bad, extremes=extremes
+        layout, inputs, rows.filter(good), positions[kept], columns, kept, bad=bad, extremes=extremes
     )
 
 
@@ -188,12 +178,12 @@ def pick(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
         return pa.concat_arrays([array[:0], *(array.slice(run[0], len(run)) for run in runs)])
 
 
-def _columns(copy_layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list[pa.Array]:
+def _columns(layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list[pa.Array]:
     if not batches:
         return []
     columns = [_joined(arrays) for arrays in zip(*(batch.columns for _, batch in batches), strict=True)]
-    for index in range(len(columns), len(copy_layout.fields)):
-        values = pa.array([each.origin.constants[index] for each, _ in batches], pa.string())
+    for index in range(len(columns), len(layout.fields)):
+        values = pa.array([source.origin.constants[index] for source, _ in batches], pa.string())
         counts = [len(batch.numbers) for _, batch in batches]
         columns.append(values.dictionary_encode().take(np.repeat(np.arange(len(batches)), counts)))
     return columns
@@ -220,30 +210,28 @@ def _extremes(ids: dict[str, NDArray[Any]]) -> dict[str, tuple[int, int]]:
     return {name: (int(values.min()), int(values.max())) for name, values in ids.items() if len(values)}
 
 
-def _present(column: Converted, good: NDArray[np.bool_] | None) -> NDArray[Any]:
+def _present(column: Converted, good: NDArray[np.bool_] | None = None) -> NDArray[Any]:
     masks = [mask for mask in (column.valid, good) if mask is not None]
     values = column.values
     if not isinstance(values, np.ndarray):
-        values = np.array([int.from_bytes(each or b"", signed=True) for each in values.to_pylist()], np.int64)
+        values = np.array([int.from_bytes(raw or b"", signed=True) for raw in values.to_pylist()], np.int64)
     return values[np.logical_and.reduce(masks)] if masks else values
 
 
-def _spelled(
-    copy_layout: CopyLayout, columns: Sequence[pa.Array], rows: NDArray[np.intp]
+def _texts(
+    layout: CopyLayout, columns: Sequence[pa.Array], rows: NDArray[np.intp]
 ) -> list[tuple[bytes | None, ...]]:
-    texts = [
-        copy_layout.to_text(index, pick(column, rows)).to_pylist() for index, column in enumerate(columns)
-    ]
+    texts = [layout.to_text(index, pick(column, rows)).to_pylist() for index, column in enumerate(columns)]
     return list(zip(*texts, strict=True))
 
 
-def _blame(copy_layout: CopyLayout, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
-    copy_column, fault = found
-    value = values[copy_layout.field_indexes[copy_column]]
+def _blame(layout: CopyLayout, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
+    number, fault = found
+    name, value = layout.copy_columns[number].name, values[layout.field_indexes[number]]
     if value is None:
-        return copy_layout.copy_columns[copy_column].name, f"NULL, but {fault.reason}"
+        return name, f"NULL, but {fault.reason}"
     shown = value[:60].decode(errors="backslashreplace") + "..." * (len(value) > 60)
-    return copy_layout.copy_columns[copy_column].name, f"{fault.reason}: '{shown}'"
+    return name, f"{fault.reason}: '{shown}'"
 
 
 def _bad_rows(

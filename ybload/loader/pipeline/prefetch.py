@@ -9,6 +9,7 @@ from typing import TypeVar
 from ybload.cancel import CancelToken
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.pipeline.scheduler import LazyChunks
+from ybload.threads import in_background
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1
@@ -23,8 +24,7 @@ def prefetch(
 ) -> Generator[Chunk, None, None]:
     """Yield the chunks in order. A thread waits until its chunk is taken, which keeps memory flat.
 
-    `permit` is held while a thread works, to cap the busy threads across connections. The threads are
-    daemons, since one may be blocked on a pipe for ever.
+    `permit` is held while a thread works, to cap the busy threads across connections.
     """
     outboxes: queue.Queue[Outbox | None] = queue.Queue()
     order = threading.Lock()
@@ -59,7 +59,7 @@ def prefetch(
                 return
 
     for _ in range(threads):
-        threading.Thread(target=convert, name="ybload-convert", daemon=True).start()
+        in_background(convert, "ybload-convert")
     try:
         while (outbox := _take(outboxes, cancel_token)) is not None:
             while (item := _take(outbox, cancel_token)) is not None:

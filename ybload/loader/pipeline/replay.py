@@ -1,4 +1,4 @@
-"""Rows that were sent, once more: for when the server turns out to refuse some of them."""
+"""Producing rows again after they were sent, for when the server refuses some of them."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ MEMORY_BYTES = 16 << 20
 
 
 class ReplayBuffer:
-    """Reads files again. What came through a pipe is kept in a temporary file until it is safely stored."""
+    """Reads files again, and keeps a pipe's rows in a temporary file until they are stored."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

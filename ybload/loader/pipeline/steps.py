@@ -1,4 +1,4 @@
-"""Cutting the chunks into transactions."""
+"""Cutting the chunks into steps, each of which is one transaction."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ class TransactionSplitter:
 
     @property
     def more(self) -> bool:
-        """After a step: whether a good row is waiting for the next."""
+        """True if a good row is waiting for the next step."""
         return self._held is not None
 
     def next_step(self) -> Iterator[Chunk]:

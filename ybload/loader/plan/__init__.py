@@ -1,1 +1,1 @@
-"""Fields and the table's catalog entry to a column mapping, or to all the mismatches."""
+"""Matching the sources' fields to the table's columns, and creating the table for --create-table."""

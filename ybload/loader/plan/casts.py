@@ -1,4 +1,4 @@
-"""SQL that takes a value of one type to a column of another, as exactly as a field would go."""
+"""SQL casts that are as strict as the conversion of a field: they fail rather than round."""
 
 from ybload.convert.column_type import ColumnType
 
@@ -26,7 +26,7 @@ def through_text(value: str, own: ColumnType, wanted: ColumnType) -> str:
 
 
 def cast_like_insert(value: str, own: ColumnType, wanted: ColumnType) -> str:
-    """For gpload, whose INSERT rounds a number to its column and drops a time's offset."""
+    """Cast as gpload's INSERT does, which rounds a number to its column and drops a time's offset."""
     numbers = {_kind(own), _kind(wanted)} <= {*INTEGERS, *_FRACTIONS}
     if numbers or (own.kind, wanted.kind) == ("timetz", "time"):
         return f"{value}::{wanted.input_sql}"
@@ -34,7 +34,7 @@ def cast_like_insert(value: str, own: ColumnType, wanted: ColumnType) -> str:
 
 
 def assigned(value: str, own: ColumnType, wanted: ColumnType) -> str:
-    """For a value that the server is willing to assign to the column."""
+    """Cast a value only if the server's own assignment cast could change it."""
     lossy = _kind(own) in _LOSSY or own.kind == "timetz"
     # Money is spelt in the locale's way, so its text is not a number's.
     exact = not lossy or _kind(wanted) in (_kind(own), "money")

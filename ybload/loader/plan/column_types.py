@@ -1,4 +1,4 @@
-"""The columns of a table that holds the fields of its sources without loss."""
+"""Choosing SQL types that hold Arrow fields without loss."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from ybload.arrow.layouts import plain_type
 from ybload.errors import MismatchError
+from ybload.sql import NAME_BYTES, clipped
 
-MAX_NAME_BYTES = 63
 MAX_COLUMNS = 1600
 _MAX_PRECISION = 1000
 
@@ -23,7 +23,7 @@ def sql_type(kind: pa.DataType) -> str:
 
 
 def merged_columns(schemas: Iterable[pa.Schema]) -> list[tuple[str, str]]:
-    """Names and SQL types: the union of the fields by name, in the order in which they are first seen."""
+    """Return the name and SQL type of every field of any schema, in order of first appearance."""
     distinct = list(dict.fromkeys({id(schema): schema for schema in schemas}.values()))
     problems = [problem for schema in distinct for problem in _repeats(schema)]
     kinds = _by_column(distinct)
@@ -46,12 +46,12 @@ def _by_column(schemas: Sequence[pa.Schema]) -> dict[str, dict[pa.DataType, None
     for schema in schemas:
         seen: dict[str, str] = {}
         ambiguous |= {name.lower() for name in schema.names if seen.setdefault(name.lower(), name) != name}
-    spelled: dict[str, str] = {}
+    first_names: dict[str, str] = {}
     kinds: dict[str, dict[pa.DataType, None]] = {}
     for schema in schemas:
         for field in schema:
             folded = field.name.lower()
-            name = field.name if folded in ambiguous else spelled.setdefault(folded, field.name)
+            name = field.name if folded in ambiguous else first_names.setdefault(folded, field.name)
             kinds.setdefault(name, {})[plain_type(field.type)] = None
     return kinds
 
@@ -69,16 +69,16 @@ def _name_problems(names: Sequence[str]) -> list[str]:
     for name in names:
         if not name or "\0" in name:
             problems.append(f"A column cannot be named {name!r}")
-        other = kept.setdefault(name.encode()[:MAX_NAME_BYTES].decode(errors="ignore"), name)
+        other = kept.setdefault(clipped(name), name)
         if other != name:
             problems.append(
-                f'Fields "{other}" and "{name}" collide once PostgreSQL cuts names to {MAX_NAME_BYTES} bytes'
+                f'Fields "{other}" and "{name}" collide once PostgreSQL cuts names to {NAME_BYTES} bytes'
             )
     return problems
 
 
 def _common(given: Sequence[pa.DataType]) -> str | None:
-    """The narrowest type for all of these; None if a value would change its meaning in any."""
+    """Return the narrowest SQL type that holds all these types, or None if there is none."""
     kinds = [kind for kind in map(plain_type, given) if not types.is_null(kind)]
     if not kinds:
         return "text"
@@ -116,7 +116,7 @@ def _number(kinds: Sequence[pa.DataType]) -> str:
 
 
 def _simple(kind: pa.DataType) -> str:
-    """The type for one that no other widens."""
+    """Return the SQL type for anything but a number or a list."""
     if types.is_nested(kind) or kind == pa.json_():
         return "jsonb"
     if types.is_timestamp(kind):

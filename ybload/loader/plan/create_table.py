@@ -1,4 +1,4 @@
-"""The table that --create-table makes."""
+"""--create-table: a table made to fit the sources."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ def create_table(
 
 
 def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]:
-    """Names and SQL types, without those that only --set makes."""
+    """Return each column's name and SQL type, apart from columns that only --set makes."""
     defs = field_defs(settings)
     partition_types = _partition_types(readers)
     schemas: dict[tuple[int, tuple[str, ...]], tuple[pa.Schema, pa.Schema]] = {}
@@ -42,22 +42,22 @@ def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]
         key = (id(schema), tuple(key for key, _ in reader.source.partitions))
         if schema and key not in schemas:
             fields = [
-                (each.name, partition_types[each.name] if each.place is None else each.type)
-                for each in fields_of(reader, schema, defs)
-                if not each.name.startswith("__index_level_")
+                (field.name, partition_types[field.name] if field.place is None else field.type)
+                for field in fields_of(reader, schema, defs)
+                if not field.name.startswith("__index_level_")
             ]
             # Holding the schema keeps its id from being given to another.
             schemas[key] = (schema, pa.schema(fields))
     columns = dict(merged_columns(schema for _, schema in schemas.values()))
     if not columns:
         raise MismatchError("The sources have no fields to make a table from")
-    return columns | {each.name: each.type for each in defs if each.type}
+    return columns | {field.name: field.type for field in defs if field.type}
 
 
 def with_computed(
     session: Session, columns: dict[str, str], settings: Settings, readers: Sequence[Reader]
 ) -> dict[str, str]:
-    """A column that --set fills gets the type of its expression."""
+    """Give each column that --set fills the type of its expression."""
     expressions = parse_set(settings.columns.set)
     if not expressions:
         return columns
@@ -65,7 +65,7 @@ def with_computed(
     replaced = {name: names[claimed[0]] for name, claimed in match_sql_names(names, expressions).items()}
     types = columns.copy()
     if not all(reader.typed for reader in readers):
-        declared = {each.name for each in field_defs(settings) if each.type}
+        declared = {field.name for field in field_defs(settings) if field.type}
         types |= {name: "text" for name in replaced.values() if name not in declared}
     words = match_sql_names(names, set().union(*map(names_in, expressions.values())))
     operands = ", ".join(
@@ -74,8 +74,8 @@ def with_computed(
     results = ", ".join(f"({expression}\n)" for expression in expressions.values())
     with blame_option("--set"):
         found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) ybload$source WHERE false")
-    spelled = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
-    return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, spelled, strict=True)}
+    named = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
+    return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, named, strict=True)}
 
 
 def create_statement(table: str, columns: Mapping[str, str], settings: Settings) -> str:

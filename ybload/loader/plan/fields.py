@@ -1,6 +1,6 @@
 """The fields that a source offers, under the names that the load knows them by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,26 +19,30 @@ class Field:
     declared: str | None = None
     """An SQL type, from --field-defs or a `.bad` file."""
     incidental: bool = False
-    """Nobody expects it to have a column."""
+    """True for a partition or a pandas index, which needs no column."""
     notation: str | None = None
     """The date order or number marks that its values have proved, as a key of `NOTATIONS`."""
     settled: bool = True
     """False while its values might yet prove a notation."""
 
 
+def listing(heading: str, names: Iterable[str]) -> list[str]:
+    return [heading, *(f"   {name}" for name in names)]
+
+
 def fields_of(
     reader: Reader, schema: pa.Schema, defs: Sequence[FieldDef], by_position: Sequence[Sequence[str]] = ()
 ) -> list[Field]:
-    """`by_position` offers names for fields that go by position; the first of the right length is used."""
+    """Name a source's fields. If `by_position` has lists of names, the first that fits is used."""
     names = schema.names
     declared = [reader.field_types.get(name) for name in names]
     if defs:
         if len(defs) != len(names):
             raise MismatchError(
                 f"--field-defs names {len(defs)} field(s), but {reader.source.name} has {len(names)}",
-                ["Source Fields:", *(f"   {name}" for name in names)],
+                listing("Source Fields:", names),
             )
-        names, declared = [each.name for each in defs], [each.type for each in defs]
+        names, declared = [field.name for field in defs], [field.type for field in defs]
     elif by_position:
         fitting = [columns for columns in by_position if len(columns) == len(names)]
         if not fitting:
@@ -49,19 +53,10 @@ def fields_of(
                 ["Name the fields with --field-defs."],
             )
         names = fitting[0]
-    notations = reader.notations
-    fields = [
-        Field(
-            name,
-            each.type,
-            place,
-            sql,
-            each.name in reader.index_fields,
-            notations.get(place),
-            place in notations,
-        )
-        for place, (name, each, sql) in enumerate(zip(names, schema, declared, strict=True))
-    ]
+    notations, fields = reader.notations, []
+    for place, (name, stored, sql) in enumerate(zip(names, schema, declared, strict=True)):
+        incidental, settled = stored.name in reader.index_fields, place in notations
+        fields.append(Field(name, stored.type, place, sql, incidental, notations.get(place), settled))
     taken = {name.casefold() for name in names}
     keys = [key for key in dict(reader.source.partitions) if key.casefold() not in taken]
     return fields + [Field(key, pa.string(), None, incidental=True) for key in keys]

@@ -15,6 +15,7 @@ from ybload.convert.result import Unconvertible
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
+from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.fields import Field, fields_of
 from ybload.loader.plan.target import Target
@@ -28,19 +29,19 @@ _SQL_VALUES = {
     "user", "current_user", "session_user", "system_user", "current_role", "current_schema",
     "current_catalog", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
 }  # fmt: skip
-_OWN_SPELLING = {"json", "jsonb", "bytea", "array", "vector"}
+_OWN_TEXT_FORM = {"json", "jsonb", "bytea", "array", "vector"}
 _FOR_SQL = " (for SQL)"
 
 
 def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
-    """The columns that a source's own fields are expected to fill."""
+    """Return the columns that a source's own fields are expected to fill."""
     names = [column.name for column in columns if not column.generated and (serials or not column.sequence)]
     from_path = match_names(partition_keys, names)
     return [name for name in names if name not in from_path]
 
 
 class FieldMapping:
-    """The shape for one reader's schema, with everything that is wrong or worth a warning."""
+    """Works out the COPY layout for one schema, and collects its problems and warnings."""
 
     def __init__(self, target: Target, reader: Reader, named_type: Callable[[str], ColumnType]) -> None:
         self.problems: list[MismatchError] = []
@@ -61,18 +62,18 @@ class FieldMapping:
         self._ignored: dict[str, Field] = {}
         self._matched = self._match()
         self._operands = self._named_in(words)
-        self._direct = self._direct_slots()
+        self._direct = self._direct_columns()
         self._ranking = self._named_in(target.ranked_by - {*self._direct, *target.expressions})
         self.copy_layout = self._copy_layout()
         self._check_unmatched()
         self._check_sql_names()
 
     def destination(self, field: Field) -> str:
-        """Where a field goes, in words."""
+        """Say where a field goes, for --describe."""
         for name, copy_column in self._direct.items():
             if copy_column.field is field:
                 return f"{name} {self._table.column(name).type.sql}"
-        return "used in SQL" if any(field is each for each in self.copy_layout.fields) else "not loaded"
+        return "used in SQL" if any(field is used for used in self.copy_layout.fields) else "not loaded"
 
     def _by_position(self, words: set[str]) -> bool:
         """Placeholder names are names like any other once a column has one, or the user's SQL uses one."""
@@ -80,12 +81,12 @@ class FieldMapping:
         if not self._reader.named:
             return True
         return are_placeholders(names) and not (
-            match_names(names, (column.name for column in self._table.columns))
+            match_names(names, self._table.column_names)
             or match_sql_names(names, words | self._target.ranked_by)
         )
 
     def _match(self) -> dict[str, Field]:
-        claims = match_names([each.name for each in self.fields], (c.name for c in self._table.columns))
+        claims = match_names([field.name for field in self.fields], self._table.column_names)
         uses = Counter(index for claimed in claims.values() for index in claimed)
         for column, claimed in claims.items():
             names = " and ".join(self.fields[index].name for index in claimed)
@@ -102,20 +103,20 @@ class FieldMapping:
     def _named_in(self, words: set[str]) -> dict[str, Field]:
         claims = match_sql_names([field.name for field in self.fields], sorted(words))
         found = {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
-        by_name = {each.name: each for each in self.fields}
-        return {word: by_name.get(each.name + _FOR_SQL, each) for word, each in found.items()}
+        by_name = {field.name: field for field in self.fields}
+        return {word: by_name.get(field.name + _FOR_SQL, field) for word, field in found.items()}
 
-    def _direct_slots(self) -> dict[str, CopyColumn]:
+    def _direct_columns(self) -> dict[str, CopyColumn]:
         target, copy_columns = self._target, {}
         needed = {*target.keys, *target.ranked_by}
-        only_needed = target.settings.write.write_op == "delete" or self._options.only_set_columns
+        only_needed = target.deletes or self._options.only_set_columns
         for name, field in self._matched.items():
             column = self._table.column(name)
             if name in target.expressions or (only_needed and name not in needed):
                 continue
             if column.generated and name not in target.keys:
                 self.notes.append(f"Field {field.name} is left out: column {name} is generated")
-            elif copy_column := self._slot(name, field, self._first_type(field, column)):
+            elif copy_column := self._copy_column(name, field, self._first_type(field, column)):
                 copy_column.sequenced = bool(column.sequence) and copy_column.type.kind in INTEGERS
                 if name in target.keys:
                     copy_column.null_reason = NULL_KEY
@@ -142,29 +143,27 @@ class FieldMapping:
             return self._named_type(field.declared)
         if self._reader.typed and field.place is not None:
             return self._natural_type(field)
-        types = (copy_column.type for copy_column in self._direct.values() if copy_column.field is field)
+        types = self._direct_types(field)
         if self._options.only_set_columns:
             # To gpload's MAPPING, a field with no type has that of the column with its name.
-            types = (self._table.column(name).type for name, each in self._matched.items() if each is field)
-        return next((each for each in types if each.kind != "other"), None) or self._named_type("text")
+            types = [self._table.column(name).type for name, match in self._matched.items() if match is field]
+        return next((known for known in types if known.kind != "other"), None) or self._named_type("text")
+
+    def _direct_types(self, field: Field) -> list[ColumnType]:
+        return [column.type for column in self._direct.values() if column.field is field]
 
     def _natural_type(self, field: Field) -> ColumnType:
-        from ybload.loader.plan.column_types import sql_type
-
         return self._named_type(sql_type(field.type))
 
-    def _sql_slot(self, name: str, field: Field) -> CopyColumn | None:
+    def _column_for_sql(self, name: str, field: Field) -> CopyColumn | None:
         own = self._own_type(field)
-        kinds = {
-            own.kind,
-            *(copy_column.type.kind for copy_column in self._direct.values() if copy_column.field is field),
-        }
-        if self._reader.typed and len(kinds) > 1 and kinds & _OWN_SPELLING:
+        kinds = {column_type.kind for column_type in (own, *self._direct_types(field))}
+        if self._reader.typed and len(kinds) > 1 and kinds & _OWN_TEXT_FORM:
             # No one text means the same to both types, so a `.bad` file must hold the field twice.
             field = replace(field, name=field.name + _FOR_SQL)
-        return self._slot(name, field, own)
+        return self._copy_column(name, field, own)
 
-    def _slot(self, name: str, field: Field, column_type: ColumnType) -> CopyColumn | None:
+    def _copy_column(self, name: str, field: Field, column_type: ColumnType) -> CopyColumn | None:
         if field.place is not None and (cause := self._reader.unreadable.get(field.place)):
             self._ignored[name] = field
             if self._options.ignore_unsupported_types:
@@ -175,10 +174,8 @@ class FieldMapping:
                     "To load the other fields without it, give --ignore-unsupported-types.",
                 )
             return None
-        rules = self._target.rules
-        copy_column = CopyColumn(
-            name, field, column_type, replace(rules, values=with_notation(rules.values, field.notation))
-        )
+        rules = replace(self._target.rules, values=with_notation(self._target.rules.values, field.notation))
+        copy_column = CopyColumn(name, field, column_type, rules)
         try:
             copy_column.conversion  # noqa: B018
         except Unconvertible as why:
@@ -206,50 +203,40 @@ class FieldMapping:
 
     def _copy_layout(self) -> CopyLayout:
         target, table = self._target, self._table
-        for_sql = {
-            name: copy_column
-            for name, field in (self._operands | self._ranking).items()
-            if (copy_column := self._sql_slot(name, field))
-        }
-        copy_columns = sorted(
-            [*self._direct.values(), *for_sql.values()], key=lambda s: not s.conversion.fixed_width
-        )
-        number = {id(copy_column): index for index, copy_column in enumerate(copy_columns)}
+        named = (self._operands | self._ranking).items()
+        for_sql = {name: column for name, field in named if (column := self._column_for_sql(name, field))}
+        copy_columns = [*self._direct.values(), *for_sql.values()]
+        copy_columns.sort(key=lambda column: not column.conversion.fixed_width)
+        number = {id(column): index for index, column in enumerate(copy_columns)}
 
-        def value(copy_column: CopyColumn, wanted: ColumnType) -> str:
-            raw = raw_name(number[id(copy_column)])
-            if copy_column.conversion.parsed_by_server:
-                raw += f"::{copy_column.type.input_sql}"
+        def value(column: CopyColumn, wanted: ColumnType) -> str:
+            raw = raw_name(number[id(column)])
+            if column.conversion.parsed_by_server:
+                raw += f"::{column.type.input_sql}"
             cast = cast_like_insert if target.settings.values.like_gpload else through_text
-            return raw if copy_column.type == wanted else cast(raw, copy_column.type, wanted)
+            return raw if column.type == wanted else cast(raw, column.type, wanted)
 
-        values = {
-            name: value(copy_column, table.column(name).type) for name, copy_column in self._direct.items()
-        }
-        values |= {
-            name: value(copy_column, copy_column.type)
-            for name, copy_column in for_sql.items()
-            if name in self._ranking
-        }
+        aliases = {name: value(column, column.type) for name, column in for_sql.items()}
+        carried = {name: column.type.sql for name, column in for_sql.items() if name in self._ranking}
+        values = {name: value(column, table.column(name).type) for name, column in self._direct.items()}
+        values |= {name: aliases[name] for name in carried}
         values |= {name: f"({expression}\n)" for name, expression in target.expressions.items()}
         needs_sql = not {*values.values()} <= {*map(raw_name, range(len(copy_columns)))}
-        # COPY is refused under row-level security and into views, and passes rules by; and rows that refer
+        # COPY is refused under row-level security and into views, and ignores rules. Rows that refer
         # to each other must arrive in one statement.
         needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
         staged = needs_sql or (needs_insert and not target.keys)
-        own_types = {id(copy_column.field): copy_column.type.sql for copy_column in for_sql.values()}
-        used = {id(copy_column.field): copy_column.field for copy_column in copy_columns}.values()
-        fields = sorted(used, key=lambda each: (each.place is None, each.place or 0, each.name))
+        own_types = {id(column.field): column.type.sql for column in for_sql.values()}
+        used = {id(column.field): column.field for column in copy_columns}.values()
+        fields = sorted(used, key=lambda field: (field.place is None, field.place or 0, field.name))
         return CopyLayout(
             fields=fields,
-            types=tuple(own_types.get(id(each), each.declared) for each in fields),
+            types=tuple(own_types.get(id(field), field.declared) for field in fields),
             copy_columns=copy_columns,
             columns=[*self._direct, *target.expressions],
             computed=values if staged else {},
-            aliases={name: value(copy_column, copy_column.type) for name, copy_column in for_sql.items()},
-            carried={
-                name: copy_column.type.sql for name, copy_column in for_sql.items() if name in self._ranking
-            },
+            aliases=aliases,
+            carried=carried,
             positioned=staged or bool(target.keys),
         )
 
@@ -257,8 +244,10 @@ class FieldMapping:
         unmatched = Unmatched(
             self._target, self._reader, self.fields, self.copy_layout, self._matched.values(), self._ignored
         )
-        if names := ", ".join(each.name for each in unmatched.spare):
-            self.warnings.append(f"Not loaded, for want of a column: field(s) {names}")
+        if names := ", ".join(field.name for field in unmatched.spare):
+            self.warnings.append(
+                f"The table has no column for these fields, so they were not loaded: {names}"
+            )
         self.problems += unmatched.problems(refused_already=bool(self.problems))
 
     def _check_sql_names(self) -> None:

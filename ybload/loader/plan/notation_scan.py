@@ -8,16 +8,16 @@ from ybload.loader.plan.plan import Input, Plan
 from ybload.loader.plan.watch import ambiguous_point, clues_for
 
 
-def scan_notations(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
+def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]:
     """Set each reader's `notations`, from all its rows whichever are to be loaded. Gives notes for the log.
 
-    Every source and field is surveyed at once, so that a load starts again only once.
+    Every source and field is scanned at once, so that a load starts again only once.
     """
     findings: dict[tuple[str, str], list[tuple[str, str]]] = {}
     for source in plan.inputs.values():
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
-        for place, evidence in _evidence(source, check_stop).items():
+        for place, evidence in _evidence(source, check_cancelled).items():
             if evidence.doubt:
                 raise ambiguous_point(f"{names[place]} of {reader.source.name}", evidence)
             settled[place] = None
@@ -37,8 +37,8 @@ def scan_notations(plan: Plan, check_stop: Callable[[], None]) -> list[str]:
     ]
 
 
-def _evidence(source: Input, check_stop: Callable[[], None]) -> dict[int, Evidence]:
-    """By the field's place."""
+def _evidence(source: Input, check_cancelled: Callable[[], None]) -> dict[int, Evidence]:
+    """Read a source, and return what its values show about each field, by the field's place."""
     clues: dict[int, tuple[Clue, ...]] = {}
     for copy_column in source.copy_layout.copy_columns:
         if copy_column.field.place is not None and clues_for(copy_column):
@@ -46,7 +46,7 @@ def _evidence(source: Input, check_stop: Callable[[], None]) -> dict[int, Eviden
     found = {place: Evidence() for place in sorted(clues)}
     for unit in source.reader.units(list(found)) if found else ():
         for batch in unit.read():
-            check_stop()
+            check_cancelled()
             for (place, evidence), column in zip(found.items(), batch.columns, strict=True):
                 evidence.add(as_bytes(plain(column)), clues[place])
     return found

@@ -19,7 +19,7 @@ class Parallelism:
     threads: int
     connections: int
     why_one: str | None = None
-    """Set when the load would have had more connections."""
+    """Why the load has one connection, if it would otherwise have had more."""
 
 
 def thread_count(options: ParallelOptions) -> int:
@@ -51,9 +51,7 @@ def one_connection_reason(plan: Plan) -> str | None:
     table, write = target.table, target.settings.write
     numbered = any(column.sequence for column in plan.defaulted) and not target.settings.parallel.connections
     # Two connections learn that they hold the same new key only by meeting in a unique index.
-    unguarded = (
-        target.keys and target.inserts and not any(key <= set(target.keys) for key in table.unique_keys)
-    )
+    unguarded = target.keys and target.inserts and not table.is_unique(target.keys)
     reasons = {
         "replacing the rows locks the table": write.truncate_before_insert,
         "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,
@@ -64,7 +62,7 @@ def one_connection_reason(plan: Plan) -> str | None:
         "the table refers to itself": table.self_referencing,
         "the target is a view or a foreign table": table.kind not in "rp",
         # Two remote sessions could wait for each other where this server sees neither the wait nor its end.
-        "a partition or child is a foreign table": table.foreign_parts,
+        "a partition or child is a foreign table": table.has_foreign,
         "a sequence numbers the rows in source order (--connections overrides this)": numbered,
         "no unique index covers the keys": unguarded,
         "the fixed rows compete with rows of the first load": plan.rivals,

@@ -9,6 +9,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader, Rival
 from ybload.loader.plan.copy_layout import CopyLayout
+from ybload.loader.plan.fields import listing
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import Column
@@ -19,7 +20,7 @@ _LOAD_APART = "--field-defs renames the fields of every source, so load those wi
 
 @dataclass
 class Input:
-    """A source with its way into the table."""
+    """One source's reader and COPY layout."""
 
     index: int
     reader: Reader
@@ -31,10 +32,10 @@ class Input:
         return Origin(
             index=self.index,
             name=self.reader.source.name,
-            fields=tuple(each.name for each in fields),
+            fields=tuple(field.name for field in fields),
             types=self.copy_layout.types,
-            places=tuple(each.place for each in fields),
-            constants=tuple(partitions[each.name] if each.place is None else None for each in fields),
+            places=tuple(field.place for field in fields),
+            constants=tuple(partitions[field.name] if field.place is None else None for field in fields),
             layout=self.reader.layout,
             notations=tuple(field.notation for field in fields),
         )
@@ -50,17 +51,17 @@ class Plan:
 
     @cached_property
     def rereadable(self) -> bool:
-        return all(each.reader.source.rereadable for each in self.inputs.values())
+        return all(source.reader.source.rereadable for source in self.inputs.values())
 
     @cached_property
     def size(self) -> int | None:
         """An estimate of the decoded bytes."""
-        sizes = [each.reader.size for each in self.inputs.values()]
+        sizes = [source.reader.size for source in self.inputs.values()]
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
     def rivals(self) -> Sequence[Rival]:
-        """When a `.bad` file is loaded: the rows of the first load that its rows compete with."""
+        """The rows of an earlier load that won the keys of the rows in a `.bad` file."""
         return next((source.reader.rivals for source in self.inputs.values()), ())
 
     @property
@@ -76,9 +77,10 @@ class Plan:
         columns = self.target.table.columns if self.target.inserts else ()
         return [column for column in columns if column.name not in always]
 
-    def updated(self, columns: list[str]) -> list[str]:
-        """Which of a source's columns an update changes."""
+    def updated(self, columns: list[str] | None = None) -> list[str]:
+        """Return the columns that an update changes, given those that a source fills (by default, any)."""
         target = self.target
+        columns = [column.name for column in self.given] if columns is None else columns
         fixed = {*target.keys, *(column.name for column in target.table.columns if column.always_identity)}
         return [name for name in target.update_columns or columns if name not in fixed]
 
@@ -99,7 +101,7 @@ def group_by_schema(readers: Mapping[int, Reader]) -> list[list[int]]:
 
 
 def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
-    """Raises one MismatchError that holds every problem."""
+    """Plan a load, or raise one MismatchError that holds every problem."""
     plan = Plan(target, {}, [], [], [])
     problems: list[MismatchError] = []
     failed = 0
@@ -123,9 +125,8 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
                 if len(indexes) < len(readers) and "--field-defs" in "".join(map(str, mapping.problems)):
                     problems.append(MismatchError(_LOAD_APART))
     if failed > SCHEMAS_REPORTED:
-        problems.append(
-            MismatchError(f"Sources with {failed - SCHEMAS_REPORTED} more schemas do not fit either.")
-        )
+        more = failed - SCHEMAS_REPORTED
+        problems.append(MismatchError(f"Sources with {more} more schemas do not fit either."))
     if plan.copy_layouts:
         problems += [*_unfit_operation(plan), *_missing_privileges(plan)]
     if problems:
@@ -140,32 +141,30 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
             f"No field{some} for column(s) {', '.join(unfilled)}: new rows get the default or NULL"
         )
     if target.updates:
-        kept = [c.name for c in plan.given if c.always_identity and c.name not in target.keys]
-        plan.warnings += [
-            f"Column {name} is GENERATED ALWAYS, so updated rows keep its value" for name in kept
-        ]
+        kept = [column.name for column in plan.given if column.always_identity]
+        warning = "Column {} is GENERATED ALWAYS, so updated rows keep its value"
+        plan.warnings += [warning.format(name) for name in kept if name not in target.keys]
     return plan
 
 
 def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
-    table, write = plan.target.table, plan.target.settings.write
-    if write.write_op == "update" and not all(
-        plan.updated(copy_layout.columns) for copy_layout in plan.copy_layouts
-    ):
+    target, table, write = plan.target, plan.target.table, plan.target.settings.write
+    only_updates = target.updates and not target.inserts
+    if only_updates and not all(plan.updated(layout.columns) for layout in plan.copy_layouts):
         yield MismatchError("There is nothing to update: the source fills no column besides the keys")
-    if plan.rivals and write.stepwise and not plan.target.updates:
+    if plan.rivals and write.stepwise and not target.updates:
         yield MismatchError(
             "The fixed rows compete for keys with rows of the first load, so they need one transaction",
             ["Leave out --rows-per-transaction and --bytes-per-transaction."],
         )
-    for name in plan.target.expressions:
+    for name in target.expressions:
         if table.column(name).generated:
             yield MismatchError(f"--set cannot fill column {name}, which is generated")
-        elif write.write_op == "delete" and name not in {*plan.target.keys, *plan.target.ranked_by}:
+        elif target.deletes and name not in {*target.keys, *target.ranked_by}:
             yield MismatchError(f"--set {name} would do nothing: a delete uses only the keys")
     ranked = {pair for copy_layout in plan.copy_layouts for pair in copy_layout.carried.items()}
     for name in sorted({name for name, _ in ranked}):
-        if len(types := sorted(sql for each, sql in ranked if each == name)) > 1:
+        if len(types := sorted(sql for field, sql in ranked if field == name)) > 1:
             yield MismatchError(
                 f"--duplicate-handler orders by {name}, which the sources hold as {' and '.join(types)}",
                 ["Give it one type with --field-defs."],
@@ -190,21 +189,20 @@ def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
     on_columns = {
         "INSERT": given if target.inserts else [],
         "UPDATE": plan.updated(given) if target.updates else [],
-        "SELECT": target.keys if write.write_op != "insert" else [],
+        "SELECT": target.keys if target.operation.if_present != "insert" else [],
     }
     lacking = [
         f"{privilege} on {table.name} ({', '.join(denied)})"
         for privilege, names in on_columns.items()
         if (denied := [name for name in names if privilege not in table.column(name).privileges])
     ]
-    on_table = {"DELETE": write.write_op == "delete", "TRUNCATE": write.truncate_before_insert}
-    lacking += [
-        f"{p} on {table.name}" for p, needed in on_table.items() if needed and p not in table.privileges
-    ]
+    on_table = {"DELETE": target.deletes, "TRUNCATE": write.truncate_before_insert}
+    for privilege, needed in on_table.items():
+        if needed and privilege not in table.privileges:
+            lacking.append(f"{privilege} on {table.name}")
     lacking += [f"USAGE on sequence {column.sequence}" for column in plan.defaulted if not column.may_default]
     if any(copy_layout.positioned for copy_layout in plan.copy_layouts) and "TEMP" not in table.privileges:
         lacking.append("TEMPORARY on the database, since these rows go through a staging table")
     if lacking:
-        yield MismatchError(
-            "Permission denied: the role needs these privileges:", [f"   {x}" for x in lacking]
-        )
+        message, *details = listing("Permission denied: the role needs these privileges:", lacking)
+        yield MismatchError(message, details)

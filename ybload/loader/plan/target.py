@@ -1,14 +1,33 @@
 """What the options ask of the table, whatever the sources hold."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from ybload.convert.column_type import Rules
 from ybload.errors import MismatchError
+from ybload.loader.plan.fields import listing
 from ybload.names import match_names
 from ybload.options.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
 from ybload.options.settings import Settings
 from ybload.postgres.catalog import Table
 from ybload.sql import names_in, parse_names
+
+
+class Operation(NamedTuple):
+    """What happens to a source row, by whether the table has its key."""
+
+    if_present: Literal["insert", "update", "delete", "skip"]
+    if_absent: Literal["insert", "skip"]
+
+
+# A new --write-op is a line here and a choice in `WriteOptions`. write/statements.py makes the SQL.
+OPERATIONS = {
+    "insert": Operation("insert", "insert"),
+    "insert-new": Operation("skip", "insert"),
+    "update": Operation("update", "skip"),
+    "upsert": Operation("update", "insert"),
+    "delete": Operation("delete", "skip"),
+}
 
 
 @dataclass(frozen=True)
@@ -18,19 +37,27 @@ class Target:
     rules: Rules
     defs: list[FieldDef]
     expressions: dict[str, str]
-    """By column, from --set."""
+    """The SQL that --set gives to each column."""
     keys: list[str]
     update_columns: list[str]
     ranking: str | None
     """The SQL after `order by` in --duplicate-handler."""
 
     @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.settings.write.write_op]
+
+    @property
     def inserts(self) -> bool:
-        return self.settings.write.write_op not in ("update", "delete")
+        return self.operation.if_absent == "insert"
 
     @property
     def updates(self) -> bool:
-        return self.settings.write.write_op in ("update", "upsert")
+        return self.operation.if_present == "update"
+
+    @property
+    def deletes(self) -> bool:
+        return self.operation.if_present == "delete"
 
     @property
     def ranked_by(self) -> set[str]:
@@ -46,7 +73,7 @@ def named_keys(settings: Settings) -> list[str]:
     """The keys that the options give."""
     if (text := settings.write.key_field_names) is not None:
         return parse_names(text, ",", "--key-field-names")
-    return [each.name for each in field_defs(settings) if each.key]
+    return [field.name for field in field_defs(settings) if field.key]
 
 
 def target_of(settings: Settings, table: Table, zone: str) -> Target:
@@ -71,14 +98,14 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
 
 
 def _columns(table: Table, names: list[str], role: str) -> list[str]:
-    claims = match_names(names, (column.name for column in table.columns))
+    claims = match_names(names, table.column_names)
     columns = []
     for index, name in enumerate(names):
         found = [column for column, claimed in claims.items() if claimed == [index]]
         if len(found) != 1:
             raise MismatchError(
                 f"The {role} column {name} is not a column of {table.name}, or is named twice",
-                ["Destination Columns:", *(f"   {column.name}" for column in table.columns)],
+                listing("Destination Columns:", table.column_names),
             )
         columns += found
     return columns

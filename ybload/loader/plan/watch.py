@@ -21,11 +21,11 @@ from ybload.row_ranges import RowRanges
 
 
 class Unsettled(SourceError):
-    """A value cannot be read until its whole field has been seen. The load surveys it, and starts again."""
+    """A value cannot be read until its whole field has been seen. The load scans it, and starts again."""
 
 
 def clues_for(copy_column: CopyColumn) -> tuple[Clue, ...]:
-    """Those that could change how the slot is read; none once its field or an option has settled that."""
+    """Return the clues that could change how a column is read: none once its notation is known."""
     values, kind = copy_column.rules.values, copy_column.type.kind
     if values.like_gpload or copy_column.field.settled or not is_bytes(plain_type(copy_column.field.type)):
         return ()
@@ -47,14 +47,14 @@ def ambiguous_point(name: str, evidence: Evidence) -> SourceError:
 
 @dataclass
 class NotationCheck:
-    """Looks at each converted batch of one shape."""
+    """Checks each converted batch of one COPY layout for dates and numbers in another notation."""
 
     copy_layout: CopyLayout
     rereadable: bool
     whole: bool
-    """Every row is converted before any is committed, so a 1.234 can be taken back if a comma follows."""
+    """True if every row is converted before any is committed, so that a misread 1.234 can be undone."""
     streamed: dict[int, Evidence] = field(default_factory=dict)
-    """By slot: what has passed, of sources that cannot be surveyed."""
+    """For sources that cannot be read twice, the evidence so far about each COPY column."""
 
     def __call__(self, columns: Sequence[pa.Array], converted: Sequence[Converted]) -> None:
         for number, copy_column in enumerate(self.copy_layout.copy_columns):

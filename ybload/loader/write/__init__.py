@@ -1,1 +1,1 @@
-"""Chunks into the table, inside one transaction of one connection."""
+"""Writing chunks to the table, inside one transaction of one connection. Start at writer.py."""

@@ -1,10 +1,10 @@
-"""Rows that reach their columns by INSERT, from a staging table of their fields."""
+"""Moving rows from a staging table of their fields by INSERT, which applies casts and --set."""
 
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.lineage import parents_first
+from ybload.loader.write.ordering import parents_first
 from ybload.loader.write.stage import Stage
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.session import Session
@@ -15,31 +15,26 @@ from ybload.sql import quote, quote_all
 _NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
 
 
-class Computed:
+class ComputedInsert:
     def __init__(self, session: Session, plan: Plan, copy_layout: CopyLayout, into: Stage | None) -> None:
         """The rows go `into` another staging table, or else into the load's table."""
         destination = into.sql if into else plan.target.table.sql
         self._session, self._copy_layout, self._destination = session, copy_layout, destination
         self._table = plan.target.table
-        types = (
-            "text" if copy_column.conversion.parsed_by_server else copy_column.type.sql
-            for copy_column in copy_layout.copy_columns
-        )
-        self.stage = Stage(
-            session,
-            f"{into.name if into else 'ybload$'}raw_{plan.copy_layouts.index(copy_layout)}",
-            [f"{raw_name(n)} {sql}" for n, sql in enumerate(types)],
-        )
+        definitions = [
+            f"{raw_name(number)} {'text' if column.conversion.parsed_by_server else column.type.sql}"
+            for number, column in enumerate(copy_layout.copy_columns)
+        ]
+        stage_name = f"{into.name if into else 'ybload$'}raw_{plan.copy_layouts.index(copy_layout)}"
+        self.stage = Stage(session, stage_name, definitions)
         self._values = dict(copy_layout.computed)
         if plan.target.keys:
             self._values[POSITION] = POSITION
             # For the columns that only other sources fill, a NULL that no domain gets to check.
             absent = (column.name for column in plan.given if column.name not in copy_layout.computed)
             self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
-        first = next(
-            each.reader.source.name for each in plan.inputs.values() if each.copy_layout is copy_layout
-        )
-        source = f", for {first}," if len(plan.copy_layouts) > 1 else ""
+        first = next(source for source in plan.inputs.values() if source.copy_layout is copy_layout)
+        source = f", for {first.reader.source.name}," if len(plan.copy_layouts) > 1 else ""
         own_types = {name: self._type_of(name, source) for name in plan.target.expressions}
         with blame_option("--set" if own_types else None):
             session.run(f"EXPLAIN {self._statement('true')}")
@@ -53,7 +48,7 @@ class Computed:
     def insert(self, where: str) -> int:
         return self._session.run(self._statement(where))
 
-    def lineage(self, where: str) -> list[int]:
+    def parents_first(self, where: str) -> list[int]:
         return parents_first(self._session, self._table, self._values, self._source(where))
 
     def _type_of(self, name: str, source: str) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """Checking deferrable constraints early, since at the commit it is too late to find the row at fault."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from ybload.loader.write.isolate import attempt
 from ybload.postgres.session import Session
@@ -12,13 +11,13 @@ def set_constraints(names: Sequence[str], mode: str) -> str:
 
 
 def make_immediate(session: Session, names: Sequence[str]) -> list[str]:
-    """Have the server check these constraints after each statement, and give those for which it will.
+    """Have the server check these constraints after each statement, and return those for which it will.
 
-    One that is broken now stays deferred. --before-sql may have broken it for the rows to mend, as when
+    One that is broken now stays deferred. --before-sql may have broken it for the rows to repair, as when
     it deletes parents that the load brings again.
     """
 
     def accepted(some: Sequence[str]) -> bool:
-        return not attempt(session, partial(session.run, set_constraints(some, "IMMEDIATE")))
+        return not attempt(session, session.run, set_constraints(some, "IMMEDIATE"))
 
     return list(names) if not names or accepted(names) else [name for name in names if accepted([name])]

@@ -12,8 +12,8 @@ from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRange, RowRanges
 
-# A refusal undoes a whole segment. Each is half as large again as the last, so at most a third of the
-# work is done twice, and a petabyte stays under the 64 savepoints past which the whole server slows.
+# A refusal undoes all rows since the last savepoint. Each covers half as much again as the last, so at most
+# a third of the work is done twice, and a petabyte stays under the 64 savepoints past which the server slows.
 FIRST_SAVEPOINT_BYTES = 16 << 20
 GROWTH = 1.5
 # The server's refusal is heard only when a COPY ends, and no query can run before that.
@@ -26,20 +26,21 @@ class Copier:
     def __init__(
         self,
         session: Session,
-        again: Callable[[RowRanges], Iterator[Chunk]],
+        replay: Callable[[RowRanges], Iterator[Chunk]],
         refuse: Callable[[Sequence[BadRow]], None],
-        largest_segment: float,
+        max_savepoint_bytes: float,
     ) -> None:
         self.stored = 0
-        self._session, self._again, self._refuse = session, again, refuse
-        self._largest = largest_segment
+        self._session, self._replay, self._refuse = session, replay, refuse
+        self._largest = max_savepoint_bytes
         self._limit: float = FIRST_SAVEPOINT_BYTES
         self._statement = ""
         self._copying_since: float | None = None
-        self._segment: list[RowRange] = []
-        self._segment_bytes = self._segment_rows = 0
+        self._pending: list[RowRange] = []
+        """The rows sent since the last savepoint."""
+        self._pending_bytes = self._pending_rows = 0
         self._isolator: Isolator | None = None
-        """Once a row has been refused more will be, so from then on each chunk is settled by itself."""
+        """Set by the first refusal. More are likely, so from then on each chunk is settled by itself."""
 
     @property
     def idle(self) -> bool:
@@ -49,7 +50,7 @@ class Copier:
     @property
     def settled(self) -> bool:
         """Whether every row sent so far is stored or refused for good."""
-        return not self._segment
+        return not self._pending
 
     def send(self, statement: str, chunk: Chunk) -> None:
         if statement != self._statement:
@@ -58,16 +59,16 @@ class Copier:
         if self._isolator:
             self._isolate(self._isolator, chunk)
             return
-        if not self._segment:
+        if not self._pending:
             self._session.savepoint()
         if self._copying_since is None:
             self._start()
             self._copying_since = time.monotonic()
         data = chunk.data()
         self._session.put(data)
-        self._segment += chunk.ranges
-        self._segment_bytes += len(data)
-        if self._segment_bytes >= self._limit:
+        self._pending += chunk.ranges
+        self._pending_bytes += len(data)
+        if self._pending_bytes >= self._limit:
             self._limit = min(self._limit * GROWTH, self._largest)
             self.settle()
         elif time.monotonic() - self._copying_since > COPY_SECONDS:
@@ -75,10 +76,10 @@ class Copier:
 
     def settle(self) -> None:
         self._end_copy()
-        if self._segment:
+        if self._pending:
             self._session.release()
-            self.stored += self._segment_rows
-        self._segment, self._segment_bytes, self._segment_rows = [], 0, 0
+            self.stored += self._pending_rows
+        self._pending, self._pending_bytes, self._pending_rows = [], 0, 0
 
     def _start(self) -> None:
         self._session.start_copy(self._statement)
@@ -93,14 +94,14 @@ class Copier:
             return
         self._copying_since = None
         try:
-            self._segment_rows += self._end()
+            self._pending_rows += self._end()
         except ServerError as error:
             if not error.blames_a_row():
                 raise
             self._session.undo()
-            ranges, self._segment, self._segment_bytes, self._segment_rows = self._segment, [], 0, 0
+            ranges, self._pending, self._pending_bytes, self._pending_rows = self._pending, [], 0, 0
             self._isolator = Isolator()
-            for chunk in self._again(RowRanges(ranges)):
+            for chunk in self._replay(RowRanges(ranges)):
                 self._isolate(self._isolator, chunk)
 
     def _isolate(self, isolator: Isolator, chunk: Chunk) -> None:
@@ -109,11 +110,8 @@ class Copier:
             self._session.put(chunk.data(start, stop))
             self.stored += self._end()
 
-        def store(start: int, stop: int) -> ServerError | None:
-            return attempt(self._session, partial(copy, start, stop))
-
         blames: dict[int, Blame] = {}
-        for row, error in isolator.refusals(len(chunk), store):
+        for row, error in isolator.refusals(len(chunk), partial(attempt, self._session, copy)):
             blames[row] = error.column, error.reason
             if len(blames) == REPORT_ROWS:
                 self._refuse(chunk.refused(blames))

@@ -32,17 +32,14 @@ class SourceGroup:
 
 
 def group_sources(session: Session, plan: Plan) -> list[SourceGroup]:
-    """Each statement may read the whole table, so one for each set of columns would take quadratic time."""
+    """Form few groups: each statement may read the whole table, so many would take quadratic time."""
     given = plan.given
     strict = {column.name for column in given if not _may_be_optional(plan, column)}
-    # A source with nothing but keys updates no row.
-    kinds = {
-        copy_layout: (
-            frozenset(strict & {*copy_layout.columns}),
-            bool({*plan.updated(copy_layout.columns)} & {*copy_layout.columns}),
-        )
-        for copy_layout in plan.copy_layouts
-    }
+    kinds = {}
+    for layout in plan.copy_layouts:
+        # A source with nothing but keys updates no row.
+        updates = not set(layout.columns).isdisjoint(plan.updated(layout.columns))
+        kinds[layout] = frozenset(strict.intersection(layout.columns)), updates
     members: dict[object, dict[int, list[str]]] = {}
     for index, source in plan.inputs.items():
         members.setdefault(kinds[source.copy_layout], {})[index] = source.copy_layout.columns
@@ -52,14 +49,13 @@ def group_sources(session: Session, plan: Plan) -> list[SourceGroup]:
 
 def _may_be_optional(plan: Plan, column: Column) -> bool:
     """Whether writing the column's old value or its default is the same as leaving it out."""
-    table = plan.target.table
     # A trigger may be declared for UPDATE OF the column, and only the server draws an identity's values.
-    plain = table.kind in "rp" and not (table.triggers or table.rules or table.foreign_parts)
-    return plain and not column.sequence and ("SELECT" in column.privileges or not plan.target.updates)
+    readable = "SELECT" in column.privileges or not plan.target.updates
+    return plan.target.table.is_plain and not column.sequence and readable
 
 
 def _group(columns: dict[int, list[str]], given: list[Column], defaults: dict[str, str]) -> SourceGroup:
-    """`columns` has those that each source fills."""
+    """`columns` has, for each source's index, the columns that it fills."""
     fillers: dict[str, set[int]] = {}
     for index, names in columns.items():
         for name in names:

@@ -47,7 +47,7 @@ class Index:
 
 
 def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
-    """With `only_plain`, those stay that could refuse a row."""
+    """Drop the indexes that can be restored. With `only_plain`, keep any that could refuse a row."""
     # A trigger might look rows up by an index, or rely on a unique one.
     if table.kind != "r" or table.triggers or "OWNER" not in table.privileges:
         return []
@@ -72,7 +72,7 @@ def restore_indexes(session: Session, table: Table, indexes: list[Index]) -> Non
             f"USING INDEX {index.name} {index.deferral}": index.constraint,
             f"COMMENT ON INDEX {index.sql} IS {literal(index.comment)}": index.comment,
             f"COMMENT ON CONSTRAINT {index.constraint} ON {table.sql} "
-            f"IS {literal(index.constraint_comment)}": (index.constraint_comment),
+            f"IS {literal(index.constraint_comment)}": index.constraint_comment,
             f"{alter} CLUSTER ON {index.name}": index.clustered,
             f"{alter} REPLICA IDENTITY USING INDEX {index.name}": index.replica_identity,
         }

@@ -1,10 +1,10 @@
 """Finding the rows that the server refuses, while storing all the others.
 
-Rows are tried in order, a window at a time, each try under a savepoint. When a window fails, the rows
-before the line that the error names are stored, and that line is tried alone; with no line, the window
+Rows are tried in order, a range at a time, each try under a savepoint. When a range fails, the rows
+before the line that the error names are stored, and that line is tried alone; with no line, the range
 is halved. A row is bad only once it has failed alone, so a wrong hint costs time and nothing else.
-The window follows the distance between bad rows: a few bad rows cost about one more pass over the data,
-and a file of nothing else costs one try a row.
+The range's length follows the distance between bad rows: a few bad rows cost about one more pass over the
+data, and a file of nothing else costs one try a row.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -12,15 +12,17 @@ from collections.abc import Callable, Collection, Iterator
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 
-Try = Callable[[int, int], ServerError | None]
+Store = Callable[[int, int], ServerError | None]
 """Stores the rows in [start, stop), or none of them and says why."""
 
 
-def attempt(session: Session, action: Callable[[], object], also: Collection[str] = ()) -> ServerError | None:
-    """Run `action` under a savepoint. A failure that is no row's fault is raised."""
+def attempt(
+    session: Session, action: Callable[..., object], *arguments: object, also: Collection[str] = ()
+) -> ServerError | None:
+    """Call `action` under a savepoint. Return an error that is a row's fault or has a SQLSTATE in `also`."""
     session.savepoint()
     try:
-        action()
+        action(*arguments)
     except ServerError as error:
         if not error.blames_a_row(also):
             raise
@@ -33,14 +35,14 @@ def attempt(session: Session, action: Callable[[], object], also: Collection[str
 
 class Isolator:
     def __init__(self) -> None:
-        self._window = 4096
+        self._length = 4096
         self._gap = 0.0
         self._since_bad = 0
 
-    def refusals(self, count: int, store: Try) -> Iterator[tuple[int, ServerError]]:
+    def refusals(self, count: int, store: Store) -> Iterator[tuple[int, ServerError]]:
         start = 0
         while start < count:
-            stop = min(count, start + self._window)
+            stop = min(count, start + self._length)
             refusal = store(start, stop)
             if refusal:
                 suspect, refusal = _narrow(start, stop, refusal, store)
@@ -49,14 +51,14 @@ class Isolator:
             start = stop
             if refusal:
                 self._gap = (self._gap + self._since_bad) / 2
-                self._window, self._since_bad = max(1, int(2 * self._gap - 0.5)), 0
+                self._length, self._since_bad = max(1, int(2 * self._gap - 0.5)), 0
                 yield stop - 1, refusal
             else:
-                self._window = min(2 * self._window, 1 << 30)
+                self._length = min(2 * self._length, 1 << 30)
 
 
-def _narrow(start: int, stop: int, refusal: ServerError, store: Try) -> tuple[int, ServerError | None]:
-    """Store the rows before the first suspect, then try it. Gives its index and the verdict."""
+def _narrow(start: int, stop: int, refusal: ServerError, store: Store) -> tuple[int, ServerError | None]:
+    """Store the rows before the first suspect, then try it. Return its index and any error."""
     alone, line = stop - start == 1, refusal.line
     while stop - start > 1 and line != 1:
         hinted = line is not None and 1 < line <= stop - start

@@ -1,22 +1,21 @@
-"""The keyed write operations, set-based from a staging table."""
+"""Running a keyed write operation from a staging table, and finding the rows that the table refuses."""
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 
-from ybload.loader.plan.copy_layout import POSITION, raw_name
+from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
+from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
-from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
+from ybload.loader.write.groups import SOURCE, group_sources
 from ybload.loader.write.isolate import attempt
-from ybload.loader.write.lineage import parents_first
+from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
-from ybload.loader.write.stage import Refusal, Stage, among
-from ybload.loader.write.swaps import swap_sets
-from ybload.postgres.catalog import equality, has_arbiter
+from ybload.loader.write.stage import Refusal, Stage, among, int8_array
+from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
-from ybload.sql import literal, quote, quote_all
+from ybload.sql import literal, quote
 
 _LOSERS = "pg_temp.ybload$losers"
 _TWICE = "21000"
@@ -33,48 +32,36 @@ class Merge:
         self._replacing: str | None = None
         self._located = False
         self._session, self._plan, self._target = session, plan, plan.target
-        self._table, self._operation = plan.target.table, plan.target.settings.write.write_op
+        self._table, self._operation = plan.target.table, plan.target.operation
         columns = {
             column.name: column.type.sql
             + (f" COLLATE {column.collation}" if column.collation else "")
             + (" NOT NULL" if column.name in self._target.keys else "")
             for column in plan.given
         }
-        columns |= {
-            name: sql for copy_layout in plan.copy_layouts for name, sql in copy_layout.carried.items()
-        }
+        for layout in plan.copy_layouts:
+            columns |= layout.carried
         self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
-        self._generated = {column.name for column in self._table.columns if column.generated}
-        self._equals = {key: equality(session, self._table.column(key).type) for key in self._target.keys}
-        self._same_key = " AND ".join(
-            f"t.{quote(key)} {equals} s.{quote(key)}" for key, equals in self._equals.items()
-        )
+        self._sql = MergeStatements(session, plan, self.stage)
+        self._same_key = self._sql.same_key
         self.ranking = Ranking(session, plan, self.stage, columns, self._same_key)
         self._groups = group_sources(session, plan)
-        self._arbitrated = (
-            self._operation == "upsert"
-            and not plan.rivals
-            and self._changes_every_match
-            and "SELECT" in self._table.privileges
-            and has_arbiter(session, self._table, self._target.keys)
-        )
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
         with blame_option("--duplicate-handler" if self._target.ranking else None):
             session.run(f"EXPLAIN {self.ranking.losers()}")
         for group in self._groups:
-            session.run(f"EXPLAIN {self._statement(group, 'true', '', self._operation)}")
+            session.run(f"EXPLAIN {self._sql.statement(group, 'true', '', self._operation)}")
 
     def apply(self, also: Collection[str], *, rivals_wanted: bool) -> Iterator[Refusal]:
-        """Write the staged rows. `rivals_wanted` says that the load may have bad rows besides those given."""
+        """Write the staged rows, and yield the refused. `rivals_wanted` says that others may be bad too."""
         for place, error in self._apply(also, rivals_wanted):
             self.refused.append(place)
             yield place, error
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
         # ON CONFLICT fails if a key comes twice, so the usual load, with none that does, needs no ranking.
-        if [self._is_plain_upsert(group) for group in self._groups] == [True] and not attempt(
-            self._session, partial(self._move, "true"), (*also, _TWICE)
-        ):
+        on_conflict = len(self._groups) == 1 and self._sql.is_plain_upsert(self._groups[0])
+        if on_conflict and not attempt(self._session, self._move, "true", also=(*also, _TWICE)):
             return
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
         self._session.allow_memory("work_mem", 64)
@@ -99,9 +86,9 @@ class Merge:
             self._move,
             also,
             where=winners,
-            lineage=self._lineage if self._table.self_referencing else None,
+            parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
-            before_sifting=self._prepare_sifting,
+            before_isolating=self._prepare_isolating,
         )
         for place, error in refusals:
             yield place, error
@@ -109,48 +96,29 @@ class Merge:
                 yield from self._runners_up(place, also)
 
     def _runners_up(self, winner: int, also: Collection[str]) -> Iterator[Refusal]:
-        """A bad row cannot win its key, whether we or the server find the fault."""
-        for (place,) in self._session.rows(
-            f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank"
-        ):
-            error = attempt(self._session, partial(self._move, among([place])), also)
+        """After the winner of a key is refused, try the key's other rows in order of rank."""
+        losers = self._session.rows(f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank")
+        for (place,) in losers:
+            error = attempt(self._session, self._move, among([place]), also=also)
             if not error:
                 return
             yield place, error
 
-    @property
-    def _changes_every_match(self) -> bool:
-        table = self._table
-        return table.kind in "rp" and not (
-            table.triggers or table.rules or table.row_security or table.foreign_parts
-        )
-
-    def _is_plain_upsert(self, group: SourceGroup) -> bool:
-        """ON CONFLICT takes a fifth less time than a join. But it first builds and checks the row that it
-        would insert, so it means the same only where that row is also the updated one.
-        """
-        columns = group.columns
-        others = {column.name for column in self._table.columns} - self._generated - {*self._target.keys}
-        whole = {*self._plan.updated(columns)} == others and not self._generated & {*columns}
-        conditional = self._target.settings.write.update_condition or group.present
-        return self._arbitrated and bool(others) and whole and others <= {*columns} and not conditional
-
-    def _lineage(self, where: str) -> list[int]:
+    def _parents_first(self, where: str) -> list[int]:
         values = {column.name: quote(column.name) for column in self._plan.given}
         return parents_first(self._session, self._table, values, f"{self.stage.sql} WHERE {where}")
 
     def _swaps(self, positions: list[int]) -> list[list[int]]:
         joined = f"{self.stage.sql} s JOIN {self._table.sql} t ON {self._same_key} WHERE {among(positions)}"
-        updated = self._plan.updated([column.name for column in self._plan.given])
-        given = {column.name for column in self._plan.given} & {*updated}
+        given = {column.name for column in self._plan.given} & {*self._plan.updated()}
         return swap_sets(self._session, self._table, given, joined, positions)
 
     def _drop_existing(self) -> None:
         """A row that insert-new skips is no rival. After the merge it would look like one that is stored."""
-        if self._operation == "insert-new":
+        if self._operation.if_present == "skip":
             self.ranking.drop_existing(self.stage)
 
-    def _prepare_sifting(self) -> None:
+    def _prepare_isolating(self) -> None:
         self._drop_existing()
         self._locate()
 
@@ -160,11 +128,11 @@ class Merge:
         A row keeps its address until it is changed. The lock keeps others from doing that, and we do it
         only once for each key, unless a trigger, a rule or a cascade is at work.
         """
-        table, keys = self._table, self._target.keys
-        indexed = any(key <= set(keys) for key in table.unique_keys)
-        moves = table.triggers or table.rules or table.self_referencing or table.referenced_by
-        allowed = table.kind in "rp" and not table.row_security and {"SELECT", "UPDATE"} <= table.privileges
-        if indexed or moves or table.foreign_parts or not allowed or self._operation == "insert":
+        table = self._table
+        stays = table.is_plain and not (table.self_referencing or table.referenced_by)
+        allowed = not table.row_security and {"SELECT", "UPDATE"} <= table.privileges
+        matches = self._operation.if_present != "insert"
+        if table.is_unique(self._target.keys) or not (stays and allowed and matches):
             return
         self._session.run(
             f"CREATE TEMPORARY TABLE {_MATCHES} ON COMMIT DROP AS SELECT s.{POSITION}, t.ctid AS address "
@@ -174,17 +142,17 @@ class Merge:
         self._located = True
 
     def _move(self, where: str) -> None:
-        near = ""
+        located = ""
         if self._located:
             found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
-            near = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
+            located = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
         if self._replacing:
             statements = [
-                *self._statements(f"{where} AND {self._replacing}", near, "update"),
-                *self._statements(f"{where} AND NOT {self._replacing}", near, self._operation),
+                *self._statements(f"{where} AND {self._replacing}", located, OPERATIONS["update"]),
+                *self._statements(f"{where} AND NOT {self._replacing}", located, self._operation),
             ]
         else:
-            statements = list(self._statements(where, near, self._operation))
+            statements = list(self._statements(where, located, self._operation))
         # Several statements are checked together, as one would be.
         together = self._deferrable if len(statements) > 1 else ()
         if together:
@@ -193,77 +161,17 @@ class Merge:
         if together:
             self._session.run(set_constraints(together, "IMMEDIATE"))
         for changed, inserted in done:
-            kind = "rows_deleted" if self._operation == "delete" else "rows_updated"
+            kind = "rows_deleted" if self._target.deletes else "rows_updated"
             self.counts += Counts(rows_inserted=inserted, **{kind: changed})
 
-    def _statements(self, where: str, near: str, operation: str) -> Iterator[str]:
-        """One statement for each group of sources that has rows which meet the condition."""
+    def _statements(self, where: str, located: str, operation: Operation) -> Iterator[str]:
+        """Yield one statement for each group of sources that has rows which meet the condition."""
         if len(self._groups) == 1:
-            yield self._statement(self._groups[0], where, near, operation)
+            yield self._sql.statement(self._groups[0], where, located, operation)
             return
         found = self._session.rows(f"SELECT DISTINCT {SOURCE} FROM {self.stage.sql} s WHERE {where}")
         sources = {index for (index,) in found}
         for group in self._groups:
             if indexes := sorted(sources.intersection(group.sources)):
-                yield self._statement(
-                    group, f"{where} AND {SOURCE} = ANY (ARRAY{indexes}::int8[])", near, operation
-                )
-
-    def _statement(self, group: SourceGroup, where: str, near: str, operation: str) -> str:
-        """Gives the number of source rows that changed or removed table rows, and that were inserted.
-
-        As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
-        """
-        table, target, columns = self._table.sql, self._target, group.columns
-        # Renamed, so that a bare name in the update condition can only mean the table's row.
-        alias = {name: raw_name(number) for number, name in enumerate(columns)}
-        renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
-        source = f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s WHERE {where}) ybload$source"
-        if self._is_plain_upsert(group):
-            values = ", ".join(
-                f"{quote(name)} = excluded.{quote(name)}" for name in self._plan.updated(columns)
-            )
-            # Only a row version that replaces another carries the lock that was taken for that.
-            return (
-                f"WITH done AS (INSERT INTO {table} AS ybload$target ({quote_all(columns)}) "
-                "OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(alias.values())} FROM {source} ON CONFLICT ({quote_all(target.keys)}) "
-                f"DO UPDATE SET {values} RETURNING xmax = 0 AS new) "
-                "SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new) FROM done"
-            )
-        same_key = (
-            " AND ".join(f"{table}.{quote(key)} {self._equals[key]} {alias[key]}" for key in target.keys)
-            + near
-        )
-        insert = change = f"SELECT 0 AS {POSITION} WHERE false"
-        new = "" if operation == "insert" else f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
-        updated = [name for name in self._plan.updated(columns) if name in alias]
-        if operation == "delete":
-            change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
-        elif operation in ("update", "upsert") and updated:
-            values = ", ".join(
-                f"{quote(name)} = {group.value(name, alias[name], f'{table}.{quote(name)}')}"
-                for name in updated
-            )
-            condition = target.settings.write.update_condition
-            change = (
-                f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition or 'true'}\n) "
-                f"RETURNING {POSITION}"
-            )
-            if not condition and self._changes_every_match:
-                # That spares a second look at the table. A full join is never planned as a nested loop,
-                # which a wrong guess at the number of matches would make quadratic.
-                new = f"FULL JOIN changed USING ({POSITION}) WHERE changed.{POSITION} IS NULL"
-        if operation not in ("update", "delete"):
-            # A generated column is here only as a key.
-            stored = [name for name in columns if name not in self._generated]
-            row = (group.value(name, alias[name], group.defaults.get(name, "")) for name in stored)
-            insert = (
-                f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(row)} FROM {source} {new} "
-                f"ORDER BY {POSITION} RETURNING 1"
-            )
-        return (
-            f"WITH changed AS ({change}), inserted AS ({insert}) "
-            f"SELECT (SELECT count(DISTINCT {POSITION}) FROM changed), (SELECT count(*) FROM inserted)"
-        )
+                of_group = f"{where} AND {SOURCE} = ANY ({int8_array(indexes)})"
+                yield self._sql.statement(group, of_group, located, operation)

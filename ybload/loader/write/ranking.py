@@ -1,7 +1,7 @@
 """Deciding which of the source rows with one key is written, even across the reload of a `.bad` file.
 
-A rival is the good row that won a key which a bad row has too. The `.bad` file records its key, what it is
-ranked by and its place among the bad rows. Once fixed, those compete with it as they would have at first.
+A rival, as the `.bad` format calls it, is the good row that won a key which a bad row has too. The file
+records its key, ranking values and position, so that the fixed rows compete with it as they first would have.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from itertools import islice
 from ybload.formats.reader import Rival
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.stage import WINDOW_ROWS, Stage
+from ybload.loader.write.stage import ROWS_PER_QUERY, Stage, int8_array
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote, quote_all
 
@@ -39,11 +39,9 @@ class Ranking:
         )
 
     def new_stage(self, name: str, columns: Sequence[str] | None = None) -> Stage:
-        """Another staging table, with some or all of the columns of the first."""
-        names = columns or self._definitions
-        return Stage(
-            self._session, name, [f"{quote(column)} {self._definitions[column]}" for column in names]
-        )
+        """Make another staging table, with some or all of the columns of the first."""
+        sql = [f"{quote(column)} {self._definitions[column]}" for column in columns or self._definitions]
+        return Stage(self._session, name, sql)
 
     def drop_existing(self, stage: Stage) -> None:
         """Remove the rows that insert-new will skip, after which the winners are the rows that it stores."""
@@ -53,7 +51,7 @@ class Ranking:
         )
 
     def replacing(self) -> str | None:
-        """For a load that only inserts: a condition for the rows that, if they win, replace a stored rival.
+        """Return a condition for the rows of an insert-only load that, if they win, replace a stored rival.
 
         Where the table has several rows with the key, nothing tells which of them is the rival.
         """
@@ -68,14 +66,14 @@ class Ranking:
         return f"EXISTS (SELECT 1 FROM {_REPLACING} WHERE place = s.{POSITION})" if found else None
 
     def winners(self, bad_keys: Stage, others: Stage, refused: Sequence[int]) -> Iterator[Rival]:
-        """The rival for each of the `bad_keys`, among `others` and the staged rows not `refused`."""
+        """Find the rival for each of `bad_keys`, among `others` and the staged rows not `refused`."""
         session, keys = self._session, quote_all(self._target.keys)
         if self._rivals:
             # A row that is bad again may have a key that can no longer be read.
             session.run(f"INSERT INTO {bad_keys.sql} ({keys}) SELECT {keys} FROM {self._rivals.sql}")
         good = (
             f"(SELECT {self._list} FROM {self._stage.sql} s WHERE NOT EXISTS (SELECT 1 FROM "
-            f"unnest('{{{','.join(map(str, refused))}}}'::int8[]) ybload$bad "
+            f"unnest({int8_array(refused)}) ybload$bad "
             f"WHERE ybload$bad = s.{POSITION}) UNION ALL SELECT {self._list} FROM {others.sql}) good"
         )
         texts = ", ".join(f"{quote(name)}::text" for name in self.columns)
@@ -85,7 +83,7 @@ class Ranking:
             f"FROM (SELECT * FROM {self._with_rivals(good)}) s WHERE {self._has_key_in(bad_keys)}) ranked "
             "WHERE ybload$rank = 1"
         )
-        while rows := session.rows(f"FETCH {WINDOW_ROWS} FROM ybload$winners"):
+        while rows := session.rows(f"FETCH {ROWS_PER_QUERY} FROM ybload$winners"):
             yield from (Rival(place, dict(zip(self.columns, values, strict=True))) for place, *values in rows)
         session.run("CLOSE ybload$winners")
 
@@ -112,7 +110,7 @@ class Ranking:
             f"({rival.position}, {', '.join(literal(rival.values.get(name)) for name in self.columns)})"
             for rival in rivals
         )
-        while some := list(islice(rows, WINDOW_ROWS)):
+        while some := list(islice(rows, ROWS_PER_QUERY)):
             self._session.run(f"INSERT INTO {stage.sql} ({self._list}) VALUES {', '.join(some)}")
         self._session.run(f"ANALYZE {stage.sql}")
         return stage

@@ -36,13 +36,8 @@ def stored_extremes(session: Session, plan: Plan, given: Extremes, sent: int, co
         if not counts.rows_inserted + updated:
             continue
         # Only the server saw the values of --set, and those that came as another type.
-        computed = any(
-            name in copy_layout.columns
-            and not any(
-                copy_column.sequenced and copy_column.name == name for copy_column in copy_layout.copy_columns
-            )
-            for copy_layout in plan.copy_layouts
-        )
+        fillers = (layout.copy_columns for layout in plan.copy_layouts if name in layout.columns)
+        computed = not all(any(own.sequenced and own.name == name for own in copied) for copied in fillers)
         stored = counts.rows_loaded if name in target.keys else counts.rows_inserted + updated
         if not computed and name not in given:
             continue
@@ -58,7 +53,7 @@ def stored_extremes(session: Session, plan: Plan, given: Extremes, sent: int, co
 
 
 def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Iterator[tuple[str, str]]:
-    """Gives the column and a warning for each sequence that the role cannot move."""
+    """Move the sequences, and yield the column and a warning for each that the role cannot move."""
     table = plan.target.table
     for name, ids in sorted(extremes.items()):
         sequence = table.column(name).sequence
@@ -78,8 +73,5 @@ def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Itera
             session.run(statement)
         else:
             denied = "read which were stored" if allowed else "move its sequence"
-            yield (
-                name,
-                f"Column {name} got its own values, but this role may not {denied}. "
-                f"Later inserts may collide unless the owner runs: {statement}",
-            )
+            warning = f"Column {name} got its own values, but this role may not {denied}."
+            yield name, f"{warning} Later inserts may collide unless the owner runs: {statement}"

@@ -1,7 +1,6 @@
-"""A temporary table of rows with their positions, and a statement that moves them on."""
+"""Staging tables: temporary tables of rows with their positions."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from itertools import chain
 
 from ybload.loader.plan.copy_layout import POSITION
@@ -10,12 +9,16 @@ from ybload.postgres.errors import FOREIGN_KEY, VALUE_TAKEN, ServerError
 from ybload.postgres.session import Session
 from ybload.sql import quote
 
-WINDOW_ROWS = 20_000
+ROWS_PER_QUERY = 20_000
 Refusal = tuple[int, ServerError]
 
 
+def int8_array(numbers: Sequence[int]) -> str:
+    return f"'{{{','.join(map(str, numbers))}}}'::int8[]"
+
+
 def among(positions: Sequence[int]) -> str:
-    return f"{POSITION} = ANY ('{{{','.join(map(str, positions))}}}'::int8[])"
+    return f"{POSITION} = ANY ({int8_array(positions)})"
 
 
 class Stage:
@@ -33,24 +36,24 @@ class Stage:
         also: Collection[str],
         *,
         where: str = "true",
-        lineage: Callable[[str], list[int]] | None,
+        parents_first: Callable[[str], list[int]] | None,
         swaps: Callable[[list[int]], list[list[int]]] | None = None,
-        before_sifting: Callable[[], None] = lambda: None,
+        before_isolating: Callable[[], None] = lambda: None,
     ) -> Iterator[Refusal]:
         """Call `move` with conditions on the position, until each row has moved or has been refused.
 
-        For a table that refers to itself, `lineage` orders the rows that meet a condition, parents first.
+        For a table that refers to itself, `parents_first` orders the rows that meet a condition.
         Where rows give up unique values, `swaps` sorts those that found theirs taken into sets to try again.
         """
-        if not attempt(self._session, partial(move, where), also):
+        if not attempt(self._session, move, where, also=also):
             return
         if not self._indexed:
             self._session.run(f"CREATE INDEX ON {self.sql} ({POSITION}); ANALYZE {self.sql} ({POSITION})")
             self._indexed = True
-        before_sifting()
+        before_isolating()
 
         def store(positions: Sequence[int]) -> ServerError | None:
-            return attempt(self._session, partial(move, among(positions)), also)
+            return attempt(self._session, move, among(positions), also=also)
 
         def isolate(positions: Sequence[int]) -> Iterator[Refusal]:
             found = isolator.refusals(len(positions), lambda start, stop: store(positions[start:stop]))
@@ -59,9 +62,9 @@ class Stage:
         isolator = Isolator()
         orphans: dict[int, ServerError] = {}
         blocked: dict[int, ServerError] = {}
-        for positions in self._windows(where):
+        for positions in self._positions(where):
             for place, error in isolate(positions):
-                if lineage and error.code == FOREIGN_KEY:
+                if parents_first and error.code == FOREIGN_KEY:
                     orphans[place] = error
                 elif swaps and error.code in VALUE_TAKEN:
                     blocked[place] = error
@@ -71,8 +74,9 @@ class Stage:
             sets = swaps(list(blocked))
             failed = isolator.refusals(len(sets), lambda start, stop: store([*chain(*sets[start:stop])]))
             yield from ((place, blocked[place]) for number, _ in failed for place in sets[number])
-        if lineage and orphans:
-            orphans = {place: orphans[place] for place in reversed(lineage(among(list(orphans))))} | orphans
+        if parents_first and orphans:
+            order = parents_first(among(list(orphans)))
+            orphans = {place: orphans[place] for place in reversed(order)} | orphans
         # A row may have failed only because its parent came later. Together they pass; if some truly have
         # no parent, each pass stores those whose parent the last one did, in alternate directions.
         while orphans and store(list(orphans)):
@@ -85,10 +89,10 @@ class Stage:
     def clear(self) -> None:
         self._session.run(f"TRUNCATE {self.sql}")
 
-    def _windows(self, where: str) -> Iterator[list[int]]:
+    def _positions(self, where: str) -> Iterator[list[int]]:
         positions = [0]
         while positions := self._session.value(
             f"SELECT ARRAY(SELECT {POSITION} FROM {self.sql} s WHERE {POSITION} > {positions[-1]} "
-            f"AND {where} ORDER BY 1 LIMIT {WINDOW_ROWS})"
+            f"AND {where} ORDER BY 1 LIMIT {ROWS_PER_QUERY})"
         ):
             yield positions

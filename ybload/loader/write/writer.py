@@ -1,14 +1,13 @@
-"""The way of each chunk into the table.
+"""How each chunk reaches the table.
 
     chunk --COPY--> [raw stage --INSERT, with casts and --set-->] [keyed stage --merge-->] table
 
-A plain insert needs neither of the steps in brackets.
+A plain insert needs neither stage. `OPERATIONS` in plan/target.py says what each --write-op does in a merge.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import islice
 
 from ybload.badrows.row import BadRow
@@ -16,7 +15,7 @@ from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.copy_layout import NULL_KEY, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.computed import Computed
+from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
 from ybload.loader.write.merge import Merge
@@ -29,7 +28,7 @@ from ybload.report.counts import Counts
 from ybload.row_ranges import single_rows
 from ybload.sql import literal, quote_all
 
-# A pipe's rows are kept on disk until their segment is settled.
+# A pipe's rows are kept on disk until their savepoint is released.
 PIPE_SAVEPOINT_BYTES = 256 << 20
 # Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
 INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
@@ -37,7 +36,7 @@ NOT_NULL = "23502"
 
 
 class Writer:
-    """Lives for one transaction."""
+    """Writes the chunks of one transaction."""
 
     def __init__(
         self,
@@ -63,11 +62,8 @@ class Writer:
         self.merge = Merge(session, plan, early) if plan.target.keys and not into else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
-        self._computed = {
-            copy_layout: Computed(session, plan, copy_layout, into)
-            for copy_layout in plan.copy_layouts
-            if copy_layout.computed
-        }
+        computed = (layout for layout in plan.copy_layouts if layout.computed)
+        self._computed = {layout: ComputedInsert(session, plan, layout, into) for layout in computed}
         largest = math.inf if plan.rereadable else PIPE_SAVEPOINT_BYTES
         self._copier = Copier(session, replay_buffer.chunks, self._refuse, largest)
         self._copy_layout: CopyLayout | None = None
@@ -81,7 +77,7 @@ class Writer:
 
     def send(self, chunk: Chunk) -> None:
         if chunk.copy_layout is not self._copy_layout:
-            self._leave_shape()
+            self._flush_layout()
             self._copy_layout, self._statement = chunk.copy_layout, self._copy_statement(chunk.copy_layout)
         self._sent += len(chunk)
         self._replay_buffer.keep(chunk)
@@ -90,40 +86,38 @@ class Writer:
             self._replay_buffer.forget()
 
     def finish(self, *, alone: bool = True, rivals_wanted: bool = False) -> Counts:
-        """What became of the rows. Those that a trigger dropped count as skipped.
+        """Complete the write and count the rows. Those that a trigger dropped count as skipped.
 
         `alone` says that the load has no other connection, and `rivals_wanted` is for `Merge.apply`.
         """
-        self._leave_shape()
+        self._flush_layout()
         counts = Counts(rows_inserted=self._inserted)
         if self.merge:
             refusals = self.merge.apply(self._also, rivals_wanted=rivals_wanted)
-            self._refuse_staged(refusals if alone or not self._plan.target.updates else _certain(refusals))
+            shared = self._plan.target.updates and not alone
+            self._refuse_staged(_final_refusals(refusals) if shared else refusals)
             counts = self.merge.counts
         self._replay_buffer.forget()
         return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
 
-    def _leave_shape(self) -> None:
-        """Rows of one shape go on before the next shape's, which keeps them in source order."""
+    def _flush_layout(self) -> None:
+        """Move on the rows of one COPY layout before those of the next, to keep them in source order."""
         self._copier.settle()
         copied, self._copier.stored = self._copier.stored, 0
-        copy_layout = self._copy_layout
-        if copy_layout is None or copy_layout not in self._computed:
+        layout = self._copy_layout
+        if layout is None or layout not in self._computed:
             self._inserted += copied
             return
-        parsed = any(copy_column.conversion.parsed_by_server for copy_column in copy_layout.copy_columns)
-        stage = self._computed[copy_layout].stage
-        self._refuse_staged(
-            stage.drain(
-                partial(self._insert, copy_layout),
-                self._also + (INPUT_ERRORS if parsed else ()),
-                lineage=self._computed[copy_layout].lineage if self._table.self_referencing else None,
-            )
-        )
-        stage.clear()
+        computed = self._computed[layout]
 
-    def _insert(self, copy_layout: CopyLayout, where: str) -> None:
-        self._inserted += self._computed[copy_layout].insert(where)
+        def insert(where: str) -> None:
+            self._inserted += computed.insert(where)
+
+        parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
+        also = self._also + (INPUT_ERRORS if parsed else ())
+        parents_first = computed.parents_first if self._table.self_referencing else None
+        self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first))
+        computed.stage.clear()
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
         self._refused += len(rows)
@@ -146,7 +140,7 @@ class Writer:
         return error.column, error.reason
 
     def _copy_statement(self, copy_layout: CopyLayout) -> str:
-        relation, names = self._destination, [copy_column.name for copy_column in copy_layout.copy_columns]
+        relation, names = self._destination, [column.name for column in copy_layout.copy_columns]
         if copy_layout in self._computed:
             relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
         columns = quote_all([POSITION] * copy_layout.positioned + names)
@@ -154,7 +148,7 @@ class Writer:
 
 
 def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Stage) -> None:
-    """Put the rows of rereadable sources in a staging table, passing over those that do not fit."""
+    """Put the rows of rereadable sources in a staging table, skipping those that do not fit."""
     with closing(ReplayBuffer(plan)) as replay_buffer:
         writer = Writer(session, plan, replay_buffer, lambda _: None, into=stage)
         for chunk in filter(len, chunks):
@@ -162,7 +156,7 @@ def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Sta
         writer.finish()
 
 
-def _certain(refusals: Iterator[Refusal]) -> Iterator[Refusal]:
+def _final_refusals(refusals: Iterator[Refusal]) -> Iterator[Refusal]:
     """Pass on the refusals of one of several connections, unless another's rows could have prevented one."""
     for place, error in refusals:
         if error.code in VALUE_TAKEN:

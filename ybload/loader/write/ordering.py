@@ -1,18 +1,42 @@
-"""Ordering updated rows that take unique values from each other."""
+"""Ordering rows that depend on each other: parents and children, and rows that swap unique values."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 from ybload.loader.plan.copy_layout import POSITION
-from ybload.postgres.catalog import Table
+from ybload.postgres.catalog import Table, self_references
 from ybload.postgres.session import Session
 from ybload.sql import quote
+
+
+def parents_first(session: Session, table: Table, values: Mapping[str, str], source: str) -> list[int]:
+    """Order the positions of the rows in `source`, over which `values` has the SQL for each column.
+
+    Keys are compared as text and cycles are left out, since the order only saves time.
+    """
+    parents: dict[int, list[int]] = defaultdict(list)
+    for sides in self_references(session, table):
+        if all(name in values for side in sides for name in side):
+            keys = (f"ROW({', '.join(values[name] for name in side)})::text" for side in sides)
+            rows = session.rows(f"SELECT {POSITION}, {', '.join(keys)} FROM {source}")
+            holders = {own: place for place, _, own in rows}
+            for place, wanted, _ in rows:
+                parents[place] += {holders.get(wanted, place)} - {place}
+    sorter, order = TopologicalSorter(parents), []
+    with suppress(CycleError):
+        sorter.prepare()
+    while ready := sorter.get_ready():
+        order += sorted(ready)
+        sorter.done(*ready)
+    return order
 
 
 def swap_sets(
     session: Session, table: Table, given: Collection[str], joined: str, positions: Sequence[int]
 ) -> list[list[int]]:
-    """The positions in sets that must be stored together, each after the sets whose values it takes.
+    """Sort positions into sets that must be stored together, each after the sets whose values it takes.
 
     `joined` is SQL that pairs these staged rows, `s`, with the table's, `t`. Values are compared as text,
     which is only a hint: the server judges each set.
