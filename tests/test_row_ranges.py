@@ -8,7 +8,7 @@ ranges = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), max_size=6)
 
 
 def members(ranges):
-    return {each for start, stop in ranges for each in range(start, stop)}
+    return {place for start, stop in ranges for place in range(start, stop)}
 
 
 @given(ranges, ranges, st.integers(0, 41), st.integers(0, 41))
@@ -22,4 +22,4 @@ def test_spans_behave_as_sets(a, b, start, stop):
 
 def test_rows_by_source_round_trip():
     rows = [(0, 1, 1), (0, 5, None), (1, 1, None), (7, 3, 9)]
-    assert list(RowRanges(range_of(*each) for each in rows).by_source()) == rows
+    assert list(RowRanges(range_of(*row) for row in rows).by_source()) == rows

@@ -29,7 +29,7 @@ def name_key(name: str) -> str:
 
 
 def match_names(names: Sequence[str], columns: Iterable[str]) -> dict[str, list[int]]:
-    """For each column, the indexes of the names that claim it.
+    """Return, for each column, the indexes of the names that claim it.
 
     A name claims the column that is spelled the same, else those still free that differ from it in case,
     else those that differ in case and word separators. More than one claim, either way, is an ambiguity.

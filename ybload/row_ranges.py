@@ -31,7 +31,7 @@ class RowRanges:
 
     def __init__(self, ranges: Iterable[RowRange] = ()) -> None:
         self._edges: list[int] = []
-        for start, stop in sorted(span for span in ranges if span[0] < span[1]):
+        for start, stop in sorted((start, stop) for start, stop in ranges if start < stop):
             if self._edges and start <= self._edges[-1]:
                 self._edges[-1] = max(stop, self._edges[-1])
             else:
@@ -49,7 +49,7 @@ class RowRanges:
     def __sub__(self, other: "RowRanges") -> "RowRanges":
         left = []
         for start, stop in self:
-            edges = [start, *(edge for span in other.within(start, stop) for edge in span), stop]
+            edges = [start, *(edge for gap in other.within(start, stop) for edge in gap), stop]
             left += list(zip(edges[::2], edges[1::2], strict=True))
         return RowRanges(left)
 
@@ -59,15 +59,13 @@ class RowRanges:
         return list(zip(edges[::2], edges[1::2], strict=True)) if start < stop else []
 
     def holds(self, positions: NDArray[Any]) -> NDArray[np.bool_]:
-        """For ascending positions."""
+        """Return, for each of some ascending positions, whether it is in a range."""
         ranges = self.within(int(positions[0]), int(positions[-1]) + 1) if len(positions) else []
-        inside: NDArray[np.bool_] = (
-            np.searchsorted(np.array(ranges, np.int64).ravel(), positions, "right") % 2 == 1
-        )
-        return inside
+        edges = np.array(ranges, np.int64).ravel()
+        return np.asarray(np.searchsorted(edges, positions, "right") % 2 == 1)
 
     def by_source(self) -> Iterator[tuple[int, int, int | None]]:
-        """Each span as a source's index, a first row number, and the last unless it runs to the end."""
+        """Yield each range as a source's index, a first row number, and a last unless it runs to the end."""
         for start, stop in self:
             index, first = divmod(start, END)
             last = stop - position(index, 1)
@@ -80,4 +78,4 @@ def range_of(index: int, first: int, last: int | None) -> RowRange:
 
 
 def single_rows(positions: Iterable[int]) -> RowRanges:
-    return RowRanges((each, each + 1) for each in positions)
+    return RowRanges((place, place + 1) for place in positions)

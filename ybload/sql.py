@@ -34,7 +34,7 @@ def literal(value: str | float | None) -> str:
 
 
 def unquote(name: str) -> str:
-    """What one NAME stands for. Like the server, this folds only ASCII letters."""
+    """Return the name that an SQL identifier means. Like the server, this folds only ASCII letters."""
     if name.startswith('"'):
         return name[1:-1].replace('""', '"')
     return re.sub("[A-Z]+", lambda found: found[0].lower(), name)
@@ -65,7 +65,7 @@ def table_name(text: str | None) -> str:
 
 
 def shown_table(text: str) -> str:
-    """The value of --table in the one spelling that history records and searches by."""
+    """The value of --table in the one form that history records and searches by."""
     return ".".join(map(shown, parse_names(text, ".", "--table")))
 
 

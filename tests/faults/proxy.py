@@ -18,7 +18,7 @@ def gate(_link, message):
 
 
 def gate_opens(_link, message):
-    return f"lock({Lock.GATE.value},".encode() in message
+    return f"lock({Lock.BARRIER.value},".encode() in message
 
 
 def leader_rows(link, message):
@@ -153,7 +153,7 @@ class Link:
 
     def _forward(self, message):
         self.loads |= b"txid_current" in message
-        self.follows |= f"_shared({Lock.TURN_FOLLOWER.value},".encode() in message
+        self.follows |= f"_shared({Lock.LOAD_FOLLOWER.value},".encode() in message
         if trap := self._proxy.catches(self, message):
             self._held = message
             self._released.clear()

@@ -93,7 +93,7 @@ class Scene:
         return wait_for(lambda: self.backends("wait_event_type = 'Lock' AND query NOT LIKE '%txid_status%'"))
 
     def at_gate(self):
-        waiting = f"SELECT pid FROM pg_locks WHERE classid = {Lock.GATE.value} AND NOT granted"
+        waiting = f"SELECT pid FROM pg_locks WHERE classid = {Lock.BARRIER.value} AND NOT granted"
         return self.backends(f"pid IN ({waiting})")
 
     def terminate(self, *pids):

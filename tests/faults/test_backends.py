@@ -73,7 +73,7 @@ def test_a_repair_that_fails_says_exactly_how_to_finish(stage, proxy, mode):
 
 @pytest.mark.parametrize("moment", ["commit", "asking", "repair"])
 def test_a_server_that_goes_away_in_the_window_leaves_steps_that_finish_the_load(scene, proxy, moment):
-    brief = {"postgres.transactions.PATIENCE_SECONDS": 0.2}
+    brief = {"postgres.transactions.RECONNECT_TIMEOUT": 0.2}
     process, leader = lose_followers_in_the_window(scene, proxy, constants=brief)
     if moment == "commit":
         leader.lose_reply()

@@ -8,8 +8,8 @@ from tests.faults import proxy as messages
 from tests.faults.scene import GOOD, MODES
 from tests.support.programs import wait_for
 
-IMPATIENT = {"postgres.session.SILENCE_SECONDS": 0.15}
-BRIEF = {"postgres.transactions.PATIENCE_SECONDS": 0.3}
+IMPATIENT = {"postgres.session.SILENCE_TIMEOUT": 0.15}
+BRIEF = {"postgres.transactions.RECONNECT_TIMEOUT": 0.3}
 
 
 def at_commit(scene, proxy, *args, **options):

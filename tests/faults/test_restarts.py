@@ -92,7 +92,7 @@ def test_a_standby_is_not_asked_for_the_outcome(scene, proxy, tmp_path):
         standby.restart()
         both = scene.address(proxy).replace(f":{proxy.port}", f":{proxy.port},127.0.0.1:{standby.port}")
         trap = proxy.trap(messages.commit)
-        process = scene.start("-d", both, constants={"postgres.transactions.PATIENCE_SECONDS": 0.2})
+        process = scene.start("-d", both, constants={"postgres.transactions.RECONNECT_TIMEOUT": 0.2})
         trap.wait().lose_reply()
         proxy.refusing = True
         proxy.cut()

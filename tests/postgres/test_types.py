@@ -15,7 +15,7 @@ def test_built_in_types(module_db):
     found = types_of(
         module_db, "int", "char(3)", "bit(3)", "int4range", "point", "int2vector", "box[]", "int"
     )
-    assert [(each.kind, each.sql, each.typmod, each.input_sql) for each in found] == [
+    assert [(column.kind, column.sql, column.typmod, column.input_sql) for column in found] == [
         ("int4", "integer", -1, "integer"),
         ("bpchar", "character(3)", 7, "bpchar"),
         ("bit", "bit(3)", 3, '"bit"'),
@@ -47,8 +47,8 @@ def test_enums_have_their_labels_in_order(module_db):
 
 def test_a_namesake_is_not_the_type(module_db):
     module_db.run("CREATE TYPE public.int4 AS (a text); CREATE TYPE vector AS (a text)")
-    assert [each.kind for each in types_of(module_db, "public.int4", "vector")] == ["other", "other"]
+    assert [column.kind for column in types_of(module_db, "public.int4", "vector")] == ["other", "other"]
 
 
 def test_pgvector(vector_db):
-    assert [(each.kind, each.typmod) for each in types_of(vector_db, "vector(3)")] == [("vector", 3)]
+    assert [(column.kind, column.typmod) for column in types_of(vector_db, "vector(3)")] == [("vector", 3)]

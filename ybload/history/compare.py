@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from posixpath import basename
 
 from ybload.errors import SourceError
 from ybload.history.digests import Digests
@@ -33,7 +34,7 @@ class Comparison:
 def compare(
     files: Sequence[LoadedFile], sources: Sequence[Source], finder: Finder, digests: Digests
 ) -> Comparison:
-    """Read only the sources that have their old size and a new stamp."""
+    """Compare sources with history, reading only those that have their old size and a new stamp."""
     comparison = Comparison()
     records, comparison.absent = _match(files, sources, finder, digests)
     # A plain --history load may have loaded a file again after it changed: its latest content counts.
@@ -109,8 +110,8 @@ def _match(
         index = by_identity.get(now, index)
         if file.identity:
             # A link such as latest.csv that now leads to a file of another name stands for that file.
-            was_link = _last_name(file.identity) != _last_name(file.name)
-            if was_link and _last_name(file.identity) != _last_name(now):
+            was_link = basename(file.identity) != basename(file.name)
+            if was_link and basename(file.identity) != basename(now):
                 index = None
             return {found for found in (by_identity.get(file.identity), index) if found is not None}
         if now != file.name and finder.stamp_of(file.name) not in (None, file.stamp):
@@ -127,7 +128,3 @@ def _match(
         for index in indexes:
             records[index].append(file)
     return records, absent
-
-
-def _last_name(path: str) -> str:
-    return path.rpartition("/")[2]

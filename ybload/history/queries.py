@@ -19,7 +19,7 @@ COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
     "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row"
 )
-CANCEL_SECONDS = 15.0
+CANCEL_TIMEOUT = 15.0
 
 
 def list_jobs(
@@ -29,23 +29,19 @@ def list_jobs(
     label: str | None = None,
     limit: int | None = None,
 ) -> list[Job]:
-    """The newest first."""
+    """Return the recorded loads, newest first."""
     conditions = ["true" if label is None else f"label = {literal(label)}"]
     if table is not None:
         name = literal(shown_table(table))
         conditions.append(f"(table_name = {name} OR right(table_name, length({name}) + 1) = '.' || {name})")
-    with _history(options) as session:
-        return (
-            _jobs(session, f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT {literal(limit)}")
-            if session
-            else []
-        )
+    clauses = f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT {literal(limit)}"
+    with _connect(options) as session:
+        return _jobs(session, clauses) if open_schema(session, create=False) else []
 
 
 def show_job(options: ConnectionOptions, id: int) -> Job:
-    with _history(options) as session:
+    with _connect(options) as session:
         job = _job(session, id)
-        assert session
         files = session.rows(
             "SELECT source, size, string_agg(concat(first_row, '-', last_row), ', ' ORDER BY first_row) "
             "FILTER (WHERE first_row IS NOT NULL) "
@@ -57,13 +53,12 @@ def show_job(options: ConnectionOptions, id: int) -> Job:
 
 def cancel_job(options: ConnectionOptions, id: int) -> Job:
     """Ask a running load to stop, and wait until it has."""
-    with _history(options) as session:
+    with _connect(options) as session:
         job = _job(session, id)
-        assert session
         if job["state"] != "running":
             raise DatabaseError(f"Job {id} is not running: its state is {job['state']}")
         session.run(f"UPDATE ybload.load_records SET cancel_requested = true WHERE id = {id}")
-        deadline = time.monotonic() + CANCEL_SECONDS
+        deadline = time.monotonic() + CANCEL_TIMEOUT
         # A load looks killed between its rollback and the recording of its end.
         while (job := _job(session, id))["finished_at"] is None and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -76,29 +71,29 @@ def cancel_job(options: ConnectionOptions, id: int) -> Job:
 
 def upgrade_history(options: ConnectionOptions) -> Job:
     """Bring the history schema to this release's version, as the first recorded load would."""
-    with _history(options) as session:
-        if not session:
+    with _connect(options) as session:
+        if not open_schema(session, create=False):
             raise DatabaseError("This database has no load history to upgrade")
         open_schema(session, create=True)
         return {"version": version_of(session)}
 
 
 @contextmanager
-def _history(options: ConnectionOptions) -> Iterator[Session | None]:
+def _connect(options: ConnectionOptions) -> Iterator[Session]:
     with open_endpoint(options) as endpoint, Session(endpoint, CancelToken()) as session:
         # A standby does not see the lock of a running load, and would report the load as killed.
         session.require_primary()
-        yield session if open_schema(session, create=False) else None
+        yield session
 
 
 def _jobs(session: Session, condition: str) -> list[Job]:
     rows = session.rows(f"SET LOCAL DateStyle = ISO; SELECT * FROM ybload.loads WHERE {condition}")
-    # Looking does not upgrade the schema, and an older one lacks the last columns.
+    # Reading does not upgrade the schema, and an older one lacks the last columns.
     return [dict(zip_longest(COLUMNS.split(", "), row)) for row in rows]
 
 
-def _job(session: Session | None, id: int) -> Job:
-    jobs = _jobs(session, f"id = {int(id)}") if session else []
+def _job(session: Session, id: int) -> Job:
+    jobs = _jobs(session, f"id = {int(id)}") if open_schema(session, create=False) else []
     if not jobs:
         raise DatabaseError(f"There is no job {id} in this database")
     return jobs[0]

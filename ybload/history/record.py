@@ -28,26 +28,23 @@ class Record:
     @classmethod
     def start(cls, session: Session, table: str, label: str | None) -> Self:
         open_schema(session, create=True)
+        values = f"({literal(table)}, {literal(label)})"
+        insert = f"INSERT INTO ybload.load_records (table_name, label) VALUES {values} RETURNING id"
         try:
-            return cls(
-                session.value(
-                    "INSERT INTO ybload.load_records (table_name, label) "
-                    f"VALUES ({literal(table)}, {literal(label)}) RETURNING id"
-                )
-            )
+            return cls(session.value(insert))
         except ServerError as error:
             raise explained(error) from None
 
     def hold(self, session: Session) -> None:
-        """Show that the load lives, for as long as this transaction does."""
+        """Mark the load as running for as long as this transaction lasts."""
         session.run(Lock.ALIVE.take(self.id, shared=True))
 
     def hand_over(self, session: Session) -> None:
-        """Show that it lives while it is between two transactions."""
+        """Mark the load as running for the moment between two of its transactions."""
         session.run(f"UPDATE ybload.load_records SET handed_over_at = clock_timestamp() WHERE id = {self.id}")
 
     def save(self, session: Session, counts: Counts, **others: str | float | None) -> None:
-        """With a `state`, this ends the record. Nothing reopens it."""
+        """Store the counts. With a `state`, this also ends the record, which is never reopened."""
         values = {
             "rows_scanned": counts.rows_read,
             "rows_bad": counts.bad_rows,
@@ -74,7 +71,7 @@ class Record:
     ) -> Iterator[None]:
         """Publish progress and listen for `ybjobs cancel`, on a connection that the load can do without.
 
-        Until the load has `begun` a transaction, as while it lists a bucket, only this shows that it lives.
+        Until the load has `begun` a transaction, as while it lists a bucket, only this marks it as running.
         """
         done = CancelToken()
 
@@ -84,8 +81,8 @@ class Record:
 
         def report(session: Session) -> None:
             while True:
-                counts, share = progress()
-                self.save(session, counts, progress=share)
+                counts, fraction = progress()
+                self.save(session, counts, progress=fraction)
                 for _ in range(POLLS_PER_UPDATE):
                     listen(session)
                     done.sleep(POLL_SECONDS)
@@ -97,7 +94,7 @@ class Record:
                     with Session(endpoint, done) as session:
                         if begun():
                             report(session)
-                        # It does not stay: the load's own connection may need the slot.
+                        # Disconnect after this, since the role may be allowed just one connection.
                         self.hand_over(session)
                         listen(session)
 

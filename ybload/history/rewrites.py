@@ -1,7 +1,7 @@
 """Noticing that a lake's files were replaced by others, whose rows --skip-loaded would load a second time.
 
 A rewrite or compaction removes a partition's files and writes the same rows under new names. In a drop
-folder, files that go were archived and files that come are new, so only directories of a lake are watched.
+folder, files that go were archived and files that come are new, so only directories of a lake are checked.
 """
 
 import re
@@ -36,7 +36,7 @@ def refuse_rewrites(comparison: Comparison, finder: Finder) -> None:
     above_new = {parent: source for scope, source in new.items() for parent in _upwards(scope)}
 
     @cache
-    def newcomer(directory: str) -> str | None:
+    def replacement(directory: str) -> str | None:
         """Return the name of a new file that may hold the rows of the directory's files."""
         names = finder.names_of_directory(directory)
         # This spares unrelated directories a listing.
@@ -51,7 +51,7 @@ def refuse_rewrites(comparison: Comparison, finder: Finder) -> None:
     gone = {
         file.name: found
         for file in comparison.absent
-        if not file.is_empty and (found := newcomer(_parent(file.name))) and finder.is_gone(file.name)
+        if not file.is_empty and (found := replacement(_parent(file.name))) and finder.is_gone(file.name)
     }
     if gone:
         raise SourceError(

@@ -1,4 +1,4 @@
-"""The tables, and their version."""
+"""Creating and upgrading the history tables."""
 
 from ybload.errors import DatabaseError
 from ybload.postgres.errors import NO_PRIVILEGE, ServerError
@@ -123,6 +123,7 @@ def open_schema(session: Session, *, create: bool) -> bool:
 
 
 def explained(error: ServerError) -> DatabaseError:
+    """Add the needed grants to an error about privileges."""
     if error.code != NO_PRIVILEGE:
         return error
     return DatabaseError(

@@ -1,4 +1,4 @@
-"""The commit gate: several connections' transactions that commit together or not at all.
+"""The commit barrier: several connections' transactions that commit together or not at all.
 
 The leader holds a lock until it commits. Each follower, once its rows are in, sends one message that waits
 for that lock, fails unless the leader committed, and commits. The server has the whole message, so from
@@ -32,33 +32,35 @@ class FollowerLost(ConnectionLost):
 @dataclass(frozen=True)
 class CommitBarrier:
     transaction: int
-    """The leader's."""
+    """The id of the leader's transaction."""
 
     def open(self, leader: Session) -> None:
-        leader.run(f"{Lock.GATE.take(self.transaction)}; {Lock.MEMBER.take(self.transaction, shared=True)}")
+        leader.run(
+            f"{Lock.BARRIER.take(self.transaction)}; {Lock.MEMBER.take(self.transaction, shared=True)}"
+        )
 
     def join(self, follower: Session, table: Table) -> int:
-        """Begin a follower's transaction, and give its id."""
+        """Begin a follower's transaction, and return its id."""
         transaction = Transaction.begin(follower)
         usual = follower.value("SHOW lock_timeout")
-        led = follower.value(
+        has_leader = follower.value(
             f"SET LOCAL lock_timeout = '{JOIN_TIMEOUT}'; LOCK TABLE {table.sql} IN ROW EXCLUSIVE MODE; "
-            f"{Lock.TURN_FOLLOWER.take(table.oid, shared=True)}; "
+            f"{Lock.LOAD_FOLLOWER.take(table.oid, shared=True)}; "
             f"{Lock.MEMBER.take(self.transaction, shared=True)}; "
             f"SET LOCAL lock_timeout = '{usual}'; SELECT "
-            f"EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.GATE.listed(self.transaction)} AND granted)"
+            f"EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.BARRIER.listed(self.transaction)} AND granted)"
         )
-        if not led:
+        if not has_leader:
             raise DatabaseError("The load's first connection is gone, or is on another server")
         return transaction.id
 
     def pass_through(self, follower: Session) -> None:
-        """Blocks until the leader's transaction ends, and shares its fate."""
+        """Wait until the leader's transaction ends, then commit if it did and roll back if not."""
         status = f"txid_status({self.transaction})"
         try:
             follower.run(
                 f"SET LOCAL lock_timeout = 0; {follower.ignore_client}"
-                f"{Lock.GATE.take(self.transaction, shared=True)}; "
+                f"{Lock.BARRIER.take(self.transaction, shared=True)}; "
                 f"SELECT CASE WHEN {status} = 'committed' THEN 1 "
                 f"ELSE concat('ybload: the load was ', {status})::int END; COMMIT"
             )
@@ -68,10 +70,10 @@ class CommitBarrier:
                 raise
 
     def all_waiting(self, leader: Session, followers: Collection[int]) -> bool:
-        """Whether the followers with these transaction ids are all at the gate."""
+        """Whether the followers with these transaction ids are all waiting at the barrier."""
         [(waiting, gone)] = leader.rows(
             f"SELECT (SELECT count(*) FROM pg_locks "
-            f"WHERE {Lock.GATE.listed(self.transaction)} AND NOT granted), "
+            f"WHERE {Lock.BARRIER.listed(self.transaction)} AND NOT granted), "
             f"(SELECT count(*) FROM unnest(ARRAY{list(followers)}::int8[]) id "
             "WHERE txid_status(id) <> 'in progress')"
         )
@@ -80,7 +82,7 @@ class CommitBarrier:
         return bool(waiting == len(followers))
 
     def check_free(self, member: Session) -> None:
-        """Raise if another of our connections waits for this one, even by way of strangers.
+        """Raise if another of our connections waits for this one, even by way of other sessions.
 
         The server sees no deadlock in that, since this connection waits only for the client.
         """

@@ -30,11 +30,11 @@ MARKER = "ybload.lock"
 SUPERUSER = "postgres"
 SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
-# How the socket's folder begins. Its path is limited to about 100 bytes, which DIR or TMPDIR may exceed.
+# The prefix of the socket's folder. Its path is limited to about 100 bytes, which DIR or TMPDIR may exceed.
 SOCKETS = Path("/tmp/ybload-")
 
 # Crash recovery and the last checkpoint can take minutes after a large load on a slow disk.
-PATIENCE_SECONDS = 600
+SERVER_TIMEOUT = 600
 
 
 class Postmaster(NamedTuple):
@@ -59,7 +59,7 @@ class Server:
         self._settings = {"listen_addresses": "127.0.0.1" if port else "", **(settings or {})}
         self._port = port or 5432
         self._sockets = ""
-        self._use: BinaryIO | None = None
+        self._users_lock: BinaryIO | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -78,7 +78,7 @@ class Server:
 
     def start(self) -> Self:
         """Join the directory's server, creating and starting it as needed."""
-        with self._turn():
+        with self._locked():
             version = self.data / "PG_VERSION"
             self.bin = find_binaries(version.read_text().strip() if self.data.exists() else None)
             # What a killed run left may still be starting or stopping.
@@ -90,29 +90,29 @@ class Server:
                 self._launch()
             if postmaster := self._postmaster():
                 self._port, self._sockets = postmaster.port, postmaster.sockets
-            self._use = self._use or self._open("users.lock")
-            fcntl.flock(self._use, fcntl.LOCK_SH)
+            self._users_lock = self._users_lock or self._open("users.lock")
+            fcntl.flock(self._users_lock, fcntl.LOCK_SH)
         return self
 
     def stop(self, mode: str = "fast") -> None:
         """Leave the server, and shut it down unless another command is using it."""
-        if not self._use:
+        if not self._users_lock:
             return
-        use, self._use = self._use, None
-        with use, self._turn():
-            last = _try_lock(use)
-            use.close()
+        users_lock, self._users_lock = self._users_lock, None
+        with users_lock, self._locked():
+            last = _try_lock(users_lock)
+            users_lock.close()
             if last:
                 self._shut_down(mode)
 
     def restart(self, mode: str = "fast") -> None:
         """Shut the server down, whoever is using it, and start it at the same address."""
-        with self._turn():
+        with self._locked():
             self._shut_down(mode)
             self._launch()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             names = set(os.listdir(self.directory)) - {"lost+found"}
@@ -121,8 +121,8 @@ class Server:
                     f"{self.directory} is not empty and does not hold an embedded database",
                     ["Give --embedded a new or empty directory."],
                 )
-            with self._open(MARKER) as turn:
-                fcntl.flock(turn, fcntl.LOCK_EX)
+            with self._open(MARKER) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
         except OSError as error:
             raise DatabaseError(f"Cannot use {self.directory} for an embedded database: {error}") from error
@@ -248,10 +248,10 @@ class Server:
             return probe.connect_ex(f"{postmaster.sockets}/.s.PGSQL.{postmaster.port}") == 0
 
     def _wait(self, verb: str, done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + SERVER_TIMEOUT
         while not done():
             if time.monotonic() > deadline:
-                raise self._failure(f"did not {verb} within {PATIENCE_SECONDS} seconds")
+                raise self._failure(f"did not {verb} within {SERVER_TIMEOUT} seconds")
             time.sleep(0.005)
 
     def _failure(self, what: str) -> DatabaseError:

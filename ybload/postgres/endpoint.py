@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -13,9 +13,6 @@ from psycopg.conninfo import conninfo_to_dict
 from ybload.errors import UsageError
 from ybload.options.shared import ConnectionOptions
 from ybload.redact import may_hold_password
-
-if TYPE_CHECKING:
-    from ybload.postgres.lock_waits import LockWaitLog
 
 VARIABLES = {
     "host": "YBHOST",
@@ -28,13 +25,17 @@ VARIABLES = {
 _NO_BUNDLE = os.path.join(os.devnull, "none")
 
 
+class LockWaits(Protocol):
+    def check(self, endpoint: "Endpoint", tag: str) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Endpoint:
     parameters: dict[str, str] = field(repr=False)
     lock_timeout: float
     writes: bool = False
-    """Sessions refuse a standby or a read-only database."""
-    lock_waits: "LockWaitLog | None" = None
+    """If true, sessions refuse a standby or a read-only database."""
+    lock_waits: LockWaits | None = None
     """Where sessions report that they are waiting for a lock."""
     run_id: str = field(default_factory=lambda: os.urandom(6).hex())
     """Starts the tag of every statement, to tell this run's sessions from all others."""
@@ -57,7 +58,7 @@ class Endpoint:
 
 @contextmanager
 def open_endpoint(
-    options: ConnectionOptions, *, writes: bool = False, lock_waits: "LockWaitLog | None" = None
+    options: ConnectionOptions, *, writes: bool = False, lock_waits: LockWaits | None = None
 ) -> Iterator[Endpoint]:
     if options.embedded is None:
         yield Endpoint(_parameters(options), options.lock_timeout, writes, lock_waits)
@@ -74,7 +75,7 @@ def open_endpoint(
 
 
 def user_name(options: ConnectionOptions) -> str:
-    """Whose password -W asks for."""
+    """Return the role whose password -W asks for."""
     if options.embedded is not None:
         raise UsageError("--embedded needs no password, so it cannot be used with -W")
     return _parameters(options).get("user") or os.environ.get("PGUSER") or getpass.getuser()

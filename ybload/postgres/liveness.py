@@ -16,10 +16,10 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.sql import literal
 
 SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
-"""Tells apart the servers that one address may lead to."""
-ANSWER_SECONDS = 2.0
+"""SQL that tells apart the servers that one address may lead to."""
+PROBE_TIMEOUT = 2.0
 
-# A role that cannot see even this query there cannot see the other one.
+# A role that cannot see its own query in pg_stat_activity cannot see the one that it looks for.
 _STALLED = """
 SELECT concat('stalled at ', max(state_change), {progress}) FROM pg_stat_activity a
 WHERE left(query, length({tag})) = {tag}
@@ -30,7 +30,7 @@ _COPIED = "max((SELECT bytes_processed FROM pg_stat_progress_copy c WHERE c.pid 
 
 
 def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
-    """Looks, over a new connection, at the backend whose statements begin with `tag`.
+    """Describe, from a new connection, the stalled backend whose statements begin with `tag`.
 
     None if it is at work, or may be. The same symptom twice means that nothing will come from it.
     """
@@ -46,7 +46,7 @@ def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
     except psycopg.errors.ConnectionTimeout:
         return b"unreachable"
     except psycopg.Error:
-        # Refusing a login, as for want of a free slot, is a sign of life.
+        # Refusing a login, as when there are too many connections, is a sign of life.
         answer = pq.PGconn.ping(make_conninfo("", **endpoint.parameters).encode())
         return b"unreachable" if answer == pq.Ping.NO_RESPONSE else None
 
@@ -58,4 +58,4 @@ def quick_result(connection: psycopg.Connection[Any], query: str) -> PGresult | 
     libpq.flush()
     poll = select.poll()
     poll.register(libpq.socket, select.POLLIN)
-    return libpq.get_result() if poll.poll(ANSWER_SECONDS * 1000) else None
+    return libpq.get_result() if poll.poll(PROBE_TIMEOUT * 1000) else None

@@ -2,19 +2,16 @@
 
 import threading
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import psycopg
 
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.liveness import quick_result
+from ybload.report.log import Log
 from ybload.sql import literal
 
-if TYPE_CHECKING:
-    from ybload.report.log import Log
-
 MAX_NAMED = 5
-"""A replacement may wait for hundreds of readers."""
+"""Replacing a table's rows may wait for hundreds of readers."""
 
 # The other session's query is compared but never fetched: it may hold a secret.
 # A prepared transaction has no session, and blocks as pid 0.
@@ -32,7 +29,7 @@ ORDER BY 1
 class LockWaitLog:
     """Names each blocking session once, however many of the run's connections wait for it."""
 
-    def __init__(self, log: "Log") -> None:
+    def __init__(self, log: Log) -> None:
         self._log = log
         self._named: set[int] = set()
         self._lock = threading.Lock()
@@ -67,9 +64,8 @@ def _blockers(endpoint: Endpoint, tag: str) -> dict[int, str]:
         return {}
     blockers = {}
     for row in range(result.ntuples):
-        pid, role, application = (
-            (result.get_value(row, n) or b"").decode(errors="replace") for n in range(3)
-        )
+        values = (result.get_value(row, column) or b"" for column in range(3))
+        pid, role, application = (value.decode(errors="replace") for value in values)
         described = f"pid {pid} (role {role or 'none'}, application {application or 'not named'})"
         blockers[int(pid)] = described if int(pid) else "a prepared transaction (see pg_prepared_xacts)"
     return blockers

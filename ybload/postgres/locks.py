@@ -1,5 +1,6 @@
 """The advisory locks that ybload takes. All end with their transaction, so a pooler may be in between."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 from ybload.postgres.partitions import partition_tree, root
@@ -7,21 +8,21 @@ from ybload.postgres.session import Session
 
 
 class Lock(IntEnum):
-    """The first key of each kind; the high bytes spell `yb`."""
+    """The first key of each kind of lock. Its high bytes are `yb` in ASCII."""
 
-    GATE = 0x79620001
-    MEMBER = 0x79620002
-    TURN = 0x79620003
-    TURN_FOLLOWER = 0x79620004
-    ALIVE = 0x79620005
-    CREATE = 0x79620006
-    STEPS = 0x79620007
+    BARRIER = 0x79620001  # Followers wait on it for the leader's commit.
+    MEMBER = 0x79620002  # Marks the connections of one load.
+    LOAD = 0x79620003  # Lets one load at a time write to a table.
+    LOAD_FOLLOWER = 0x79620004  # Held by followers, who commit just after their leader.
+    ALIVE = 0x79620005  # Shows that a recorded load is running.
+    CREATE = 0x79620006  # Held while creating a table or the history schema.
+    STEPS = 0x79620007  # Keeps other loads' SQL from running between a load's steps.
 
     def take(self, key: int, *, shared: bool = False) -> str:
         return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"
 
     def listed(self, key: int | str) -> str:
-        """A condition on `pg_locks`. The key may be SQL."""
+        """Return a condition that finds the lock in `pg_locks`. The key may be SQL."""
         return (
             f"locktype = 'advisory' AND classid = {self.value} AND objid::int8 = {key} & 2147483647 "
             "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -32,18 +33,14 @@ def acquire_tree_lock(session: Session, table: int) -> None:
     """Like `acquire_load_lock`, for a table's whole partition tree. Take it before the table's own lock."""
     top, members = session.rows(f"SELECT {root(table)}, {partition_tree(table)}")[0]
     if len(members) > 1:
-        _wait_for_turn(session, top, members)
+        acquire_load_lock(session, top, members)
 
 
-def acquire_load_lock(session: Session, table: int) -> None:
-    """Wait until no other load that takes turns is writing to the table.
+def acquire_load_lock(session: Session, table: int, members: Sequence[int] = ()) -> None:
+    """Wait until no other load that takes this lock is writing to the table, or to its tree's `members`.
 
-    A load's followers commit just after its leader, so their lock is waited out too. Ours will need that
-    lock, and rolling back to a savepoint is the only way to let go of it.
+    That load's followers are waited for too. Ours will need their lock, and rolling back to a savepoint is
+    the only way to release it.
     """
-    _wait_for_turn(session, table, [table])
-
-
-def _wait_for_turn(session: Session, table: int, members: list[int]) -> None:
-    followers = "".join(f"{Lock.TURN_FOLLOWER.take(member)}; ROLLBACK TO turn; " for member in members)
-    session.run(f"{Lock.TURN.take(table)}; SAVEPOINT turn; {followers}RELEASE turn")
+    followers = "".join(f"{Lock.LOAD_FOLLOWER.take(oid)}; ROLLBACK TO queue; " for oid in members or [table])
+    session.run(f"{Lock.LOAD.take(table)}; SAVEPOINT queue; {followers}RELEASE queue")

@@ -1,4 +1,4 @@
-"""One connection: statements, savepoints and COPY, with waits that notice a stop and a dead server.
+"""One connection: statements, savepoints and COPY, with waits that notice a cancel and a dead server.
 
 Everything goes by the simple query protocol and nothing is set outside a transaction, so that a pooler
 in transaction mode changes nothing.
@@ -26,10 +26,10 @@ from ybload.postgres.liveness import SERVER, symptom
 from ybload.sql import literal
 
 # libpq copies what it is given, and moves what is left after each partial send: this keeps both in cache.
-PIECE_BYTES = 64 << 10
+SEND_BYTES = 64 << 10
 # TCP grows its own buffer. For a Unix socket, this one saves 6% of the client's CPU in wake-ups.
 SEND_BUFFER_BYTES = 1 << 20
-SILENCE_SECONDS = 15.0
+SILENCE_TIMEOUT = 15.0
 LOCK_WAIT_SECONDS = 2.0
 """After this long with no answer, a second connection asks whether the statement is waiting for a lock."""
 OLDEST_VERSION = 12
@@ -81,14 +81,14 @@ class Session:
         with socket.socket(fileno=os.dup(self._libpq.socket)) as ours:
             if ours.family == socket.AF_UNIX:
                 ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
-        # Ending one savepoint rides with the next statement, which saves a round trip a try.
-        self._owed = ""
+        # Savepoint commands are sent with the next query, to save a round trip.
+        self._queued = ""
         # Finds our backend in pg_stat_activity, which a pooler's made-up process id would not.
         self._tag = f"/* ybload {endpoint.run_id}{os.urandom(4).hex()} */ "
         self._server: str | None = None
         self._checks_client = False
         self._standby = False
-        self._looked = self._next_lock_check = 0.0
+        self._last_probe = self._next_lock_check = 0.0
         self._symptom: bytes | None = None
         try:
             self._check_server()
@@ -124,7 +124,7 @@ class Session:
             raise DatabaseError("The server rolled the transaction back")
 
     def run(self, statements: str) -> int:
-        """The number of rows that the last statement touched."""
+        """Run statements, and return the number of rows that the last one touched."""
         return self._execute(statements).command_tuples or 0
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
@@ -141,7 +141,7 @@ class Session:
     def types_of(self, query: str) -> list[tuple[int, int]]:
         """The type and modifier of each column of a query's result."""
         result = self._execute(query)
-        return [(result.ftype(each), result.fmod(each)) for each in range(result.nfields)]
+        return [(result.ftype(column), result.fmod(column)) for column in range(result.nfields)]
 
     def allow_memory(self, setting: str, megabytes: int) -> None:
         """Raise a memory setting for this transaction, unless it is higher already."""
@@ -151,13 +151,13 @@ class Session:
         )
 
     def savepoint(self) -> None:
-        self._owed += "SAVEPOINT ybload; "
+        self._queued += "SAVEPOINT ybload; "
 
     def release(self) -> None:
-        self._owed += "RELEASE ybload; "
+        self._queued += "RELEASE ybload; "
 
     def undo(self) -> None:
-        self._owed += "ROLLBACK TO ybload; RELEASE ybload; "
+        self._queued += "ROLLBACK TO ybload; RELEASE ybload; "
 
     def start_copy(self, statement: str) -> None:
         self._execute(statement)
@@ -165,8 +165,8 @@ class Session:
     def put(self, data: bytes | memoryview) -> None:
         """Send COPY data, no faster than the server takes it."""
         with self.guarded():
-            for start in range(0, len(data), PIECE_BYTES):
-                while not self._libpq.put_copy_data(data[start : start + PIECE_BYTES]):
+            for start in range(0, len(data), SEND_BYTES):
+                while not self._libpq.put_copy_data(data[start : start + SEND_BYTES]):
                     self._flush()
                 self._flush()
 
@@ -177,7 +177,7 @@ class Session:
             return self._result().command_tuples or 0
 
     def copy_out(self, statement: str, size: int) -> Iterator[tuple[bytearray, list[int]]]:
-        """The messages of a COPY TO, one a row, in runs of about `size` bytes: their data and their ends."""
+        """Run a COPY TO, and yield about `size` bytes at a time, with the offset at which each row ends."""
         self._execute(statement)
         receive = self._libpq.get_copy_data
         data, ends = bytearray(), list[int]()
@@ -202,7 +202,7 @@ class Session:
 
     @contextmanager
     def guarded(self) -> Iterator[psycopg.Connection[Any]]:
-        """The connection, with its errors turned into ours."""
+        """Yield the connection, and turn its errors into ybload's."""
         self.cancel_token.check()
         self._reset_silence()
         try:
@@ -226,13 +226,13 @@ class Session:
             raise _not_writable(standby=self._standby)
 
     def _reset_silence(self) -> None:
-        self._looked, self._symptom = time.monotonic(), None
-        self._next_lock_check = self._looked + LOCK_WAIT_SECONDS
+        self._last_probe, self._symptom = time.monotonic(), None
+        self._next_lock_check = self._last_probe + LOCK_WAIT_SECONDS
 
     def _check_lock_wait(self) -> None:
         if self.endpoint.lock_waits and time.monotonic() > self._next_lock_check:
             logged = self.endpoint.lock_waits.check(self.endpoint, self._tag)
-            self._next_lock_check = math.inf if logged else time.monotonic() + SILENCE_SECONDS
+            self._next_lock_check = math.inf if logged else time.monotonic() + SILENCE_TIMEOUT
 
     def _wait(self, *, writing: bool = False) -> None:
         """Pause until the server has sent something or can take more, or for a moment at most."""
@@ -244,17 +244,17 @@ class Session:
         else:
             self.cancel_token.check()
             self._check_lock_wait()
-            if time.monotonic() - self._looked > SILENCE_SECONDS:
+            if time.monotonic() - self._last_probe > SILENCE_TIMEOUT:
                 before, self._symptom = self._symptom, symptom(self.endpoint, self._server, self._tag)
                 if before and before == self._symptom:
                     raise lost("the server stopped answering")
-                self._looked = time.monotonic()
+                self._last_probe = time.monotonic()
         # Even with no event: TLS may hold the rest of a record that the socket no longer shows.
         if not events or events[0][1] != select.POLLOUT:
             self._libpq.consume_input()
 
-    def _opening(self) -> str:
-        """Starts each transaction, even of one statement, so that the server's settings cannot disturb it."""
+    def _preamble(self) -> str:
+        """Return the SQL that starts every transaction, so that the server's settings cannot disturb it."""
         settings = _SETTINGS | {"lock_timeout": str(max(1, round(self.endpoint.lock_timeout * 1000)))}
         if self.version >= 170000:
             settings["transaction_timeout"] = "0"
@@ -271,8 +271,8 @@ class Session:
         return True
 
     def _execute(self, statements: str) -> PGresult:
-        opening = self._opening() if self._libpq.transaction_status == TransactionStatus.IDLE else ""
-        statements, self._owed = self._tag + opening + self._owed + statements, ""
+        preamble = self._preamble() if self._libpq.transaction_status == TransactionStatus.IDLE else ""
+        statements, self._queued = self._tag + preamble + self._queued + statements, ""
         with self.guarded():
             self._libpq.send_query(statements.encode(errors="backslashreplace"))
             return self._result()

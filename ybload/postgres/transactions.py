@@ -15,11 +15,11 @@ from ybload.sql import literal
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 60.0
+RECONNECT_TIMEOUT = 60.0
 """How long a server may take to come back."""
 # Crash recovery resets the statistics, and nothing else that a role can read shows that there was one.
 _LAST_CRASH = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text"
-# Else a crash could take back a commit that was reported, or the leader's without the repair knowing.
+# Otherwise a crash could undo a commit that was reported, or the leader's without its followers'.
 _DURABLE = (
     "SELECT set_config('synchronous_commit', 'local', true) "
     "WHERE current_setting('synchronous_commit') = 'off'"
@@ -39,29 +39,29 @@ class Transaction:
 
 
 def commit(session: Session, transaction: Transaction) -> None:
-    """Returns if it committed, and raises UnknownOutcome if that cannot be learned."""
+    """Commit. If the connection fails, ask the server what happened, or raise UnknownOutcome."""
     try:
         session.commit()
     except DatabaseError as error:
         # A pooler may tell of its own lost connection as an ordinary error of class 08.
         if isinstance(error, ServerError) and not error.code.startswith("08"):
             raise
-        # It may be holding the role's only slot, or the pool's.
+        # It may be holding the only connection that the role or the pool allows.
         session.connection.close()
-        if not _asking(session.endpoint, lambda other: _committed(other, transaction), [transaction.id]):
+        if not _ask_again(session.endpoint, lambda other: _committed(other, transaction), [transaction.id]):
             raise DatabaseError(f"{error.message}. The commit did not happen") from None
 
 
 def lost_followers(session: Session, transactions: Collection[int]) -> set[int]:
-    """After the leader's commit: waits for the followers, and gives those that did not commit."""
+    """After the leader's commit, wait for the followers, and return those that did not commit."""
     try:
         return _rolled_back(session, transactions)
     except DatabaseError:
-        return _asking(session.endpoint, lambda other: _rolled_back(other, transactions), transactions)
+        return _ask_again(session.endpoint, lambda other: _rolled_back(other, transactions), transactions)
 
 
 def status_of(session: Session, transaction: int) -> str | None:
-    """None for a transaction so old that the server has forgotten it."""
+    """Return a transaction's status, or None if it is so old that the server has forgotten it."""
     try:
         status: str | None = session.value(f"SELECT txid_status({transaction})")
     except ServerError as error:
@@ -72,8 +72,8 @@ def status_of(session: Session, transaction: int) -> str | None:
 
 
 def reconnect(endpoint: Endpoint) -> Session:
-    """A load's endpoint refuses a standby, which may not have heard of a commit and would call it aborted."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """Wait for the primary. A standby may not have heard of a commit, and would call it aborted."""
+    deadline = time.monotonic() + RECONNECT_TIMEOUT
     while time.monotonic() < deadline:
         with suppress(ConnectionLost):
             return Session(endpoint, CancelToken())
@@ -100,7 +100,7 @@ def _committed(session: Session, transaction: Transaction) -> bool:
 
 
 def _rolled_back(session: Session, transactions: Collection[int]) -> set[int]:
-    deadline, pause = time.monotonic() + 10 * PATIENCE_SECONDS, 0.001
+    deadline, pause = time.monotonic() + 10 * RECONNECT_TIMEOUT, 0.001
     found = set()
     for transaction in transactions:
         while (status := status_of(session, transaction)) == "in progress":
@@ -122,8 +122,8 @@ def _end_backend(session: Session, transaction: Transaction) -> None:
         )
 
 
-def _asking(endpoint: Endpoint, ask: Callable[[Session], T], transactions: Collection[int]) -> T:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def _ask_again(endpoint: Endpoint, ask: Callable[[Session], T], transactions: Collection[int]) -> T:
+    deadline = time.monotonic() + RECONNECT_TIMEOUT
     while True:
         try:
             with reconnect(endpoint) as session:
@@ -135,7 +135,7 @@ def _asking(endpoint: Endpoint, ask: Callable[[Session], T], transactions: Colle
 
 
 def _unknown(cause: str, transactions: Collection[int]) -> UnknownOutcome:
-    statuses = ", ".join(f"txid_status({each})" for each in transactions)
+    statuses = ", ".join(f"txid_status({transaction})" for transaction in transactions)
     return UnknownOutcome(
         f"The outcome of the commit is unknown: {cause}",
         [f"When the server is back, and before any retry, run: SELECT {statuses}"],

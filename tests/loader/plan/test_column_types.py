@@ -48,7 +48,7 @@ TYPES = {
 
 
 def merged(*kinds):
-    [(_, kind)] = merged_columns(pa.schema({"a": each}) for each in kinds)
+    [(_, kind)] = merged_columns(pa.schema({"a": kind}) for kind in kinds)
     return kind
 
 
@@ -110,7 +110,7 @@ OTHERS = [pa.float16(), pa.float32(), pa.float64(), pa.decimal128(3, 2), pa.int8
 @given(st.lists(st.sampled_from(NUMBERS), min_size=1, max_size=3), st.sampled_from(OTHERS))
 def test_the_common_type_holds_each_integer_type_s_extremes(module_db, integers, other):
     common = merged(other, *map(pa.from_numpy_dtype, integers))
-    for extreme in (str(end) for each in integers for end in (np.iinfo(each).min, np.iinfo(each).max)):
+    for extreme in (str(end) for kind in integers for end in (np.iinfo(kind).min, np.iinfo(kind).max)):
         assert module_db.value(f"SELECT %s::{common}::text::numeric = %s::numeric", [extreme, extreme])
 
 
