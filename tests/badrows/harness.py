@@ -57,7 +57,7 @@ def rows_of(reader):
     columns = (
         [column.view(pa.binary()).to_pylist() for column in batch.columns] for batch in batches(reader)
     )
-    return [values for each in columns for values in zip(*each, strict=True)]
+    return [values for batch in columns for values in zip(*batch, strict=True)]
 
 
 def rows_in(path, **options):

@@ -1,3 +1,4 @@
+import json
 import pickle
 import shlex
 from dataclasses import replace
@@ -82,7 +83,7 @@ def test_a_large_file_is_read_in_units_that_follow_one_another():
     units = list(reader.units([0]))
     assert len(units) > 2
     assert [unit.start for unit in units] == [1] + [unit.stop for unit in units[:-1]]
-    assert rows_of(reader) == [each.values for each in rows]
+    assert rows_of(reader) == [bad.values for bad in rows]
 
 
 def test_a_file_whose_rows_were_all_deleted_loads_nothing():
@@ -106,16 +107,16 @@ def malformed_rows(content, day):
     where = Origin(
         day, "in.csv", ("c", "day", "a"), (None,) * 3, (2, None, 0), (None, str(day), None), reader.layout
     )
-    found = [each for batch in batches(reader) for each in batch.malformed]
-    return [BadRow(where, each.number, None, each.reason, None, each.text) for each in found]
+    found = [bad for batch in batches(reader) for bad in batch.malformed]
+    return [BadRow(where, bad.number, None, bad.reason, None, bad.text) for bad in found]
 
 
 def set_aside_again(path):
     """What a load does with the lines of a `.bad` file that are still malformed."""
     [reader], _ = reopened(path)
     where = origin("c", "a", name=str(path), layout=reader.layout)
-    found = [each for batch in batches(reader) for each in batch.malformed]
-    return written([BadRow(where, each.number, None, each.reason, None, each.text) for each in found])
+    found = [bad for batch in batches(reader) for bad in batch.malformed]
+    return written([BadRow(where, bad.number, None, bad.reason, None, bad.text) for bad in found])
 
 
 def test_malformed_lines_survive_any_number_of_rounds_and_load_once_fixed():
@@ -283,3 +284,13 @@ def test_damage_is_named_by_its_line(old, new, words):
     edit(path, old, new)
     with pytest.raises(SourceError, match=words):
         reopened(path)
+
+
+def test_the_keys_of_a_layout_line_are_a_stored_format():
+    text = written(malformed_rows(b"a,b,c\n1,2,3\n4,5,6\n7\n", 1)).read_text()
+    layout = json.loads(text.partition("#layout: ")[2].splitlines()[0])
+    assert list(layout) == ["places", "constants", "text"]
+    assert " ".join(layout["text"]) == (
+        "format delimiter quote escape linesep encoding null_if_empty emptymarker trim comments remove_extra "
+        "supply_missing bare_cr width spare not_null never_empty header quotes_anywhere nullmarker"
+    )

@@ -70,14 +70,16 @@ def test_nothing_is_made_until_a_row_is_flushed():
 def test_rows_from_many_threads_are_written_in_source_order():
     origins = [origin("a", index=index) for index in range(3)]
     rows = [
-        row(number, b"%d.%d" % (each.index, number), of=each) for each in origins for number in range(1, 200)
+        row(number, b"%d.%d" % (source.index, number), of=source)
+        for source in origins
+        for number in range(1, 200)
     ]
     shuffled = pickle.loads(pickle.dumps(random.Random(1).sample(rows, len(rows))))
     with bad_file() as file, ThreadPoolExecutor(4) as pool:
         list(pool.map(file.add, [shuffled[start::20] for start in range(20)]))
         file.flush(1)
         file.outcome("committed")
-    assert rows_in(file.path) == [each.values for each in rows]
+    assert rows_in(file.path) == [bad.values for bad in rows]
     assert Path(file.path).read_text().count("#fields:") == 1
 
 
@@ -130,7 +132,7 @@ def test_an_earlier_bad_file_is_renamed_aside():
     for value in (b"1", b"2", b"3"):
         path = written([row(1, value)], bad_row_file="out.bad")
     assert rows_in(path) == [(b"3",)]
-    assert sorted(rows_in(each) for each in Path().glob("out.*.bad")) == [[(b"1",)], [(b"2",)]]
+    assert sorted(rows_in(path) for path in Path().glob("out.*.bad")) == [[(b"1",)], [(b"2",)]]
 
 
 def test_an_empty_file_is_used_and_made_private():

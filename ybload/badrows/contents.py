@@ -8,31 +8,31 @@ from typing import Any
 
 from ybload.badrows import syntax
 from ybload.badrows.options import checked_options
-from ybload.badrows.row import Fields
+from ybload.badrows.row import DeclaredFields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.storage.source import Source
 
-_STRETCH_BYTES = 1 << 20
-"""Small, because a stretch is split into Python objects, which take many times its size."""
+_BLOCK_BYTES = 1 << 20
+"""Small, because a block is split into Python objects, which take many times its size."""
 _DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|outcome):(.*)", re.DOTALL)
-_POINTED_NUMBER = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
-_NO_FIELDS = Fields((), (), False)
+_DECIMAL_POINT = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
+_NO_FIELDS = DeclaredFields((), (), False)
 
 
 @dataclass
-class Stretch:
-    """Consecutive lines under the same declarations."""
+class RowBlock:
+    """Consecutive lines under the same declarations, which are read as one unit."""
 
-    fields: Fields
+    fields: DeclaredFields
     layout: dict[str, Any] | None
     first_line: int
     last_line: int
     offset: int
     size: int = 0
     rows: int = 0
-    pointed_line: int | None = None
-    """The first that has a typed number with a decimal point."""
+    decimal_point_line: int | None = None
+    """The first line with a decimal point in a number that came from a typed format."""
 
 
 @dataclass
@@ -43,37 +43,38 @@ class Section:
     options: dict[str, Any]
     transaction: int | None
     outcome: str | None = None
-    fields: Fields = _NO_FIELDS
-    """The last that it declares."""
-    stretches: list[Stretch] = field(default_factory=list)
+    fields: DeclaredFields = _NO_FIELDS
+    """The last fields that it declares."""
+    blocks: list[RowBlock] = field(default_factory=list)
     rivals: dict[int, dict[str, str | None]] = field(default_factory=dict)
     """The values of each #rival: line, by its number."""
 
 
-def read_sections(source: Source) -> list[Section]:
-    scan = _Scan(source.name)
+def read_sections(source: Source, repairs: dict[str, bool]) -> list[Section]:
+    """`repairs` override the recorded rules for splitting malformed lines."""
+    parser = _Parser(source.name, repairs)
     offset = 0
     try:
         with io.BufferedReader(source.open_stream()) as file:
             for number, line in enumerate(file, 1):
                 if number > 1:
-                    scan.take(line, number, offset)
+                    parser.take(line, number, offset)
                 offset += len(line)
     except OSError as error:
         raise SourceError(f"Cannot read {source.name}: {error}") from None
-    if scan.options is None:
-        raise scan.damaged(2, "the #options: line is missing")
-    return scan.sections
+    if parser.options is None:
+        raise parser.damaged(2, "the #options: line is missing")
+    return parser.sections
 
 
-class _Scan:
-    def __init__(self, name: str) -> None:
-        self.name = name
+class _Parser:
+    def __init__(self, name: str, repairs: dict[str, bool]) -> None:
+        self.name, self._repairs = name, repairs
         self.sections: list[Section] = []
         self.options: dict[str, Any] | None = None
-        self._fields: Fields | None = None
+        self._fields: DeclaredFields | None = None
         self._layout: dict[str, Any] | None = None
-        self._stretch: Stretch | None = None
+        self._block: RowBlock | None = None
 
     def damaged(self, number: int, cause: str) -> SourceError:
         return SourceError(
@@ -87,7 +88,7 @@ class _Scan:
         elif found := _DIRECTIVE.match(line):
             name = found[1].decode()
             if name != "rival":
-                self._stretch = None
+                self._block = None
             try:
                 self._directive(name, found[2].decode().strip(), number)
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError, UsageError):
@@ -100,14 +101,14 @@ class _Scan:
             raise self.damaged(number, "the #options: line is missing")
         if not self._fields or not self.sections:
             raise self.damaged(number, "a row has no #transaction: and #fields: lines above it")
-        if not self._stretch or self._stretch.size > _STRETCH_BYTES:
-            self._stretch = Stretch(self._fields, self._layout, number, number, offset)
-            self.sections[-1].stretches.append(self._stretch)
-        stretch = self._stretch
-        stretch.last_line, stretch.size = number, offset + len(line) - stretch.offset
-        stretch.rows += 1
-        if stretch.fields.typed and not stretch.pointed_line and _POINTED_NUMBER.search(line):
-            stretch.pointed_line = number
+        if not self._block or self._block.size > _BLOCK_BYTES:
+            self._block = RowBlock(self._fields, self._layout, number, number, offset)
+            self.sections[-1].blocks.append(self._block)
+        block = self._block
+        block.last_line, block.size = number, offset + len(line) - block.offset
+        block.rows += 1
+        if block.fields.typed and not block.decimal_point_line and _DECIMAL_POINT.search(line):
+            block.decimal_point_line = number
 
     def _directive(self, name: str, text: str, number: int) -> None:
         if name == "outcome":
@@ -135,10 +136,11 @@ class _Scan:
             self._fields = self.sections[-1].fields = _fields(value)
             self._layout = None
         else:
-            self._layout = _layout(value, self._fields)
+            _check_layout(value, self._fields)
+            self._layout = {**value, "text": dict(value["text"]) | self._repairs}
 
 
-def _fields(declared: dict[str, Any]) -> Fields:
+def _fields(declared: dict[str, Any]) -> DeclaredFields:
     names = tuple(declared["names"])
     types = tuple(declared.get("types") or [None] * len(names))
     notations = tuple(declared.get("notations") or [None] * len(names))
@@ -146,13 +148,11 @@ def _fields(declared: dict[str, Any]) -> Fields:
         if notation is not None and notation not in NOTATIONS:
             raise ValueError
         (name + (kind or "")).encode()  # Raises unless both are text.
-    return Fields(names, types, bool(declared.get("typed")), notations)
+    return DeclaredFields(names, types, bool(declared.get("typed")), notations)
 
 
-def _layout(declared: dict[str, Any], fields: Fields | None) -> dict[str, Any]:
-    for _, place, constant in zip(
-        fields.names if fields else (), declared["places"], declared["constants"], strict=True
-    ):
-        if not isinstance(place, int | None) or not isinstance(constant, str | None):
+def _check_layout(declared: dict[str, Any], fields: DeclaredFields | None) -> None:
+    names = fields.names if fields else ()
+    for _, index, constant in zip(names, declared["places"], declared["constants"], strict=True):
+        if not isinstance(index, int | None) or not isinstance(constant, str | None):
             raise TypeError
-    return {**declared, "text": dict(declared["text"])}

@@ -20,7 +20,7 @@ _STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Destination:
-    """Nothing is created, renamed or opened before the first `append`."""
+    """The file or stream for bad rows. It is not created, renamed or opened before the first `append`."""
 
     def __init__(self, given: str | None, sources: Sequence[Source], table: str, time: datetime) -> None:
         self._stamp = f"{time:%Y%m%d%H%M%S}"
@@ -29,7 +29,7 @@ class Destination:
         self.is_file = False
         """Whether this is a regular file that only we write, which can be synced and cut back."""
         if given is None:
-            self._names = _unused(_default_stem(sources, table), self._stamp)
+            self._names = _unused_names(_default_stem(sources, table), self._stamp)
             self.path = next(self._names)
         else:
             self.path = os.path.abspath(given)
@@ -43,16 +43,16 @@ class Destination:
         advice = "Give --bad-row-file a place that can be written and has room"
         return YbloadError(f"Cannot write bad rows to {self.path}: {cause}", [advice])
 
-    def append(self, chunks: Iterable[bytes]) -> None:
-        """Write all of `chunks` through to the disk, or take back what was written."""
+    def append(self, blocks: Iterable[bytes]) -> None:
+        """Write all of `blocks` through to the disk, or take back what was written."""
         size = None
         try:
             if self._descriptor is None:
                 self._descriptor = self._open()
             if self.is_file:
                 size = os.fstat(self._descriptor).st_size
-            for chunk in chunks:
-                rest = memoryview(chunk)
+            for block in blocks:
+                rest = memoryview(block)
                 while rest:
                     rest = rest[os.write(self._descriptor, rest) :]
             if self.is_file:
@@ -73,7 +73,7 @@ class Destination:
             self._descriptor = None
 
     def _inherited(self) -> int | None:
-        """Opening such a name again would write over a redirected log, and fails for a socket."""
+        """The open descriptor that the path names. Opening it anew would write over a redirected log."""
         found = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", self.path)
         return int(found[1]) if found else _STANDARD.get(self.path)
 
@@ -85,7 +85,8 @@ class Destination:
         if status := _status(self.path):
             if stat.S_ISDIR(status.st_mode):
                 raise UsageError(f"--bad-row-file takes a file, and {self.path} is a directory")
-            if any(source.path and _is_same(source.path, status) for source in sources):
+            others = (_status(source.path) for source in sources if source.path)
+            if any(other and os.path.samestat(other, status) for other in others):
                 raise UsageError(f"--bad-row-file names {self.path}, which is a source of this load")
             if _is_earlier_file(status):
                 self._refuse_foreign()
@@ -93,7 +94,7 @@ class Destination:
                 needed = [self.path]
         elif not stat.S_ISDIR(os.stat(folder).st_mode):
             raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
-        if not all(os.access(each, os.W_OK) for each in needed):
+        if not all(os.access(path, os.W_OK) for path in needed):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def _refuse_foreign(self) -> None:
@@ -112,7 +113,7 @@ class Destination:
                 return self._open_existing(status)
             self._refuse_foreign()
             real = os.path.realpath(self.path)
-            os.rename(real, next(_unused(real.removesuffix(".bad"), self._stamp)))
+            os.rename(real, next(_unused_names(real.removesuffix(".bad"), self._stamp)))
         while True:
             try:
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
@@ -126,7 +127,7 @@ class Destination:
                 return descriptor
 
     def _open_existing(self, status: os.stat_result) -> int:
-        """A device, a pipe, or an empty file such as mktemp makes."""
+        """Open a device, a pipe, or an empty file such as mktemp makes."""
         self.is_file = stat.S_ISREG(status.st_mode)
         if self.is_file:
             os.chmod(self.path, 0o600)
@@ -150,7 +151,7 @@ def _default_stem(sources: Sequence[Source], table: str) -> str:
     return os.path.abspath(name)
 
 
-def _unused(stem: str, stamp: str) -> Iterator[str]:
+def _unused_names(stem: str, stamp: str) -> Iterator[str]:
     folder, name = os.path.split(stem)
     stem = os.path.join(folder, os.fsencode(name)[:_STEM_BYTES].decode(errors="ignore"))
     names = (f"{stem}.{stamp}{f'-{number}' if number > 1 else ''}.bad" for number in count(1))
@@ -162,10 +163,6 @@ def _status(path: str) -> os.stat_result | None:
         return os.stat(path)
     except FileNotFoundError:
         return None
-
-
-def _is_same(path: str, status: os.stat_result) -> bool:
-    return (other := _status(path)) is not None and os.path.samestat(other, status)
 
 
 def _is_earlier_file(status: os.stat_result) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from ybload.badrows.syntax import VERSION
-from ybload.options.declare import Group
 from ybload.options.load import ValueOptions
 from ybload.options.settings import Settings
 from ybload.options.shared import ConnectionOptions
@@ -15,16 +14,16 @@ from ybload.redact import conninfo_without_secrets
 from ybload.sql import parse_names, shown
 
 _REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "update_condition")
-"""These decide what is done to the table, or hold SQL, so a file is never trusted with them."""
-_VALUES = tuple(each.name for each, _ in ValueOptions.declared())
+"""These decide what is done to the table, or hold SQL, so the user must give them again."""
+_VALUES = tuple(option.name for option, _ in ValueOptions.declared())
 _ADOPTED = (*_VALUES, "serialize_nested_as_json", "update_columns", "only_set_columns")
-_SPENT = ("field_defs", "truncate_before_insert", "format", "source_compression", "calendar")
-"""With the dialect, these did their work in the first load."""
+_FIRST_LOAD_ONLY = ("field_defs", "truncate_before_insert", "format", "source_compression", "calendar")
+"""Like the dialect, these applied to the first load's sources, and a `.bad` file takes none of them."""
 _LINE_REPAIRS = {"on_extra_field": "remove_extra", "on_missing_field": "supply_missing"}
 _GROUPS = {
-    each.name: (name, group, each.default)
+    option.name: (name, group, option.default)
     for name, group in Settings.groups().items()
-    for each, _ in group.declared()
+    for option, _ in group.declared()
 }
 
 
@@ -50,11 +49,14 @@ def checked_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
     return {**_given(settings, names), "keys": [str(key) for key in recorded["keys"]]}
 
 
-def objections(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
+def conflicts(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
     """Why a file with these `checked_options` may not be loaded with these settings."""
-    spent = [name for name, (group, *_) in _GROUPS.items() if group in ("dialect", "lines") or name in _SPENT]
-    spent = [name for name in spent if name not in _LINE_REPAIRS]
-    found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, spent)]
+    unusable = [
+        name
+        for name, (group, *_) in _GROUPS.items()
+        if (group in ("dialect", "lines") or name in _FIRST_LOAD_ONLY) and name not in _LINE_REPAIRS
+    ]
+    found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, unusable)]
     given = _given(settings, (*_REPEATED, *_ADOPTED))
     keys = given.get("key_field_names")
     if keys and parse_names(keys, ",", "--key-field-names") == recorded["keys"]:
@@ -67,7 +69,7 @@ def objections(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def adopted(settings: Settings, recorded: Mapping[str, Any]) -> Settings:
+def with_recorded(settings: Settings, recorded: Mapping[str, Any]) -> Settings:
     groups: dict[str, Any] = {}
     for name in _ADOPTED:
         if name in recorded:
@@ -105,16 +107,14 @@ def _given(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _flag(name: str) -> str:
-    group: type[Group] = _GROUPS[name][1]
-    return group.flag(name)
+    return _GROUPS[name][1].flag(name)
 
 
 def _words(name: str, value: Any) -> list[str]:
     if value is True:
         return [_flag(name)]
-    return [
-        word for each in (value if isinstance(value, tuple) else [value]) for word in (_flag(name), str(each))
-    ]
+    values = value if isinstance(value, tuple) else [value]
+    return [word for item in values for word in (_flag(name), str(item))]
 
 
 def _connection(connection: ConnectionOptions) -> dict[str, Any]:

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.badrows import syntax
-from ybload.badrows.contents import Section, Stretch, read_sections
+from ybload.badrows.contents import RowBlock, Section, read_sections
 from ybload.badrows.destination import has_heading
-from ybload.badrows.options import adopted, line_repairs, objections, reload_command
-from ybload.badrows.row import BadFileLayout, Fields
+from ybload.badrows.options import conflicts, line_repairs, reload_command, with_recorded
+from ybload.badrows.row import BadFileLayout, DeclaredFields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.formats.reader import Batch, Malformed, Reader, Rival, Unit
@@ -29,24 +29,23 @@ def is_bad_file(source: Source) -> bool:
 def reopen(
     sources: Sequence[Source], settings: Settings, committed: Callable[[int], bool | None]
 ) -> tuple[list[Reader], Settings]:
-    """The readers of sources among which is a `.bad` file, and the settings that its rows need.
+    """Open sources of which one is a `.bad` file: return readers, and the settings that its rows need.
 
     `committed` is asked about a transaction whose outcome the file does not tell, and gives None if unknown.
     """
     files = [source.spooled() for source in sources if is_bad_file(source)]
-    contents = [read_sections(source) for source in files]
-    settled = [_settled(*each, committed) for each in zip(files, contents, strict=True)]
-    recorded = settled[0][0].options
-    repairs = line_repairs(settings)
+    contents = [read_sections(source, line_repairs(settings)) for source in files]
+    loadable = [_committed(*file, committed) for file in zip(files, contents, strict=True)]
+    recorded = loadable[0][0].options
     command = partial(reload_command, settings, "TABLE")
     if len(files) < len(sources):
         raise UsageError(
             f"{files[0].name} is a .bad file, which cannot be loaded together with other sources",
             ["Load it on its own:", command(recorded, [files[0].name])],
         )
-    for source, sections in zip(files, settled, strict=True):
+    for source, sections in zip(files, loadable, strict=True):
         for section in sections:
-            if found := objections(settings, section.options):
+            if found := conflicts(settings, section.options):
                 raise UsageError(
                     f"{source.name} is a .bad file, and these options do not fit it",
                     [*found, "Load it with:", command(section.options, [source.name])],
@@ -58,18 +57,15 @@ def reopen(
                 )
             if settings.values.decimal_comma and not recorded.get("decimal_comma"):
                 _refuse_points(source, section)
-            for stretch in section.stretches:
-                if stretch.layout:
-                    stretch.layout["text"] |= repairs
     readers: list[Reader] = []
     rivals: list[Rival] = []
-    for source, sections, kept in zip(files, contents, settled, strict=True):
+    for source, sections, kept in zip(files, contents, loadable, strict=True):
         own = _readers(source, sections, kept)
-        rivals += _placed_rivals(kept, own, len(readers))
+        rivals += _rivals(kept, own, len(readers))
         readers += own
     for reader in readers:
         reader.rivals = rivals
-    settings = adopted(settings, recorded)
+    settings = with_recorded(settings, recorded)
     if settings.values.decimal_comma and settings.values.decimal_point:
         raise UsageError(
             f"{files[0].name} is a .bad file whose rows were loaded with the other decimal mark",
@@ -80,15 +76,11 @@ def reopen(
 
 def lenient_readers(source: Source) -> Sequence[Reader]:
     """Readers of all the rows of a `.bad` file, which split a line with too many or few fields anyway."""
-    sections = read_sections(source)
-    for section in sections:
-        for stretch in section.stretches:
-            if stretch.layout:
-                stretch.layout["text"] |= {"remove_extra": True, "supply_missing": True}
+    sections = read_sections(source, {"remove_extra": True, "supply_missing": True})
     return _readers(source, sections, sections)
 
 
-def _placed_rivals(sections: list[Section], readers: list["BadFileReader"], first: int) -> Iterator[Rival]:
+def _rivals(sections: list[Section], readers: list["BadFileReader"], first: int) -> Iterator[Rival]:
     """A file's rivals, with positions that order them among its rows. `first` is its first reader's index."""
     starts = [reader.first_line for reader in readers[1:]]
     for section in sections:
@@ -96,7 +88,7 @@ def _placed_rivals(sections: list[Section], readers: list["BadFileReader"], firs
             yield Rival(position(first + bisect(starts, line), line), values)
 
 
-def _settled(
+def _committed(
     source: Source, sections: list[Section], committed: Callable[[int], bool | None]
 ) -> list[Section]:
     """The sections whose good rows are in the table."""
@@ -104,14 +96,14 @@ def _settled(
         if section.options.get("dryrun"):
             section.outcome = "dry run"
         if section.outcome is None:
-            section.outcome = _learned(source, section, committed)
+            section.outcome = _ask_outcome(source, section, committed)
     if kept := [section for section in sections if section.outcome == "committed"]:
         return kept
     if sections and sections[0].outcome == "dry run":
         cause, advice = "a dry run", "without --dryrun and with"
     else:
         cause, advice = "a load that rolled back", "with"
-    rows = sum(stretch.rows for section in sections for stretch in section.stretches)
+    rows = _row_count(sections)
     raise SourceError(
         f"{source.name} was left by {cause}, so the good rows of that load are not in the table either",
         [
@@ -121,7 +113,11 @@ def _settled(
     )
 
 
-def _learned(source: Source, section: Section, committed: Callable[[int], bool | None]) -> str:
+def _row_count(sections: list[Section]) -> int:
+    return sum(block.rows for section in sections for block in section.blocks)
+
+
+def _ask_outcome(source: Source, section: Section, committed: Callable[[int], bool | None]) -> str:
     answer = None if section.transaction is None else committed(section.transaction)
     if answer is None:
         raise SourceError(
@@ -135,7 +131,7 @@ def _learned(source: Source, section: Section, committed: Callable[[int], bool |
 
 
 def _refuse_points(source: Source, section: Section) -> None:
-    if line := next((each.pointed_line for each in section.stretches if each.pointed_line), None):
+    if line := next(filter(None, (block.decimal_point_line for block in section.blocks)), None):
         raise UsageError(
             f"--decimal-comma could misread {source.name}: line {line} has a number with a decimal point",
             ["Write the other numbers in the file with a point too, and load it without that option"],
@@ -145,28 +141,23 @@ def _refuse_points(source: Source, section: Section) -> None:
 def _readers(source: Source, sections: list[Section], kept: list[Section]) -> list["BadFileReader"]:
     # Where rows compete for keys their order matters, so only neighbours share a reader.
     ordered = bool(kept[0].options["keys"])
-    groups: dict[tuple[Fields, int], list[Stretch]] = {}
-    every = (stretch for section in kept for stretch in section.stretches)
-    for run, (fields, stretches) in enumerate(groupby(every, lambda stretch: stretch.fields)):
-        groups.setdefault((fields, run if ordered else 0), []).extend(stretches)
+    groups: dict[tuple[DeclaredFields, int], list[RowBlock]] = {}
+    every = (block for section in kept for block in section.blocks)
+    for run, (fields, blocks) in enumerate(groupby(every, lambda block: block.fields)):
+        groups.setdefault((fields, run if ordered else 0), []).extend(blocks)
     groups = groups or {(kept[0].fields, 0): []}  # Every row was deleted, and the load has nothing to do.
     readers = [
-        BadFileReader(_Share(source, number), fields, stretches)
-        for number, ((fields, _), stretches) in enumerate(groups.items(), 1)
+        BadFileReader(_Renamed(source, number), fields, blocks)
+        for number, ((fields, _), blocks) in enumerate(groups.items(), 1)
     ]
-    left = sum(
-        each.rows for section in sections if section.outcome != "committed" for each in section.stretches
-    )
-    if left:
-        readers[0].notes = [
-            *readers[0].notes,
-            f"Passing over {left} row(s) of a step that rolled back; finishing that load reads them again",
-        ]
+    if left := _row_count(sections) - _row_count(kept):
+        note = f"Passing over {left} row(s) of a step that rolled back; finishing that load reads them again"
+        readers[0].notes = [*readers[0].notes, note]
     return readers
 
 
-class _Share(Source):
-    """The file under a name of its own for each list of fields. Its rows hold their partition values."""
+class _Renamed(Source):
+    """A `.bad` file under a name of its own for each reader. It has no partitions: its rows hold those."""
 
     def __init__(self, whole: Source, number: int) -> None:
         self._whole = whole
@@ -184,15 +175,15 @@ class _Share(Source):
 
 
 class BadFileReader(Reader):
-    """The rows that share a list of fields. A row's number is its line in the file."""
+    """Reads the rows that have the same fields. A row's number is its line in the file."""
 
     format = ".bad"
     typed = False
 
-    def __init__(self, source: Source, fields: Fields, stretches: list[Stretch]) -> None:
+    def __init__(self, source: Source, fields: DeclaredFields, blocks: list[RowBlock]) -> None:
         self.source = source
         self.schema = pa.schema([(name, pa.string()) for name in fields.names])
-        self.size = sum(stretch.size for stretch in stretches)
+        self.size = sum(block.size for block in blocks)
         self.field_types = {name: kind for name, kind in zip(fields.names, fields.types, strict=True) if kind}
         # A few rows could seem to prove what their whole source contradicts, so only the record counts.
         self.notations = dict(enumerate(fields.notations))
@@ -201,46 +192,46 @@ class BadFileReader(Reader):
             for name, notation in zip(fields.names, fields.notations, strict=True)
             if notation
         ]
-        self._stretches = stretches
-        self.first_line = stretches[0].first_line if stretches else 1
-        split = [stretch for stretch in stretches if stretch.layout]
-        starts = [stretch.first_line for stretch in split]
-        self.layout = BadFileLayout(fields, starts, [stretch.layout for stretch in split])
+        self._blocks = blocks
+        self.first_line = blocks[0].first_line if blocks else 1
+        split = [block for block in blocks if block.layout]
+        starts = [block.first_line for block in split]
+        self.layout = BadFileLayout(fields, starts, [block.layout for block in split])
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start = 1
-        for stretch in self._stretches:
-            stop = stretch.last_line + 1
-            yield Unit(start, stop, stretch.size, stretch.size, partial(self._read, stretch, fields))
+        for block in self._blocks:
+            stop = block.last_line + 1
+            yield Unit(start, stop, block.size, block.size, partial(self._read, block, fields))
             start = stop
 
-    def _read(self, stretch: Stretch, fields: Sequence[int]) -> Iterator[Batch]:
+    def _read(self, block: RowBlock, fields: Sequence[int]) -> Iterator[Batch]:
         try:
             with self.source.open_file() as file:
-                data = file.read_at(stretch.size, stretch.offset)
+                data = file.read_at(block.size, block.offset)
         except OSError as error:
             raise SourceError(f"Cannot read {self.source.name}: {error}") from None
         rows, numbers, malformed = [], [], []
-        for number, line in enumerate(data.split(b"\n"), stretch.first_line):
+        for number, line in enumerate(data.split(b"\n"), block.first_line):
             if syntax.is_row(line):
                 line = line.removesuffix(b"\r")
                 try:
-                    rows.append(_values(line, stretch))
+                    rows.append(_values(line, block))
                     numbers.append(number)
                 except ValueError as error:
                     malformed.append(Malformed(number, line, str(error)))
-        if len(data) != stretch.size or len(rows) + len(malformed) != stretch.rows:
+        if len(data) != block.size or len(rows) + len(malformed) != block.rows:
             raise SourceError(f"{self.source.name} changed during the load")
         columns = [pa.array([row[index] for row in rows], pa.binary()).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
 
 
-def _values(line: bytes, stretch: Stretch) -> list[bytes | None]:
+def _values(line: bytes, block: RowBlock) -> list[bytes | None]:
     if line.startswith(syntax.UNSPLIT):
-        return _split_again(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), stretch.layout)
+        return _split_again(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), block.layout)
     values = syntax.row_values(line)
-    if len(values) != len(stretch.fields.names):
-        raise ValueError(f"{len(values)} value(s) between tabs, for {len(stretch.fields.names)} field(s)")
+    if len(values) != len(block.fields.names):
+        raise ValueError(f"{len(values)} value(s) between tabs, for {len(block.fields.names)} field(s)")
     return values
 
 
@@ -252,8 +243,8 @@ def _split_again(text: bytes, layout: dict[str, Any] | None) -> list[bytes | Non
     try:
         own = split_again(text, layout["text"])
         return [
-            own[place] if place is not None else None if constant is None else constant.encode()
-            for place, constant in zip(layout["places"], layout["constants"], strict=True)
+            own[index] if index is not None else None if constant is None else constant.encode()
+            for index, constant in zip(layout["places"], layout["constants"], strict=True)
         ]
     except (TypeError, LookupError, AttributeError):
         raise ValueError("the #layout: line above it is damaged") from None

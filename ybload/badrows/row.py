@@ -9,7 +9,7 @@ from ybload.formats.reader import LineLayout
 
 
 @dataclass(frozen=True)
-class Fields:
+class DeclaredFields:
     """What a `#fields:` line declares about the rows below it."""
 
     names: tuple[str, ...]
@@ -23,7 +23,7 @@ class Fields:
 class BadFileLayout(LineLayout):
     """The declarations in a `.bad` file, which still hold for a line that is set aside again."""
 
-    fields: Fields
+    fields: DeclaredFields
     starts: Sequence[int]
     """The line from which each of `layouts` applies."""
     layouts: Sequence[Mapping[str, Any] | None]
@@ -35,8 +35,10 @@ class BadFileLayout(LineLayout):
 
 @dataclass(frozen=True)
 class Origin:
+    """The source that a bad row came from, and the fields that were loaded from it."""
+
     index: int
-    """The source's place in the load."""
+    """The source's index in the load."""
     name: str
     fields: tuple[str, ...]
     """The names of the loaded fields, after `--field-defs`."""
@@ -48,7 +50,7 @@ class Origin:
     """The value of each partition field."""
     layout: LineLayout | None
     notations: tuple[str | None, ...] = ()
-    """The notation that each field's values proved, which its bad rows alone might not."""
+    """Each field's notation, which the bad rows alone might not show."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 r"""The lines of a `.bad` file.
 
     # Bulk Loading SOURCE into TABLE NAME at TIME
-    #options: {JSON}       how the load wrote and shaped its rows
+    #options: {JSON}       the load's options
     #transaction: ID       opens a section
     #fields: {JSON}        names the values of the rows below
     #layout: {JSON}        says how to split the malformed lines below
     #error: and #reason:   are for people only
     a row
-    #rival: {JSON}         a good row that won the key of a bad row, in its place among them
+    #rival: {JSON}         a loaded row with the key of a bad row, in source order
     #outcome: committed    closes a section
 
 A row is written as for COPY's text format, except that nothing in it is lost to an editor that trims lines.
@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from ybload.badrows.row import Fields
+from ybload.badrows.row import DeclaredFields
 from ybload.report import lines
 
 VERSION = 2
@@ -30,13 +30,13 @@ UNSPLIT = rb"\L"
 
 _NULL, _EMPTY = rb"\N", rb"\E"
 _SHORT = {"\\": "\\\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
-_MEANINGS = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r", b"#": b"#"}
+_UNESCAPED = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r", b"#": b"#"}
 # Surrogates stand for bytes that are not UTF-8; the rest would be hidden, or break or reorder a line.
 _SPECIAL = re.compile("[\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]")
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.?))", re.DOTALL)
 
 
-def remark(text: str) -> bytes:
+def comment(text: str) -> bytes:
     return f"#{lines.escaped(text)}\n".encode()
 
 
@@ -45,7 +45,7 @@ def directive(name: str, value: Any) -> bytes:
     return f"#{name}: {json.dumps(value)}\n".encode()
 
 
-def fields_line(fields: Fields) -> bytes:
+def fields_line(fields: DeclaredFields) -> bytes:
     lists = {"types": fields.types, "notations": fields.notations}
     declared = {"names": fields.names} | {key: items for key, items in lists.items() if any(items)}
     return directive("fields", declared | ({"typed": True} if fields.typed else {}))
@@ -53,11 +53,11 @@ def fields_line(fields: Fields) -> bytes:
 
 def row_line(values: Sequence[bytes | None]) -> bytes:
     cells = [_NULL if value is None else _escaped(value) for value in values]
-    return _guarded(b"\t".join([*cells[:-1], cells[-1] or _EMPTY] if cells else [_EMPTY]))
+    return _ended(b"\t".join([*cells[:-1], cells[-1] or _EMPTY] if cells else [_EMPTY]))
 
 
 def unsplit_line(text: bytes) -> bytes:
-    return _guarded(UNSPLIT + _escaped(text))
+    return _ended(UNSPLIT + _escaped(text))
 
 
 def is_row(line: bytes) -> bool:
@@ -65,7 +65,7 @@ def is_row(line: bytes) -> bool:
 
 
 def row_values(line: bytes) -> list[bytes | None]:
-    """Raises ValueError with the reason."""
+    """Raises ValueError for an unknown escape."""
     cells = line.split(b"\t")
     if b"\\" not in line:
         return list(cells)
@@ -73,10 +73,10 @@ def row_values(line: bytes) -> list[bytes | None]:
 
 
 def unescaped(cell: bytes) -> bytes:
-    return _ESCAPE.sub(_meaning, cell) if b"\\" in cell else cell
+    return _ESCAPE.sub(_unescape, cell) if b"\\" in cell else cell
 
 
-def _guarded(line: bytes) -> bytes:
+def _ended(line: bytes) -> bytes:
     if line.startswith(b"#"):
         line = b"\\" + line
     return (line[:-1] + rb"\x20" if line.endswith(b" ") else line) + b"\n"
@@ -91,15 +91,15 @@ def _escaped(value: bytes) -> bytes:
 def _escapes() -> dict[int, str]:
     """A table, since a call for each character would take a minute over a large binary value."""
     return {
-        ord(each): _SHORT.get(each)
-        or "".join(rf"\x{byte:02x}" for byte in each.encode(errors="surrogateescape"))
-        for each in _SPECIAL.findall("".join(map(chr, range(0x10000))))
+        ord(char): _SHORT.get(char)
+        or "".join(rf"\x{byte:02x}" for byte in char.encode(errors="surrogateescape"))
+        for char in _SPECIAL.findall("".join(map(chr, range(0x10000))))
     }
 
 
-def _meaning(match: re.Match[bytes]) -> bytes:
+def _unescape(match: re.Match[bytes]) -> bytes:
     if match[1]:
         return bytes([int(match[1], 16)])
-    if match[2] not in _MEANINGS:
+    if match[2] not in _UNESCAPED:
         raise ValueError(rf"{match[0].decode(errors='replace')} is not an escape; write a backslash as \\")
-    return _MEANINGS[match[2]]
+    return _UNESCAPED[match[2]]

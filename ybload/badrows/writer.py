@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from ybload.badrows import syntax
 from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
-from ybload.badrows.row import BadFileLayout, BadRow, Fields
+from ybload.badrows.row import BadFileLayout, BadRow, DeclaredFields
 from ybload.errors import YbloadError
 from ybload.formats.reader import Rival
 from ybload.options.settings import Settings
@@ -21,7 +21,7 @@ from ybload.storage.streams import Stream
 if TYPE_CHECKING:
     import sqlite3
 
-_CHUNK_BYTES = 1 << 16
+_BLOCK_BYTES = 1 << 16
 
 
 class BadRowFile:
@@ -39,7 +39,7 @@ class BadRowFile:
         self._lock = threading.Lock()
         self._spool: sqlite3.Connection | None = None
         self._earlier: sqlite3.Connection | None = None
-        self._known: dict[bytes, int] = {}
+        self._declarations: dict[bytes, int] = {}
         self._section_is_open = False
         self._transaction: int | None = None
         self.written = False
@@ -60,31 +60,28 @@ class BadRowFile:
             self._destination.close()
 
     def add(self, rows: Iterable[BadRow]) -> None:
-        """From any thread, in any order."""
+        """Keep rows until the next flush. Any thread may add them, in any order."""
         declared: dict[tuple[int, bool], tuple[bytes, bytes]] = {}
         rows = list(rows)  # Keeps each origin alive for as long as its id is a key.
         entries = [
-            (row.origin.index, int(row.number), *_declarations(row, declared), _lines(row)) for row in rows
+            (row.origin.index, int(row.number), *_declared(row, declared), _lines(row)) for row in rows
         ]
         if entries:
-            with self._lock, self._spooling() as spool:
-                spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", self._compact(entries))
+            self._insert(entries)
 
     def add_rivals(self, rivals: Iterable[Rival]) -> None:
-        """Each goes among the pending rows, in source order."""
+        """Put rivals among the pending rows, in source order."""
         for rival in rivals:
-            entry = (*divmod(rival.position, END), b"", b"", syntax.directive("rival", rival.values))
-            with self._lock, self._spooling() as spool:
-                spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", self._compact([entry]))
+            self._insert([(*divmod(rival.position, END), b"", b"", syntax.directive("rival", rival.values))])
 
     def snapshot(self) -> Source:
         """A private `.bad` file of the pending rows and, for a keyed load, those of its earlier steps."""
         with self._lock, self._spooling() as spool:
-            opening = [self._opening(), syntax.directive("transaction", None)]
+            preamble = [self._preamble(), syntax.directive("transaction", None)]
             earlier = (
-                self._earlier.execute("SELECT chunk FROM flushed ORDER BY rowid") if self._earlier else ()
+                self._earlier.execute("SELECT block FROM flushed ORDER BY rowid") if self._earlier else ()
             )
-            return _Lines(chain(opening, (chunk for (chunk,) in earlier), self._pending(spool))).spooled()
+            return _Lines(chain(preamble, (block for (block,) in earlier), self._pending(spool))).spooled()
 
     def discard(self) -> None:
         """Forget the rows that have not been flushed."""
@@ -94,18 +91,17 @@ class BadRowFile:
     def flush(self, transaction: int | None) -> None:
         """Put the pending rows on disk, in the section of this transaction."""
         with self._lock:
-            if transaction != self._transaction and (transaction is not None or self._known):
+            if transaction != self._transaction and (transaction is not None or self._declarations):
                 self._section_is_open = False
-            if not self._spool or not self._known:
+            if not self._spool or not self._declarations:
                 return
             with self._spooling() as spool:
-                self._destination.append(_chunks(self._section(spool, transaction)))
+                self._destination.append(_blocks(self._section(spool, transaction)))
                 if self._options["keys"] and self._settings.write.stepwise:
                     # A later step may bring their rivals, and the destination cannot always be read back.
-                    self._earlier = self._earlier or _temporary_table("flushed (chunk)")
-                    self._earlier.executemany(
-                        "INSERT INTO flushed VALUES (?)", zip(_chunks(self._pending(spool)))
-                    )
+                    self._earlier = self._earlier or _temporary_table("flushed (block)")
+                    blocks = _blocks(self._pending(spool))
+                    self._earlier.executemany("INSERT INTO flushed VALUES (?)", zip(blocks))
             self._forget()
             self._transaction = transaction
             self.written = self._section_is_open = True
@@ -117,7 +113,7 @@ class BadRowFile:
                 self._section_is_open = False
                 # The load's result stands even if this cannot be written; the transaction id then settles it.
                 with suppress(YbloadError):
-                    self._destination.append([syntax.remark(f"outcome: {outcome}")])
+                    self._destination.append([syntax.comment(f"outcome: {outcome}")])
 
     def reload_command(self) -> str:
         """Rows that went to a stream have to be saved first, so the command then says FILE."""
@@ -126,39 +122,37 @@ class BadRowFile:
 
     def _section(self, spool: "sqlite3.Connection", transaction: int | None) -> Iterator[bytes]:
         if not self.written:
-            yield self._opening()
+            yield self._preamble()
         if not self._section_is_open:
             yield syntax.directive("transaction", transaction)
         yield from self._pending(spool)
 
-    def _opening(self) -> bytes:
-        return syntax.remark(self._heading) + syntax.directive("options", self._options)
+    def _preamble(self) -> bytes:
+        return syntax.comment(self._heading) + syntax.directive("options", self._options)
 
     def _pending(self, spool: "sqlite3.Connection") -> Iterator[bytes]:
-        known = list(self._known)
+        declarations = list(self._declarations)
         last_fields = last_layout = None
         for fields, layout, lines in spool.execute(
             "SELECT fields, layout, lines FROM pending ORDER BY source, number, rowid"
         ):
-            if known[fields] and fields != last_fields:
-                yield known[fields]
+            if declarations[fields] and fields != last_fields:
+                yield declarations[fields]
                 last_fields, last_layout = fields, None
-            if known[layout] and layout != last_layout:
-                yield known[layout]
+            if declarations[layout] and layout != last_layout:
+                yield declarations[layout]
                 last_layout = layout
             yield lines
 
-    def _compact(self, entries: list[tuple[int, int, bytes, bytes, bytes]]) -> Iterator[tuple[object, ...]]:
+    def _insert(self, entries: list[tuple[int, int, bytes, bytes, bytes]]) -> None:
         """Declarations are long and few, so the spool holds only their numbers."""
-        known = self._known
-        for source, number, fields, layout, lines in entries:
-            yield (
-                source,
-                number,
-                known.setdefault(fields, len(known)),
-                known.setdefault(layout, len(known)),
-                lines,
-            )
+
+        def number_of(declaration: bytes) -> int:
+            return self._declarations.setdefault(declaration, len(self._declarations))
+
+        rows = ((*at, number_of(fields), number_of(layout), lines) for *at, fields, layout, lines in entries)
+        with self._lock, self._spooling() as spool:
+            spool.executemany("INSERT INTO pending VALUES (?, ?, ?, ?, ?)", rows)
 
     @contextmanager
     def _spooling(self) -> Iterator["sqlite3.Connection"]:
@@ -175,7 +169,7 @@ class BadRowFile:
         if self._spool:
             self._spool.close()
             self._spool = None
-            self._known.clear()
+            self._declarations.clear()
 
 
 class _Lines(Stream):
@@ -184,7 +178,7 @@ class _Lines(Stream):
         super().__init__("the bad rows")
 
     def blocks(self) -> Generator[bytes, None, None]:
-        yield from filter(None, _chunks(self._lines))
+        yield from filter(None, _blocks(self._lines))
 
 
 def _temporary_table(definition: str) -> "sqlite3.Connection":
@@ -196,7 +190,7 @@ def _temporary_table(definition: str) -> "sqlite3.Connection":
     return database
 
 
-def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
+def _declared(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
     """The `#fields:` line that a row needs above it, and for a malformed one the `#layout:` line."""
     origin, malformed = row.origin, row.values is None
     layout = origin.layout
@@ -205,7 +199,7 @@ def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]
         return syntax.fields_line(layout.fields), syntax.directive("layout", recorded) if recorded else b""
     if (id(origin), malformed) not in made:
         typed = layout.fields.typed if isinstance(layout, BadFileLayout) else layout is None
-        fields = syntax.fields_line(Fields(origin.fields, origin.types, typed, origin.notations))
+        fields = syntax.fields_line(DeclaredFields(origin.fields, origin.types, typed, origin.notations))
         text = layout.recorded(row.number) if layout else None
         split = {"places": origin.places, "constants": origin.constants, "text": text}
         made[id(origin), malformed] = fields, syntax.directive("layout", split) if malformed else b""
@@ -214,8 +208,8 @@ def _declarations(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]
 
 def _lines(row: BadRow) -> bytes:
     column = "" if row.column is None else f", column {row.column}"
-    lines = syntax.remark(f"error: {row.origin.name}, row {row.number}{column}")
-    lines += syntax.remark(f"reason: {row.reason}")
+    lines = syntax.comment(f"error: {row.origin.name}, row {row.number}{column}")
+    lines += syntax.comment(f"reason: {row.reason}")
     if row.values is not None:
         return lines + syntax.row_line(row.values)
     if isinstance(row.origin.layout, BadFileLayout):
@@ -223,12 +217,12 @@ def _lines(row: BadRow) -> bytes:
     return lines + syntax.unsplit_line(row.text or b"")
 
 
-def _chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Each ends at the end of a line, so that on /dev/stdout a log line cannot land inside a row."""
-    chunk = bytearray()
+def _blocks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Join whole lines into blocks, so that on /dev/stdout a log line cannot land inside a row."""
+    block = bytearray()
     for line in lines:
-        chunk += line
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
+        block += line
+        if len(block) >= _BLOCK_BYTES:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
