@@ -8,7 +8,7 @@ from ybload.errors import YbloadError
 
 
 class CancelToken:
-    """A request to stop, which any thread may make and blocked threads are woken for."""
+    """A request to cancel a run. Any thread may make it, and it wakes the threads that are blocked."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -43,7 +43,7 @@ class CancelToken:
 
     @contextmanager
     def waking(self, wake: Callable[[], object]) -> Iterator[None]:
-        """Call `wake`, which must not block, if a stop is requested inside the block."""
+        """Call `wake`, which must not block, if a cancel is requested inside the block."""
         with self._lock:
             self.check()
             self._wakers.append(wake)
@@ -56,7 +56,7 @@ class CancelToken:
 
     @contextmanager
     def committing(self, *, last: bool) -> Iterator[None]:
-        """Hold requests back. After the last commit it is too late for them altogether."""
+        """Delay cancel requests during a commit. After the last commit it is too late for them altogether."""
         with self._lock:
             self.check()
             self._committing = True

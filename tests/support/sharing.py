@@ -16,38 +16,38 @@ def share_rows(patch=setattr):
         ThreadWorkers._chunks,
     )
 
-    def counted_recruit(crew, *arguments):
-        crew.awaited = threading.Semaphore(0)
-        crew.all_served = threading.Event()
+    def counted_start(workers, *arguments):
+        workers.awaited = threading.Semaphore(0)
+        workers.all_served = threading.Event()
 
         def watch():
-            for _ in range(crew._lanes):
-                crew.awaited.acquire()
-            crew.all_served.set()
+            for _ in range(workers.parallelism.connections):
+                workers.awaited.acquire()
+            workers.all_served.set()
 
         threading.Thread(target=watch, daemon=True).start()
-        start_followers(crew, *arguments)
+        start_followers(workers, *arguments)
 
-    def counted_follow(crew, *arguments):
-        follow(crew, *arguments)
-        if threading.current_thread() not in crew._inside:
-            crew.awaited.release()
+    def counted_follow(workers, *arguments):
+        follow(workers, *arguments)
+        if threading.current_thread() not in workers._joined:
+            workers.awaited.release()
 
-    def patient_chunks(crew):
-        made = chunks(crew)
+    def patient_chunks(workers):
+        made = chunks(workers)
         try:
             first = next(made, None)
-            if hasattr(crew, "awaited"):
-                crew.awaited.release()
-                while not crew.all_served.wait(0.01):
-                    crew._stop.check()
+            if hasattr(workers, "awaited"):
+                workers.awaited.release()
+                while not workers.all_served.wait(0.01):
+                    workers._cancel_token.check()
             if first is not None:
                 yield first
                 yield from made
         finally:
             made.close()
 
-    patch(ThreadWorkers, "start_followers", counted_recruit)
+    patch(ThreadWorkers, "start_followers", counted_start)
     patch(ThreadWorkers, "_follow", counted_follow)
     patch(ThreadWorkers, "_chunks", patient_chunks)
 

@@ -1,88 +1,74 @@
-"""The end of a transaction: all that must be true before it commits."""
-
-from collections.abc import Sequence
+"""Beginning and committing the leader's transaction. Its followers commit when it does."""
 
 from ybload.errors import UnknownOutcome
-from ybload.history.files import record_files
-from ybload.loader.plan.plan import Plan
+from ybload.loader.context import LoadContext
+from ybload.loader.finish import Step
 from ybload.loader.repair import repair
-from ybload.loader.resume import how_to_finish, in_doubt
-from ybload.loader.state import Load
-from ybload.loader.workers.connection_loader import ConnectionLoader, TransactionResult
+from ybload.loader.resume import unknown_commit, unknown_step
 from ybload.postgres.barrier import CommitBarrier, FollowerLost
 from ybload.postgres.session import Session
 from ybload.postgres.transactions import Transaction, commit, lost_followers
-from ybload.row_ranges import RowRanges
 
 # How long a follower on a busy machine may take to report why its transaction ended.
-EXPLAIN_SECONDS = 3.0
+EXPLAIN_TIMEOUT = 3.0
 
 
-def commit_nothing(load: Load, session: Session, transaction: Transaction) -> None:
-    load.passed_checks()
+def begin(load: LoadContext, session: Session) -> Transaction:
+    if load.settings.write.dryrun:
+        session.begin()
+        return Transaction(0, "")
+    transaction = Transaction.begin(session)
+    load.commits.transaction = transaction.id
+    return transaction
+
+
+def commit_nothing(load: LoadContext, session: Session, transaction: Transaction) -> None:
+    load.reporter.passed_checks()
     cause = "Every source has been loaded before" if load.sources else "There is no source"
     load.log.info("nothing_to_load", f"{cause}, so the table is left as it is")
     if load.record:
         load.record.save(session, load.tally.counts, state="succeeded", progress=1)
         with load.cancel_token.committing(last=True), session.cancel_token.committing(last=True):
             commit(session, transaction)
-    load.finished = True
+    load.commits.finished = True
 
 
-def commit_step(
-    load: Load,
-    session: Session,
-    plan: Plan,
-    transaction: Transaction,
-    connection_loader: ConnectionLoader,
-    followers: Sequence[TransactionResult],
-    barrier: CommitBarrier | None,
-    *,
-    last: bool,
-) -> None:
-    log, tally, table, number = load.log, load.tally, plan.target.table, load.transactions + 1
+def commit_step(load: LoadContext, session: Session, transaction: Transaction, step: Step) -> None:
+    log, tally, commits, table = load.log, load.tally, load.commits, step.plan.target.table
     assert tally.file
-    shares = [connection_loader.share, *followers]
-    ranges = RowRanges(row_range for share in shares for row_range in share.ranges)
-    counts = tally.counts
-    rows, where = counts.rows_loaded - tally.committed.rows_loaded, f"transaction #{number} for {table.name}"
-    if last:
-        log.info(
-            "flushing", f"Flushing last {rows} rows (of {counts.rows_loaded} total) in {where}", rows=rows
+    number, counts, ranges = commits.count + 1, tally.counts, step.ranges
+    rows = counts.rows_loaded - tally.committed.rows_loaded
+    message = f"Committing {rows} rows into transaction #{number} for {table.name} ..."
+    log.info("committing", message, rows=rows, transaction=number)
+    if load.record:
+        ending = (
+            {"state": "succeeded", "progress": 1.0}
+            if step.last
+            else {"progress": load.reporter.fraction_done}
         )
-    session.run("SET CONSTRAINTS ALL IMMEDIATE")
-    tally.file.flush(transaction.id)
-    if load.record:
-        with_rows = {index for share in shares for index in share.sources_with_rows}
-        record_files(session, load.record.id, table.oid, load.sources_of(ranges), load.digests, with_rows)
-        connection_loader.record(load.record.id, connection_loader.share.ranges)
-    # After the digests, which read the sources too.
-    load.check_sources(ranges)
-    log.info("committing", f"Committing {rows} rows into {where} ...", rows=rows, transaction=number)
-    if load.record:
-        ending = {"state": "succeeded", "progress": 1.0} if last else {"progress": load.share}
         load.record.save(
-            session, counts, bad_row_file=load.bad_row_file, first_bad_row=tally.first_bad_row, **ending
+            session, counts, bad_row_file=tally.path, first_bad_row=tally.first_bad_row, **ending
         )
         load.record.hand_over(session)
-    # Nothing that could wait comes between seeing the followers at the gate and the commit.
-    ids = [share.transaction for share in followers]
-    if barrier:
-        _await_followers(session, barrier, ids)
-    with load.cancel_token.committing(last=last), session.cancel_token.committing(last=last):
+    # Nothing that could wait comes between seeing the followers at the barrier and the commit.
+    ids = [result.transaction for result in step.followers]
+    if step.barrier:
+        _await_followers(session, step.barrier, ids)
+    with load.cancel_token.committing(last=step.last), session.cancel_token.committing(last=step.last):
         try:
             commit(session, transaction)
             tally.mark_committed(counts)
-            load.transactions, load.finished = number, last
-            load.committed |= ranges
+            commits.count, commits.finished = number, step.last
+            commits.rows |= ranges
             tally.file.outcome("committed")
             lost = lost_followers(session, ids)
         except UnknownOutcome as unknown:
-            if not last:
-                raise _step_in_doubt(load, unknown, ranges) from None
-            raise in_doubt(load, unknown, {share.transaction: share.good for share in followers}) from None
+            if not step.last:
+                raise unknown_step(load, unknown, ranges) from None
+            pending = {result.transaction: result.good for result in step.followers}
+            raise unknown_commit(load, unknown, pending) from None
         if lost:
-            repair(load, plan, [share for share in followers if share.transaction in lost])
+            repair(load, step.plan, [result for result in step.followers if result.transaction in lost])
     log.info(
         "committed",
         f"Committed transaction #{number} after a total of {counts.bytes_written} bytes "
@@ -99,11 +85,5 @@ def _await_followers(session: Session, barrier: CommitBarrier, ids: list[int]) -
             session.cancel_token.sleep(0.001)
     except FollowerLost:
         # The follower's own error ends this sleep. If it was a deadlock's victim, the load can start again.
-        session.cancel_token.sleep(EXPLAIN_SECONDS)
+        session.cancel_token.sleep(EXPLAIN_TIMEOUT)
         raise
-
-
-def _step_in_doubt(load: Load, unknown: UnknownOutcome, step: RowRanges) -> UnknownOutcome:
-    finish = how_to_finish(load, load.wanted - load.committed - step)
-    without = " leave out --before-sql and" if load.settings.write.before_sql else ""
-    return UnknownOutcome(unknown.message, [*unknown.details, f"If that step committed,{without} {finish}"])

@@ -1,16 +1,17 @@
 """--dryrun: reading and converting, with nowhere to send the rows."""
 
-import threading
+from concurrent.futures import wait
 
 from ybload.cancel import CancelToken
+from ybload.loader.context import LoadContext
 from ybload.loader.pipeline.scheduler import Scheduler
 from ybload.loader.plan.plan import Plan
-from ybload.loader.state import Load
 from ybload.loader.workers.connection_loader import read_counts
 from ybload.row_ranges import RowRanges
+from ybload.threads import in_background
 
 
-def dry_run(load: Load, plan: Plan, wanted: RowRanges, threads: int) -> None:
+def dry_run(load: LoadContext, plan: Plan, wanted: RowRanges, threads: int) -> None:
     scheduler = Scheduler(plan, wanted, threads)
 
     # A failure here ends the attempt, but not always the load.
@@ -29,13 +30,9 @@ def dry_run(load: Load, plan: Plan, wanted: RowRanges, threads: int) -> None:
         except BaseException as error:
             failed.request(error)
 
-    workers = [threading.Thread(target=convert, name="ybload-convert", daemon=True) for _ in range(threads)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
+    wait([in_background(convert, "ybload-convert") for _ in range(threads)])
     load.cancel_token.check()
     failed.check()
     load.check_sources(wanted)
     load.tally.check()
-    load.finished = True
+    load.commits.finished = True

@@ -1,4 +1,4 @@
-"""The start of a load's transaction: its turn, its table, what is left to load, and the checked plan."""
+"""The start of a load's transaction: its locks, its table, what is left to load, and the checked plan."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +15,12 @@ from ybload.history import files, schema
 from ybload.history.compare import compare, refuse_changed, refuse_loaded_via_parent
 from ybload.history.digests import Digests
 from ybload.history.rewrites import refuse_rewrites
+from ybload.loader.context import LoadContext
 from ybload.loader.plan.mapping import fillable
 from ybload.loader.plan.plan import Plan, make_plan
 from ybload.loader.plan.target import Target, target_of
 from ybload.loader.plan.watch import add_notation_checks
 from ybload.loader.readers import open_reader
-from ybload.loader.state import Load
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Table
@@ -34,24 +34,27 @@ from ybload.storage.source import Source
 REMOTE_OPENERS, LOCAL_OPENERS = 16, 2
 
 
-def open_table(load: Load, session: Session) -> int | None:
-    """Wait for the load's turn, and keep the table from being altered. Gives its oid if it exists."""
-    name = table_name(load.settings.write.table)
+def open_table(load: LoadContext, session: Session) -> int | None:
+    """Take the load's locks, which keep the table from being altered. Return its oid if it exists."""
+    write, job = load.settings.write, load.settings.job
+    name = table_name(write.table)
+    # Such loads decide what to write by what the table holds, so two at once would go wrong.
+    exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded
     if load.record:
         load.record.hold(session)
     found = catalog.find_table(session, name)
-    if not found and load.settings.write.create_table:
+    if not found and write.create_table:
         session.run(Lock.CREATE.take(_creation_key(session, name)))
         # Only a lock on a relation makes the server look at what others have created meanwhile.
         session.run("SELECT 1 FROM pg_class LIMIT 0")
         found = catalog.find_table(session, name)
     while found:
         oid, lockable = found
-        if load.takes_turns:
-            if load.settings.job.skip_loaded:
+        if exclusive and not write.dryrun:
+            if job.skip_loaded:
                 acquire_tree_lock(session, oid)
             acquire_load_lock(session, oid)
-        if lockable and not load.settings.write.dryrun:
+        if lockable and not write.dryrun:
             session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
         # The table may have been swapped for another while we waited.
         found, before = catalog.find_table(session, name), found
@@ -68,7 +71,7 @@ def _creation_key(session: Session, name: str) -> int:
 
 
 @contextmanager
-def turn_across_steps(load: Load, session: Session) -> Iterator[None]:
+def lock_across_steps(load: LoadContext, session: Session) -> Iterator[None]:
     """Keep other loads' SQL from running between the steps of a load that runs SQL of its own.
 
     Each commit frees the load's locks, so an idle second connection holds this one. It goes by the table's
@@ -85,18 +88,19 @@ def turn_across_steps(load: Load, session: Session) -> Iterator[None]:
         yield
 
 
-def reopen_table(load: Load, session: Session, table: Table) -> bool:
+def reopen_table(load: LoadContext, session: Session, table: Table) -> bool:
     """`open_table` for a later transaction. False if the table has been altered or replaced."""
     return (
         open_table(load, session) == table.oid and catalog.revision_of(session, table.sql) == table.revision
     )
 
 
-def rows_left(load: Load, session: Session, oid: int | None, wanted: RowRanges) -> RowRanges:
+def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowRanges) -> RowRanges:
+    """Return the wanted rows, less those that --skip-loaded finds in history."""
     if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
         return wanted
     comparison = compare(files.loaded_files(session, oid), load.sources, load.finder, load.digests)
-    load.received = comparison.received
+    load.commits.earlier_rows = comparison.received
     refuse_changed(comparison)
     if comparison.new and (former := files.former_parents_files(session, oid)):
         refuse_loaded_via_parent(
@@ -129,7 +133,7 @@ def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table
 def planning(
     session: Session, settings: Settings, table: Table
 ) -> tuple[Target, Callable[[str], ColumnType]]:
-    """What a plan needs from the server."""
+    """Return what a plan needs from the server: the target, and a look-up of types by name."""
 
     @cache
     def named_type(name: str) -> ColumnType:
@@ -139,30 +143,32 @@ def planning(
     return target_of(settings, table, zone), named_type
 
 
-def prepare(load: Load, session: Session, oid: int | None, wanted: RowRanges) -> Plan:
-    """Without an oid the table is created, in this transaction."""
+def prepare(
+    load: LoadContext, session: Session, oid: int | None, wanted: RowRanges, *, survey_first: bool
+) -> Plan:
+    """Open the readers and plan the load. Without an oid, first create the table in this transaction."""
     table = None if oid is None else catalog.read_table(session, oid)
     indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
     unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
     if table is None:
         # A column's type must suit the last row of a stream too.
         unopened = {index: source.spooled() for index, source in unopened.items()}
-    load.readers |= open_readers(unopened, load.settings, table)
+    load.readers.update(open_readers(unopened, load.settings, table))
     if table is None:
         from ybload.loader.plan.create_table import create_table
 
         table, statement = create_table(session, [load.readers[index] for index in indexes], load.settings)
-        if not load.checked:
+        if not load.reporter.checked:
             load.log.info(
                 "create_table", f"Creating table {load.settings.write.table}:", statement.splitlines()
             )
         # An empty text file takes its fields from the table.
         empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
-        load.readers |= open_readers(empty, load.settings, table)
+        load.readers.update(open_readers(empty, load.settings, table))
     target, named_type = planning(session, load.settings, table)
     readers = {index: load.readers[index] for index in indexes}
     plan = make_plan(target, readers, named_type)
-    if load.unsettled:
+    if survey_first:
         from ybload.loader.plan.notation_scan import scan_notations
 
         load.log_notes(scan_notations(plan, session.cancel_token.check))
@@ -181,8 +187,8 @@ def no_such_table(session: Session, settings: Settings) -> MismatchError:
     )
 
 
-def announce(load: Load, plan: Plan) -> None:
-    """Once, when the checks have passed."""
+def announce(load: LoadContext, plan: Plan) -> None:
+    """Log the plan's warnings and notes and open the `.bad` file. This is done once for each load."""
     log, target, readers = load.log, plan.target, [each.reader for each in plan.inputs.values()]
     for warning in dict.fromkeys(plan.warnings):
         log.warn("columns", warning)
@@ -202,5 +208,5 @@ def announce(load: Load, plan: Plan) -> None:
     load.tally.file = load.resources.enter_context(file)
     log.info("bad_row_file", f"Bad rows will be written to {file.path}", path=file.path)
     sizes = [reader.source.size for reader in readers]
-    load.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
-    load.sources_read = len(readers)
+    load.reporter.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
+    load.reporter.sources_read = len(readers)

@@ -47,7 +47,7 @@ def _format_of(source: Source) -> str:
 
 
 def _noting(reader: Reader, flags: Sequence[str]) -> Reader:
-    """One load may mix formats, so an option that is meant for another is told of rather than refused."""
+    """One load may mix formats, so an option that is meant for another gets a note and is not refused."""
     if flags:
         verb = "does" if len(flags) == 1 else "do"
         reader.notes = (*reader.notes, f"{', '.join(flags)} {verb} not apply to {reader.format}")

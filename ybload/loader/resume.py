@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 
 from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
-from ybload.loader.state import Load
+from ybload.loader.context import LoadContext
 from ybload.redact import without_secrets
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.source import Source
@@ -42,9 +42,9 @@ def requested_rows(only_rows: Sequence[str], sources: Sequence[Source]) -> RowRa
     return RowRanges(ranges)
 
 
-def partly_committed(load: Load, cause: YbloadError, left: RowRanges) -> PartlyCommitted:
-    """`left` is what the user must still load."""
-    done = _described(load, load.committed)
+def partly_committed(load: LoadContext, cause: YbloadError, left: RowRanges) -> PartlyCommitted:
+    """Return the error that lists the committed rows and says how to load those that are `left`."""
+    done = _described(load, load.commits.rows)
     more = [f"   and {len(done) - RANGES_SHOWN} more"] if done[RANGES_SHOWN:] else []
     repeats = load.settings.write.before_sql
     return PartlyCommitted(
@@ -52,30 +52,32 @@ def partly_committed(load: Load, cause: YbloadError, left: RowRanges) -> PartlyC
         [
             *cause.details,
             "These rows are committed, apart from any bad ones:",
-            *(f"   {each}" for each in done[:RANGES_SHOWN]),
+            *(f"   {rows}" for rows in done[:RANGES_SHOWN]),
             *more,
             *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
             *([_AS_IT_WAS] if isinstance(cause, SourceChanged) else []),
-            f"To finish, {how_to_finish(load, left)}",
+            f"To finish, {_how_to_finish(load, left)}",
         ],
     )
 
 
-def how_to_finish(load: Load, left: RowRanges) -> str:
-    if load.settings.job.skip_loaded and not load.finished:
+def _how_to_finish(load: LoadContext, left: RowRanges) -> str:
+    if load.settings.job.skip_loaded and not load.commits.finished:
         return "run the same command again"
     return f"run the same command with: {_arguments(load, left)}"
 
 
-def in_doubt(load: Load, unknown: UnknownOutcome, rest: Mapping[int, RowRanges]) -> UnknownOutcome:
-    """`rest` has the rows of the transactions that were to commit after the leader's, by their ids."""
+def unknown_commit(
+    load: LoadContext, unknown: UnknownOutcome, pending: Mapping[int, RowRanges]
+) -> UnknownOutcome:
+    """Say how to recover. `pending` has the rows of each transaction that was to follow the leader's."""
     steps = [
         f"If SELECT txid_status({transaction}) says aborted, run the same command with: "
         f"{_arguments(load, ranges)}"
-        for transaction, ranges in rest.items()
+        for transaction, ranges in pending.items()
         if ranges
     ]
-    if load.finished:
+    if load.commits.finished:
         lines = [
             "Part of the load is committed, so do not simply repeat it. When the server is back:",
             *steps,
@@ -85,11 +87,18 @@ def in_doubt(load: Load, unknown: UnknownOutcome, rest: Mapping[int, RowRanges])
     return UnknownOutcome(unknown.message, lines)
 
 
-def _described(load: Load, ranges: RowRanges) -> list[str]:
+def unknown_step(load: LoadContext, unknown: UnknownOutcome, step: RowRanges) -> UnknownOutcome:
+    """Say how to go on if a step that is not the last did commit."""
+    finish = _how_to_finish(load, load.uncommitted - step)
+    without = " leave out --before-sql and" if load.settings.write.before_sql else ""
+    return UnknownOutcome(unknown.message, [*unknown.details, f"If that step committed,{without} {finish}"])
+
+
+def _described(load: LoadContext, ranges: RowRanges) -> list[str]:
     return [f"{load.sources[index].name}:{first}-{last or ''}" for index, first, last in ranges.by_source()]
 
 
-def _arguments(load: Load, ranges: RowRanges) -> str:
+def _arguments(load: LoadContext, ranges: RowRanges) -> str:
     items = [RESET] * bool(load.settings.source.only_rows) + _described(load, ranges)
     arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
     if len(items) > RANGES_SHOWN:

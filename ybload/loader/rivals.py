@@ -10,7 +10,7 @@ from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import Input, Plan, group_by_schema
 from ybload.loader.prepare import planning
-from ybload.loader.workers.connection_loader import TransactionResult
+from ybload.loader.workers.protocol import TransactionResult
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.writer import stage_rows
 from ybload.postgres.session import Session
@@ -20,7 +20,7 @@ from ybload.row_ranges import RowRanges, whole
 def record_rivals(
     session: Session, plan: Plan, merge: Merge, followers: Sequence[TransactionResult], file: BadRowFile
 ) -> None:
-    """`merge` is the leader's, and has been applied."""
+    """Write the winning rows to `file`. `merge` is the leader's, and has been applied."""
     ranking = merge.ranking
     bad_keys = ranking.new_stage("ybload$bad_keys", plan.target.keys)
     keys_plan = _keys_plan(session, plan, file)
@@ -32,7 +32,7 @@ def record_rivals(
         stage_rows(
             session,
             narrow,
-            replay(narrow, RowRanges(row_range for share in followers for row_range in share.good)),
+            replay(narrow, RowRanges(row_range for result in followers for row_range in result.good)),
             others,
         )
         if plan.target.settings.write.write_op == "insert-new":

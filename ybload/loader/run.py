@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import YbloadError
 from ybload.formats.reader import Reader
-from ybload.loader.attempt import RetryLoad, attempt
-from ybload.loader.outcome import LoadResult, fail, succeed
-from ybload.loader.plan.watch import Unsettled
-from ybload.loader.start import start
-from ybload.loader.state import Load
-from ybload.loader.tally import Tally
+from ybload.loader.attempt import run_attempts
+from ybload.loader.context import LoadContext
+from ybload.loader.outcome import record_failure, succeed
+from ybload.loader.reporter import LoadResult, Reporter
+from ybload.loader.start import check_options, publish_progress, start_load, with_sources
 from ybload.options.settings import Settings
 from ybload.report.fault import own_fault
 from ybload.report.log import Log
-from ybload.report.progress import Meter
 from ybload.threads import supervise
 
-# After a stop, a thread that is stuck in a read is left behind. It can no longer commit.
+# After a cancel, a thread that is stuck in a read is left behind. It can no longer commit.
 GRACE_SECONDS = 0.8
 
 
@@ -28,32 +27,30 @@ def run_load(
     log: Log,
     cancel_token: CancelToken,
     on_checked: Callable[[int], None] | None = None,
+    dask_client: Any = None,
 ) -> LoadResult:
-    """Logs how it ends. `on_checked` gets the job id once the checks have passed."""
-    with ExitStack() as resources:
-        tally = Tally(settings.bad_rows, log)
-        meter = resources.enter_context(Meter(log, lambda: tally.counts, None))
-        load = Load(settings, log, cancel_token, tally, meter, resources, on_checked)
+    """Run a load and log how it ends. `on_checked` gets the job id once the checks have passed."""
+    reporter = Reporter(log, settings.bad_rows, on_checked)
+    load: LoadContext | None = None
+
+    def work() -> LoadContext:
+        nonlocal load
+        check_options(settings)
+        load = start_load(settings, cancel_token, reporter, resources, dask_client)
+        publish_progress(load)
+        load = with_sources(load, sources)
+        run_attempts(load)
+        return load
+
+    def fail(error: YbloadError) -> YbloadError:
+        error = record_failure(load, error) if load else error
+        reporter.failed(error)
+        return error
+
+    with reporter.meter, ExitStack() as resources:
         try:
-            supervise(lambda: _work(load, sources), cancel_token, GRACE_SECONDS)
-            return succeed(load)
+            return succeed(supervise(work, cancel_token, GRACE_SECONDS))
         except YbloadError as error:
-            raise fail(load, error) from None
+            raise fail(error) from None
         except Exception as error:
-            raise fail(load, own_fault(log, error, cancel_token)) from error
-
-
-def _work(load: Load, sources: Sequence[str] | Reader) -> None:
-    start(load, sources)
-    earlier: list[RetryLoad] = []
-    while True:
-        try:
-            return attempt(load, earlier)
-        except RetryLoad as again:
-            load.log.info("again", again.reason)
-            load.tally.roll_back()
-            earlier.append(again.with_traceback(None))
-        except Unsettled as unsettled:
-            load.log.info("again", unsettled.message)
-            load.tally.roll_back()
-            load.unsettled = True
+            raise fail(own_fault(log, error, cancel_token)) from error

@@ -1,16 +1,21 @@
 """From a command's arguments to sources, a database and a record of the load."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
+from ybload.cancel import CancelToken
 from ybload.errors import UsageError
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
 from ybload.history.record import Record
 from ybload.history.schema import open_schema
+from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import thread_count
 from ybload.loader.plan.target import named_keys
+from ybload.loader.reporter import Reporter
 from ybload.loader.resume import requested_rows
-from ybload.loader.state import Load
 from ybload.options.field_defs import parse_set
 from ybload.options.settings import Settings
 from ybload.postgres.endpoint import open_endpoint
@@ -22,7 +27,7 @@ from ybload.storage.find import Finder
 
 
 def check_options(settings: Settings) -> None:
-    """Wrong usage is told before any file or server is touched."""
+    """Refuse wrong usage before any file or server is touched."""
     table_name(settings.write.table)
     named_keys(settings)
     parse_set(settings.columns.set)
@@ -33,43 +38,58 @@ def check_options(settings: Settings) -> None:
         check_zone(settings.values.time_zone)
 
 
-def start(load: Load, given: Sequence[str] | Reader) -> None:
-    settings = load.settings
-    check_options(settings)
-    load.endpoint = load.resources.enter_context(
-        open_endpoint(settings.connection, writes=not settings.write.dryrun, lock_waits=LockWaitLog(load.log))
+def start_load(
+    settings: Settings, cancel_token: CancelToken, reporter: Reporter, resources: ExitStack, dask_client: Any
+) -> LoadContext:
+    """Reach the database and start the load's record in history. The context has no sources yet."""
+    dryrun, record, finder = settings.write.dryrun, None, Finder(settings)
+    endpoint = resources.enter_context(
+        open_endpoint(settings.connection, writes=not dryrun, lock_waits=LockWaitLog(reporter.log))
     )
-    if settings.job.recorded and not settings.write.dryrun:
-        table = shown_table(settings.write.table or "")
-        with Session(load.endpoint, load.cancel_token) as session:
-            load.record = Record.start(session, table, settings.job.label)
+    if settings.job.recorded and not dryrun:
+        with Session(endpoint, cancel_token) as session:
+            record = Record.start(session, shown_table(settings.write.table or ""), settings.job.label)
+        reporter.job_id = record.id
+    elif settings.job.skip_loaded:
+        with Session(endpoint, cancel_token) as session:
+            open_schema(session, create=False)
+    digests = Digests([], cancel_token)
+    return LoadContext(
+        settings, cancel_token, reporter, resources, endpoint, record, dask_client, finder, digests
+    )
+
+
+def publish_progress(load: LoadContext) -> None:
+    """Keep the load's record in history up to date until the load ends."""
+    if load.record:
         load.log.info("job", f"Recorded in ybload.loads as job {load.record.id}", job_id=load.record.id)
-        progress = load.record.reporting(
+        reporting = load.record.reporting(
             load.endpoint,
             load.cancel_token,
-            progress=lambda: (load.tally.after_failure(), load.share),
-            begun=lambda: load.transaction is not None,
+            progress=lambda: (load.tally.after_failure(), load.reporter.fraction_done),
+            begun=lambda: load.commits.transaction is not None,
         )
-        load.resources.enter_context(progress)
-    elif settings.job.skip_loaded:
-        with Session(load.endpoint, load.cancel_token) as session:
-            open_schema(session, create=False)
+        load.resources.enter_context(reporting)
+
+
+def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContext:
+    """Find the sources, and return the context that has them."""
     load.log.info("gathering", "Gathering metadata on input files")
-    load.finder = Finder(settings)
     if isinstance(given, Reader):
-        load.sources, load.readers = [given.source], {0: given}
+        load = replace(load, sources=[given.source], readers={0: given})
     else:
-        load.sources = load.finder.find(given)
+        load = replace(load, sources=load.finder.find(given))
         load.log_notes(load.finder.notes)
-        _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
-    if settings.job.skip_loaded and (streams := [each.name for each in load.sources if not each.stamp]):
+        load = _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
+    streams = [source.name for source in load.sources if load.settings.job.skip_loaded and not source.stamp]
+    if streams:
         raise UsageError(f"--skip-loaded works on files: {streams[0]} could not be recognised a second time")
-    load.digests = Digests(load.sources, load.cancel_token)
-    load.wanted = requested_rows(settings.source.only_rows, load.sources)
+    wanted = requested_rows(load.settings.source.only_rows, load.sources)
+    return replace(load, wanted=wanted, digests=Digests(load.sources, load.cancel_token))
 
 
-def _reopen_bad_files(load: Load, *, named_one_by_one: bool) -> None:
-    # Directories pass over them, and looking into thousands of files would slow a run that finds nothing new.
+def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadContext:
+    # A directory never yields a `.bad` file, and opening thousands of files would slow every run.
     suspects = [
         source
         for source in load.sources
@@ -77,13 +97,15 @@ def _reopen_bad_files(load: Load, *, named_one_by_one: bool) -> None:
         or (named_one_by_one and not source.name.endswith((".parquet", ".orc")))
     ]
     if not suspects:
-        return
+        return load
     from ybload.badrows.reader import is_bad_file, reopen
 
     def committed(transaction: int) -> bool | None:
         with Session(load.endpoint, load.cancel_token) as session:
             return {"committed": True, "aborted": False}.get(status_of(session, transaction) or "")
 
-    if any(map(is_bad_file, suspects)):
-        readers, load.settings = reopen(load.sources, load.settings, committed)
-        load.sources, load.readers = [reader.source for reader in readers], dict(enumerate(readers))
+    if not any(map(is_bad_file, suspects)):
+        return load
+    readers, settings = reopen(load.sources, load.settings, committed)
+    sources = [reader.source for reader in readers]
+    return replace(load, settings=settings, sources=sources, readers=dict(enumerate(readers)))

@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from ybload.badrows.row import BadRow
 from ybload.badrows.writer import BadRowFile
@@ -26,15 +25,9 @@ Cause = tuple[str | None, str]
 """A column, and a reason without the row's values."""
 
 
-class Listener(Protocol):
-    """What each connection tells as it goes. Either call may raise to end the load."""
-
-    def count(self, counts: Counts) -> None: ...
-
-    def refuse(self, rows: Sequence[BadRow]) -> None: ...
-
-
 class Tally:
+    """Collects what the connections report. It is their `Listener`."""
+
     def __init__(self, options: BadRowOptions, log: Log) -> None:
         self.counts = Counts()
         self.committed = Counts()
@@ -69,7 +62,7 @@ class Tally:
                 raise self._over_limit(f"At least {self.counts.bad_rows}")
 
     def check(self) -> None:
-        """Before each commit."""
+        """Raise if there are too many bad rows to commit."""
         bad, read, ratio = self.counts.bad_rows, self.counts.filled_rows, self._options.max_bad_ratio
         if bad > self._limit:
             raise self._over_limit(str(bad))
@@ -77,6 +70,11 @@ class Tally:
             raise TooManyBadRows(f"{bad} of {read} rows are bad, more than --max-bad-ratio {ratio} allows")
         if bad and bad == read:
             raise TooManyBadRows(f"All {bad} row(s) are bad")
+
+    @property
+    def path(self) -> str | None:
+        """The path of the `.bad` file, once a row has been written to it."""
+        return self.file.path if self.file and self.file.written else None
 
     @property
     def first_bad_row(self) -> str | None:
@@ -104,6 +102,7 @@ class Tally:
                 self.file.discard()
 
     def after_failure(self) -> Counts:
+        """Return the counts with only what has been committed as loaded or skipped."""
         kept = {
             name: getattr(self.committed, name) for name in ("rows_inserted", "rows_updated", "rows_deleted")
         }

@@ -14,7 +14,7 @@ ROWS = 6000
 
 
 @pytest.fixture
-def every_lane_works(monkeypatch):
+def every_connection_works(monkeypatch):
     """Small chunks, and a leader that waits for its followers, so that small loads are truly shared."""
     monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 500)
     share_rows(monkeypatch.setattr)
@@ -38,7 +38,7 @@ def test_a_large_load_is_parallel_unasked_and_a_small_one_is_not(db, monkeypatch
     assert writers(db) == 2
 
 
-def test_bad_rows_of_all_connections_are_in_one_file_in_order(db, every_lane_works):
+def test_bad_rows_of_all_connections_are_in_one_file_in_order(db, every_connection_works):
     db.run("CREATE TABLE t (a int2 CHECK (a % 500 <> 7))")
     record_writers(db)
     values = [2**20 if n % 700 == 0 else n for n in range(ROWS)]
@@ -53,9 +53,10 @@ def test_bad_rows_of_all_connections_are_in_one_file_in_order(db, every_lane_wor
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", "UNIQUE DEFERRABLE INITIALLY DEFERRED"])
-def test_duplicates_across_connections_leave_the_first(db, every_lane_works, key):
+def test_duplicates_across_connections_leave_the_first(db, every_connection_works, key):
     db.run(f"CREATE TABLE t (k int {key}, n int)")
-    keys = [n - 100 if n % 100 == 50 and n > 100 else n for n in range(ROWS)]
+    # Every file has the key 50, so the connections meet however the files are divided among them.
+    keys = [50 if n % 100 == 50 else n for n in range(ROWS)]
     run = load(db, files({"k": keys, "n": range(ROWS)}), connections=3, max_bad_rows=-1)
     first = {k: n for n, k in reversed(list(enumerate(keys)))}
     assert dict(db.rows("TABLE t")) == first
@@ -64,7 +65,7 @@ def test_duplicates_across_connections_leave_the_first(db, every_lane_works, key
 
 
 @pytest.mark.parametrize("distinct", [ROWS, 130])
-def test_a_parallel_upsert_leaves_the_last(db, every_lane_works, distinct):
+def test_a_parallel_upsert_leaves_the_last(db, every_connection_works, distinct):
     db.run("CREATE TABLE t (k int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(0, 99), -1")
     record_writers(db)
     keys = [n % distinct for n in range(ROWS)]
@@ -82,7 +83,7 @@ def test_a_load_goes_on_with_the_connections_that_it_gets(db):
     assert db.value("SELECT count(*) FROM t") == ROWS
 
 
-def test_serializable_by_default_changes_nothing(db, every_lane_works):
+def test_serializable_by_default_changes_nothing(db, every_connection_works):
     db.run(f"ALTER DATABASE {db.name} SET default_transaction_isolation = serializable")
     db.run(f"ALTER DATABASE {db.name} SET statement_timeout = 200; CREATE TABLE t (a int)")
     load(db, files({"a": range(ROWS)}), connections=3, history=True)
@@ -106,7 +107,9 @@ def test_one_connection_where_more_would_change_the_result(db, columns, options,
     assert why in run.told("parallelism")[0]
 
 
-def test_a_follower_that_is_slow_to_report_its_deadlock_causes_a_restart(db, every_lane_works, monkeypatch):
+def test_a_follower_that_is_slow_to_report_its_deadlock_causes_a_restart(
+    db, every_connection_works, monkeypatch
+):
     db.run("CREATE TABLE t (a int)")
     all_waiting, noticed = CommitBarrier.all_waiting, []
 
@@ -129,7 +132,7 @@ def test_a_follower_that_is_slow_to_report_its_deadlock_causes_a_restart(db, eve
     assert db.value("SELECT count(*) FROM t") == ROWS
 
 
-def test_a_foreign_partition_gets_one_connection(db, every_lane_works):
+def test_a_foreign_partition_gets_one_connection(db, every_connection_works):
     db.run(f"""CREATE EXTENSION postgres_fdw; CREATE TABLE remote (k int PRIMARY KEY);
         CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw
           OPTIONS (host '127.0.0.1', port '{db.server.port}', dbname '{db.name}');
@@ -141,7 +144,7 @@ def test_a_foreign_partition_gets_one_connection(db, every_lane_works):
 
 @pytest.mark.parametrize("options", [{}, {"set": "id = id + 0"}])
 @pytest.mark.parametrize("greatest", range(0, 900, 200))
-def test_a_sequence_moves_past_the_ids_of_every_connection(db, every_lane_works, options, greatest):
+def test_a_sequence_moves_past_the_ids_of_every_connection(db, every_connection_works, options, greatest):
     db.run("CREATE TABLE t (id serial CHECK (id < 100000))")
     record_writers(db)
     ids = [{greatest: 5000, 1500: 2**31 - 1}.get(n, n) for n in range(2000)]
@@ -150,7 +153,7 @@ def test_a_sequence_moves_past_the_ids_of_every_connection(db, every_lane_works,
 
 
 @pytest.mark.parametrize("operation", ["update", "upsert"])
-def test_a_unique_value_that_one_row_gives_up_is_free_for_a_later_row(db, every_lane_works, operation):
+def test_a_unique_value_that_one_row_gives_up_is_free_for_a_later_row(db, every_connection_works, operation):
     db.run("CREATE TABLE t (k int PRIMARY KEY, u int UNIQUE)")
     db.run("INSERT INTO t SELECT n, n FROM generate_series(0, 1999) n")
     # The first connection is slow, so the others still see the values that it is about to give up.

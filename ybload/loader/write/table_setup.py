@@ -10,7 +10,7 @@ from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.indexes import Index, drop_indexes, restore_indexes
 from ybload.loader.write.sequences import Extremes, advance_sequences, widened
 from ybload.postgres.catalog import deferrable_constraints
-from ybload.postgres.errors import CHECKS_PENDING, ConnectionLost, ServerError
+from ybload.postgres.errors import CHECKS_PENDING, ServerError
 from ybload.postgres.session import Session
 from ybload.report.log import Log
 from ybload.sql import literal
@@ -21,10 +21,6 @@ REBUILD_BYTES = 1 << 20
 
 class IndexRefused(Exception):
     """An index could not be built over the new rows. With it in place, they would have been bad rows."""
-
-
-class ConstraintBroken(Exception):
-    """The rows broke a deferred constraint, and --after-sql did not mend it. Checked early, they are bad."""
 
 
 def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
@@ -74,28 +70,12 @@ class TableSetup:
         write = plan.target.settings.write
         return bool(write.after_sql) and plan.rereadable and not write.stepwise and not self._check_early
 
-    def close(self, plan: Plan, stored: Sequence[Extremes]) -> None:
-        """After the last rows. `stored` has the extremes of each connection's ids."""
-        session, table, write = self._session, plan.target.table, plan.target.settings.write
-        deferred = list(deferrable_constraints(session, table)) if self.defers(plan) else []
-        broken = make_immediate(session, deferred) != deferred
-        self._build_indexes(plan)
-        if broken:
-            try:
-                run_statements(session, "--after-sql", write.after_sql)
-                session.run("SET CONSTRAINTS ALL IMMEDIATE")
-            except ConnectionLost:
-                raise
-            except DatabaseError:
-                raise ConstraintBroken from None
-        # A sequence never rolls back, so it moves only once the rows are known to be good.
-        self.advance_sequences(plan, stored)
-        if not broken:
-            run_statements(session, "--after-sql", write.after_sql)
-        if self._created or write.truncate_before_insert:
-            self._analyse(plan)
+    def check_deferred(self, plan: Plan) -> bool:
+        """Check the constraints that were left deferred, and return whether the rows meet them all."""
+        deferred = list(deferrable_constraints(self._session, plan.target.table)) if self.defers(plan) else []
+        return make_immediate(self._session, deferred) == deferred
 
-    def _build_indexes(self, plan: Plan) -> None:
+    def build_indexes(self, plan: Plan) -> None:
         if self._dropped:
             self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
             try:
@@ -112,8 +92,11 @@ class TableSetup:
                 self._warned.add(name)
                 self._log.warn("sequence", warning)
 
-    def _analyse(self, plan: Plan) -> None:
+    def analyse(self, plan: Plan) -> None:
+        """Gather statistics on a table whose rows are all new."""
         table = plan.target.table
+        if not (self._created or plan.target.settings.write.truncate_before_insert):
+            return
         if "OWNER" not in table.privileges:
             self._log.info("not_analysed", f"Only its owner can analyse {table.name}; autovacuum will")
         # --after-sql may have renamed or dropped it.

@@ -50,9 +50,9 @@ def holding_up(db, key):
         rival.rollback()
 
 
-def wait_until_held(db, at_gate):
+def wait_until_held(db, at_barrier):
     until(lambda: backends(db, "wait_event = 'transactionid'"))
-    until(lambda: backends(db, "wait_event = 'advisory'") == at_gate)
+    until(lambda: backends(db, "wait_event = 'advisory'") == at_barrier)
 
 
 def in_thread(function, *arguments, **options):

@@ -1,4 +1,4 @@
-"""Each load here is caught with its last portion waiting for a rival's row, and the others at the gate."""
+"""Each load here is caught with one task waiting for another session's row, and the rest at the barrier."""
 
 import os
 import signal
@@ -22,7 +22,7 @@ from tests.support.loading import try_load
 from tests.support.programs import SCRIPTS
 from ybload.loader import commit
 from ybload.loader.workers.dask import mailbox
-from ybload.loader.workers.dask import workers as crew
+from ybload.loader.workers.dask import workers as dask_workers
 
 SECRET = "hunter2-of-the-test"
 
@@ -37,7 +37,7 @@ def source(db):
 def held_load(db, source, cluster, **options):
     with holding_up(db, ROWS - 1):
         running = in_thread(try_load, db, source, dask_client=cluster.client, connections=3, **options)
-        wait_until_held(db, at_gate=1)
+        wait_until_held(db, at_barrier=1)
         yield running
 
 
@@ -49,7 +49,7 @@ def held_command(db, source, cluster):
         subprocess.Popen([SCRIPTS / "ybload", "-q", *arguments], stderr=subprocess.PIPE, text=True) as driver,
     ):
         try:
-            wait_until_held(db, at_gate=1)
+            wait_until_held(db, at_barrier=1)
             yield driver
         finally:
             driver.kill()
@@ -86,9 +86,11 @@ def test_a_killed_worker_fails_the_load(db, source, cluster):
     assert count(db) == 0
 
 
-def test_a_worker_killed_at_the_gate_is_not_missed_and_dask_runs_its_task_again_in_vain(db, source, cluster):
+def test_a_worker_killed_at_the_barrier_is_not_missed_and_dask_runs_its_task_again_in_vain(
+    db, source, cluster
+):
     with held_load(db, source, cluster) as running:
-        # Its share must have reached the driver.
+        # Its result must have reached the driver.
         until(lambda: backends(db, "wait_event = 'advisory' AND now() - query_start > '0.7 s'"))
         [waiting] = set(cluster.workers) - {still_loading(cluster)}
         cluster.kill(waiting)
@@ -105,8 +107,8 @@ def test_a_frozen_worker_loses_its_backend(db, source, cluster, monkeypatch):
         frozen = cluster.workers[still_loading(cluster)]
         frozen.send_signal(signal.SIGSTOP)
         try:
-            monkeypatch.setattr(crew, "DISMISS_SECONDS", 0.1)
-            monkeypatch.setattr(crew, "SILENCE_SECONDS", 0.5)
+            monkeypatch.setattr(dask_workers, "DISMISS_TIMEOUT", 0.1)
+            monkeypatch.setattr(dask_workers, "SILENCE_TIMEOUT", 0.5)
             assert "no answer" in str(running.result(20).error)
             until(lambda: not backends(db))
         finally:
@@ -127,7 +129,7 @@ def test_a_task_that_runs_twice_loads_once(db, source, cluster):
     assert (running.result(20).numbers, count(db)) == ((ROWS, ROWS, 0, 0, 0, 0), ROWS)
 
 
-def test_a_task_that_starts_afresh_gets_no_orders(db, source, cluster):
+def test_a_task_that_starts_afresh_gets_no_requests(db, source, cluster):
     def afresh():
         from ybload.loader.workers.dask import mailbox
 
@@ -150,7 +152,7 @@ def test_a_driver_that_is_ended_leaves_nothing(db, source, cluster, number, code
     assert count(db) == 0
 
 
-def test_tasks_at_the_gate_commit_even_when_dask_has_cancelled_them(db, source, cluster, monkeypatch):
+def test_tasks_at_the_barrier_commit_even_when_dask_has_cancelled_them(db, source, cluster, monkeypatch):
     """As when the driver dies just after its COMMIT has left."""
 
     def late(*arguments):

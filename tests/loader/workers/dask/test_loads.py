@@ -12,7 +12,7 @@ from tests.support.database import free_port
 from tests.support.loading import load, parquet, refusal, role, stream, try_load
 from tests.support.pooler import pooler
 from tests.support.stores import SECRET, s3  # noqa: F401
-from ybload.loader.workers.dask import workers as crew
+from ybload.loader.workers.dask import workers as dask_workers
 
 
 def transactions(db):
@@ -126,7 +126,7 @@ def test_a_password_reaches_the_workers_unless_it_is_in_a_file(db, cluster, monk
 
 def test_a_small_pool_is_not_waited_for(db, cluster, monkeypatch):
     db.run("CREATE TABLE t (a int)")
-    monkeypatch.setattr(crew, "LEAST_WAIT_SECONDS", 0.3)
+    monkeypatch.setattr(dask_workers, "LEAST_WAIT_SECONDS", 0.3)
     with pooler(db, 2) as pool:
         options = {"host": "127.0.0.1", "port": pool.port, "dask_client": cluster.client}
         assert load(db, files({"a": range(ROWS)}), connections=4, **options).connections == [2]
@@ -160,7 +160,7 @@ def test_a_load_goes_on_with_the_threads_that_are_free(db, cluster, monkeypatch,
             time.sleep(0.02)
 
     db.run("CREATE TABLE t (a int)")
-    monkeypatch.setattr(crew, "LEAST_WAIT_SECONDS" if busy == 3 else "JOIN_SECONDS", 0.3)
+    monkeypatch.setattr(dask_workers, "LEAST_WAIT_SECONDS" if busy == 3 else "JOIN_TIMEOUT", 0.3)
     names = [*cluster.workers] * 2
     others = [
         cluster.client.submit(occupy, n, os.path.abspath("free"), workers=[names[n]]) for n in range(busy)
@@ -209,8 +209,8 @@ def test_a_file_that_workers_see_differently(db, cluster, monkeypatch, there, ca
         Path("in.csv").write_text(there) if there else Path("in.csv").unlink()
         return start_tasks(self, *arguments)
 
-    start_tasks = crew.DaskWorkers.start_tasks
-    monkeypatch.setattr(crew.DaskWorkers, "start_tasks", then_differently)
+    start_tasks = dask_workers.DaskWorkers.start_tasks
+    monkeypatch.setattr(dask_workers.DaskWorkers, "start_tasks", then_differently)
     db.run("CREATE TABLE t (a int)")
     Path("in.csv").write_text("a\n1\n")
     text = refusal(db, "in.csv", dask_client=cluster.client)
@@ -236,7 +236,7 @@ def test_a_worker_without_ybload(db, cluster):
 def test_no_dask_no_scheduler_and_no_client(db, monkeypatch, capfd):
     db.run("CREATE TABLE t (a int)")
     source, address = files({"a": [1]}), f"tcp://127.0.0.1:{free_port()}"
-    monkeypatch.setattr("ybload.loader.workers.dask.client.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("ybload.loader.workers.dask.client.CONNECT_TIMEOUT", 0.3)
     assert f"Cannot reach the Dask scheduler at {address}" in refusal(db, source, dask_scheduler=address)
     assert "takes an address" in refusal(db, source, dask_scheduler="", code=2)
     assert "distributed.Client" in refusal(db, source, dask_client=address, code=2)

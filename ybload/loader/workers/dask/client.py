@@ -1,9 +1,9 @@
 """Reaching the scheduler. On the driver, only this module imports Dask."""
 
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,11 +11,11 @@ from typing import Any
 from ybload.errors import UsageError, YbloadError
 from ybload.redact import without_secrets
 from ybload.report.log import Log
-from ybload.storage.store_errors import in_background
+from ybload.threads import in_background
 
-CONNECT_SECONDS = 5
+CONNECT_TIMEOUT = 5
 # A cancelled load must end within 2 s, whatever the scheduler does.
-CLOSE_SECONDS = 0.4
+CLOSE_TIMEOUT = 0.4
 
 Client = Any
 """A `distributed.Client`."""
@@ -23,6 +23,13 @@ Client = Any
 
 class ClusterError(YbloadError):
     """The scheduler or a worker could not be reached, went away, or cannot run this load."""
+
+
+def scheduler_address(client: Client) -> str:
+    """Check a caller's own client, and return the address of its scheduler."""
+    if getattr(client, "status", None) != "running" or getattr(client, "asynchronous", True):
+        raise UsageError("dask_client takes a distributed.Client that is open and not asynchronous")
+    return str(client.scheduler.address)
 
 
 class Lent(str):
@@ -35,9 +42,7 @@ class Lent(str):
 
 
 def lend(client: Client) -> Lent:
-    if getattr(client, "status", None) != "running" or getattr(client, "asynchronous", True):
-        raise UsageError("dask_client takes a distributed.Client that is open and not asynchronous")
-    address = Lent(client.scheduler.address)
+    address = Lent(scheduler_address(client))
     address.client = client
     return address
 
@@ -58,7 +63,7 @@ def connected(address: str, log: Log) -> Iterator[Client]:
     restore = _divert_logging(log)
     make: Callable[..., Client] = distributed.Client
     try:
-        client = _ask(address, partial(make, address, timeout=CONNECT_SECONDS, set_as_default=False))
+        client = _ask(address, partial(make, address, timeout=CONNECT_TIMEOUT, set_as_default=False))
     except BaseException:
         restore()
         raise
@@ -71,28 +76,22 @@ def connected(address: str, log: Log) -> Iterator[Client]:
     try:
         yield client
     finally:
-        closing = threading.Thread(target=close, name="ybload-dask", daemon=True)
-        closing.start()
-        closing.join(CLOSE_SECONDS)
+        wait([in_background(close, "ybload-dask")], CLOSE_TIMEOUT)
 
 
 def workers_of(client: Client, address: str) -> dict[str, int]:
     """Each worker's address and threads, the least busy first."""
-    workers = _ask(address, lambda: client.sync(client.scheduler.identity, n_workers=-1))["workers"]
-    if not workers:
+    threads, tasks = _ask(address, lambda: (client.nthreads(), client.processing()))
+    if not threads:
         raise ClusterError(f"The Dask cluster at {without_secrets(address)} has no workers", ["Start some."])
-
-    def busy(name: str) -> float:
-        executing = workers[name]["metrics"].get("task_counts", {}).get("executing", 0)
-        return float(executing / workers[name]["nthreads"])
-
-    return {name: workers[name]["nthreads"] for name in sorted(workers, key=busy)}
+    by_load = sorted(threads, key=lambda worker: len(tasks.get(worker, ())) / threads[worker])
+    return {worker: threads[worker] for worker in by_load}
 
 
 def _ask(address: str, question: Callable[[], Any]) -> Any:
     """Dask's own time limits do not cover a scheduler that accepts a connection and then says nothing."""
     try:
-        return in_background(question).result(2 * CONNECT_SECONDS)
+        return in_background(question).result(2 * CONNECT_TIMEOUT)
     except Exception as error:
         shown = without_secrets(address)
         cause = str(error) if shown == address else type(error).__name__
@@ -115,10 +114,12 @@ def _divert_logging(log: Log) -> Callable[[], None]:
         for handler in handlers:
             handler.removeFilter(divert)
 
-    handlers = [each for name in ("distributed", "tornado") for each in logging.getLogger(name).handlers]
+    handlers = [
+        handler for name in ("distributed", "tornado") for handler in logging.getLogger(name).handlers
+    ]
     handlers += filter(None, [logging.lastResort])
     for handler in handlers:
         handler.addFilter(divert)
-    # It is about any package that differs between the machines, down to the patch level.
+    # Dask warns of any package that differs between the machines, down to the patch level.
     warnings.filterwarnings("ignore", "Mismatched versions found")
     return restore

@@ -2,61 +2,73 @@
 
 import os
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 
 from ybload.loader.plan.parallelism import BYTES_PER_CONNECTION, one_connection_reason
 from ybload.loader.plan.plan import Plan
-from ybload.loader.state import Load
-from ybload.loader.workers.dask.client import connected, workers_of
-from ybload.loader.workers.dask.task import JoinRequest
+from ybload.loader.workers.dask.client import Client, connected, workers_of
+from ybload.loader.workers.dask.messages import JoinRequest
 from ybload.loader.workers.dask.workers import DaskWorkers
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.session import Session
+from ybload.report.log import Log
 from ybload.row_ranges import RowRanges
 from ybload.storage.local import LocalFile
 
-# Unasked, a load takes no more than a third of a server's usual 100.
+# By default a load takes no more than a third of a server's usual 100 connections.
 MAX_TASKS = 32
 
 
 def connect_cluster(
-    load: Load, session: Session, plan: Plan, wanted: RowRanges, barrier: CommitBarrier, obstacle: str | None
+    session: Session,
+    plan: Plan,
+    wanted: RowRanges,
+    barrier: CommitBarrier,
+    obstacle: str | None,
+    client: Client | None,
+    log: Log,
+    resources: ExitStack,
 ) -> DaskWorkers | None:
-    """None, with a warning, if the load must run on this machine instead."""
-    log, address = load.log, load.settings.parallel.dask_scheduler or ""
+    """Start tasks through the caller's `client` or a new one. None, with a warning, to run locally."""
+    address = plan.target.settings.parallel.dask_scheduler or ""
 
-    def stay(why: str, details: list[str]) -> None:
+    def warn_local(why: str, details: list[str]) -> None:
         log.warn("no_cluster", f"Running on this machine and not on Dask, because {why}", details, reason=why)
 
-    if why := _reason_to_stay(plan, obstacle):
-        stay(why, [])
+    if why := _reason_to_run_locally(plan, obstacle):
+        warn_local(why, [])
         return None
-    client = load.resources.enter_context(connected(address, log))
+    client = client or resources.enter_context(connected(address, log))
     places = _places(plan, workers_of(client, address))
-    summons = JoinRequest(
+    request = JoinRequest(
         _endpoint_of(session), barrier, plan.target.table, plan.target.rules.zone, threads=1
     )
-    crew = DaskWorkers(session, plan, wanted, summons)
+    workers = DaskWorkers(session, plan, wanted, request)
     barrier.open(session)
-    load.resources.callback(crew.disband)
-    absent = crew.start_tasks(client, places)
+    resources.callback(workers.dismiss)
+    absent = workers.start_tasks(client, places)
     reasons = list(dict.fromkeys(absent))
-    if not crew.workers:
-        crew.disband()
-        stay("no worker could join the load:", reasons)
+    if not workers.worker_count:
+        workers.dismiss()
+        warn_local("no worker could join the load:", reasons)
         return None
     if absent:
         log.warn("fewer_tasks", f"Going on with {len(absent)} task(s) fewer:", reasons)
-    message = f"Running on {crew.workers} Dask worker(s), while this machine's connection leads the commit"
-    log.info("cluster", message, workers=crew.workers)
-    return crew
+    message = (
+        f"Running on {workers.worker_count} Dask worker(s), while this machine's connection leads the commit"
+    )
+    log.info("cluster", message, workers=workers.worker_count)
+    return workers
 
 
-def _reason_to_stay(plan: Plan, obstacle: str | None) -> str | None:
+def _reason_to_run_locally(plan: Plan, obstacle: str | None) -> str | None:
     settings = plan.target.settings
     sources = (each.reader.source for each in plan.inputs.values())
-    private = next((each.name for each in sources if not (each.remote or isinstance(each, LocalFile))), None)
+    private = next(
+        (source.name for source in sources if not (source.remote or isinstance(source, LocalFile))), None
+    )
     single = obstacle or one_connection_reason(plan)
     reasons = {
         "a dry run is not spread": settings.write.dryrun,
@@ -79,7 +91,7 @@ def _places(plan: Plan, workers: dict[str, int]) -> list[tuple[str, int]]:
 
 
 def _endpoint_of(leader: Session) -> Endpoint:
-    """With what libpq found in this machine's variables and files, which a worker's must not replace."""
+    """Return the leader's endpoint with all that libpq found here, so that a worker's setup cannot differ."""
     info, given = leader.connection.info, leader.endpoint.parameters
     # The service has been looked up, a worker has its own password file, and it resolves names itself.
     local = {"service", "passfile"} | (set() if "PGHOSTADDR" in os.environ else {"hostaddr"})
@@ -88,4 +100,6 @@ def _endpoint_of(leader: Session) -> Endpoint:
     parameters = {"hostaddr": "", "options": ""} | given | found | exact
     if "PGPASSWORD" in os.environ:
         parameters.setdefault("password", os.environ["PGPASSWORD"])
-    return replace(leader.endpoint, parameters={k: v for k, v in parameters.items() if k != "service"})
+    return replace(
+        leader.endpoint, parameters={key: value for key, value in parameters.items() if key != "service"}
+    )

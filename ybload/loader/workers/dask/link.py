@@ -1,56 +1,55 @@
-"""The driver's line to one task. Its thread makes every call to Dask, since any of them can hang."""
+"""The driver's channel to one task. Its thread makes every call to Dask, since any of them can hang."""
 
 import pickle
 import pkgutil
 import queue
-import threading
 import time
 import uuid
+from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any
 
 from ybload.errors import Cancelled, YbloadError, unexpected
-from ybload.loader.workers.connection_loader import TransactionResult
 from ybload.loader.workers.dask.client import Client, ClusterError
 from ybload.loader.workers.dask.mailbox import CALL_SECONDS, Call, exchange, serve
-from ybload.report.counts import Counts
+from ybload.loader.workers.dask.messages import Counted, Failed, Loaded, Message, Refused, Request
+from ybload.threads import in_background
 from ybload.version import __version__
 
-Inbox = queue.Queue[tuple["Link", Any]]
+Inbox = queue.Queue[tuple["Link", Message]]
 
 
 class WrongVersion(ClusterError):
-    """Unlike a worker that cannot join, this ends the load."""
+    """Unlike a worker that cannot join, one with another version of ybload ends the load."""
 
 
 class Link:
-    """Each order gets one answer, after any counts and bad rows. A share or an error is the last."""
+    """Sends requests to a task, and puts the task's messages in the inbox."""
 
     def __init__(self, client: Client, worker: str, inbox: Inbox) -> None:
         self.worker = worker
         self.heard = time.monotonic()
         self.may_hold_locks = False
-        """The task was given an order, and has not been seen to end or to reach the gate."""
+        """The task was sent a request, and has not been seen to end or to reach the barrier."""
         self._client, self._inbox = client, inbox
         self._name = f"ybload-{uuid.uuid4().hex}"
-        self._orders: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._dismissed = False
         self._future: Any = None
-        self._thread = threading.Thread(target=self._run, name="ybload-link", daemon=True)
-        self._thread.start()
+        self._ended = in_background(self._run, "ybload-link")
 
-    def send(self, order: object) -> None:
-        self._orders.put(pickle.dumps(order))
+    def send(self, request: Request) -> None:
+        self._requests.put(pickle.dumps(request))
 
     def dismiss(self) -> None:
-        """Nothing more reaches the inbox, and the task stops unless it is at the gate."""
+        """Nothing more reaches the inbox, and the task stops unless it is at the barrier."""
         self._dismissed = True
-        self._orders.put(None)
+        self._requests.put(None)
 
     def close(self, deadline: float) -> None:
-        """After a dismissal: wait for the task to let go, and have Dask forget it."""
+        """After `dismiss`, wait for the task to release its locks, and have Dask forget it."""
         if self.may_hold_locks:
-            self._thread.join(max(deadline - time.monotonic(), 0))
+            wait([self._ended], max(deadline - time.monotonic(), 0))
         if self._future:
             self._future.release()
 
@@ -67,11 +66,13 @@ class Link:
                 self._future = self._client.submit(serve, self._name, key=self._name, workers=[self.worker])
                 self._converse()
         except YbloadError as error:
-            self._deliver(error)
+            self._deliver(Failed(error))
         except OSError as error:
-            self._deliver(self.lost("the connection to it, or to the scheduler, has failed", str(error)))
+            self._deliver(
+                Failed(self.lost("the connection to it, or to the scheduler, has failed", str(error)))
+            )
         except BaseException as error:
-            self._deliver(self.lost(unexpected(error).removeprefix("Unexpected ")))
+            self._deliver(Failed(self.lost(unexpected(error).removeprefix("Unexpected "))))
         if self._dismissed and self._future:
             self._future.release()
 
@@ -90,34 +91,36 @@ class Link:
             )
 
     def _converse(self) -> None:
-        number, order, awaited = 0, None, False
+        number, request, awaited = 0, None, False
         while number or not self._dismissed:
             if not awaited:
-                # With no order to give, a call still tells the task that we are alive.
+                # With no request to send, a call still tells the task that we are alive.
                 with suppress(queue.Empty):
-                    order = self._orders.get(timeout=4 * CALL_SECONDS)
+                    request = self._requests.get(timeout=4 * CALL_SECONDS)
                     awaited = True
-            reply = self._call(exchange, self._name, Call(number, order, awaited, self._dismissed))
+            pickled = self._call(exchange, self._name, Call(number, request, awaited, self._dismissed))
             self.heard = time.monotonic()
-            if reply is None:
+            if pickled is None:
                 if number:
                     raise self.lost("its task has ended, or was started again")
                 continue
-            number, order, self.may_hold_locks = number + 1, None, True
-            for news in map(pickle.loads, reply):
-                last = isinstance(news, TransactionResult | YbloadError)
+            number, request, self.may_hold_locks = number + 1, None, True
+            for message in map(pickle.loads, pickled):
+                last = isinstance(message, Loaded | Failed)
                 self.may_hold_locks = not last
-                self._deliver(self.lost(news.message) if isinstance(news, Cancelled) else news)
+                if isinstance(message, Failed) and isinstance(message.error, Cancelled):
+                    raise self.lost(message.error.message)
+                self._deliver(message)
                 if last:
                     return
-                awaited &= self._dismissed or isinstance(news, Counts | list)
+                awaited &= self._dismissed or isinstance(message, Counted | Refused)
 
     def _call(self, function: Any, *arguments: object) -> Any:
         return self._client.run(function, *arguments, workers=[self.worker])[self.worker]
 
-    def _deliver(self, news: object) -> None:
+    def _deliver(self, message: Message) -> None:
         while not self._dismissed:
             with suppress(queue.Full):
-                return self._inbox.put((self, news), timeout=0.1)
+                return self._inbox.put((self, message), timeout=0.1)
             self.heard = time.monotonic()
         return None

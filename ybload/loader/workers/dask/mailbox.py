@@ -1,8 +1,8 @@
 """The Dask task, and the mailbox through which the driver talks to it.
 
-A task carries nothing but its name. Its orders and its news travel in calls that the driver makes to its
+A task carries nothing but its name. Requests and messages travel in calls that the driver makes to its
 worker, which the scheduler passes on and does not keep. So a task holds no secret, and one that Dask runs
-again has no orders: the calls are numbered, and a new mailbox refuses any but the first.
+again has no requests: the calls are numbered, and a new mailbox refuses any but the first.
 """
 
 import asyncio
@@ -14,18 +14,21 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from ybload.badrows.row import BadRow
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError, unexpected
+from ybload.loader.workers.dask.messages import Counted, Failed, Message, Refused, Request
 from ybload.report.counts import Counts
+from ybload.threads import in_background
 
-SILENCE_SECONDS = 60.0
+SILENCE_TIMEOUT = 60.0
 """After this long without a call, each side takes the other for dead."""
-# Often enough for the progress bar, and for a stop to arrive within the grace that it has.
+# Often enough for the progress bar, and for a cancel to arrive within its grace period.
 CALL_SECONDS = 0.25
-# A task waits for the driver to collect this many, which keeps memory flat on both.
+# A task waits for the driver to collect this many bad rows, which keeps memory flat on both.
 HELD_BAD_ROWS = 1000
 
 _open: dict[str, "Mailbox"] = {}
@@ -33,36 +36,38 @@ _open: dict[str, "Mailbox"] = {}
 
 @dataclass(frozen=True)
 class Call:
+    """The arguments of one call from the driver to `exchange`."""
+
     number: int
-    order: bytes | None = field(repr=False)
-    """Pickled. It may hold secrets, and Dask logs the arguments of a call that fails."""
+    request: bytes | None = field(repr=False)
+    """A pickled `Request`. It may hold secrets, and Dask logs the arguments of a call that fails."""
     wait: bool
     dismiss: bool
 
 
 class Mailbox:
-    """It is the follower's Listener."""
+    """A task's requests, and its messages until the driver collects them. It is a `Listener`."""
 
     def __init__(self) -> None:
         self.cancel_token = CancelToken()
         self.heard = time.monotonic()
-        self.news: list[bytes] = []
-        self._orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.messages: list[bytes] = []
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._calls = self._bad_rows = 0
         self._counts = Counts()
         self._lock = threading.Lock()
 
-    def order(self) -> Any:
+    def receive(self) -> Request:
         while True:
             self.cancel_token.check()
             with suppress(queue.Empty):
-                return pickle.loads(self._orders.get(timeout=0.05))
+                return cast(Request, pickle.loads(self._requests.get(timeout=0.05)))
 
-    def tell(self, news: object, bad_rows: int = 0) -> None:
-        pickled = pickle.dumps(news)
+    def send(self, message: Message) -> None:
+        pickled = pickle.dumps(message)
         with self._lock:
-            self.news.append(pickled)
-            self._bad_rows += bad_rows
+            self.messages.append(pickled)
+            self._bad_rows += len(message.rows) if isinstance(message, Refused) else 0
 
     def count(self, counts: Counts) -> None:
         with self._lock:
@@ -71,7 +76,7 @@ class Mailbox:
     def refuse(self, rows: Sequence[BadRow]) -> None:
         while self._bad_rows >= HELD_BAD_ROWS:
             self.cancel_token.sleep(0.002)
-        self.tell(list(rows), len(rows))
+        self.send(Refused(list(rows)))
 
     def accept(self, call: Call) -> bool:
         if call.number != self._calls:
@@ -80,16 +85,16 @@ class Mailbox:
         self.heard = time.monotonic()
         if call.dismiss:
             self.cancel_token.request(Cancelled("Dismissed"))
-        elif call.order:
-            self._orders.put(call.order)
+        elif call.request:
+            self._requests.put(call.request)
         return True
 
     def collect(self) -> list[bytes]:
-        """The counts come first, so that they are complete by the time the driver sees the share."""
+        """The counts come first, so that they are complete by the time the driver sees `Loaded`."""
         with self._lock:
-            news = [pickle.dumps(self._counts), *self.news]
-            self.news, self._counts, self._bad_rows = [], Counts(), 0
-        return news
+            messages = [pickle.dumps(Counted(self._counts)), *self.messages]
+            self.messages, self._counts, self._bad_rows = [], Counts(), 0
+        return messages
 
 
 async def exchange(name: str, call: Call) -> list[bytes] | None:
@@ -99,38 +104,40 @@ async def exchange(name: str, call: Call) -> list[bytes] | None:
         await asyncio.sleep(0.005)
     if not mailbox or not mailbox.accept(call):
         return None
-    while not mailbox.news and time.monotonic() < deadline:
+    while not mailbox.messages and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     return mailbox.collect()
 
 
 def serve(name: str) -> None:
     """The task. It only watches, so that a read that is stuck cannot keep a thread of the worker's."""
-    from distributed import get_worker
+    from distributed import get_client, get_worker
 
     worker, mailbox = get_worker(), Mailbox()
     if _open.setdefault(name, mailbox) is not mailbox:
         return
 
-    logging.getLogger("distributed.worker").addFilter(_is_news)
+    logging.getLogger("distributed.worker").addFilter(_worth_logging)
 
-    def wanted() -> bool:
-        # The scheduler cancels a task whose driver has died, but Dask cannot interrupt a thread.
-        task = worker.state.tasks.get(name)
-        running = task is not None and task.state == "executing" and "clos" not in worker.status.name
-        return running and time.monotonic() - mailbox.heard < SILENCE_SECONDS
+    def is_wanted() -> bool:
+        return time.monotonic() - mailbox.heard < SILENCE_TIMEOUT and "clos" not in worker.status.name
 
-    thread = threading.Thread(target=_work, args=(mailbox,), name="ybload-follower", daemon=True)
+    def await_release(client: Any) -> None:
+        # The scheduler releases a task whose driver has died, but Dask cannot interrupt a thread.
+        while name in client.processing([worker.address]).get(worker.address, ()):
+            mailbox.cancel_token.sleep(CALL_SECONDS)
+
     try:
-        thread.start()
-        while (thread.is_alive() or mailbox.news) and wanted():
+        work = in_background(partial(_work, mailbox), "ybload-follower")
+        released = in_background(partial(await_release, get_client()))
+        while (mailbox.messages or not work.done()) and not released.done() and is_wanted():
             time.sleep(0.05)
     finally:
         mailbox.cancel_token.request(Cancelled("its task was cancelled, or heard nothing from the driver"))
         del _open[name]
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _worth_logging(record: logging.LogRecord) -> bool:
     """A worker logs each call that it gets, and ours come several times a second."""
     return record.args != (exchange.__name__,)
 
@@ -142,6 +149,6 @@ def _work(mailbox: Mailbox) -> None:
 
         follow(mailbox)
     except YbloadError as error:
-        mailbox.tell(error)
+        mailbox.send(Failed(error))
     except BaseException as error:
-        mailbox.tell(YbloadError(unexpected(error)))
+        mailbox.send(Failed(YbloadError(unexpected(error))))

@@ -1,4 +1,4 @@
-"""However a load is cut, its portions hold the same rows under the same numbers as the whole."""
+"""However a load is cut, its assignments hold the same rows under the same numbers as the whole."""
 
 import gzip
 import os
@@ -16,7 +16,7 @@ from ybload.errors import SourceError
 from ybload.loader.pipeline.scheduler import select_units
 from ybload.loader.plan.plan import Input, Plan
 from ybload.loader.readers import open_reader
-from ybload.loader.workers.dask.portions import divide, survey, worth_cutting
+from ybload.loader.workers.dask.divide import divide, split_points, worth_splitting
 from ybload.options.settings import Settings
 from ybload.row_ranges import RowRanges, position, whole
 from ybload.storage.find import find_sources
@@ -34,9 +34,9 @@ def plan_of(*names):
     return plan, RowRanges(map(whole, plan.inputs))
 
 
-def portions(plan, wanted, count):
-    surveys = {each.index: survey(each, CancelToken()) for each in worth_cutting(plan, count)}
-    return pickle.loads(pickle.dumps(list(divide(plan, wanted, count, surveys))))
+def assignments(plan, wanted, count):
+    splits = {each.index: split_points(each, CancelToken()) for each in worth_splitting(plan, count)}
+    return pickle.loads(pickle.dumps(list(divide(plan, wanted, count, splits))))
 
 
 def rows(plan, ranges):
@@ -67,7 +67,7 @@ def test_text_is_cut_between_rows(lines, lead, end, ended, block, count):
     Path("in.csv").write_bytes((end.join([lead, "0,x", "0,x", *lines]) + end * ended).encode())
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = block
-    parts = portions(plan, wanted, count)
+    parts = assignments(plan, wanted, count)
     assert len(parts) <= count
     assert list(RowRanges(row_range for _, ranges in parts for row_range in ranges)) == list(wanted)
     assert [row for part in parts for row in rows(*part)] == rows(plan, wanted)
@@ -78,7 +78,7 @@ def test_a_part_of_a_text_file_reads_only_its_own_bytes():
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = 1000
     read = [
-        sum(selected.unit.stored for selected in select_units(*part)) for part in portions(plan, wanted, 4)
+        sum(selected.unit.stored for selected in select_units(*part)) for part in assignments(plan, wanted, 4)
     ]
     assert len(read) == 4 and all(abs(each - size / 4) <= 1000 for each in read)
 
@@ -89,7 +89,7 @@ def test_a_worker_that_counts_other_lines_refuses(other):
     path.write_text("a,b\n" + "1,x\n2,x\n" * 5000)
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = 1000
-    first, _ = portions(plan, wanted, 2)
+    first, _ = assignments(plan, wanted, 2)
     status = path.stat()
     path.write_text("a,b\n" + other + "1,x\n2,x\n" * 4999)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -99,13 +99,13 @@ def test_a_worker_that_counts_other_lines_refuses(other):
 
 def test_compressed_text_stays_whole():
     Path("in.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"1,x\n" * 1_000_000))
-    assert len(portions(*plan_of("in.csv.gz"), 3)) == 1
+    assert len(assignments(*plan_of("in.csv.gz"), 3)) == 1
 
 
-def test_each_portion_has_only_its_own_inputs():
+def test_each_assignment_has_only_its_own_inputs():
     for number in range(30):
         parquet(f"d/{number:02}.parquet", {"a": [number], "b": [0]})
-    parts = portions(*plan_of("d"), 3)
+    parts = assignments(*plan_of("d"), 3)
     assert [list(plan.inputs) for plan, _ in parts] == [list(range(n, n + 10)) for n in (0, 10, 20)]
 
 
@@ -114,7 +114,7 @@ def test_rows_that_are_loaded_already_stay_out():
         str(parquet("in.parquet", {"a": range(900_000), "b": range(900_000)}, row_group_size=50_000))
     )
     left = wanted - RowRanges([(position(0, 1), position(0, 777))])
-    parts = portions(plan, left, 2)
+    parts = assignments(plan, left, 2)
     assert len(parts) == 2
     assert list(parts[0][1] | parts[1][1]) == list(left) and not list(
         parts[0][1] - (parts[0][1] - parts[1][1])

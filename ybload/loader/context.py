@@ -1,0 +1,81 @@
+"""What every stage of a load is given: its fixed context, and the state of its commits."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from ybload.cancel import CancelToken
+from ybload.formats.reader import Reader
+from ybload.history.digests import Digests
+from ybload.history.record import Record
+from ybload.loader.reporter import Reporter
+from ybload.loader.tally import Tally
+from ybload.options.settings import Settings
+from ybload.postgres.endpoint import Endpoint
+from ybload.report.log import Log
+from ybload.row_ranges import RowRanges
+from ybload.storage.find import Finder
+from ybload.storage.source import Source
+
+
+@dataclass
+class CommitState:
+    """How far a load's transactions have got, across its attempts."""
+
+    rows: RowRanges = field(default_factory=RowRanges)
+    """The rows that this load has committed."""
+    earlier_rows: RowRanges = field(default_factory=RowRanges)
+    """The rows that --skip-loaded found in the table's history."""
+    transaction: int | None = None
+    """The id of the leader's latest transaction."""
+    count: int = 0
+    """How many transactions have committed."""
+    finished: bool = False
+    """True once the final transaction has committed."""
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    settings: Settings
+    cancel_token: CancelToken
+    reporter: Reporter
+    resources: ExitStack
+    """Closed once the outcome has been reported."""
+    endpoint: Endpoint
+    record: Record | None
+    dask_client: Any
+    """The caller's own `distributed.Client`, or None."""
+    finder: Finder
+    digests: Digests
+    sources: Sequence[Source] = ()
+    wanted: RowRanges = field(default_factory=RowRanges)
+    """The rows that this load is asked for."""
+    readers: dict[int, Reader] = field(default_factory=dict)
+    """The readers opened so far, by their source's index. A pipe cannot be opened again."""
+    commits: CommitState = field(default_factory=CommitState)
+
+    @property
+    def log(self) -> Log:
+        return self.reporter.log
+
+    @property
+    def tally(self) -> Tally:
+        return self.reporter.tally
+
+    @property
+    def uncommitted(self) -> RowRanges:
+        return self.wanted - self.commits.rows
+
+    def sources_of(self, ranges: RowRanges) -> dict[int, Source]:
+        return {index: self.sources[index] for index, _, _ in ranges.by_source()}
+
+    def check_sources(self, ranges: RowRanges) -> None:
+        """Raise if a source of these rows has changed since it was found."""
+        self.finder.check_unchanged(source.name for source in self.sources_of(ranges).values())
+
+    def log_notes(self, notes: Sequence[str]) -> None:
+        """Log these notes and those of the readers, which may add one as they reach their end."""
+        self.reporter.log_notes(
+            [*notes, *(note for reader in self.readers.values() for note in reader.notes)]
+        )

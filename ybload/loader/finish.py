@@ -1,0 +1,95 @@
+"""All that a transaction does between its last row and its commit, in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ybload.errors import DatabaseError, SourceError
+from ybload.history.files import record_files
+from ybload.loader.context import LoadContext
+from ybload.loader.plan.plan import Plan
+from ybload.loader.retry import Precaution, RetryLoad
+from ybload.loader.workers.connection_loader import ConnectionLoader
+from ybload.loader.workers.protocol import TransactionResult
+from ybload.loader.write.table_setup import TableSetup, run_statements
+from ybload.postgres.barrier import CommitBarrier
+from ybload.postgres.errors import ConnectionLost
+from ybload.postgres.session import Session
+from ybload.row_ranges import RowRanges
+
+
+@dataclass(frozen=True)
+class Step:
+    """The uncommitted rows of one step, on the leader and its followers. Most loads are a single step."""
+
+    plan: Plan
+    leader: ConnectionLoader
+    followers: Sequence[TransactionResult]
+    barrier: CommitBarrier | None
+    last: bool
+
+    @property
+    def results(self) -> list[TransactionResult]:
+        return [self.leader.result, *self.followers]
+
+    @property
+    def ranges(self) -> RowRanges:
+        return RowRanges(row_range for result in self.results for row_range in result.ranges)
+
+
+def finish_step(
+    load: LoadContext, session: Session, step: Step, setup: TableSetup, emptied_by: str | None
+) -> None:
+    """Check the rows, finish the table and write history. `emptied_by` is the option that emptied it."""
+    plan, leader, tally, write = step.plan, step.leader, load.tally, load.settings.write
+    table, counts = plan.target.table, tally.counts
+    assert tally.file
+    tally.check()
+    if leader.merge and counts.bad_rows and write.write_op != "delete":
+        from ybload.loader.rivals import record_rivals
+
+        record_rivals(session, plan, leader.merge, step.followers, tally.file)
+
+    after_sql = write.after_sql if step.last else ()
+    if step.last:
+        if emptied_by and not write.allow_empty and not counts.bytes_written:
+            raise SourceError(
+                f"The sources hold no rows to load, so {emptied_by} would empty the table",
+                ["Give --allow-empty if that is meant."],
+            )
+        constraints_hold = setup.check_deferred(plan)
+        setup.build_indexes(plan)
+        if not constraints_hold:
+            _satisfy_constraints(session, after_sql)
+            after_sql = ()
+    # A sequence never rolls back, so it moves only once the rows are known to be good.
+    setup.advance_sequences(plan, [result.extremes for result in step.results])
+    run_statements(session, "--after-sql", after_sql)
+    if step.last:
+        setup.analyse(plan)
+        rows = counts.rows_loaded - tally.committed.rows_loaded
+        where = f"transaction #{load.commits.count + 1} for {table.name}"
+        message = f"Flushing last {rows} rows (of {counts.rows_loaded} total) in {where}"
+        load.log.info("flushing", message, rows=rows)
+    session.run("SET CONSTRAINTS ALL IMMEDIATE")
+
+    tally.file.flush(leader.result.transaction)
+    if load.record:
+        with_rows = {index for result in step.results for index in result.sources_with_rows}
+        record_files(
+            session, load.record.id, table.oid, load.sources_of(step.ranges), load.digests, with_rows
+        )
+        leader.record(load.record.id, leader.result.ranges)
+    # This comes after the digests, which read the sources too.
+    load.check_sources(step.ranges)
+
+
+def _satisfy_constraints(session: Session, after_sql: Sequence[str]) -> None:
+    """The rows break a deferred constraint, which --after-sql may be meant to put right."""
+    try:
+        run_statements(session, "--after-sql", after_sql)
+        session.run("SET CONSTRAINTS ALL IMMEDIATE")
+    except ConnectionLost:
+        raise
+    except DatabaseError:
+        reason = "A deferred constraint is not met. Loading again to find the rows that break it"
+        raise RetryLoad(reason, Precaution.CHECK_CONSTRAINTS_EARLY) from None

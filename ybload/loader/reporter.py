@@ -1,0 +1,97 @@
+"""What a load tells its user and its caller: notes, progress, and how it ended."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from ybload.errors import YbloadError
+from ybload.loader.tally import Tally
+from ybload.options.load import BadRowOptions
+from ybload.report.counts import Counts
+from ybload.report.log import Log
+from ybload.report.progress import Meter
+
+NOTES_LOGGED = 20
+
+
+@dataclass
+class LoadResult(Counts):
+    sources: int = 0
+    """How many sources were read."""
+    seconds: float = 0.0
+    bad_row_file: str | None = None
+    job_id: int | None = None
+
+
+class Reporter:
+    def __init__(self, log: Log, limits: BadRowOptions, on_checked: Callable[[int], None] | None) -> None:
+        self.log, self.tally = log, Tally(limits, log)
+        self.meter = Meter(log, lambda: self.tally.counts, None)
+        self.job_id: int | None = None
+        self.sources_read = 0
+        self.checked = False
+        self._on_checked = on_checked
+        self._notes: set[str] = set()
+
+    @property
+    def fraction_done(self) -> float | None:
+        return self.meter.share(self.tally.counts)
+
+    def log_notes(self, notes: Sequence[str]) -> None:
+        """Log the notes that have not been logged yet."""
+        for note in notes:
+            if note not in self._notes:
+                (self.log.info if len(self._notes) < NOTES_LOGGED else self.log.debug)("note", note)
+                self._notes.add(note)
+
+    def passed_checks(self) -> None:
+        if self._on_checked and self.job_id is not None and not self.checked:
+            self._on_checked(self.job_id)
+        self.checked = True
+
+    def succeeded(self, *, dryrun: bool) -> LoadResult:
+        log, tally, counts = self.log, self.tally, self.tally.counts
+        if tally.file and tally.path:
+            command = [] if dryrun else ["Once they are fixed, load them with:", tally.file.reload_command()]
+            message = f"{counts.bad_rows} bad row(s) are in {tally.path}"
+            log.warn("bad_rows", message, [*tally.repeated_causes(), *command])
+        if dryrun:
+            done = f"SUCCESSFUL DRY RUN: Checked {counts.good_rows}"
+        else:
+            done = f"SUCCESSFUL BULK LOAD: Loaded {counts.rows_loaded}"
+            log.info(
+                "accounting",
+                f"{counts.rows_read} rows read = {counts.rows_loaded} loaded "
+                f"({counts.rows_inserted} inserted, {counts.rows_updated} updated, "
+                f"{counts.rows_deleted} deleted) + {counts.bad_rows} bad + {counts.rows_skipped} skipped",
+            )
+        self.meter.final()
+        result = self._result(counts)
+        message = f"{done} good rows from {result.sources} source(s) {self.meter.summary()}"
+        log.info("succeeded", message, **asdict(result), rows_loaded=result.rows_loaded, dryrun=dryrun)
+        return result
+
+    def failed(self, error: YbloadError) -> None:
+        counts = self.tally.after_failure()
+        if self.checked:
+            self.meter.final()
+        if self.tally.path:
+            self.log.warn("bad_rows", f"The bad rows are in {self.tally.path}", self.tally.repeated_causes())
+        self.log.fatal("fatal", error.message, error.details)
+        left = {3: f"{counts.rows_loaded} rows are committed", 4: "The outcome is unknown"}
+        self.log.fatal(
+            "failed",
+            f"FAILED BULK LOAD: {left.get(error.exit_code, 'Nothing was committed')}; "
+            f"read {counts.rows_read} rows, {counts.bad_rows} of them bad, {self.meter.summary()}",
+            **asdict(self._result(counts)),
+            rows_loaded=counts.rows_loaded,
+            error=error.message,
+        )
+
+    def _result(self, counts: Counts) -> LoadResult:
+        return LoadResult(
+            **asdict(counts),
+            sources=self.sources_read,
+            seconds=round(self.meter.seconds, 3),
+            bad_row_file=self.tally.path,
+            job_id=self.job_id,
+        )

@@ -1,0 +1,23 @@
+"""Asking for another attempt at a load."""
+
+from dataclasses import dataclass
+from enum import Flag, auto
+
+
+class Precaution(Flag):
+    """What later attempts do to avoid the failure of an earlier one."""
+
+    NONE = 0
+    ONE_CONNECTION = auto()
+    KEEP_INDEXES = auto()
+    CHECK_CONSTRAINTS_EARLY = auto()
+    SURVEY = auto()
+    """Read the sources first, to tell a notation that a value left open."""
+
+
+@dataclass
+class RetryLoad(Exception):
+    """The attempt rolls back, and another can succeed."""
+
+    reason: str
+    precaution: Precaution = Precaution.NONE

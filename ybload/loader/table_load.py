@@ -1,0 +1,157 @@
+"""Loading rows into a table, inside transactions that the caller begins and commits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ybload.loader.context import LoadContext
+from ybload.loader.dry_run import dry_run
+from ybload.loader.finish import Step, finish_step
+from ybload.loader.pipeline.steps import TransactionSplitter
+from ybload.loader.plan.parallelism import choose_parallelism
+from ybload.loader.plan.plan import Plan
+from ybload.loader.prepare import announce, no_such_table, open_table, prepare, rows_left
+from ybload.loader.retry import Precaution, RetryLoad
+from ybload.loader.workers.connection_loader import ConnectionLoader
+from ybload.loader.workers.protocol import FollowerConfig, Workers
+from ybload.loader.workers.threads import ThreadWorkers
+from ybload.loader.write.table_setup import IndexRefused, TableSetup, run_statements
+from ybload.postgres.barrier import CommitBarrier, SelfDeadlock
+from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, ServerError
+from ybload.postgres.session import Session
+from ybload.row_ranges import RowRanges
+
+
+def open_table_load(
+    load: LoadContext, session: Session, transaction: int, precautions: Precaution
+) -> "TableLoad | None":
+    """Lock the table, plan the load and do what comes before the rows. None if no row is left to load."""
+    write = load.settings.write
+    first_step = not load.commits.count and not write.dryrun
+    before_sql = write.before_sql if first_step else ()
+    oid = open_table(load, session)
+    if oid is None and before_sql and load.wanted and not write.create_table:
+        # --before-sql may be what makes the table.
+        run_statements(session, "--before-sql", before_sql)
+        before_sql, oid = (), open_table(load, session)
+    if oid is None and not write.create_table and (load.wanted or not before_sql):
+        raise no_such_table(session, load.settings)
+    wanted = rows_left(load, session, oid, load.uncommitted)
+    if not wanted:
+        return None
+    survey = Precaution.SURVEY in precautions
+    plan = prepare(load, session, oid, wanted, survey_first=survey)
+    if not load.reporter.checked:
+        announce(load, plan)
+    setup = TableSetup(
+        session,
+        load.log,
+        created=oid is None,
+        keep_indexes=Precaution.KEEP_INDEXES in precautions,
+        check_early=Precaution.CHECK_CONSTRAINTS_EARLY in precautions,
+    )
+    emptied_by = "--truncate-before-insert" if write.truncate_before_insert else None
+    if first_step:
+        setup.empty_table(plan)
+        if before_sql:
+            had_rows = _has_rows(session, plan)
+            run_statements(session, "--before-sql", before_sql)
+            # It may have altered the table, and binary COPY must never meet a type that it does not expect.
+            if (reopened := open_table(load, session)) is None:
+                raise no_such_table(session, load.settings)
+            plan = prepare(load, session, reopened, wanted, survey_first=survey)
+            if had_rows and not _has_rows(session, plan):
+                emptied_by = "--before-sql"
+        setup.drop_indexes(plan)
+    obstacle = "only one can see the new table" if oid is None else None
+    if Precaution.ONE_CONNECTION in precautions:
+        obstacle = "several would wait for each other"
+    return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle)
+
+
+def _has_rows(session: Session, plan: Plan) -> bool:
+    table = plan.target.table
+    return "SELECT" in table.privileges and session.value(f"SELECT EXISTS (SELECT FROM {table.sql})")
+
+
+class TableLoad:
+    """A planned load. `obstacle` is why it may have only one connection, if the plan does not tell."""
+
+    def __init__(
+        self,
+        load: LoadContext,
+        session: Session,
+        transaction: int,
+        plan: Plan,
+        wanted: RowRanges,
+        setup: TableSetup,
+        emptied_by: str | None,
+        obstacle: str | None,
+    ) -> None:
+        self._load, self._session, self._plan, self._wanted = load, session, plan, wanted
+        self._setup, self._emptied_by = setup, emptied_by
+        self._leader = ConnectionLoader(session, plan, load.tally, transaction, defer=setup.defers(plan))
+        barrier = CommitBarrier(transaction)
+        self._workers = self._choose_workers(barrier, obstacle)
+        self._barrier = barrier if self._workers.parallelism.connections > 1 else None
+
+    def dry_run(self) -> None:
+        self._load.reporter.passed_checks()
+        dry_run(self._load, self._plan, self._wanted, self._workers.parallelism.threads)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Run the workers until the block ends, which must be after the commit."""
+        load, parallelism = self._load, self._workers.parallelism
+        why = f", because {parallelism.why_one}" if parallelism.why_one else ""
+        load.log.info(
+            "parallelism",
+            f"Loading with {parallelism.threads} thread(s) and {parallelism.connections} connection(s){why}",
+            threads=parallelism.threads,
+            connections=parallelism.connections,
+            reason=parallelism.why_one,
+        )
+        load.reporter.passed_checks()
+        if load.record:
+            load.digests.start(self._plan.inputs)
+        try:
+            with self._workers as workers:
+                if self._barrier:
+                    self._barrier.open(self._session)
+                    config = FollowerConfig(load.endpoint, self._plan, self._barrier, load.reporter.job_id)
+                    workers.start_followers(config, load.tally, load.log)
+                self._steps = TransactionSplitter(workers.leader_chunks(), load.settings.write)
+                yield
+        except IndexRefused as refusal:
+            reason = f"{refusal}. Loading again with the indexes in place"
+            raise RetryLoad(reason, Precaution.KEEP_INDEXES) from None
+        except (SelfDeadlock, ServerError) as error:
+            # In a merge, our own connections may wait for each other for the whole of a long statement.
+            codes = (DEADLOCK, LOCK_TIMEOUT) if self._plan.target.keys else (DEADLOCK,)
+            code = DEADLOCK if isinstance(error, SelfDeadlock) else error.code
+            if code not in codes or not self._barrier or load.commits.finished:
+                raise
+            met = "may have waited for each other" if code == LOCK_TIMEOUT else "met on the same key or lock"
+            reason = f"Two connections {met}. Loading again over one"
+            raise RetryLoad(reason, Precaution.ONE_CONNECTION) from None
+
+    def load_step(self, transaction: int) -> Step:
+        """Load one transaction's rows and finish the table, so that only the commit is left."""
+        load, session, barrier = self._load, self._session, self._barrier
+        if transaction != self._leader.result.transaction:
+            self._leader = ConnectionLoader(session, self._plan, load.tally, transaction)
+        self._leader.load(self._steps.next_step(), barrier)
+        followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
+        step = Step(self._plan, self._leader, followers, barrier, last=not self._steps.more)
+        finish_step(load, session, step, self._setup, self._emptied_by)
+        return step
+
+    def _choose_workers(self, barrier: CommitBarrier, obstacle: str | None) -> Workers:
+        load, session, plan, wanted = self._load, self._session, self._plan, self._wanted
+        if load.settings.parallel.dask_scheduler is not None:
+            from ybload.loader.workers.dask.connect import connect_cluster
+
+            if cluster := connect_cluster(
+                session, plan, wanted, barrier, obstacle, load.dask_client, load.log, load.resources
+            ):
+                return cluster
+        return ThreadWorkers(plan, wanted, choose_parallelism(plan, obstacle), session.cancel_token)

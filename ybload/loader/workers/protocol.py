@@ -1,0 +1,69 @@
+"""What the leader and its workers, threads or Dask tasks, know of each other."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ybload.badrows.row import BadRow
+from ybload.loader.pipeline.chunk import Chunk
+from ybload.loader.plan.parallelism import Parallelism
+from ybload.loader.plan.plan import Plan
+from ybload.loader.write.sequences import Extremes
+from ybload.postgres.barrier import CommitBarrier
+from ybload.postgres.endpoint import Endpoint
+from ybload.report.counts import Counts
+from ybload.report.log import Log
+from ybload.row_ranges import RowRanges, single_rows
+
+
+@dataclass(frozen=True)
+class FollowerConfig:
+    """All that a follower needs to know. It can be pickled."""
+
+    endpoint: Endpoint
+    plan: Plan
+    barrier: CommitBarrier
+    load_id: int | None
+
+
+@dataclass
+class TransactionResult:
+    """What one connection's transaction holds."""
+
+    transaction: int
+    ranges: RowRanges = field(default_factory=RowRanges)
+    refused: list[int] = field(default_factory=list)
+    """The positions of its bad rows. Kept only by a follower, whose rows may have to be loaded again."""
+    sources_with_rows: set[int] = field(default_factory=set)
+    """The indexes of the sources in which it found a row, good or bad."""
+    extremes: Extremes = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+    """What the write operation did."""
+
+    @property
+    def good(self) -> RowRanges:
+        return self.ranges - single_rows(self.refused)
+
+
+class Listener(Protocol):
+    """Receives each connection's counts and bad rows as it goes. Either call may raise to end the load."""
+
+    def count(self, counts: Counts) -> None: ...
+
+    def refuse(self, rows: Sequence[BadRow]) -> None: ...
+
+
+class Workers(AbstractContextManager["Workers"], Protocol):
+    """Workers read the rows and run the followers. Leaving the `with` block ends them."""
+
+    @property
+    def parallelism(self) -> Parallelism: ...
+
+    def start_followers(self, config: FollowerConfig, listener: Listener, log: Log) -> None: ...
+
+    def leader_chunks(self) -> Iterator[Chunk]:
+        """Return the chunks that the leader connection loads."""
+
+    def follower_results(self, meanwhile: Callable[[], None]) -> list[TransactionResult]:
+        """After the leader's last chunk, wait for the followers' rows, calling `meanwhile` now and then."""
