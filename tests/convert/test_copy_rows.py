@@ -49,7 +49,7 @@ def test_tuples_are_a_count_and_the_cells(drawn):
 def test_sparse_columns_encode_like_any_others(drawn):
     count, table = drawn
     usual = encode_rows([column for column, _ in table], count).to_pylist()
-    with patch.multiple("ybload.convert.copy_rows", _SPARSE_SHARE=0.9, _SPARSE_COLUMNS=2):
+    with patch.multiple("ybload.convert.copy_rows", _SPARSE_DENSITY=0.9, _SPARSE_COLUMNS=2):
         assert encode_rows([column for column, _ in table], count).to_pylist() == usual
 
 
@@ -60,7 +60,7 @@ def test_null_rows_take_no_room_for_a_long_dictionary_entry():
     assert len(payload(rows)) == 7 * 10**6
 
 
-def test_records_longer_than_a_block():
+def test_records_longer_than_one_fill():
     numbers = np.arange(100_001)
     wanted = np.empty(len(numbers), ">i2,>i4,>i8")
     wanted["f0"], wanted["f1"], wanted["f2"] = 1, 8, numbers

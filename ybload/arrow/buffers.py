@@ -1,4 +1,4 @@
-"""Arrow binary arrays as numpy buffers and back, without copying."""
+"""Arrow arrays as numpy buffers and back, and row operations on binary arrays."""
 
 from typing import Any
 
@@ -30,14 +30,34 @@ def split(array: pa.Array) -> tuple[NDArray[Any], Bytes]:
     return (offsets - offsets[0] if offsets[0] else offsets), data
 
 
-def numbers_of(array: pa.Array, dtype: Any) -> NDArray[Any]:
+def numbers_of(array: pa.Array, dtype: Any = None) -> NDArray[Any]:
     """The values of a fixed-width array, with whatever lies under its NULLs."""
-    dtype = np.dtype(dtype)
+    dtype = np.dtype(array.type.to_pandas_dtype() if dtype is None else dtype)
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
 
 
+def ticks_of(array: pa.Array) -> NDArray[Any]:
+    """The integers that a date, time or duration array stores."""
+    return numbers_of(array, f"i{array.type.byte_width}")
+
+
+def decimal_words(array: pa.Array) -> NDArray[np.int64]:
+    """Each unscaled decimal as a row of two's complement words, lowest first; one word if that holds all."""
+    width = array.type.byte_width
+    if width <= 8:
+        return numbers_of(array, f"i{width}").astype(np.int64, copy=False)[:, None]
+    words = numbers_of(array, f"V{width}").view(np.int64).reshape(-1, width // 8)
+    low = np.ascontiguousarray(words[:, 0])
+    signs, valid = low >> 63, valid_of(array)
+    for place in range(1, width // 8):
+        wide = words[:, place] != signs
+        if (wide if valid is None else wide & valid).any():
+            return words
+    return low[:, None]
+
+
 def arrow_of(numbers: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """`pa.array` would try to import pandas."""
+    """Numbers as an Arrow array. `pa.array` would try to import pandas."""
     buffers = [bitmap(valid), pa.py_buffer(np.ascontiguousarray(numbers))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
@@ -88,7 +108,7 @@ def only(array: pa.Array, valid: NDArray[np.bool_] | None) -> pa.Array:
 
 
 def as_binary(values: NDArray[Any] | pa.Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """Any form of `Converted.values` as a binary array of the bytes to send."""
+    """Numpy items (made big-endian), strings or a dictionary of them as a binary array."""
     if isinstance(values, np.ndarray):
         packed = np.ascontiguousarray(values, values.dtype.newbyteorder(">"))
         size = packed.nbytes
@@ -107,7 +127,7 @@ def take(array: pa.Array, indices: Any) -> pa.Array:
 
 
 def cut(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
-    """A binary array of ascending stretches of `data`, without what lies between them."""
+    """A binary array of ascending byte ranges of `data`."""
     edges = np.zeros(2 * len(starts) + 1, np.int64)
     edges[1::2], edges[2::2] = starts, ends
     return binary(edges, data).take(arrow_of(np.arange(1, len(edges), 2)))
@@ -120,26 +140,31 @@ def replace_rows(array: pa.Array, rows: NDArray[np.intp], others: pa.Array) -> p
 
 
 def allocate(size: int) -> Bytes:
-    """Arrow's pool reuses large blocks, where malloc would map and fault them in afresh."""
+    """Bytes from Arrow's pool, which reuses large buffers where malloc would map them afresh."""
     return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
-def join(pieces: list[pa.Array]) -> pa.Array:
-    """Each row's pieces end to end. A NULL piece adds nothing."""
-    if len(pieces) == 1 and not pieces[0].null_count:
-        return pieces[0]
-    nothing = binary(np.zeros(2, np.int32), b"")
-    ranges = [offsets_of(piece) for piece in pieces]
-    if any(map(is_large, pieces)) or sum(int(span[-1] - span[0]) for span in ranges) >= MAX_OFFSET:
-        nothing, *pieces = (piece.cast(pa.large_binary()) for piece in (nothing, *pieces))
-    return pc.binary_join_element_wise(*pieces, nothing[0], null_handling="replace")
+def join(arrays: list[pa.Array]) -> pa.Array:
+    """Each row's values end to end. A NULL adds nothing."""
+    if len(arrays) == 1 and not arrays[0].null_count:
+        return arrays[0]
+    separator, *arrays = _same_offset_width([binary(np.zeros(2, np.int32), b""), *arrays])
+    return pc.binary_join_element_wise(*arrays, separator[0], null_handling="replace")
 
 
-def join_end_to_end(arrays: list[pa.Array]) -> pa.Array:
+def concatenate(arrays: list[pa.Array]) -> pa.Array:
     """One binary array with the elements of all."""
-    if any(map(is_large, arrays)) or sum(each.get_total_buffer_size() for each in arrays) >= MAX_OFFSET:
-        arrays = [each.cast(pa.large_binary()) for each in arrays]
-    return pa.concat_arrays(arrays)
+    return pa.concat_arrays(_same_offset_width(arrays))
+
+
+def total_bytes(arrays: list[pa.Array]) -> int:
+    return sum(int(offsets[-1] - offsets[0]) for offsets in map(offsets_of, arrays))
+
+
+def _same_offset_width(arrays: list[pa.Array]) -> list[pa.Array]:
+    if any(map(is_large, arrays)) or total_bytes(arrays) >= MAX_OFFSET:
+        return [array.cast(pa.large_binary()) for array in arrays]
+    return arrays
 
 
 def windows(data: Bytes, dtype: Any) -> NDArray[Any]:

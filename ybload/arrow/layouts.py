@@ -5,28 +5,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types
 
-from ybload.arrow.buffers import numbers_of, offsets_for
+from ybload.arrow.buffers import offsets_for, ticks_of
 
-_TYPES = pa.types
 _USUAL = {
     kind.id for kind in (pa.int32(), pa.int64(), pa.float64(), pa.decimal128(1), pa.string(), pa.date32())
 }
-"""Plain as they are. Every batch asks, so these are spared the tests for each other layout."""
+"""Common types that are already plain. Checking them first saves time on every batch."""
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type that `plain` gives. Only the top level changes; uuid and JSON keep their extension type."""
     if kind.id in _USUAL:
         return kind
-    if _TYPES.is_dictionary(kind) or _TYPES.is_run_end_encoded(kind):
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
         meant = {"arrow.uuid": pa.uuid(), "arrow.json": pa.json_(), "arrow.bool8": pa.bool_()}
         return meant.get(kind.extension_name) or plain_type(kind.storage_type)
-    if _TYPES.is_large_string(kind) or _TYPES.is_string_view(kind):
+    if types.is_large_string(kind) or types.is_string_view(kind):
         return pa.string()
-    if _TYPES.is_large_binary(kind) or _TYPES.is_binary_view(kind) or _TYPES.is_fixed_size_binary(kind):
+    if types.is_large_binary(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
         return pa.binary()
     if isinstance(kind, pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType):
         return pa.list_(kind.value_field)
@@ -39,39 +39,39 @@ def plain(array: pa.Array) -> pa.Array:
     wanted = plain_type(kind)
     if kind == wanted:
         return array
-    if _TYPES.is_dictionary(kind):
+    if types.is_dictionary(kind):
         return plain(array.dictionary).take(array.indices)
-    if _TYPES.is_run_end_encoded(kind):
+    if types.is_run_end_encoded(kind):
         return plain(runs_as_dictionary(array))
     if isinstance(kind, pa.BaseExtensionType):
         if isinstance(wanted, pa.BaseExtensionType):
             storage = array.storage if wanted == pa.uuid() else plain(array.storage)
             return pa.ExtensionArray.from_storage(wanted, storage)
         return plain(array.storage).cast(wanted)
-    if _TYPES.is_list(wanted):
+    if types.is_list(wanted):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         offsets = pa.array(offsets_for(lengths), pa.int32())
         nulls = array.is_null() if array.null_count else None
         return pa.ListArray.from_arrays(offsets, array.flatten(), wanted, mask=nulls)
-    if array.get_total_buffer_size() >= 2**31 and not _TYPES.is_fixed_size_binary(kind):
+    if array.get_total_buffer_size() >= 2**31 and not types.is_fixed_size_binary(kind):
         # A slice keeps its parent's offsets, which may not fit in 32 bits until it is copied.
         array = pa.concat_arrays([array])
     return array.cast(wanted)
 
 
 def runs_as_dictionary(array: pa.Array) -> pa.Array:
-    """Arrow cannot expand runs of every type, but it can look up any."""
+    """A run-end encoded array as a dictionary array, since Arrow cannot expand runs of every type."""
     rows = np.arange(array.offset, array.offset + len(array))
     runs = np.searchsorted(array.run_ends.to_numpy(), rows, "right")
     return pa.DictionaryArray.from_arrays(pa.array(runs), array.values, safe=False)
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return bool(_TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_decimal(kind))
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    """Of a plain type: whether it may hold text. Some writers store strings as unannotated binary."""
+    """Whether a plain type may hold text. Some writers store strings as unannotated binary."""
     return bool(kind == pa.string() or kind == pa.binary())
 
 
@@ -81,9 +81,9 @@ def infinite(array: pa.Array) -> Any:
     In nanoseconds that count is a day in 2262, which pandas users write on purpose.
     """
     kind = array.type
-    if kind != pa.date32() and not (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+    if kind != pa.date32() and not (types.is_timestamp(kind) and kind.unit != "ns"):
         return 0
-    ticks = numbers_of(array, f"i{kind.byte_width}")
+    ticks = ticks_of(array)
     most = np.iinfo(ticks.dtype).max
     return (ticks == most).view(np.int8) - (ticks == -most).view(np.int8)
 

@@ -1,1 +1,1 @@
-"""An Arrow column to the type of its target column, plus the rows that do not fit and why."""
+"""Arrow columns to COPY data, plus the rows that do not fit and why. Start at choose.py."""

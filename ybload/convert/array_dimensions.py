@@ -1,4 +1,4 @@
-"""Lists, and text that spells them, as the rectangles that PostgreSQL's arrays are."""
+"""Split lists and array literals into elements and dimensions, as PostgreSQL's arrays need."""
 
 import base64
 import json
@@ -27,15 +27,17 @@ _RAGGED = "not rectangular: its inner lists differ in length, or one is NULL"
 _MALFORMED = "not an array, such as {1,2} or [1,2]"
 
 
-class Shape(NamedTuple):
+class ArrayRows(NamedTuple):
+    """A column of arrays, with the elements of all rows in one flat array."""
+
     elements: pa.Array
     offsets: NDArray[Any]
     """Where each row's elements start, and where the last one's end."""
     sizes: NDArray[Any]
-    """Of each row in each dimension."""
+    """Each row's length in each dimension."""
     faults: Sequence[Fault] = ()
     ranks: NDArray[Any] | None = None
-    """Given when rows differ in how many dimensions they use."""
+    """Each row's number of dimensions, if rows may differ."""
     lower_bounds: Any = 1
 
 
@@ -48,7 +50,7 @@ def list_level(lists: pa.Array) -> tuple[NDArray[Any], pa.Array]:
     return lengths * valid, lists.flatten()
 
 
-def of_lists(lists: pa.Array, rank: int) -> Shape:
+def split_lists(lists: pa.Array, rank: int) -> ArrayRows:
     lengths, items = list_level(lists)
     sizes, offsets = [lengths], offsets_for(lengths)
     ragged = np.zeros(len(lists), np.bool_)
@@ -59,11 +61,11 @@ def of_lists(lists: pa.Array, rank: int) -> Shape:
         owners = np.repeat(np.arange(len(lists)), np.diff(offsets))
         ragged[owners[~among(lengths == sizes[-1][owners], valid_of(inner))]] = True
         offsets = offsets_for(lengths)[offsets]
-    return Shape(items, offsets, np.stack(sizes, axis=1), faults_where(ragged, _RAGGED))
+    return ArrayRows(items, offsets, np.stack(sizes, axis=1), faults_where(ragged, _RAGGED))
 
 
 def flat_rows(text: pa.Array, json_too: bool) -> Mask:
-    """The rows that `of_flat_text` can read: one dimension, no bounds and no backslash."""
+    """The rows that `split_flat_text` can read: one dimension, no bounds and no backslash."""
 
     def listed(opening: str, bare: str, closing: str) -> str:
         item = rf'(?:"[^"\\]*"\s*|{bare})'
@@ -76,8 +78,8 @@ def flat_rows(text: pa.Array, json_too: bool) -> Mask:
     return matches(text, f"^(?:{'|'.join(forms[: 1 + json_too])})$")
 
 
-def of_flat_text(text: pa.Array, flat: Mask) -> Shape:
-    """Rows that are not `flat` come out empty."""
+def split_flat_text(text: pa.Array, flat: Mask) -> ArrayRows:
+    """Split the `flat` rows, all at once. The others come out empty."""
     rows = np.flatnonzero(flat)
     inner = pc.binary_slice(take(text, rows), start=1, stop=-1)
     filled = lengths_of(trimmed(inner)) > 0
@@ -99,11 +101,11 @@ def of_flat_text(text: pa.Array, flat: Mask) -> Shape:
         items = pc.ascii_trim(items, characters='"')
     counts = np.zeros(len(text), np.int64)
     counts[rows[filled]] = np.diff(firsts)
-    return Shape(only(items, valid), offsets_for(counts), counts[:, None])
+    return ArrayRows(only(items, valid), offsets_for(counts), counts[:, None])
 
 
-def of_any_text(text: pa.Array, element_kind: str) -> Shape:
-    """A row at a time, for bounds, escapes and further dimensions."""
+def split_any_text(text: pa.Array, element_kind: str) -> ArrayRows:
+    """Parse one row at a time, to handle bounds, escapes and further dimensions."""
     sizes, lower_bounds = np.zeros((2, len(text), MAX_RANK), np.int32)
     ranks, counts = np.zeros((2, len(text)), np.int32)
     elements: list[bytes | None] = []
@@ -116,7 +118,7 @@ def of_any_text(text: pa.Array, element_kind: str) -> Shape:
             else:
                 lengths, items = _flattened(_json_tree(literal, element_kind))
             lower_bounds[row, : len(lengths)] = _lower_bounds(bounds[0], lengths) if bounds else 1
-        except _Misshapen as error:
+        except _DimensionError as error:
             refused.setdefault(str(error), []).append(row)
         except (ValueError, OverflowError, RecursionError):
             refused.setdefault(_MALFORMED, []).append(row)
@@ -125,10 +127,10 @@ def of_any_text(text: pa.Array, element_kind: str) -> Shape:
             elements += items
     faults = [Fault(np.array(rows), reason) for reason, rows in refused.items()]
     strings = pa.array(elements, pa.binary()).view(pa.string())
-    return Shape(strings, offsets_for(counts), sizes, faults, ranks, lower_bounds)
+    return ArrayRows(strings, offsets_for(counts), sizes, faults, ranks, lower_bounds)
 
 
-class _Misshapen(Exception):
+class _DimensionError(Exception):
     """Well-formed text that no array can match."""
 
 
@@ -152,7 +154,7 @@ def _literal_tree(literal: bytes, place: int) -> list[Any]:
             stack[-1].append([])
             stack.append(stack[-1][-1])
             if len(stack) > MAX_RANK + 1:
-                raise _Misshapen(_TOO_DEEP)
+                raise _DimensionError(_TOO_DEEP)
         elif mark == b"}":
             stack.pop()
         elif not mark:
@@ -167,12 +169,12 @@ def _literal_tree(literal: bytes, place: int) -> list[Any]:
 
 
 def _json_tree(literal: bytes, element_kind: str) -> list[Any]:
-    """Elements are as ybload writes them in JSON, so binary is in base64."""
+    """Parse a JSON array. Binary elements are in base64, as ybload writes them."""
     source = literal.decode(errors="surrogateescape")
 
     def element(value: Any) -> Any:
         if isinstance(value, list):
-            return [element(each) for each in value]
+            return [element(item) for item in value]
         if isinstance(value, dict):
             raise ValueError
         if value is None:
@@ -197,16 +199,16 @@ def _flattened(items: list[Any]) -> tuple[list[int], list[Any]]:
     lengths = [len(items)]
     while any(isinstance(item, list) for item in items):
         if not all(isinstance(item, list) and len(item) == len(items[0]) for item in items):
-            raise _Misshapen(_RAGGED)
+            raise _DimensionError(_RAGGED)
         lengths.append(len(items[0]))
-        items = [each for item in items for each in item]
+        items = [inner for item in items for inner in item]
     if len(lengths) > MAX_RANK:
-        raise _Misshapen(_TOO_DEEP)
+        raise _DimensionError(_TOO_DEEP)
     return lengths, items
 
 
 def _lower_bounds(bounds: bytes, lengths: list[int]) -> list[int]:
     pairs = [(int(low or 1), int(high)) for low, high in _BOUND.findall(bounds)]
     if [high - low + 1 for low, high in pairs] != lengths or 0 in lengths:
-        raise _Misshapen("its bounds do not match its elements")
+        raise _DimensionError("its bounds do not match its elements")
     return [low for low, _ in pairs]

@@ -1,6 +1,6 @@
 """Array columns and pgvector's `vector`, from lists and from text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +10,24 @@ import pyarrow.compute as pc
 
 from ybload.arrow.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
 from ybload.arrow.layouts import as_bytes, is_number, plain, plain_type
-from ybload.convert import array_dimensions as shapes
-from ybload.convert.array_dimensions import Shape
+from ybload.convert.array_dimensions import (
+    MAX_RANK,
+    WHOLE_ELEMENTS,
+    ArrayRows,
+    flat_rows,
+    list_level,
+    split_any_text,
+    split_flat_text,
+    split_lists,
+)
 from ybload.convert.column_type import ColumnType, Rules
-from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.combine import among, faults_among, list_faults, redone, with_faults
 from ybload.convert.copy_rows import encode_cells, record
 from ybload.convert.digits import MARK_HINTS
 from ybload.convert.numbers import UNDERFLOW
-from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
+from ybload.convert.result import Conversion, Converted, Fault, Unconvertible, faults_where
 from ybload.convert.text.columns import to_text_column
+from ybload.convert.text.from_bytes import concat
 
 _MAX_VECTOR_SIZE = 16_000
 _VECTOR_ELEMENT = ColumnType("float4", "real")
@@ -32,27 +41,29 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
     # Within an array a comma separates elements, so numbers have points whatever the options say.
     rules = replace(rules, values=replace(rules.values, decimal_comma=False, decimal_point=False))
     rank, leaf = 0, kind
-    while pa.types.is_list(leaf) and not (rank and target.kind in shapes.WHOLE_ELEMENTS):
+    while pa.types.is_list(leaf) and not (rank and target.kind in WHOLE_ELEMENTS):
         rank, leaf = rank + 1, plain_type(leaf.value_type)
-    if rank > (most := shapes.MAX_RANK if column.element else 1):
+    if rank > (most := MAX_RANK if column.element else 1):
         raise Unconvertible(f"it has {rank} dimensions, and the limit for {column.sql} is {most}")
     element = choose(leaf if rank else pa.string(), target, rules)
     encode = partial(_as_array if column.element else _as_vector, column=column, element=element)
     to_text = partial(_literals, rank=rank, element=element, bare=is_number(leaf)) if rank else as_bytes
 
     def from_lists(lists: pa.Array) -> Converted:
-        shape = shapes.of_lists(lists, rank)
+        rows = split_lists(lists, rank)
         if element.parsed_by_server:
-            return with_faults(to_text_column(to_text(lists), column, rules.values), shape.faults)
-        return _only_in(valid_of(lists), encode(shape), valid_of(lists))
+            return with_faults(to_text_column(to_text(lists), column, rules.values), rows.faults)
+        converted, valid = encode(rows), valid_of(lists)
+        return Converted(converted.values, valid, faults_among(converted.faults, valid))
 
     def from_text(array: pa.Array) -> Converted:
         text = as_bytes(array)
         if element.parsed_by_server:
             return to_text_column(text, column, rules.values)
-        flat = shapes.flat_rows(text, json_too=target.kind not in ("bytea", *shapes.WHOLE_ELEMENTS))
-        quick = _only_in(flat, encode(shapes.of_flat_text(text, flat)), valid_of(text))
-        return redone(quick, ~flat, text, lambda rest: encode(shapes.of_any_text(rest, target.kind)))
+        flat = flat_rows(text, json_too=target.kind not in ("bytea", *WHOLE_ELEMENTS))
+        converted = encode(split_flat_text(text, flat))
+        quick = Converted(converted.values, valid_of(text), faults_among(converted.faults, flat))
+        return redone(quick, ~flat, text, lambda rest: encode(split_any_text(rest, target.kind)))
 
     convert = from_lists if rank else from_text
     return Conversion(
@@ -60,59 +71,47 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
     )
 
 
-def _only_in(meant: Mask | None, converted: Converted, valid: Mask | None) -> Converted:
-    """Without the faults of the rows that were empty only as stand-ins."""
-    faults = converted.faults
-    if meant is not None:
-        faults = [Fault(rows, each.reason) for each in faults if len(rows := each.rows[meant[each.rows]])]
-    return Converted(converted.values, valid, faults)
-
-
-def _owners(shape: Shape, faults: list[Fault]) -> list[Fault]:
-    """Faults of elements as faults of their rows."""
-    return [
-        Fault(np.unique(np.searchsorted(shape.offsets, each.rows, "right") - 1), _of_element(each.reason))
-        for each in faults
-    ]
+def _row_faults(rows: ArrayRows, of_elements: Sequence[Fault]) -> list[Fault]:
+    found = list_faults(of_elements, rows.offsets)
+    return [*rows.faults, *(Fault(fault.rows, _of_element(fault.reason)) for fault in found)]
 
 
 def _of_element(reason: str) -> str:
-    """Without a hint at an option that does not apply within an array."""
+    """An element's reason, without hints at options that do not apply within an array."""
     for hint in MARK_HINTS:
         reason = reason.removesuffix(hint)
     return f"an element: {reason}"
 
 
-def _as_array(shape: Shape, column: ColumnType, element: Conversion) -> Converted:
+def _as_array(rows: ArrayRows, column: ColumnType, element: Conversion) -> Converted:
     """The header is the rank, a flag that the server ignores, the element's type, then sizes and bounds."""
     assert column.element
-    count, rank = shape.sizes.shape
+    count, rank = rows.sizes.shape
     bounds = np.empty((count, rank, 2), ">i4")
-    bounds[..., 0], bounds[..., 1] = shape.sizes, shape.lower_bounds
-    parts = [rank.to_bytes(4) if shape.ranks is None else shape.ranks, column.element.oid.to_bytes(8)]
-    header = record([*parts, bounds.ravel().view(f"V{8 * rank}")], count)
-    if shape.ranks is None:
+    bounds[..., 0], bounds[..., 1] = rows.sizes, rows.lower_bounds
+    fields = [rank.to_bytes(4) if rows.ranks is None else rows.ranks, column.element.oid.to_bytes(8)]
+    header = record([*fields, bounds.ravel().view(f"V{8 * rank}")], count)
+    if rows.ranks is None:
         headers = as_binary(header)
     else:
         starts = np.arange(count) * header.itemsize
-        headers = cut(header.view(np.uint8), starts, starts + 12 + 8 * shape.ranks)
-    converted = element.convert(shape.elements)
-    cells = encode_cells([converted], len(shape.elements))
-    bodies = binary(offsets_of(cells)[shape.offsets], cells.buffers()[2])
-    faults = [*shape.faults, *_owners(shape, list(converted.faults))]
-    return with_faults(Converted(join([headers, bodies])), faults)
+        headers = cut(header.view(np.uint8), starts, starts + 12 + 8 * rows.ranks)
+    converted = element.convert(rows.elements)
+    cells = encode_cells([converted], len(rows.elements))
+    bodies = binary(offsets_of(cells)[rows.offsets], cells.buffers()[2])
+    return with_faults(Converted(join([headers, bodies])), _row_faults(rows, converted.faults))
 
 
-def _as_vector(shape: Shape, column: ColumnType, element: Conversion) -> Converted:
-    converted = element.convert(shape.elements)
+def _as_vector(rows: ArrayRows, column: ColumnType, element: Conversion) -> Converted:
+    converted = element.convert(rows.elements)
     values = np.asarray(converted.values, np.float32)
-    sizes = np.diff(shape.offsets)
+    sizes = np.diff(rows.offsets)
     # pgvector's own input rounds a tiny number to zero, where `real` refuses it.
     wrong = [fault for fault in converted.faults if not fault.reason.startswith(UNDERFLOW)]
     wrong += faults_where(~among(np.isfinite(values), converted.valid), "NULL, NaN or infinite")
-    faults = [*shape.faults, *_owners(shape, wrong)]
-    if shape.ranks is not None:
-        faults += faults_where(shape.ranks > 1, f"has inner lists, which {column.sql} cannot hold")
+    faults = _row_faults(rows, wrong)
+    if rows.ranks is not None:
+        faults += faults_where(rows.ranks > 1, f"has inner lists, which {column.sql} cannot hold")
     if column.typmod > 0:
         faults += faults_where(
             sizes != column.typmod, f"does not have the {column.typmod} elements of {column.sql}"
@@ -121,12 +120,12 @@ def _as_vector(shape: Shape, column: ColumnType, element: Conversion) -> Convert
         reason = f"a vector needs from 1 to {_MAX_VECTOR_SIZE} elements"
         faults += faults_where((sizes < 1) | (sizes > _MAX_VECTOR_SIZE), reason)
     headers = as_binary(record([sizes.astype(np.int16), bytes(2)], len(sizes)))
-    return with_faults(Converted(join([headers, binary(shape.offsets * 4, values.astype(">f4"))])), faults)
+    return with_faults(Converted(join([headers, binary(rows.offsets * 4, values.astype(">f4"))])), faults)
 
 
 def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa.Array:
     """PostgreSQL's array literals, made of the very text that each element would be read back from."""
-    lengths, items = shapes.list_level(lists)
+    lengths, items = list_level(lists)
     if rank > 1:
         texts = _literals(plain(items), rank - 1, element, bare)
     else:
@@ -134,12 +133,8 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
         if not bare:
             for special in '\\"':
                 texts = pc.replace_substring(texts, pattern=special, replacement="\\" + special)
-            texts = _between(b'"', texts, b'"')
+            texts = concat(b'"', texts, b'"')
     # No array has a NULL for an inner list, and {NULL} would be read back as one with a NULL element.
     null = b"NULL{}" if rank > 1 else b"NULL"
     grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(null))
-    return only(_between(b"{", pc.binary_join(grouped, b","), b"}"), valid_of(lists))
-
-
-def _between(opening: bytes, texts: pa.Array, closing: bytes) -> pa.Array:
-    return pc.binary_join_element_wise(opening, texts, closing, b"")
+    return only(concat(b"{", pc.binary_join(grouped, b","), b"}"), valid_of(lists))

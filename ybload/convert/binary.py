@@ -1,7 +1,7 @@
-"""Columns of raw bytes, which text spells in hexadecimal: `bytea`, `uuid` and `macaddr`."""
+"""Columns of raw bytes, whose text is hexadecimal: `bytea`, `uuid` and `macaddr`."""
 
 import re
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from ybload.arrow.buffers import (
     valid_of,
     windows,
 )
-from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.combine import among, marked, redone, with_faults
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import clean_text, matches
 from ybload.convert.text.from_bytes import uuid_text
@@ -35,20 +35,20 @@ _HEX = "[0-9a-fA-F]"
 
 @cache
 def _pair_values() -> NDArray[np.uint16]:
-    """The byte that each two characters spell, or more than 255."""
+    """The byte for each pair of hex digits, and more than 255 for any other pair."""
     digit = np.full(256, 256, np.uint16)
     digit[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
     return (digit[None, :] * 16 + digit[:, None]).ravel()
 
 
 def unhex(data: Bytes) -> tuple[Bytes, Mask]:
-    """The bytes that pairs of digits spell, and which pairs were not digits."""
+    """The bytes for pairs of hex digits, and which pairs were not digits."""
     values = _pair_values().take(data.view("<u2"), mode="wrap")
     return values.astype(np.uint8), values > 255
 
 
 def _items(array: pa.Array, width: int) -> tuple[NDArray[Any], Mask]:
-    """The rows as items of `width` bytes, and which rows are just so long."""
+    """The rows as items of `width` bytes, and which rows have that length."""
     offsets, data = split(array)
     fits = lengths_of(array) == width
     if fits.all():
@@ -63,16 +63,16 @@ def _from_layout(text: pa.Array, layout: str) -> tuple[NDArray[Any], Mask]:
     items, fits = _items(text, len(layout))
     characters = items.view(np.uint8).reshape(len(text), len(layout))
     size = layout.count("x") // 2
-    figures = np.empty((len(text), 2 * size), np.uint8)
+    digits = np.empty((len(text), 2 * size), np.uint8)
     place = 0
-    for part in re.finditer("x+|.", layout):
-        if part[0][0] != "x":
-            fits &= characters[:, part.start()] == ord(part[0])
+    for run in re.finditer("x+|.", layout):
+        if run[0][0] != "x":
+            fits &= characters[:, run.start()] == ord(run[0])
             continue
-        item = f"V{len(part[0])}"
-        figures[:, place : place + len(part[0])].view(item)[:] = characters[:, slice(*part.span())].view(item)
-        place += len(part[0])
-    values, wrong = unhex(figures.ravel())
+        item = f"V{len(run[0])}"
+        digits[:, place : place + len(run[0])].view(item)[:] = characters[:, slice(*run.span())].view(item)
+        place += len(run[0])
+    values, wrong = unhex(digits.ravel())
     if wrong.any():
         fits[np.flatnonzero(wrong) // size] = False
     return values.view(f"V{size}"), fits
@@ -98,13 +98,12 @@ def to_uuid(array: pa.Array) -> Converted:
 def _unusual_uuid(text: pa.Array) -> Converted:
     body = f"(?:{_HEX}{{4}}-?){{7}}{_HEX}{{4}}"
     good = matches(text, rf"^(?:{body}|\{{{body}\}})$")
-    return Converted(
-        _from_layout(_without(text, "-{}"), "x" * 32)[0], None, faults_where(~good, "not a valid uuid")
-    )
+    values, _ = _from_layout(_without(text, "-{}"), "x" * 32)
+    return Converted(values, None, faults_where(~good, "not a valid uuid"))
 
 
 def binary_uuid_text(array: pa.Array) -> pa.Array:
-    """Sixteen bytes are the value itself; anything else is its text already."""
+    """The text of uuids in a binary field. A value that is not 16 bytes long is text already."""
     rows = np.flatnonzero(among(lengths_of(array) == 16, valid_of(array)))
     return replace_rows(array, rows, uuid_text(take(array, rows)))
 
@@ -115,15 +114,15 @@ def to_macaddr(text: pa.Array) -> Converted:
 
 
 def _unusual_macaddr(text: pa.Array) -> Converted:
-    """The seven layouts that PostgreSQL documents. Between colons or hyphens, one digit is enough."""
+    """Read the seven layouts that PostgreSQL documents. One digit is enough between colons or hyphens."""
     text = pc.ascii_trim_whitespace(text.view(pa.string())).view(pa.binary())
     single = matches(text, f"^{_HEX}{{1,2}}(?:(?::{_HEX}{{1,2}}){{5}}|(?:-{_HEX}{{1,2}}){{5}})$")
     grouped = matches(text, "^(?:x{6}[:-]?x{6}|x{4}-x{4}-x{4}|x{4}[.]x{4}[.]x{4})$".replace("x", _HEX))
     text = _without(pc.replace_substring(text, pattern="-", replacement=":"), ".")
-    parts = pc.split_pattern(only(text, single | grouped), pattern=":")
-    padded = pc.ascii_lpad(parts.values.view(pa.string()), width=2, padding="0")
+    groups = pc.split_pattern(only(text, single | grouped), pattern=":")
+    padded = pc.ascii_lpad(groups.values.view(pa.string()), width=2, padding="0")
     offsets, data = split(padded)
-    values, _ = _from_layout(binary(offsets[parts.offsets.to_numpy()], data), "x" * 12)
+    values, _ = _from_layout(binary(offsets[groups.offsets.to_numpy()], data), "x" * 12)
     return Converted(values, None, faults_where(~(single | grouped), "not a valid macaddr"))
 
 
@@ -137,20 +136,19 @@ def to_bytea(array: pa.Array, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
     text = text.view(pa.binary())
     in_hex = mask_of(pc.starts_with(text, pattern="\\x"))
-    if np.array_equal(in_hex, among(np.ones(len(text), np.bool_), valid)):
+    if not among(~in_hex, valid).any():
         return with_faults(_from_hex(text), faults)
     offsets, data = split(text)
-    escaped = np.zeros(len(text), np.bool_)
-    escaped[rows_holding(offsets, data == ord("\\"))] = True
+    escaped = marked(rows_holding(offsets, data == ord("\\")), len(text))
     converted = redone(Converted(text, valid), in_hex, text, _from_hex)
     return with_faults(redone(converted, escaped & ~in_hex, text, _from_escapes), faults)
 
 
 def _from_hex(text: pa.Array, blanks_removed: bool = False) -> Converted:
     valid = valid_of(text)
-    figures = pc.binary_replace_slice(text, start=0, stop=2, replacement="")
-    bad = lengths_of(figures) % 2 == 1
-    offsets, data = split(join([only(figures, ~bad)]))
+    digits = pc.binary_replace_slice(text, start=0, stop=2, replacement="")
+    bad = lengths_of(digits) % 2 == 1
+    offsets, data = split(join([only(digits, ~bad)]))
     values, wrong = unhex(data)
     bad[rows_holding(offsets // 2, wrong)] = True
     converted = Converted(binary(offsets // 2, values), valid)
@@ -166,7 +164,6 @@ def _from_spaced_hex(text: pa.Array) -> Converted:
 def _from_escapes(text: pa.Array) -> Converted:
     good = matches(text, r"^(?:[^\\]|\\\\|\\[0-3][0-7][0-7])*$")
     # What is left is a subset of Python's own escapes.
-    decode = partial(bytes.decode, encoding="unicode_escape")
-    values = [decode(row or b"").encode("latin-1") for row in only(text, good).to_pylist()]
+    values = [(row or b"").decode("unicode_escape").encode("latin-1") for row in only(text, good).to_pylist()]
     reason = "not a valid bytea: a backslash needs another, or three octal digits"
     return Converted(pa.array(values, pa.binary()), None, faults_where(~good, reason))

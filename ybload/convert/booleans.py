@@ -4,12 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ybload.arrow.buffers import bits_of, valid_of
-from ybload.arrow.layouts import is_bytes
-from ybload.convert.numbers import numbers_in
+from ybload.arrow.buffers import bits_of, numbers_of, valid_of
 from ybload.convert.result import Converted, faults_where
 from ybload.convert.text.columns import trimmed
-from ybload.convert.to_text import to_text
+from ybload.convert.to_text import bytes_or_text
 
 _FALSE = ["f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0"]
 _TRUE = ["t", "tr", "tru", "true", "y", "ye", "yes", "on", "1"]
@@ -21,9 +19,9 @@ def to_boolean(array: pa.Array) -> Converted:
     if pa.types.is_boolean(array.type):
         return Converted(bits_of(array, 1), valid)
     if pa.types.is_integer(array.type):
-        values = numbers_in(array)
+        values = numbers_of(array)
         return Converted(values == 1, valid, faults_where((values < 0) | (values > 1), _REASON, valid))
-    text = pc.ascii_lower(trimmed(array if is_bytes(array.type) else to_text(array)))
+    text = pc.ascii_lower(trimmed(bytes_or_text(array)))
     places = pc.index_in(text, value_set=pa.array(_FALSE + _TRUE))
     unknown = ~bits_of(places, 0) if places.null_count else np.zeros(len(array), np.bool_)
-    return Converted(numbers_in(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))
+    return Converted(numbers_of(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))

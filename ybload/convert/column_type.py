@@ -8,14 +8,14 @@ from ybload.options.load import ValueOptions
 @dataclass(frozen=True)
 class ColumnType:
     kind: str
-    """With domains looked through: a built-in type's `typname` (int4, bpchar, timestamptz, int4range),
+    """The base type, past any domain: a built-in `typname` (int4, bpchar, int4range),
     or `enum`, `array`, `vector` (pgvector's) or `other`."""
     sql: str
-    """The declared type as SQL spells it."""
+    """The declared type as written in SQL."""
     oid: int = 0
-    """Of the declared type, which is what a binary array names as its element."""
+    """The declared type's OID, which a binary array names as its element type."""
     typmod: int = -1
-    """As in `pg_attribute`, or from the domain. An array's element carries it too."""
+    """The modifier from `pg_attribute` or the domain. An array's element carries it too."""
     labels: tuple[str, ...] = ()
     element: "ColumnType | None" = None
     input_sql: str = ""
@@ -24,7 +24,7 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Rules:
-    """What shapes a value besides the two types."""
+    """The settings that affect a conversion."""
 
     zone: str = "UTC"
     """`--time-zone`, or else the database's TimeZone setting."""

@@ -1,26 +1,53 @@
-"""Putting together the results of conversions that saw only some rows, or only parts of rows."""
+"""Combine the results and faults of conversions that saw only some rows, or only elements."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of, as_binary, numbers_of, replace_rows, valid_of
-from ybload.convert.result import Convert, Converted, Fault, Mask
+from ybload.convert.result import Convert, Converted, Fault, Mask, faults_where
 
 
 def among(mask: Mask, valid: Mask | None) -> Mask:
     return mask if valid is None else mask & valid
 
 
-def moved(faults: Sequence[Fault], rows: NDArray[np.intp]) -> list[Fault]:
-    """The faults of an array that was taken from `rows` of another, as faults of that other."""
-    return [Fault(rows[fault.rows], fault.reason) for fault in faults]
+def marked(rows: NDArray[np.intp], count: int) -> Mask:
+    mask = np.zeros(count, np.bool_)
+    mask[rows] = True
+    return mask
+
+
+def faulty(faults: Sequence[Fault], count: int) -> Mask:
+    return marked(np.concatenate([np.empty(0, np.intp), *(fault.rows for fault in faults)]), count)
+
+
+def faults_among(faults: Sequence[Fault], kept: Mask | None) -> Sequence[Fault]:
+    if kept is None:
+        return faults
+    return [Fault(rows, fault.reason) for fault in faults if len(rows := fault.rows[kept[fault.rows]])]
+
+
+def list_faults(faults: Sequence[Fault], offsets: NDArray[Any]) -> list[Fault]:
+    """Faults of elements as faults of the lists that hold them."""
+    return [
+        Fault(np.unique(np.searchsorted(offsets, fault.rows, "right") - 1), fault.reason) for fault in faults
+    ]
+
+
+def index_faults(faults: Sequence[Fault], size: int, indices: Any, valid: Mask | None) -> list[Fault]:
+    """Faults of a dictionary's `size` entries as faults of the rows that use them."""
+    found = []
+    for fault in faults:
+        found += faults_where(marked(fault.rows, size).take(indices, mode="clip"), fault.reason, valid)
+    return found
 
 
 def with_faults(converted: Converted, faults: Sequence[Fault]) -> Converted:
-    """`faults` go first, and a row keeps only its first reason."""
+    """Put `faults` before those of `converted`. A row keeps only its first reason."""
     if not faults:
         return converted
     kept = []
@@ -33,36 +60,28 @@ def with_faults(converted: Converted, faults: Sequence[Fault]) -> Converted:
 
 
 def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) -> Converted:
-    """`quick`, but with the rows that it `missed` converted by `careful`. Its values are written to."""
+    """Convert with `careful` the rows that the fast path `missed`, and write them into `quick`."""
     rows = np.flatnonzero(among(missed, quick.valid))
     if not len(rows):
         return quick
     others = careful(array.take(arrow_of(rows)))
     values = quick.values
-    usable = np.ones(len(rows), np.bool_)
-    for fault in others.faults:
-        usable[fault.rows] = False
-    if usable.any():
+    if not faulty(others.faults, len(rows)).all():
         if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
             values[rows] = others.values
         else:
             values = replace_rows(as_binary(values), rows, as_binary(others.values))
-    return with_faults(Converted(values, quick.valid, quick.faults), moved(others.faults, rows))
+    faults = [Fault(rows[fault.rows], fault.reason) for fault in others.faults]
+    return with_faults(Converted(values, quick.valid, quick.faults), faults)
 
 
 def looked_up(array: pa.Array, entries: Converted) -> Converted:
-    """A dictionary array, given its converted dictionary, which is not empty."""
+    """Convert a dictionary array, given its converted `entries`, which are not empty."""
     indices = array.indices
-    places = numbers_of(indices, indices.type.to_pandas_dtype())
-    valid = valid_of(indices)
+    places, valid = numbers_of(indices), valid_of(indices)
     if entries.valid is not None:
         valid = among(entries.valid.take(places, mode="clip"), valid)
-    faults = []
-    for fault in entries.faults:
-        bad = np.zeros(len(entries.values), np.bool_)
-        bad[fault.rows] = True
-        if len(rows := np.flatnonzero(among(bad.take(places, mode="clip"), valid))):
-            faults.append(Fault(rows, fault.reason))
+    faults = index_faults(entries.faults, len(entries.values), places, valid)
     if isinstance(entries.values, np.ndarray):
         return Converted(entries.values.take(places, mode="clip"), valid, faults)
     values = pa.DictionaryArray.from_arrays(indices, as_binary(entries.values), safe=False)

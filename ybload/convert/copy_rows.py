@@ -36,21 +36,21 @@ TRAILER = b"\xff\xff"
 _SHORT = 96
 """Up to this many bytes, copying a cell's padding costs less than joining it."""
 
-_BLOCK_BYTES, _BLOCK_ROWS = 2**19, 4096
-"""A record is filled in blocks that stay in the cache, but of enough rows to be worth a call."""
+_FILL_BYTES, _FILL_ROWS = 2**19, 4096
+"""Records are filled so many at a time: few enough to stay in the cache, but worth a numpy call."""
 _TILE_BYTES = 1024
 """numpy repeats an item at 3 ns each, so narrow templates are repeated several rows at a time."""
-_SPARSE_SHARE, _SPARSE_COLUMNS = 0.15, 8
-"""Below this share of values, in so many neighbours, it pays to leave the NULLs out of the work."""
+_SPARSE_DENSITY, _SPARSE_COLUMNS = 0.15, 8
+"""It pays to skip the NULLs when so many adjacent columns have under this fraction of values."""
 
-Part = bytes | NDArray[Any]
+RecordField = bytes | NDArray[Any]
 
 
-class _Run(NamedTuple):
-    """Parts that stand side by side. The last is `slot` bytes wide, of which each row leaves `unused`."""
+class _Record(NamedTuple):
+    """Fields side by side. The last is padded to `padded` bytes, of which each row leaves `unused`."""
 
-    parts: list[Part]
-    slot: int = 0
+    fields: list[RecordField]
+    padded: int = 0
     unused: Any = 0
 
 
@@ -65,50 +65,54 @@ def payload(rows: pa.Array) -> memoryview:
 
 
 def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") -> pa.Array:
+    """A binary array in which each row is `prefix` and then its cells."""
     if not count:
         return binary(np.zeros(1, np.int32), b"")
-    pieces: list[pa.Array] = []
-    runs: list[_Run] = []
-    parts: list[Part] = [prefix]
+    encoded: list[pa.Array] = []
+    records: list[_Record] = []
+    fields: list[RecordField] = [prefix]
     for column in _with_sparse_joined(columns, count):
         if isinstance(column, pa.Array):
-            runs += [_Run(parts)] if _width(parts) else []
-            pieces += [_packed(runs, count), column] if runs else [column]
-            runs, parts = [], []
+            records += [_Record(fields)] if _width(fields) else []
+            encoded += [_packed(records, count), column] if records else [column]
+            records, fields = [], []
         elif (valid := column.valid) is not None and not valid.any():
-            parts.append(b"\xff" * 4)
+            fields.append(b"\xff" * 4)
         elif (padded := _padded(column.values)) is None:
             values = as_binary(column.values, valid)
-            pieces += [_packed([*runs, _Run([*parts, _words(lengths_of(values), valid)])], count), values]
-            runs, parts = [], []
+            encoded += [
+                _packed([*records, _Record([*fields, _words(lengths_of(values), valid)])], count),
+                values,
+            ]
+            records, fields = [], []
         else:
-            slots, lengths = padded
+            items, lengths = padded
             if lengths is None and valid is None:
-                parts += [slots.itemsize.to_bytes(4), slots]
+                fields += [items.itemsize.to_bytes(4), items]
                 continue
-            words = _words(np.int32(slots.itemsize) if lengths is None else lengths, valid)
+            words = _words(np.int32(items.itemsize) if lengths is None else lengths, valid)
             used = words if valid is None else np.maximum(words, 0)
-            runs.append(_Run([*parts, words, slots], slots.itemsize, slots.itemsize - used))
-            parts = []
-    if parts:
-        runs.append(_Run(parts))
-    return join([*pieces, _packed(runs, count)] if runs else pieces)
+            records.append(_Record([*fields, words, items], items.itemsize, items.itemsize - used))
+            fields = []
+    if fields:
+        records.append(_Record(fields))
+    return join([*encoded, _packed(records, count)] if records else encoded)
 
 
 def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Converted | pa.Array]:
-    """A stretch of mostly-NULL columns comes as one array of its finished cells."""
+    """The columns, with each long run of mostly-NULL ones replaced by one array of encoded cells."""
 
     def is_sparse(column: Converted) -> bool:
-        return column.valid is not None and int(np.count_nonzero(column.valid)) < _SPARSE_SHARE * count
+        return column.valid is not None and int(np.count_nonzero(column.valid)) < _SPARSE_DENSITY * count
 
     for sparse, group in groupby(columns, is_sparse):
-        stretch = list(group)
-        if not sparse or len(stretch) < _SPARSE_COLUMNS:
-            yield from stretch
+        neighbours = list(group)
+        if not sparse or len(neighbours) < _SPARSE_COLUMNS:
+            yield from neighbours
             continue
-        present = [np.flatnonzero(column.valid) for column in stretch]  # type: ignore[arg-type]
-        values = (_picked(column.values, rows) for column, rows in zip(stretch, present, strict=True))
-        yield interleaved([encode_cells([Converted(each)], len(each)) for each in values], present, count)
+        present = [np.flatnonzero(column.valid) for column in neighbours]  # type: ignore[arg-type]
+        values = (_picked(column.values, rows) for column, rows in zip(neighbours, present, strict=True))
+        yield interleaved([encode_cells([Converted(cells)], len(cells)) for cells in values], present, count)
 
 
 def _picked(values: NDArray[Any] | pa.Array, rows: NDArray[np.intp]) -> NDArray[Any] | pa.Array:
@@ -127,13 +131,13 @@ def _padded(values: NDArray[Any] | pa.Array) -> tuple[NDArray[Any], NDArray[Any]
         return values, None
     if pa.types.is_dictionary(values.type):
         entries = _padded(values.dictionary)
-        if entries is None or entries[0].itemsize > _SHORT:  # NULL rows would each take a long slot.
+        if entries is None or entries[0].itemsize > _SHORT:  # NULL rows would each be padded to that.
             return None
-        indices = numbers_of(values, values.type.index_type.to_pandas_dtype()).astype(np.intp)
-        slots, sizes = entries
-        if sizes is not None and slots.itemsize < 32:  # numpy takes items of 2**n bytes four times as fast.
-            slots = slots.astype(f"V{1 << (slots.itemsize - 1).bit_length()}")
-        return slots.take(indices, mode="clip"), None if sizes is None else sizes.take(indices, mode="clip")
+        indices = numbers_of(values.indices).astype(np.intp)
+        items, sizes = entries
+        if sizes is not None and items.itemsize < 32:  # numpy takes items of 2**n bytes four times as fast.
+            items = items.astype(f"V{1 << (items.itemsize - 1).bit_length()}")
+        return items.take(indices, mode="clip"), None if sizes is None else sizes.take(indices, mode="clip")
     offsets, data = split(values)
     lengths = offsets[1:] - offsets[:-1]
     width = max(int(lengths.max(initial=0)), 1)
@@ -146,55 +150,54 @@ def _padded(values: NDArray[Any] | pa.Array) -> tuple[NDArray[Any], NDArray[Any]
     return windows(roomy, f"V{width}")[offsets[:-1].astype(np.intp)], lengths
 
 
-def _width(parts: Sequence[Part]) -> int:
-    return sum([len(part) if isinstance(part, bytes) else part.itemsize for part in parts])
+def _width(fields: Sequence[RecordField]) -> int:
+    return sum([len(field) if isinstance(field, bytes) else field.itemsize for field in fields])
 
 
-def _packed(runs: list[_Run], count: int) -> pa.Array:
-    """Each row's runs end to end, without their padding."""
-    first = runs[0]
-    if not first.slot:
-        return as_binary(record(first.parts, count))
+def _packed(records: list[_Record], count: int) -> pa.Array:
+    """Each row's records end to end, without their padding."""
+    first = records[0]
+    if not first.padded:
+        return as_binary(record(first.fields, count))
     # Padding may spill into the next row's head, which is why that is written last. If the head is too
     # short to take it all, the rows are set apart and closed up afterwards.
-    head = record(first.parts[:-1], count)
-    runs = [first._replace(parts=first.parts[-1:]), *runs[1:]]
+    head = record(first.fields[:-1], count)
+    records = [first._replace(fields=first.fields[-1:]), *records[1:]]
     spill, least, most = 0, 0, head.itemsize
-    for run in reversed(runs):
-        width = _width(run.parts)
-        spill, least, most = max(spill, run.slot - least), least + width - run.slot, most + width
+    for layout in reversed(records):
+        width = _width(layout.fields)
+        spill, least, most = max(spill, layout.padded - least), least + width - layout.padded, most + width
     gap = max(spill - head.itemsize, 0)
-    offsets = offsets_for(np.subtract(most + gap, sum(run.unused for run in runs)))
+    offsets = offsets_for(np.subtract(most + gap, sum(layout.unused for layout in records)))
     out = allocate(int(offsets[-1]) + spill)
     starts = offsets[:-1]
     places = starts + head.itemsize
-    for run in runs:
-        items = record(run.parts, count)
+    for layout in records:
+        items = record(layout.fields, count)
         windows(out, items.dtype)[places] = items
-        places += items.itemsize - run.unused
+        places += items.itemsize - layout.unused
     windows(out, head.dtype)[starts] = head
     return cut(out, starts, places) if gap else binary(offsets, out)
 
 
-def record(parts: Sequence[Part], count: int) -> NDArray[np.void]:
+def record(fields: Sequence[RecordField], count: int) -> NDArray[np.void]:
     """Constants and columns side by side, big-endian, as one opaque item a row."""
     template = bytearray()
     columns = []
-    for part in parts:
-        if not isinstance(part, bytes):
-            if len(parts) == 1 and part.dtype.kind == "V" and not part.dtype.names:
-                return part
-            columns.append((len(template), part))
-        template += part if isinstance(part, bytes) else bytes(part.itemsize)
+    for field in fields:
+        if not isinstance(field, bytes):
+            if len(fields) == 1 and field.dtype.kind == "V" and not field.dtype.names:
+                return field
+            columns.append((len(template), field))
+        template += field if isinstance(field, bytes) else bytes(field.itemsize)
     width = len(template)
     tile = np.frombuffer(template * (1 + _TILE_BYTES // width), np.uint8)
     data = allocate(count * width + len(tile))
-    block = max(_BLOCK_BYTES // width, _BLOCK_ROWS)
-    for start in range(0, count, block):
-        rows, base = min(block, count - start), start * width
+    stride = max(_FILL_BYTES // width, _FILL_ROWS)
+    for start in range(0, count, stride):
+        rows, base = min(stride, count - start), start * width
         np.ndarray((-(-rows * width // len(tile)), len(tile)), np.uint8, data, base)[:] = tile
-        for place, part in columns:
-            np.ndarray(rows, part.dtype.newbyteorder(">"), data, base + place, width)[:] = part[
-                start : start + rows
-            ]
+        for place, field in columns:
+            target = np.ndarray(rows, field.dtype.newbyteorder(">"), data, base + place, width)
+            target[:] = field[start : start + rows]
     return np.ndarray(count, f"V{width}", data)

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import binary, join_end_to_end, offsets_for, offsets_of, take
+from ybload.arrow.buffers import binary, concatenate, offsets_for, offsets_of, take
 
 
 def interleaved(cells: Sequence[pa.Array], present: Sequence[NDArray[np.intp]], count: int) -> pa.Array:
     """Each row's cells end to end. Column n has `cells[n]` in the rows `present[n]`, and NULL elsewhere.
 
-    A row is picked from a pool of pieces: a run of NULLs, a cell, a run of NULLs, and so on.
+    A row is picked from a pool: a run of NULLs, a cell, a run of NULLs, and so on.
     """
     edges = offsets_for(1 + 2 * np.bincount(np.concatenate(present), minlength=count))
     order = np.empty(edges[-1], np.intp)
@@ -26,8 +26,8 @@ def interleaved(cells: Sequence[pa.Array], present: Sequence[NDArray[np.intp]], 
         places[rows], written[rows] = at + 2, number + 1
         first += len(rows)
     order[places] = len(cells) - written
-    pieces = take(join_end_to_end([_null_runs(len(cells)), *cells]), order)
-    return binary(offsets_of(pieces)[edges], pieces.buffers()[2])
+    picked = take(concatenate([_null_runs(len(cells)), *cells]), order)
+    return binary(offsets_of(picked)[edges], picked.buffers()[2])
 
 
 @lru_cache(maxsize=8)

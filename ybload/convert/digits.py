@@ -25,12 +25,11 @@ from ybload.arrow.buffers import (
     take,
     valid_of,
 )
-from ybload.arrow.layouts import is_bytes
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
-from ybload.convert.to_text import to_text
+from ybload.convert.to_text import bytes_or_text
 
 POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -38,22 +37,28 @@ _NUMBER = rf"^[\s\v]*(?:{FINITE}|[+-]?(?i:nan|inf|infinity))[\s\v]*$"
 _EXACT_DIGITS = 15
 """A float64 tells apart all decimals of this many digits."""
 _FEW = 0.02
-"""Leaving this share of the rows to `parse` is cheaper than looking for the point in every row."""
+"""Leaving this fraction of the rows to `parse` is cheaper than looking for the point in every row."""
 
 
-class Scan(NamedTuple):
+class DigitScan(NamedTuple):
+    """What `scan` found in each row."""
+
     plain: Mask
     negative: Mask
-    length: NDArray[Any]
-    """In digits."""
+    digit_count: NDArray[Any]
     scale: NDArray[Any] | None
     """Digits after the point; None when no plain row has a point."""
 
 
-def scan(text: pa.Array) -> Scan:
+def cast_rows(text: pa.Array, rows: Mask, dtype: Any) -> NDArray[Any]:
+    """The marked rows as numbers, parsed by Arrow. The other rows hold anything."""
+    return numbers_of(only(text, rows).cast(pa.from_numpy_dtype(dtype)), dtype)
+
+
+def scan(text: pa.Array) -> DigitScan:
     offsets, data = split(text)
     if not len(data):
-        return Scan(np.zeros(len(text), np.bool_), np.zeros(len(text), np.bool_), lengths_of(text), None)
+        return DigitScan(np.zeros(len(text), np.bool_), np.zeros(len(text), np.bool_), lengths_of(text), None)
     starts, ends = offsets[:-1], offsets[1:]
     count = ends - starts
     odd = data - np.uint8(ord("0")) > 9
@@ -70,7 +75,7 @@ def scan(text: pa.Array) -> Scan:
     plain = among(count > 0, valid_of(text))
     if odd.any():
         plain[rows_holding(offsets, odd)] = False
-    return Scan(plain, negative, count, scale)
+    return DigitScan(plain, negative, count, scale)
 
 
 def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, NDArray[Any]]:
@@ -84,16 +89,16 @@ def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, N
     return pointed, (lengths - 1 - places) * pointed
 
 
-def unscaled(text: pa.Array, found: Scan) -> tuple[NDArray[np.uint64], Mask]:
+def unscaled(text: pa.Array, found: DigitScan) -> tuple[NDArray[np.uint64], Mask]:
     """Each plain row's digits as one integer, without point or sign, and the rows that were short enough."""
     if found.scale is None:
-        done = found.plain & (found.length < len(POWERS))
+        done = found.plain & (found.digit_count < len(POWERS))
         if found.negative.any():
             offsets, data = split(text)
             text = binary(offsets, np.maximum(data, np.uint8(ord("0"))))  # A minus becomes a leading zero.
-        return numbers_of(only(text, done).cast(pa.uint64()), np.uint64) * done, done
-    done = found.plain & (found.length <= _EXACT_DIGITS)
-    values = np.abs(numbers_of(only(text, done).cast(pa.float64()), np.float64))
+        return cast_rows(text, done, np.uint64) * done, done
+    done = found.plain & (found.digit_count <= _EXACT_DIGITS)
+    values = np.abs(cast_rows(text, done, np.float64))
     values *= POWERS.astype(np.float64).take(found.scale, mode="clip")
     return np.rint(values).astype(np.int64).view(np.uint64), done
 
@@ -104,7 +109,7 @@ class Parsed(NamedTuple):
     finite: Mask
     negative: Mask
     digits: pa.Array
-    """With no leading zero, so none at all for zero."""
+    """The digits without leading zeros, so empty for zero."""
     exponent: NDArray[np.int64]
 
 
@@ -132,12 +137,11 @@ def parse(text: pa.Array) -> Parsed:
 def unless_junk(
     array: pa.Array, careful: Callable[[pa.Array, ColumnType], Converted], column: ColumnType
 ) -> Converted:
-    """A `careful` conversion has a millisecond of fixed cost, which a few rows of junk need not pay."""
-    text = array if is_bytes(array.type) else to_text(array)
+    """Run `careful`, unless a few rows hold no number at all: it has a millisecond of fixed cost."""
+    text = bytes_or_text(array)
     if len(text) < 1000 and not matches(text.view(pa.binary()), _NUMBER).any():
-        return Converted(
-            np.zeros(len(text)), None, not_numbers(text, np.ones(len(text), np.bool_), column.sql)
-        )
+        faults = not_numbers(text, np.ones(len(text), np.bool_), column.sql)
+        return Converted(np.zeros(len(text)), None, faults)
     return careful(text, column)
 
 
@@ -154,7 +158,7 @@ MARK_HINTS = {
     " (if its comma is the decimal mark, give --decimal-comma)": rf"(?:\d*|{grouped('.')}),\d+",
     " (if its points separate thousands, give --decimal-comma)": rf"{grouped('.')}\.\d{{3}}",
 }
-"""Each with the pattern of the values that it is for. The first that fits is given."""
+"""Hints about decimal marks, with the pattern of the values for each. The first match is given."""
 
 
 def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:
@@ -168,7 +172,7 @@ def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:
 
 
 def without_thousands(text: pa.Array, decimal: str) -> tuple[pa.Array, list[Fault]]:
-    """1.234,56 or 1,234.56 as 1234.56. The other mark may be a decimal one unless it is between thousands."""
+    """Rewrite 1.234,56 or 1,234.56 as 1234.56. A thousands mark in any other place is a fault."""
     thousands, name, other = (".", "point", "comma") if decimal == "," else (",", "comma", "point")
     text = text.view(pa.binary())
     offsets, data = split(text)

@@ -5,6 +5,7 @@ within IPv6 are first written out in full, a row at a time.
 """
 
 import re
+from bisect import bisect
 from functools import partial
 from typing import Any
 
@@ -25,17 +26,12 @@ _BYTE = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _FOUR = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
 _VERSION_4 = f"^{_FOUR}(?:/(?:3[0-2]|[12]?[0-9]))?$"
 _GROUP = "[0-9a-fA-F]{1,4}"
-_VERSION_6 = "^(?:{})(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?$".format(
-    "|".join(
-        [f"{_GROUP}(?::{_GROUP}){{7}}"]
-        + [
-            ":".join([_GROUP] * left)
-            + "::"
-            + (f"(?:{_GROUP}(?::{_GROUP}){{0,{6 - left}}})?" if left < 7 else "")
-            for left in range(8)
-        ]
-    )
-)
+_SHORTENED = [
+    ":".join([_GROUP] * left) + "::" + (f"(?:{_GROUP}(?::{_GROUP}){{0,{6 - left}}})?" if left < 7 else "")
+    for left in range(8)
+]
+_EIGHT = "|".join([f"{_GROUP}(?::{_GROUP}){{7}}", *_SHORTENED])
+_VERSION_6 = f"^(?:{_EIGHT})(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?$"
 
 
 def to_network(array: pa.Array, column: ColumnType, in_full: bool = False) -> Converted:
@@ -49,7 +45,6 @@ def to_network(array: pa.Array, column: ColumnType, in_full: bool = False) -> Co
 def _others(text: pa.Array, column: ColumnType, in_full: bool) -> Converted:
     six = matches(text, _VERSION_6)
     quick = _packed(*_version_6(text, six), six, column)
-    quick = Converted(as_binary(quick.values), None, quick.faults)
     if in_full:
         return with_faults(quick, faults_where(~six, f"not a valid {column.sql}"))
 
@@ -65,11 +60,11 @@ def _without_prefix(text: pa.Array, default: int) -> tuple[pa.Array, NDArray[np.
     bits = np.full(len(text), default, np.uint8)
     if not (split(text)[1] == ord("/")).any():
         return text, bits
-    parts = pc.split_pattern(text, pattern="/")
-    offsets = numbers_of(parts.offsets, np.int32)
+    tokens = pc.split_pattern(text, pattern="/")
+    offsets = numbers_of(tokens.offsets, np.int32)
     rows = np.flatnonzero(np.diff(offsets) > 1)
-    bits[rows] = numbers_of(take(parts.values, offsets[rows] + 1).cast(pa.uint8()), np.uint8)
-    return pc.list_element(parts, 0), bits
+    bits[rows] = numbers_of(take(tokens.values, offsets[rows] + 1).cast(pa.uint8()), np.uint8)
+    return pc.list_element(tokens, 0), bits
 
 
 def _version_4(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
@@ -82,16 +77,16 @@ def _version_4(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
 
 def _version_6(text: pa.Array, good: Mask) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     text, bits = _without_prefix(only(text, good), 128)
-    parts = pc.split_pattern(text, pattern=":")
-    offsets = numbers_of(parts.offsets, np.int32)
+    tokens = pc.split_pattern(text, pattern=":")
+    offsets = numbers_of(tokens.offsets, np.int32)
     counts = np.diff(offsets)
     rows = np.repeat(np.arange(len(text)), counts)
     # Groups before the gap count from the left, and the others from the right.
-    filled = np.diff(split(parts.values)[0]) > 0
+    filled = np.diff(split(tokens.values)[0]) > 0
     gaps = np.concatenate(([0], np.cumsum(~filled)))
     after = gaps[1:] > gaps[offsets[rows]]
     places = np.arange(len(rows)) - offsets[rows] + after * (8 - counts[rows])
-    padded = pc.ascii_lpad(parts.values.view(pa.string()), width=4, padding="0")
+    padded = pc.ascii_lpad(tokens.values.view(pa.string()), width=4, padding="0")
     groups = np.zeros((len(text), 8), np.uint16)
     groups[rows[filled], places[filled]] = unhex(split(padded)[1])[0].view(np.uint16)[filled]
     return groups.view(np.uint8), bits
@@ -104,12 +99,11 @@ def _packed(addresses: NDArray[np.uint8], bits: NDArray[Any], good: Mask, column
     if is_cidr:
         host_masks = np.packbits(np.arange(8 * size) >= np.arange(8 * size + 1)[:, None], axis=1)
         stray: Any = (addresses & host_masks.take(bits, axis=0)).any(axis=1)
-        faults = faults_where(
-            stray, f"not a valid {column.sql}: it has bits set to the right of the mask", good
-        )
+        reason = f"not a valid {column.sql}: it has bits set to the right of the mask"
+        faults = faults_where(stray, reason, good)
     family = b"\x02" if size == 4 else b"\x03"
-    parts: list[Any] = [family, bits, bytes([is_cidr, size]), addresses.ravel().view(f"V{size}")]
-    return Converted(as_binary(record(parts, count)), None, faults)
+    fields: list[Any] = [family, bits, bytes([is_cidr, size]), addresses.ravel().view(f"V{size}")]
+    return Converted(as_binary(record(fields, count)), None, faults)
 
 
 def _in_full(text: str, is_cidr: bool) -> str:
@@ -119,17 +113,13 @@ def _in_full(text: str, is_cidr: bool) -> str:
     found = re.fullmatch(r"(0*\d{1,3}(?:\.0*\d{1,3}){0,3})(?:/0*(\d{1,2}))?", text[:200], re.ASCII)
     if not found or len(text) > 200:
         return ""
-    octets = [int(part) for part in found[1].split(".")]
-    given = 8 * len(octets)
+    octets = [int(octet) for octet in found[1].split(".")]
     if found[2]:
         bits = int(found[2])
     elif is_cidr:
         # The class of the network, widened to the octets that were given.
         first = octets[0]
-        bits = max(
-            32 if first >= 240 else 8 if first >= 224 else 24 if first >= 192 else 16 if first >= 128 else 8,
-            given,
-        )
+        bits = max((8, 16, 24, 8, 32)[bisect([128, 192, 224, 240], first)], 8 * len(octets))
         bits = 4 if (bits, first) == (8, 224) else bits
     else:
         bits = 32

@@ -1,7 +1,7 @@
 """What a field's own text proves about its date order, or its decimal and thousands marks.
 
-Each kind of telling value is a *clue*. The notation follows from which clues a field has, and so does not
-depend on the order of its rows or on how they are batched.
+A *clue* is a kind of value that reveals the notation. The result follows from a field's set of clues, and
+does not depend on the order of its rows or on how they are batched.
 """
 
 from collections.abc import Iterable, Mapping
@@ -33,7 +33,7 @@ NOTATIONS = {
         "numbers with commas between thousands", {"decimal_comma": False, "decimal_point": True}
     ),
 }
-"""By the names under which `.bad` files record them."""
+"""The notations, by the names that `.bad` files record."""
 
 
 def with_notation(values: ValueOptions, notation: str | None) -> ValueOptions:
@@ -41,12 +41,12 @@ def with_notation(values: ValueOptions, notation: str | None) -> ValueOptions:
 
 
 def _date(first: str, second: str, third: str) -> str:
-    spellings = "|".join(f"(?:{first})[{mark}](?:{second})[{mark}](?:{third})" for mark in "-/.")
-    return rf"^[\s\v]*(?:{spellings})(?:$|[\s\vTt,])"
+    forms = "|".join(f"(?:{first})[{mark}](?:{second})[{mark}](?:{third})" for mark in "-/.")
+    return rf"^[\s\v]*(?:{forms})(?:$|[\s\vTt,])"
 
 
-def _number(*spellings: str) -> str:
-    return rf"^[\s\v]*[+-]?(?:{'|'.join(spellings)})[\s\v]*$"
+def _number(*forms: str) -> str:
+    return rf"^[\s\v]*[+-]?(?:{'|'.join(forms)})[\s\v]*$"
 
 
 def _sure_groups(thousands: str, decimal: str) -> str:
@@ -62,7 +62,7 @@ _DAY, _YEAR = f"{_MONTH}|{_NO_MONTH}", r"\d\d|\d{4}"
 
 
 class Clue(Enum):
-    """Each is the pattern of its values."""
+    """A kind of value that reveals a notation. Each member's value is its pattern."""
 
     DAY_BEFORE_MONTH = _date(_NO_MONTH, _MONTH, _YEAR)
     """14/03/2024, or 14/03/24, which may yet start with its year."""

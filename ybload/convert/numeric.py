@@ -13,15 +13,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import as_binary, binary, join, lengths_of, mask_of, only, split, take, valid_of
+from ybload.arrow.buffers import (
+    as_binary,
+    binary,
+    decimal_words,
+    join,
+    lengths_of,
+    mask_of,
+    numbers_of,
+    only,
+    split,
+    take,
+    valid_of,
+)
 from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import redone
 from ybload.convert.copy_rows import record
-from ybload.convert.numbers import decimal_words, numbers_in
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
+from ybload.convert.text.from_bytes import texts_of
 from ybload.convert.to_text import to_text
 
 _NEGATIVE, _NAN, _INFINITY, _MINUS_INFINITY = 0x4000, 0xC000, 0xD000, 0xF000
@@ -41,8 +53,8 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
     scale: Any = 0
     if is_bytes(kind):
         found = digits.scan(array)
-        sizes, done = digits.unscaled(array, found)
-        words, negative, missed = [sizes], found.negative, ~done
+        magnitudes, done = digits.unscaled(array, found)
+        words, negative, missed = [magnitudes], found.negative, ~done
         if found.scale is not None:
             scale = int(found.scale.max(initial=0, where=done))
             if ((found.scale != scale) & done).any():
@@ -51,15 +63,15 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
         if kind != pa.float64() or not declared or not 0 <= declared[1] <= 15:
             return to_numeric(to_text(array), column)
         # Prices and the like: if so few digits give the float back, they are its shortest text.
-        scale, values = declared[1], numbers_in(array)
+        scale, values = declared[1], numbers_of(array)
         with np.errstate(all="ignore"):
             scaled = np.rint(values * 10.0**scale)
             missed = ~((scaled / 10.0**scale == values) & (np.abs(scaled) < 1e15))
             words, negative = _magnitude((scaled.astype(np.int64) * ~missed)[:, None])
     elif kind == pa.uint64():
-        words, negative = [numbers_in(array)], missed
+        words, negative = [numbers_of(array)], missed
     elif pa.types.is_integer(kind):
-        words, negative = _magnitude(numbers_in(array).astype(np.int64, copy=False)[:, None])
+        words, negative = _magnitude(numbers_of(array).astype(np.int64, copy=False)[:, None])
     elif 0 <= kind.scale <= 76:
         scale = kind.scale
         words, negative = _magnitude(decimal_words(array))
@@ -87,17 +99,17 @@ def _magnitude(signed: NDArray[np.int64]) -> tuple[list[NDArray[np.uint64]], Mas
 
 
 def _near_overflow(words: list[NDArray[np.uint64]], scale: Any, precision: int, kept: int) -> Any:
-    """An estimate in floats, which errs towards the exact check of `_parsed`."""
-    share = 1 - 0.5 * 10.0**-precision - 1e-12
+    """The rows that may overflow, estimated in floats. `_parsed` checks them exactly."""
+    margin = 1 - 0.5 * 10.0**-precision - 1e-12
     least = scale if isinstance(scale, int) else int(scale.min())
-    if len(words) == 1 and int(words[0].max(initial=0)) < share * 10.0 ** min(precision - kept + least, 300):
+    if len(words) == 1 and int(words[0].max(initial=0)) < margin * 10.0 ** min(precision - kept + least, 300):
         return False
-    limit = share * 10.0 ** np.clip(precision - kept + scale, -300, 300)
+    limit = margin * 10.0 ** np.clip(precision - kept + scale, -300, 300)
     return sum(word * 2.0 ** (64 * place) for place, word in enumerate(words)) >= limit
 
 
 def _packed(words: list[NDArray[np.uint64]], negative: Mask, scale: Any) -> NDArray[np.void]:
-    """As many groups in every row as the batch needs. A scale for each row needs fewer than 16 digits."""
+    """Binary numerics, all with as many groups as the batch needs. A per-row scale needs under 16 digits."""
     count, short = len(negative), -scale % 4
     if isinstance(scale, np.ndarray):
         groups = _groups([words[0] * digits.POWERS.take(short)], _GROUP)
@@ -109,10 +121,12 @@ def _packed(words: list[NDArray[np.uint64]], negative: Mask, scale: Any) -> NDAr
     while len(groups) > 1 and not groups[0].any():
         del groups[0]
     sign = negative * np.int16(_NEGATIVE) if negative.any() else 0
-    parts = (len(groups), weight, sign, scale, *reversed(groups))
-    return record(
-        [p.to_bytes(2, signed=True) if isinstance(p, int) else p.astype(np.int16) for p in parts], count
-    )
+    header = (len(groups), weight, sign, scale)
+    return record([_int16(word) for word in (*header, *reversed(groups))], count)
+
+
+def _int16(word: Any) -> Any:
+    return word.to_bytes(2, signed=True) if isinstance(word, int) else word.astype(np.int16)
 
 
 def _groups(words: list[NDArray[np.uint64]], first: int) -> list[NDArray[Any]]:
@@ -170,17 +184,15 @@ def _parsed(text: pa.Array, column: ColumnType) -> Converted:
         outside |= (~zero & (whole > _MAX_WHOLE_DIGITS)) | (-exponent > _MAX_SCALE)
     used = ~zero & ~outside
     whole *= used
-    zeros = binary(np.array([0, 0, 1, 3, 6]), b"000000")
+    zeros = texts_of(b"", b"0", b"00", b"000")
     before, after = -whole % 4, (whole - lengths_of(figures)) % 4 * used
-    offsets, data = split(
-        join([take(zeros, before), only(figures.view(pa.binary()), used), take(zeros, after)])
-    )
+    padded = join([take(zeros, before), only(figures.view(pa.binary()), used), take(zeros, after)])
+    offsets, data = split(padded)
     pairs = (data - np.uint8(ord("0"))).view("<u2")
     pairs = (pairs & 0xFF) * 10 + (pairs >> 8)
     groups = (pairs[::2] * 100 + pairs[1::2]).astype(">u2")
     header = (np.diff(offsets) // 4, (whole + before) // 4 - 1, sign, np.clip(-exponent, 0, _MAX_SCALE))
     head = as_binary(record([word.astype(np.uint16) for word in header], len(text)))
-    faults = digits.not_numbers(text, ~known, column.sql) + faults_where(
-        outside, f"out of range for {column.sql}"
-    )
+    faults = digits.not_numbers(text, ~known, column.sql)
+    faults += faults_where(outside, f"out of range for {column.sql}")
     return Converted(join([head, binary(offsets // 2, groups)]), None, faults)

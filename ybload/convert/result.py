@@ -1,4 +1,4 @@
-"""What a conversion is, and what it gives."""
+"""The types that describe a conversion and its result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Fault:
     rows: NDArray[np.intp]
     """Ascending indexes; never empty, and never of a NULL."""
     reason: str
-    """Without the value or the column, which the caller adds: "out of range for smallint"."""
+    """Such as "out of range for smallint". The caller adds the value and the column."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Conversion:
     """The source's values as a binary array of text, for the `.bad` file. A string field that holds this
     text converts to the same column with the same result."""
     fixed_width: bool = False
-    """Encoding is cheapest when such columns stand together."""
+    """All values have one width. Such columns encode fastest side by side."""
     parsed_by_server: bool = False
     """`convert` gives text, which the server must cast to the column's type."""
     uses_zone: bool = False

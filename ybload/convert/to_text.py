@@ -1,11 +1,10 @@
 """Any Arrow value as its shortest exact text, in a form that PostgreSQL's text input reads."""
 
 import pyarrow as pa
+from pyarrow import types
 
-from ybload.arrow.layouts import runs_as_dictionary
+from ybload.arrow.layouts import as_bytes, is_bytes, runs_as_dictionary
 from ybload.convert.text.from_scalars import scalar_text
-
-types = pa.types
 
 
 def to_text(array: pa.Array) -> pa.Array:
@@ -29,3 +28,8 @@ def to_text(array: pa.Array) -> pa.Array:
 
         return nested_text(array)
     return scalar_text(array)
+
+
+def bytes_or_text(array: pa.Array) -> pa.Array:
+    """Like `to_text` for a plain array, but binary values are taken as text, not written in hex."""
+    return as_bytes(array) if is_bytes(array.type) else to_text(array)

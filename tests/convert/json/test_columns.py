@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.convert.harness import BAD, reference, reloaded, rules, stored
 from tests.convert.nested_values import NESTED_TYPES, TEXT, meaning, normal, parsed, slices
+from ybload.convert.choose import choose
 from ybload.convert.column_type import ColumnType
 from ybload.convert.json.columns import MAX_DEPTH, choose_json, depth, json_text
 from ybload.convert.result import Unconvertible
@@ -254,8 +255,8 @@ def test_nesting_loads_up_to_the_limit_and_is_refused_by_name_past_it(module_db)
     for _ in range(MAX_DEPTH):
         array = pa.MapArray.from_arrays([0, 1], ["k"], array)
     assert stored(module_db, array, "json") == ['{"k":' * MAX_DEPTH + "1" + "}" * MAX_DEPTH]
-    with pytest.raises(Unconvertible, match=f"limit is {MAX_DEPTH}"):
-        choose_json(pa.list_(array.type), JSON, rules())
+    with pytest.raises(Unconvertible, match=f"more than {MAX_DEPTH} levels"):
+        choose(pa.list_(array.type), JSON, rules())
 
 
 def test_a_batch_too_large_for_one_array_is_refused_before_it_is_built():

@@ -67,7 +67,7 @@ def differences(db, texts, sql_type, how, expected=None):
 
 @pytest.mark.parametrize("style", [None, "DMY", "MDY", "YMD"])
 @pytest.mark.parametrize("sql_type", ["date", "timestamp(3)", "timestamptz"])
-def test_every_spelling_in_one_batch(db, style, sql_type):
+def test_every_format_in_one_batch(db, style, sql_type):
     chance = random.Random(f"{style} {sql_type}")
     db.run(f"SET DateStyle = 'ISO, {style or 'MDY'}'")
     offsets = [*OFFSETS, " Europe/London", " asia/kolkata"] if sql_type == "timestamptz" else [""]
@@ -171,12 +171,12 @@ def test_a_time_with_an_offset_is_moved_to_the_zone(db):
         (b"2016-08-13 12:00+16", "no such offset"),
         (b"2016-08-13 12:00 Mars/Olympus", "unknown time zone"),
         (b"2016-08-13 12:00 CST", "another meaning in Asia/Shanghai"),
-        (b"2016-08-13 1:00 AM-5", "known spelling"),
-        (b"1471089600", "known spelling"),
-        (b"12:00", "known spelling"),
-        (b"", "known spelling"),
-        (b"2016-08-13\0", "known spelling"),
-        (b"\xff2016-08-13", "known spelling"),
+        (b"2016-08-13 1:00 AM-5", "known format"),
+        (b"1471089600", "known format"),
+        (b"12:00", "known format"),
+        (b"", "known format"),
+        (b"2016-08-13\0", "known format"),
+        (b"\xff2016-08-13", "known format"),
         pytest.param(b"1" * 10**6, "longer than", id="long"),
     ],
 )

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import replace_rows, split, take, valid_of
-from ybload.arrow.layouts import plain, plain_type
+from ybload.arrow.layouts import plain_type
 from ybload.convert.column_type import ColumnType, Rules
-from ybload.convert.json.nested import Builder
+from ybload.convert.combine import faulty
+from ybload.convert.json.nested import JsonBuilder
 from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
 from ybload.convert.text.columns import clean_text, matches
-from ybload.convert.text.from_bytes import either, join
+from ybload.convert.text.from_bytes import concat, either
 
 MAX_DEPTH = 100
 """Levels of nesting. Real schemas have a dozen at most, and this many fit in Python's stack."""
@@ -27,7 +28,7 @@ _OUTLINE = (
 
 def depth(kind: pa.DataType) -> int:
     """How many structs, lists and maps lie within one another; 0 for a scalar."""
-    return max(level + bool(pa.types.is_nested(each)) for each, level in _walk(kind))
+    return max(level + bool(pa.types.is_nested(inner)) for inner, level in _walk(kind))
 
 
 def _walk(kind: pa.DataType) -> Iterator[tuple[pa.DataType, int]]:
@@ -48,10 +49,12 @@ def json_text(array: pa.Array, rules: Rules) -> tuple[pa.Array, list[Fault]]:
     is, and holds anything in a faulty row. `array` may have any type within MAX_DEPTH. `nested_text` gives
     the same text before any repair, for the `.bad` file.
     """
-    return _built(array, Builder(), b"", rules)
+    return _built(array, JsonBuilder(), b"", rules)
 
 
-def _built(array: pa.Array, builder: Builder, prefix: bytes, rules: Rules) -> tuple[pa.Array, list[Fault]]:
+def _built(
+    array: pa.Array, builder: JsonBuilder, prefix: bytes, rules: Rules
+) -> tuple[pa.Array, list[Fault]]:
     raw, faults = builder.text(array, prefix)
     text, unclean = clean_text(raw, rules.values)
     return text, [*unclean, *faults]
@@ -62,13 +65,15 @@ def choose_json(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Co
     binary = column.kind == "jsonb"
     if plain_type(field_type) in (pa.string(), pa.binary(), pa.json_()):
         return Conversion(partial(_from_text, binary=binary, rules=rules), _bytes_of)
-    if (levels := depth(field_type)) > MAX_DEPTH:
-        raise Unconvertible(f"it is nested {levels} levels deep, and the limit is {MAX_DEPTH}")
     if binary:
         _refuse_repeated_names(field_type)
-    builder = Builder(unique_keys=rules.values if binary else None)
-    prefix = _JSONB_VERSION if binary else b""
-    return Conversion(partial(_from_values, builder, prefix, rules), partial(_bad_file_text, builder))
+    builder = JsonBuilder(unique_keys=rules.values if binary else None)
+
+    def convert(array: pa.Array) -> Converted:
+        text, faults = _built(array, builder, _JSONB_VERSION if binary else b"", rules)
+        return Converted(text.view(pa.binary()), valid_of(text), faults)
+
+    return Conversion(convert, partial(_bad_file_text, builder))
 
 
 def _refuse_repeated_names(field_type: pa.DataType) -> None:
@@ -78,22 +83,13 @@ def _refuse_repeated_names(field_type: pa.DataType) -> None:
             raise Unconvertible(f"a struct has two members named {name!r}; jsonb keeps one, json keeps both")
 
 
-def _from_values(builder: Builder, prefix: bytes, rules: Rules, array: pa.Array) -> Converted:
-    text, faults = _built(array, builder, prefix, rules)
-    return Converted(text.view(pa.binary()), valid_of(text), faults)
-
-
-def _bad_file_text(builder: Builder, array: pa.Array) -> pa.Array:
-    """The server would take a repeated key, and drop a value. A ! keeps the row bad until it is edited."""
+def _bad_file_text(builder: JsonBuilder, array: pa.Array) -> pa.Array:
+    """JSON with a ! before each faulty value, or a reload would silently drop a repeated key."""
     text, faults = builder.text(array)
-    marked = np.zeros(len(array), np.bool_)
-    for fault in faults:
-        marked[fault.rows] = True
-    return join(either(marked, b"!", b""), text)
+    return concat(either(faulty(faults, len(array)), b"!", b""), text)
 
 
 def _bytes_of(array: pa.Array) -> pa.Array:
-    array = plain(array)
     return (array.storage if isinstance(array.type, pa.JsonType) else array).view(pa.binary())
 
 
@@ -101,9 +97,7 @@ def _from_text(array: pa.Array, binary: bool, rules: Rules) -> Converted:
     """The server parses every value anyway, so only what is plainly not JSON is caught here."""
     text, faults = clean_text(_bytes_of(array), rules.values)
     valid = valid_of(text)
-    suspect = ~_bracketed(text)
-    for fault in faults:
-        suspect[fault.rows] = False
+    suspect = ~(_bracketed(text) | faulty(faults, len(text)))
     if len(rows := np.flatnonzero(suspect)):
         suspect[rows] = ~matches(take(text, rows), _OUTLINE)
         faults += faults_where(suspect, "not valid JSON", valid)
@@ -112,11 +106,11 @@ def _from_text(array: pa.Array, binary: bool, rules: Rules) -> Converted:
     if (split(text)[1] == ord("\\")).any():
         text, zeros = _without_zero_escapes(text, rules)
         faults += zeros
-    return Converted(join(_JSONB_VERSION, text.view(pa.binary())), valid, faults)
+    return Converted(concat(_JSONB_VERSION, text.view(pa.binary())), valid, faults)
 
 
 def _bracketed(text: pa.Array) -> Mask:
-    """Rows that start and end like an object or an array, which spares nearly all the regular expression."""
+    """Rows that start and end like an object or an array, and so need no regular expression."""
     offsets, data = split(text)
     if not len(data):
         return np.zeros(len(text), np.bool_)

@@ -1,7 +1,7 @@
-"""Text that is kept in parts, and put together for all rows at once.
+"""Text that is kept in fragments, and joined for all rows at once.
 
-All the parts' texts go into one pool, and one `take` copies them out in order. That costs 7 ns for each
-part of a row, half of what `binary_join_element_wise` does, and a value that repeats is never expanded.
+All texts go into one pool, and one `take` copies them out in order. That costs 7 ns for each fragment of a
+row, half of what `binary_join_element_wise` does, and a value that repeats is never expanded.
 """
 
 from collections.abc import Sequence
@@ -13,26 +13,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import MAX_OFFSET, arrow_of, binary, lengths_of, offsets_of, only
+from ybload.arrow.buffers import MAX_OFFSET, arrow_of, binary, lengths_of, offsets_of, only, total_bytes
 from ybload.convert.result import Mask
-from ybload.convert.text.from_bytes import join, texts_of
+from ybload.convert.text.from_bytes import concat, texts_of
 from ybload.errors import SourceError
 
-_NOTHING, _NULL = -2, -1
+_NOTHING, _NULL = np.int32(-2), np.int32(-1)
 _BEFORE = texts_of(b"", b"null")
-"""These stand before each part's texts, where the two negative picks find them."""
+"""These stand before each fragment's texts, where the two negative picks find them."""
 _SHORT = 256
 """The longest constant that is worth copying into each text of a neighbour."""
+_TOO_LARGE = (
+    "One batch of a nested field takes more than 2 GB as JSON, which is the limit. "
+    "Write the source with smaller values or smaller row groups."
+)
 
 
 @dataclass(frozen=True)
 class Picks:
+    """A fragment that varies by row: each row picks one of `texts` by its index."""
+
     texts: pa.Array
     picks: NDArray[np.int32]
-    """For each row, an index into `texts`."""
 
     @classmethod
-    def each(cls, texts: pa.Array) -> "Picks":
+    def in_order(cls, texts: pa.Array) -> "Picks":
         return cls(texts, np.arange(len(texts), dtype=np.int32))
 
     @property
@@ -44,7 +49,7 @@ class Picks:
         return few(len(self.texts), len(self.picks))
 
 
-Part = bytes | Picks
+Fragment = bytes | Picks
 
 
 def few(texts: int, rows: int) -> bool:
@@ -52,59 +57,52 @@ def few(texts: int, rows: int) -> bool:
     return texts * 8 <= rows
 
 
-def or_null(parts: Sequence[Part], valid: Mask | None) -> Sequence[Part]:
-    """The parts of a text that is `null` outside `valid`."""
+def or_null(fragments: Sequence[Fragment], valid: Mask | None) -> Sequence[Fragment]:
+    """The fragments of a text that is `null` outside `valid`."""
     if valid is None:
-        return parts
-    masked: list[Part] = []
-    for part in _merged(parts):
-        texts, picks = (texts_of(part), np.int32(0)) if isinstance(part, bytes) else (part.texts, part.picks)
-        masked.append(Picks(texts, np.where(valid, picks, np.int32(_NOTHING if masked else _NULL))))
+        return fragments
+    masked: list[Fragment] = []
+    for fragment in _merged(fragments):
+        picked = Picks(texts_of(fragment), np.zeros(1, np.int32)) if isinstance(fragment, bytes) else fragment
+        masked.append(Picks(picked.texts, np.where(valid, picked.picks, _NOTHING if masked else _NULL)))
     return masked
 
 
-def joined(parts: Sequence[Part], count: int) -> pa.Array:
-    """A binary array over a new buffer, with no NULLs."""
-    parts = _merged(parts)
+def joined(fragments: Sequence[Fragment], count: int) -> pa.Array:
+    """Each row's fragments end to end, in a new buffer and with no NULLs."""
+    fragments = _merged(fragments)
     pools, size = [], 0
-    order = np.empty((count, len(parts)), np.int32)
-    for place, part in enumerate(parts):
-        if isinstance(part, bytes):
-            pools.append(texts_of(part))
+    order = np.empty((count, len(fragments)), np.int32)
+    for place, fragment in enumerate(fragments):
+        if isinstance(fragment, bytes):
+            pools.append(texts_of(fragment))
             order[:, place] = size
             size += 1
         else:
-            pools += part.pool
-            np.add(part.picks, size + len(_BEFORE), out=order[:, place])
-            size += len(_BEFORE) + len(part.texts)
-    if sum(int(ends[-1] - ends[0]) for ends in map(offsets_of, pools)) >= MAX_OFFSET:
-        raise _too_much_text()
+            pools += fragment.pool
+            np.add(fragment.picks, size + len(_BEFORE), out=order[:, place])
+            size += len(_BEFORE) + len(fragment.texts)
+    if total_bytes(pools) >= MAX_OFFSET:
+        raise SourceError(_TOO_LARGE)
     pool = pa.concat_arrays(pools)
     lengths = lengths_of(pool)
     if int(lengths.max()) * order.size >= MAX_OFFSET and lengths[order].sum(dtype=np.int64) >= MAX_OFFSET:
-        raise _too_much_text()
+        raise SourceError(_TOO_LARGE)
     taken = pc.take(pool, arrow_of(order.ravel()), boundscheck=False)
-    return binary(offsets_of(taken)[:: len(parts)], taken.buffers()[2] or bytearray())
+    return binary(offsets_of(taken)[:: len(fragments)], taken.buffers()[2] or bytearray())
 
 
-def _merged(parts: Sequence[Part]) -> list[Part]:
-    """The same text in fewer parts: constants join each other, and neighbours that have few texts."""
+def _merged(fragments: Sequence[Fragment]) -> list[Fragment]:
+    """The same text in fewer fragments: constants join each other, and neighbours that have few texts."""
     runs: list[Any] = [b""]
-    for part in parts:
-        if isinstance(part, bytes):
-            runs[-1] += part
+    for fragment in fragments:
+        if isinstance(fragment, bytes):
+            runs[-1] += fragment
         else:
-            runs += [part, b""]
+            runs += [fragment, b""]
     for place in range(1, len(runs), 2):
-        before, part, after = runs[place - 1 : place + 2]
-        if part.repeats and 0 < len(before) + len(after) <= _SHORT:
-            texts = join(before, pa.concat_arrays(part.pool), after)
-            runs[place - 1 : place + 2] = b"", Picks(texts, part.picks + len(_BEFORE)), b""
-    return [part for part in runs if not isinstance(part, bytes) or part]
-
-
-def _too_much_text() -> SourceError:
-    return SourceError(
-        "One batch of a nested field takes more than 2 GB as JSON, which is the limit. "
-        "Write the source with smaller values or smaller row groups."
-    )
+        before, fragment, after = runs[place - 1 : place + 2]
+        if fragment.repeats and 0 < len(before) + len(after) <= _SHORT:
+            texts = concat(before, pa.concat_arrays(fragment.pool), after)
+            runs[place - 1 : place + 2] = b"", Picks(texts, fragment.picks + len(_BEFORE)), b""
+    return [fragment for fragment in runs if not isinstance(fragment, bytes) or fragment]

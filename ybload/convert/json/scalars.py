@@ -7,41 +7,41 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pyarrow import types
 
 from ybload.arrow.buffers import binary, bits_of, numbers_of, replace_rows, rows_holding, split, take
 from ybload.arrow.layouts import is_number
-from ybload.convert.json.fragments import Part, Picks, few
+from ybload.convert.json.fragments import Fragment, Picks, few
 from ybload.convert.text.from_bytes import base64_text, cast_text, texts_of
-from ybload.convert.text.from_numbers import json_float_text, listed
+from ybload.convert.text.from_numbers import json_float_text, number_list
 from ybload.convert.text.from_scalars import scalar_text
 from ybload.convert.text.from_times import timestamp_text
 
-types = pa.types
 _QUOTE, _BACKSLASH = b'"\\'
 _TRUTH = texts_of(b"false", b"true")
 
 
-def scalar_parts(array: pa.Array) -> list[Part]:
-    """Of a plain array. A NULL's text is anything."""
+def scalar_fragments(array: pa.Array) -> list[Fragment]:
+    """The JSON of a plain array. A NULL's text is anything."""
     kind = array.type
     if types.is_boolean(kind):
         return [Picks(_TRUTH, bits_of(array, 1).astype(np.int32))]
     if (numbers := json_numbers(array)) is not None:
         return [_numbers(numbers)]
     if types.is_floating(kind):
-        return [Picks.each(json_float_text(array, quote=b'"'))]
+        return [Picks.in_order(json_float_text(array, quote=b'"'))]
     if types.is_decimal(kind) or types.is_null(kind):
-        return [Picks.each(scalar_text(array))]
-    return [b'"', Picks.each(string_content(array)), b'"']
+        return [Picks.in_order(scalar_text(array))]
+    return [b'"', Picks.in_order(string_content(array)), b'"']
 
 
 def json_numbers(array: pa.Array) -> NDArray[Any] | None:
-    """The values, if they are all numbers that `listed` writes exactly."""
+    """The values, if they are all numbers that `number_list` writes exactly."""
     kind = array.type
     if types.is_integer(kind):
-        return numbers_of(array, f"{'i' if types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+        return numbers_of(array)
     if types.is_float32(kind) or types.is_float64(kind):
-        values = numbers_of(array, f"f{kind.byte_width}")
+        values = numbers_of(array)
         return values if np.isfinite(values).all() else None
     return None
 
@@ -53,7 +53,7 @@ def _numbers(values: NDArray[Any]) -> Picks:
             picks = values.astype(np.int32) - low
             return Picks(cast_text(np.arange(low, high + 1)), picks)
     # The commas stay in the pool, as texts that no row picks.
-    offsets, data = listed(values)
+    offsets, data = number_list(values)
     cuts = np.empty(2 * len(values), np.int64)
     cuts[0::2], cuts[1::2] = offsets[:-1], offsets[1:] - 1
     return Picks(binary(cuts, data), np.arange(0, len(cuts), 2, dtype=np.int32))
@@ -71,7 +71,7 @@ def string_content(array: pa.Array) -> pa.Array:
 
 
 def escaped(texts: pa.Array) -> pa.Array:
-    """NUL and invalid UTF-8 stay as they are, to be found or repaired in the finished text."""
+    """Apply JSON's escapes. NUL and invalid UTF-8 are left for the check of the finished text."""
     offsets, data = split(texts)
     special = data < ord(" ")
     special |= data == _QUOTE
@@ -86,5 +86,6 @@ def escaped(texts: pa.Array) -> pa.Array:
     present[data[special]] = True
     # Downwards, so that backslashes are doubled before any is added.
     for code in np.flatnonzero(present[1:])[::-1] + 1:
-        chosen = pc.replace_substring(chosen, pattern=chr(code), replacement=orjson.dumps(chr(code))[1:-1])
+        escape = orjson.dumps(chr(code))[1:-1]
+        chosen = pc.replace_substring(chosen, pattern=chr(code), replacement=escape)
     return replace_rows(texts, rows, chosen) if rare else chosen

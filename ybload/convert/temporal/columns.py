@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.layouts import as_bytes, is_bytes
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted, Unconvertible
 from ybload.convert.temporal.intervals import choose_interval, choose_interval_text
-from ybload.convert.temporal.moments import Moments, to_column
-from ybload.convert.temporal.parse import Texts, read_moments
+from ybload.convert.temporal.moments import to_column
+from ybload.convert.temporal.parse import DateTexts, read_moments
 from ybload.convert.temporal.patterns import Grammar
 from ybload.convert.temporal.ticks import moments_of, same_kind
 from ybload.convert.temporal.zones import find_zone
@@ -23,7 +23,7 @@ _ZONED_KINDS = ("timetz", "timestamptz")
 
 
 def choose_temporal(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
-    textual = field_type in (pa.string(), pa.binary())
+    textual = is_bytes(field_type)
     if column.kind == "interval":
         return choose_interval_text(column, rules) if textual else choose_interval(field_type)
     return _from_text(column.kind, rules) if textual else _from_ticks(field_type, column.kind, rules)
@@ -36,10 +36,10 @@ def temporal_type_of(strings: pa.Array, values: ValueOptions) -> pa.DataType | N
     if not len(strings) or matches(strings, r"^\s*\d+\s*$").any():
         return None
     grammar = Grammar(False, values.date_style, "UTC")
-    # Most text is no date, and one row says so without the cost of looking at every shape.
-    if Texts(strings[:1], grammar).refusals():
+    # Most text is no date, and one row says so without the cost of looking at every mask.
+    if DateTexts(strings[:1], grammar).refusals():
         return None
-    texts = Texts(strings, grammar)
+    texts = DateTexts(strings, grammar)
     dated = [layout for layout in texts.layouts if layout.dated]
     zoned = {layout.zoned for layout in dated}
     timed = any("hour" in layout.ranges for layout in dated)
@@ -52,16 +52,14 @@ def _from_text(kind: str, rules: Rules) -> Conversion:
     grammar = Grammar(kind in _CLOCK_KINDS, rules.values.date_style, rules.zone)
 
     def convert(array: pa.Array) -> Converted:
-        if not len(array):
-            return _no_rows(kind)
         if rules.values.on_zero_char == "REMOVE":
             array, _ = clean_text(array, rules.values)  # What it cannot repair is no date either.
-        moments = read_moments(Texts(array, grammar), rounded=rules.values.like_gpload)
+        moments = read_moments(DateTexts(array, grammar), rounded=rules.values.like_gpload)
         if rules.values.like_gpload and kind not in _ZONED_KINDS:
             moments = replace(moments, zoned=False)
         return to_column(moments, kind, rules.zone)
 
-    return Conversion(convert, lambda array: array.view(pa.binary()), fixed_width=True, uses_zone=True)
+    return Conversion(convert, as_bytes, fixed_width=True, uses_zone=True)
 
 
 def _from_ticks(field_type: pa.DataType, kind: str, rules: Rules) -> Conversion:
@@ -80,13 +78,7 @@ def _from_ticks(field_type: pa.DataType, kind: str, rules: Rules) -> Conversion:
     alike = field_type == pa.date32() if kind == "date" else stamped and kind not in _CLOCK_KINDS
 
     def convert(array: pa.Array) -> Converted:
-        if not len(array):
-            return _no_rows(kind)
         converted = same_kind(array, kind) if alike and not uses_zone else None
         return converted or to_column(moments_of(array), kind, rules.zone)
 
     return Conversion(convert, to_text, fixed_width=True, uses_zone=uses_zone)
-
-
-def _no_rows(kind: str) -> Converted:
-    return to_column(Moments(0, None, np.empty(0, np.int64), zoned=kind in _ZONED_KINDS), kind, "UTC")

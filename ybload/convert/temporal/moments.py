@@ -17,6 +17,7 @@ from ybload.arrow.time_units import (
     JULIAN_DAY_OF_1970,
     SECOND_MICROS,
 )
+from ybload.convert.combine import faulty
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.temporal.zones import find_zone
 
@@ -30,12 +31,12 @@ _TIMETZ = np.dtype([("clock", np.int64), ("west", np.int32)])
 
 @dataclass(frozen=True)
 class Moments:
-    """Each part is an array with an element a row, or one scalar for all rows."""
+    """A column of dates and times. Each attribute is an array of rows, or one scalar for all."""
 
     count: int
     valid: Mask | None
     days: Any = 0
-    """Since 1970, as written."""
+    """Days since 1970, as written."""
     clock: Any = 0
     """Microseconds since midnight, as written: 24:00 is allowed."""
     dated: Any = True
@@ -50,10 +51,8 @@ class Moments:
         """The faults so far, and one more for those of the `bad` rows that have none yet."""
         if not np.any(bad):
             return list(self.faults)
-        bad = np.broadcast_to(bad, self.count).copy()
-        for fault in self.faults:
-            bad[fault.rows] = False
-        return [*self.faults, *faults_where(bad, reason, self.valid)]
+        new = bad & ~faulty(self.faults, self.count)
+        return [*self.faults, *faults_where(new, reason, self.valid)]
 
     def column(self, values: Any, dtype: Any, bad: Any, reason: str) -> Converted:
         values = np.asarray(values).astype(dtype, copy=False)
@@ -106,7 +105,7 @@ def _offsets(moments: Moments, zone: str) -> Any:
 
 
 def _seconds(moments: Moments, zone: str) -> Any:
-    """A time with no date is taken to be today's, as PostgreSQL takes it to find an offset."""
+    """Seconds since 1970. A time with no date is today's, as in PostgreSQL."""
     days = moments.days
     if not np.all(moments.dated):
         now = int(time.time())

@@ -1,7 +1,7 @@
 """Dates and times in text, read a column of digits at a time.
 
-Rows are grouped by shape, each shape's layout says where its digits are, and numpy fetches one digit of
-every row at once. So a bad value or an unusual spelling costs about as much as any other.
+Rows are grouped by mask (see patterns.py), each mask's layout says where its digits are, and numpy fetches
+one digit of every row at once. So a bad value or an unusual format costs about as much as any other.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _ABSENT = 2**40
 """A place past the end of any batch. Reading there is clipped to the zero that follows the digits."""
 
 
-class Texts:
+class DateTexts:
     """A batch of texts. Whatever is the same for all of its readable rows is given as one scalar."""
 
     def __init__(self, array: pa.Array, grammar: Grammar) -> None:
@@ -35,40 +35,38 @@ class Texts:
         self._digits = np.zeros(len(data) + 1, np.uint8)
         digits = np.subtract(data, ord("0"), out=self._digits[:-1])
         digits *= (digits < 10).view(np.uint8)
-        shapes = data - digits
+        masks = data - digits
         self._width = width = int(offsets[1])
         self._starts = self._codes = None
-        if width and (np.diff(offsets) == width).all() and (shapes[width:] == shapes[:-width]).all():
-            self.layouts = [grammar.layout(shapes[:width].tobytes())]
+        if width and (np.diff(offsets) == width).all() and (masks[width:] == masks[:-width]).all():
+            self.layouts = [grammar.layout(masks[:width].tobytes())]
         else:
-            encoded = binary(offsets, shapes).dictionary_encode()
-            self.layouts = [grammar.layout(shape) for shape in encoded.dictionary.to_pylist()]
+            encoded = binary(offsets, masks).dictionary_encode()
+            self.layouts = [grammar.layout(mask) for mask in encoded.dictionary.to_pylist()]
             self._starts = offsets[:-1].astype(np.intp)
             self._codes = encoded.indices.to_numpy().astype(np.intp)
         self._readable = [code for code, layout in enumerate(self.layouts) if not layout.refusal]
 
     def refusals(self) -> list[Fault]:
-        reasons = dict.fromkeys(layout.refusal for layout in self.layouts if layout.refusal)
-        return [
-            fault
-            for reason in reasons
-            for fault in faults_where(self.where("refusal", reason), reason, self.valid)
-        ]
+        faults = []
+        for reason in dict.fromkeys(layout.refusal for layout in self.layouts if layout.refusal):
+            faults += faults_where(self.where("refusal", reason), reason, self.valid)
+        return faults
 
     def where(self, attribute: str, value: str) -> Mask:
         chosen = np.array([getattr(layout, attribute) == value for layout in self.layouts])
         return np.full(self.count, chosen[0]) if self._codes is None else chosen.take(self._codes)
 
-    def each(self, attribute: str) -> Any:
+    def per_row(self, attribute: str) -> Any:
         return self._spread([getattr(layout, attribute) for layout in self.layouts])
 
-    def number(self, part: str) -> Any:
-        """Zero where the part is absent."""
-        ranges = [layout.ranges.get(part, ()) for layout in self.layouts]
+    def number(self, name: str) -> Any:
+        """The number in each row's year, hour or the like; zero where it is absent."""
+        ranges = [layout.ranges.get(name, ()) for layout in self.layouts]
         return self._read(ranges, range(-max(map(len, ranges)), 0))
 
     def microseconds(self) -> Any:
-        """Further digits are dropped, which floors."""
+        """The fraction of a second, floored to microseconds."""
         ranges = [layout.ranges.get("fraction", ()) for layout in self.layouts]
         width = min(max(map(len, ranges)), 6)
         return self._read(ranges, range(width)) * np.int32(10 ** (6 - width))
@@ -87,7 +85,7 @@ class Texts:
         # Narrow arithmetic is several times faster, and two digits fit in a byte.
         dtype = np.uint8 if len(indexes) <= 2 else np.int32
         for index in indexes:
-            places = [span[index] if -len(span) <= index < len(span) else _ABSENT for span in ranges]
+            places = [digits[index] if -len(digits) <= index < len(digits) else _ABSENT for digits in ranges]
             digit = self._digit(self._spread(places))
             if index == indexes[0]:
                 total = digit.astype(dtype)
@@ -108,23 +106,23 @@ class Texts:
         return np.array(values).take(self._codes)
 
 
-def read_moments(texts: Texts, *, rounded: bool = False) -> Moments:
-    moments = Moments(texts.count, texts.valid, infinite=texts.each("infinite"), faults=texts.refusals())
+def read_moments(texts: DateTexts, *, rounded: bool = False) -> Moments:
+    moments = Moments(texts.count, texts.valid, infinite=texts.per_row("infinite"), faults=texts.refusals())
     return _with_offset(_with_clock(_with_days(moments, texts), texts, rounded), texts)
 
 
-def _with_days(moments: Moments, texts: Texts) -> Moments:
-    dated = texts.each("dated")
+def _with_days(moments: Moments, texts: DateTexts) -> Moments:
+    dated = texts.per_row("dated")
     if not np.any(dated):
         return replace(moments, dated=False)
     year = texts.number("year").astype(np.int32, copy=False)
     month, day = texts.number("month"), texts.number("day")
-    if np.any(named := texts.each("month")):
+    if np.any(named := texts.per_row("month")):
         month = month + named
-    if np.any(short := texts.each("short_year")):
+    if np.any(short := texts.per_row("short_year")):
         year = year + short * np.where(year < 70, 2000, 1900)
     bad = (year == 0) | (month == 0) | (month > 12) | (day == 0)
-    if np.any(before_christ := texts.each("before_christ")):
+    if np.any(before_christ := texts.per_row("before_christ")):
         year = np.where(before_christ, 1 - year, year)
     months = year * 12 + month - 1
     cycles = months // _CYCLE_MONTHS
@@ -137,12 +135,12 @@ def _with_days(moments: Moments, texts: Texts) -> Moments:
     return replace(moments, days=days, dated=dated, faults=moments.faults_and(bad & dated, "no such day"))
 
 
-def _with_clock(moments: Moments, texts: Texts, rounded: bool) -> Moments:
+def _with_clock(moments: Moments, texts: DateTexts, rounded: bool) -> Moments:
     if not any("hour" in layout.ranges for layout in texts.layouts):
         return moments
     hour, minute, second = texts.number("hour"), texts.number("minute"), texts.number("second")
     bad = (minute > 59) | (second > 60)
-    if np.any(half := texts.each("half")):
+    if np.any(half := texts.per_row("half")):
         bad |= (half > 0) & (hour > 12)
         hour = np.where(half > 0, hour % 12 + (half - 1) * 12, hour)
     clock = _seconds(hour, minute, second) * np.int64(SECOND_MICROS)
@@ -151,14 +149,14 @@ def _with_clock(moments: Moments, texts: Texts, rounded: bool) -> Moments:
     return replace(moments, clock=clock, faults=faults)
 
 
-def _with_offset(moments: Moments, texts: Texts) -> Moments:
-    zoned = texts.each("zoned")
+def _with_offset(moments: Moments, texts: DateTexts) -> Moments:
+    zoned = texts.per_row("zoned")
     if not np.any(zoned):
         return moments
-    hour, minute, second = (texts.number(f"offset_{part}") for part in ("hour", "minute", "second"))
+    hour, minute, second = (texts.number(f"offset_{name}") for name in ("hour", "minute", "second"))
     size = _seconds(hour, minute, second)
     bad = (size >= OFFSET_LIMIT) | (minute > 59) | (second > 59)
-    offset = size * texts.each("sign") + texts.each("offset")
+    offset = size * texts.per_row("sign") + texts.per_row("offset")
     if names := {layout.zone for layout in texts.layouts if layout.zone}:
         offset = np.broadcast_to(offset, texts.count).copy()
         local = moments.days * DAY_SECONDS + moments.clock // SECOND_MICROS

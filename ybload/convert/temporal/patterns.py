@@ -1,7 +1,7 @@
-"""The spellings of dates and times: where in a text each part stands.
+"""The accepted formats of dates and times, and where each number stands in them.
 
-A text's *shape* is the text with every digit made 0. A column has few shapes however many rows it has, so
-the grammar runs once for each shape, and never looks at a number: `13/04/2016` is as ambiguous as
+A text's *mask* is the text with every digit made 0. A column has few masks however many rows it has, so
+the grammar runs once for each mask, and never looks at a number: `13/04/2016` is as ambiguous as
 `03/04/2016`, or else half of a file would load.
 """
 
@@ -17,7 +17,7 @@ LONGEST = 128
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {"sept": 9} | {
-    spelling: number for number, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3])
+    word: number for number, name in enumerate(_MONTHS.split(), 1) for word in (name, name[:3])
 }
 _UTC = ("z", "zulu", "ut", "utc", "gmt")
 _ABBREVIATIONS = {
@@ -47,28 +47,28 @@ _DATES = (
     rf"(?P<name>{_NAME})\s+(?P<a>00?)[\s,]+(?P<c>0{{1,5}})",
 )
 _BEFORE_CLOCK = r"(?:t|[\s,]+)"
-_SPELLINGS = (
+_FORMATS = (
     *(rf"{date}(?:{_BEFORE_CLOCK}{_CLOCK}{_ZONE})?{_ERA}" for date in _DATES[:2]),
     *(rf"{_WEEKDAY}{date}(?:[\s,]+{_CLOCK}{_ZONE})?{_ERA}" for date in _DATES[2:]),
     *(rf"{date}{_BEFORE_CLOCK}{_PACKED_CLOCK}{_ZONE}{_ERA}" for date in _DATES[:2]),
     rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}{_ZONE}\s+(?P<c>0000){_ERA}",
     rf"{_WEEKDAY}(?P<name>{_NAME})\s+(?P<a>00?)\s+{_CLOCK}\s+(?P<c>0000){_ZONE}{_ERA}",
 )
-_CLOCK_SPELLINGS = (rf"t?{_CLOCK}{_ZONE}", rf"t?{_PACKED_CLOCK}{_ZONE}")
-_CLOCK_PARTS = ("hour", "minute", "second", "fraction", "offset_hour", "offset_minute", "offset_second")
+_CLOCK_FORMATS = (rf"t?{_CLOCK}{_ZONE}", rf"t?{_PACKED_CLOCK}{_ZONE}")
+_CLOCK_FIELDS = ("hour", "minute", "second", "fraction", "offset_hour", "offset_minute", "offset_second")
 _MOST_DIGITS = {"year": 7, "month": 2, "day": 2}
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What all texts of one shape have in common."""
+class DateLayout:
+    """What all texts of one mask have in common."""
 
     refusal: str = ""
     ranges: dict[str, range] = field(default_factory=dict)
-    """Where the digits of each part are."""
+    """Where the digits of each number are."""
     dated: bool = False
     month: int = 0
-    """When it is given by name."""
+    """The month, if it is given by name."""
     short_year: bool = False
     before_christ: bool = False
     half: int = 0
@@ -83,33 +83,35 @@ class Layout:
 
 @dataclass(frozen=True)
 class Grammar:
+    """Finds the layout of a mask, under one column's settings."""
+
     clocks: bool
     """Whether the column needs a time of day rather than a date."""
     date_style: str | None
     zone: str
 
-    def layout(self, shape: bytes) -> Layout:
-        text = shape.lstrip()
+    def layout(self, mask: bytes) -> DateLayout:
+        text = mask.lstrip()
         if len(text.rstrip()) > LONGEST:
-            return Layout(f"longer than any date or time ({LONGEST} bytes)")
-        return _layout(self, text.rstrip().lower().decode("latin-1"), len(shape) - len(text))
+            return DateLayout(f"longer than any date or time ({LONGEST} bytes)")
+        return _layout(self, text.rstrip().lower().decode("latin-1"), len(mask) - len(text))
 
 
-# Names of months and weekdays, AM and PM and unpadded numbers multiply to about this many shapes.
+# Names of months and weekdays, AM and PM and unpadded numbers multiply to about this many masks.
 @lru_cache(maxsize=4096)
-def _layout(grammar: Grammar, shape: str, indent: int) -> Layout:
-    if shape in ("infinity", "+infinity", "-infinity"):
-        return Layout(infinite=-1 if shape[0] == "-" else 1)
-    if re.search(r"\b(?:now|today|tomorrow|yesterday)\b", shape):
-        return Layout("a relative date or time, which would depend on when the load runs")
-    spellings = _CLOCK_SPELLINGS + _SPELLINGS if grammar.clocks else _SPELLINGS
-    match = next(filter(None, (re.fullmatch(each, shape, re.ASCII) for each in spellings)), None)
+def _layout(grammar: Grammar, mask: str, indent: int) -> DateLayout:
+    if mask in ("infinity", "+infinity", "-infinity"):
+        return DateLayout(infinite=-1 if mask[0] == "-" else 1)
+    if re.search(r"\b(?:now|today|tomorrow|yesterday)\b", mask):
+        return DateLayout("a relative date or time, which would depend on when the load runs")
+    formats = _CLOCK_FORMATS + _FORMATS if grammar.clocks else _FORMATS
+    match = next(filter(None, (re.fullmatch(form, mask, re.ASCII) for form in formats)), None)
     found = {name: text for name, text in match.groupdict().items() if text is not None} if match else {}
     if not match or (grammar.clocks and "hour" not in found):
-        return Layout("not a time of day" if grammar.clocks else "not a date in a known spelling")
+        return DateLayout("not a time of day" if grammar.clocks else "not a date in a known format")
     ranges = {name: range(match.start(name) + indent, match.end(name) + indent) for name in found}
-    layout = Layout(
-        ranges={name: ranges[name] for name in _CLOCK_PARTS if name in ranges},
+    layout = DateLayout(
+        ranges={name: ranges[name] for name in _CLOCK_FIELDS if name in ranges},
         half={"am": 1, "pm": 2}.get(found.get("half", ""), 0),
     )
     if "a" in found:
@@ -117,21 +119,23 @@ def _layout(grammar: Grammar, shape: str, indent: int) -> Layout:
     return layout if layout.refusal else _with_zone(layout, found, grammar.zone)
 
 
-def _with_date(layout: Layout, found: dict[str, str], ranges: dict[str, range], style: str | None) -> Layout:
+def _with_date(
+    layout: DateLayout, found: dict[str, str], ranges: dict[str, range], style: str | None
+) -> DateLayout:
     if len(found["a"]) > 2:
         style = "YMD"
     elif "name" in found and len(found["c"]) > 2:
         style = "DMY"
     elif "packed" in found and style != "YMD":
-        return Layout("six digits are a date only as YYMMDD, with --date-style YMD")
+        return DateLayout("six digits are a date only as YYMMDD, with --date-style YMD")
     if not style:
-        return Layout(AMBIGUOUS_DATE)
+        return DateLayout(AMBIGUOUS_DATE)
     order = [{"Y": "year", "M": "month", "D": "day"}[letter] for letter in style]
     if "name" in found:
         order.remove("month")
     date = dict(zip(order, (ranges[name] for name in "abc" if name in ranges), strict=True))
-    if any(len(span) > _MOST_DIGITS[part] for part, span in date.items()):
-        return Layout(f"not a date in the order {style} (see --date-style)")
+    if any(len(digits) > _MOST_DIGITS[name] for name, digits in date.items()):
+        return DateLayout(f"not a date in the order {style} (see --date-style)")
     before_christ = found.get("era") == "bc"
     return replace(
         layout,
@@ -143,19 +147,19 @@ def _with_date(layout: Layout, found: dict[str, str], ranges: dict[str, range], 
     )
 
 
-def _with_zone(layout: Layout, found: dict[str, str], load_zone: str) -> Layout:
+def _with_zone(layout: DateLayout, found: dict[str, str], load_zone: str) -> DateLayout:
     if "sign" in found:
         return replace(layout, zoned=True, sign=-1 if found["sign"] == "-" else 1)
     if word := found.get("abbreviation"):
         offset = _ABBREVIATIONS.get(word, 0) * 3600
         # CST is Chicago's to PostgreSQL 15, but Shanghai's to version 18 when that is its zone.
         if word not in _UTC and find_zone(load_zone).abbreviations.get(word, offset) != offset:
-            return Layout(f"{word.upper()} has another meaning in {load_zone}; write an offset instead")
+            return DateLayout(f"{word.upper()} has another meaning in {load_zone}; write an offset instead")
         return replace(layout, zoned=True, offset=offset)
     if name := found.get("zone"):
         if not named_zone(name):
-            return Layout("names an unknown time zone")
+            return DateLayout("names an unknown time zone")
         if not layout.dated:
-            return Layout("names a time zone, whose offset depends on a date, but has no date")
+            return DateLayout("names a time zone, whose offset depends on a date, but has no date")
         return replace(layout, zoned=True, zone=name)
     return layout

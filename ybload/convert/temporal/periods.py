@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import binary, offsets_for
 from ybload.arrow.layouts import plain
 from ybload.convert.column_type import ColumnType
 from ybload.convert.result import Conversion
+from ybload.convert.text.from_bytes import texts_of
 
 _VENDOR = "ybload.period"
 
@@ -33,8 +33,8 @@ class Period:
         if self.unit == "W":
             last = np.datetime64(7 * ordinal - 4 + self.end, "D")
             return f"{last - 6}/{last}"
-        years, part = divmod(ordinal, {"Y": 1, "Q": 4, "M": 12}[self.unit])
-        return f"{1970 + years:04}" + {"Y": "", "Q": f"Q{part + 1}", "M": f"-{part + 1:02}"}[self.unit]
+        years, index = divmod(ordinal, {"Y": 1, "Q": 4, "M": 12}[self.unit])
+        return f"{1970 + years:04}" + {"Y": "", "Q": f"Q{index + 1}", "M": f"-{index + 1:02}"}[self.unit]
 
     def first_day(self, name: str) -> str:
         if self.unit == "W":
@@ -57,8 +57,7 @@ def period_of(kind: pa.DataType) -> Period | None:
 def by_distinct_value(array: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
     """Each value's text. Rows share few periods, so Python runs once for each period."""
     encoded = array.dictionary_encode()
-    texts = [to_text(value).encode() for value in encoded.dictionary.to_pylist()]
-    distinct = binary(offsets_for(np.array(list(map(len, texts)), np.int64)), b"".join(texts))
+    distinct = texts_of(*(to_text(value).encode() for value in encoded.dictionary.to_pylist()))
     return distinct.view(pa.string()).take(encoded.indices)
 
 

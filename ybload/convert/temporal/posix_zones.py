@@ -20,7 +20,7 @@ _THURSDAY = 4
 
 
 @dataclass(frozen=True)
-class Rule:
+class PosixRule:
     standard: int
     """Seconds east of UTC, though POSIX writes them west."""
     daylight: int
@@ -39,18 +39,18 @@ class Rule:
         return changes[order], np.repeat([self.standard, self.daylight], real.sum())[order]
 
 
-def posix_rule(text: str) -> Rule | None:
+def posix_rule(text: str) -> PosixRule | None:
     match = re.fullmatch(_RULE, text.upper(), re.ASCII)
     if not match:
         return None
     west, summer, summer_west, first, first_clock, last, last_clock = match.groups()
     standard = -_seconds(west)
     if not summer:
-        return Rule(standard, standard, ())
+        return PosixRule(standard, standard, ())
     days = (first, last) if first else _DEFAULT_SWITCHES
     clocks = (_seconds(first_clock or "2"), _seconds(last_clock or "2"))
     daylight = -_seconds(summer_west) if summer_west else standard + 3600
-    return Rule(standard, daylight, tuple(zip(days, clocks, strict=True)))
+    return PosixRule(standard, daylight, tuple(zip(days, clocks, strict=True)))
 
 
 def first_days(years: Ints, months: Ints | int) -> Ints:
@@ -59,8 +59,8 @@ def first_days(years: Ints, months: Ints | int) -> Ints:
 
 
 def _seconds(clock: str) -> int:
-    parts = zip(clock.lstrip("+-").split(":"), (3600, 60, 1), strict=False)
-    return sum(int(part) * size for part, size in parts) * (-1 if clock[0] == "-" else 1)
+    fields = zip(clock.lstrip("+-").split(":"), (3600, 60, 1), strict=False)
+    return sum(int(field) * size for field, size in fields) * (-1 if clock[0] == "-" else 1)
 
 
 def _days(day: str, years: Ints) -> Ints:

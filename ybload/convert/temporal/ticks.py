@@ -1,11 +1,9 @@
 """Arrow's dates, times and timestamps, which are counts of ticks."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import numbers_of, valid_of
+from ybload.arrow.buffers import ticks_of, valid_of
 from ybload.arrow.layouts import infinite
 from ybload.arrow.time_units import (
     DAY_MICROS,
@@ -21,7 +19,7 @@ from ybload.convert.temporal.posix_zones import Ints
 
 def microseconds(array: pa.Array, least: int, most: int, origin: int = 0) -> tuple[Ints, Mask]:
     """Floored microseconds since `origin`, a whole second, and the rows not from `least` to `most`."""
-    ticks, per_second = _ticks(array).astype(np.int64, copy=False), TICKS_PER_SECOND[array.type.unit]
+    ticks, per_second = ticks_of(array).astype(np.int64, copy=False), TICKS_PER_SECOND[array.type.unit]
     if per_second > SECOND_MICROS:
         ticks = ticks // (per_second // SECOND_MICROS)
     scale = max(SECOND_MICROS // per_second, 1)
@@ -31,9 +29,9 @@ def microseconds(array: pa.Array, least: int, most: int, origin: int = 0) -> tup
 
 
 def same_kind(array: pa.Array, kind: str) -> Converted | None:
-    """The short way for a field of the column's own kind, unless some value is extreme."""
+    """The fast path for a field of the column's own kind, unless some value is extreme."""
     if kind == "date":
-        days = _ticks(array)
+        days = ticks_of(array)
         values, outside = days - np.int32(DAYS_1970_TO_2000), (days < FIRST_DAY) | (days >= END_DAYS[kind])
     else:
         most = min(END_DAYS[kind] * DAY_MICROS, 2**63 - 1) - 1
@@ -47,7 +45,7 @@ def moments_of(array: pa.Array) -> Moments:
         clock, outside = microseconds(array, 0, DAY_MICROS)
         faults = faults_where(outside, "no such time of day", valid)
         return Moments(count, valid, clock=clock, dated=False, faults=faults)
-    ticks = _ticks(array).astype(np.int64, copy=False)
+    ticks = ticks_of(array).astype(np.int64, copy=False)
     if pa.types.is_date(kind):
         days = ticks // (DAY_SECONDS * 1000) if kind == pa.date64() else ticks
         return Moments(count, valid, days, infinite=infinite(array))
@@ -59,7 +57,3 @@ def moments_of(array: pa.Array) -> Moments:
     else:
         clock = rest * (SECOND_MICROS // per_second)
     return Moments(count, valid, days, clock, zoned=bool(kind.tz), infinite=infinite(array))
-
-
-def _ticks(array: pa.Array) -> Any:
-    return numbers_of(array, f"i{array.type.byte_width}")

@@ -27,11 +27,11 @@ _LOCAL_TYPE = np.dtype([("offset", ">i4"), ("daylight", "u1"), ("name", "u1")])
 
 @dataclass(frozen=True)
 class Zone:
-    """Times are seconds since 1970, and offsets are seconds east of UTC."""
+    """A zone's transitions. Times are seconds since 1970, and offsets are seconds east of UTC."""
 
     changes: Ints
     offsets: Ints
-    """The one before each change, and then the one after the last."""
+    """The offset before each change, and then the one after the last."""
     repeats_from: int | None = None
     """Where a cycle of the calendar starts whose changes recur for ever."""
     repeats_back: bool = False
@@ -87,10 +87,10 @@ def find_zone(name: str) -> Zone:
 @lru_cache(maxsize=1024)
 def named_zone(name: str) -> Zone | None:
     """A zone of the IANA database, in any case. The system's copy comes first, as it does for the server."""
-    parts = name.lower().split("/")
-    if parts[-1] in _LOCAL_NAMES or parts[0] == "right":
+    names = name.lower().split("/")
+    if names[-1] in _LOCAL_NAMES or names[0] == "right":
         return None
-    if parts in (["utc"], ["etc", "utc"]):
+    if names in (["utc"], ["etc", "utc"]):
         return Zone(np.empty(0, np.int64), np.zeros(1, np.int64))
     import zoneinfo
 
@@ -98,9 +98,9 @@ def named_zone(name: str) -> Zone | None:
 
     for root in (*zoneinfo.TZPATH, f"{tzdata.__path__[0]}/zoneinfo"):
         path: Path | None = Path(root)
-        for part in parts:
+        for wanted in names:
             entries = path.iterdir() if path and path.is_dir() else ()
-            path = next((entry for entry in entries if entry.name.lower() == part), None)
+            path = next((entry for entry in entries if entry.name.lower() == wanted), None)
         if path and path.is_file() and (data := path.read_bytes()).startswith(b"TZif"):
             return _read(data)
     return None

@@ -40,14 +40,13 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
     if len(rows := _not_null(_invalid_rows(text), valid)):
         if values.on_invalid_char == "REPLACE":
             broken = array.view(pa.binary()).take(rows).to_pylist()
-            text = replace_rows(text, rows, pa.array([each.decode(errors="replace") for each in broken]))
+            text = replace_rows(text, rows, pa.array([value.decode(errors="replace") for value in broken]))
         else:
             faults += _unless_binary(text, rows, _NOT_UTF8)
     if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
-            text = replace_rows(
-                text, rows, pc.replace_substring(text.take(rows), pattern="\0", replacement="")
-            )
+            cleaned = pc.replace_substring(text.take(rows), pattern="\0", replacement="")
+            text = replace_rows(text, rows, cleaned)
         else:
             for fault in faults:
                 rows = np.setdiff1d(rows, fault.rows)
@@ -58,7 +57,7 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
 
 
 def _unless_binary(text: pa.Array, rows: NDArray[np.intp], reason: str) -> list[Fault]:
-    """The reason's hint would destroy binary data, which shows by control characters that text lacks."""
+    """Faults for `rows`. Rows with control characters are called binary, as the hint would destroy them."""
     binary = matches(text.view(pa.binary()).take(rows), r"[\x01-\x08]")
     found = [(rows[binary], _BINARY), (rows[~binary], reason)]
     return [Fault(some, why) for some, why in found if len(some)]

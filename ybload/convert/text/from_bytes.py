@@ -1,4 +1,4 @@
-"""Building binary arrays of text from parts, and the spellings of raw bytes."""
+"""Helpers that build binary arrays of text, and the text forms of raw bytes."""
 
 import binascii
 from itertools import accumulate
@@ -21,9 +21,9 @@ def with_nulls_of(array: pa.Array, texts: pa.Array) -> pa.Array:
     return only(texts, valid_of(array)) if array.null_count else texts
 
 
-def join(*parts: pa.Array | bytes) -> pa.Array:
-    """Each row's parts end to end; NULL where any is."""
-    return pc.binary_join_element_wise(*map(_operand, (*parts, b"")))
+def concat(*texts: pa.Array | bytes) -> pa.Array:
+    """Each row's texts end to end; NULL where any is."""
+    return pc.binary_join_element_wise(*map(_operand, (*texts, b"")))
 
 
 def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | bytes) -> pa.Array:
@@ -31,12 +31,12 @@ def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | by
     return pc.if_else(flags, _operand(one), _operand(other))
 
 
-def _operand(part: pa.Array | bytes) -> Any:
-    return texts_of(part)[0] if isinstance(part, bytes) else part
+def _operand(text: pa.Array | bytes) -> Any:
+    return texts_of(text)[0] if isinstance(text, bytes) else text
 
 
 def cast_text(values: pa.Array | NDArray[Any]) -> pa.Array:
-    """Arrow's own spelling."""
+    """Values as Arrow's cast writes them."""
     array = arrow_of(values) if isinstance(values, np.ndarray) else values
     return array.cast(pa.string()).view(pa.binary())
 
@@ -66,9 +66,9 @@ def uuid_text(array: pa.Array) -> pa.Array:
 
 
 def base64_text(array: pa.Array) -> pa.Array:
-    """Each value is filled with zeros to whole groups of three, so that one call encodes them all."""
+    """Base64. Each value is padded to whole groups of three bytes, so that one call encodes them all."""
     missing = -lengths_of(array) % 3
-    offsets, data = split(join(only(array, None), take(texts_of(b"", b"\0", b"\0\0"), missing)))
+    offsets, data = split(concat(only(array, None), take(texts_of(b"", b"\0", b"\0\0"), missing)))
     encoded = np.frombuffer(bytearray(binascii.b2a_base64(data.data, newline=False)), np.uint8)
     ends = offsets.astype(np.int64) // 3 * 4
     for place in (1, 2):

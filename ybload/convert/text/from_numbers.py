@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import Bytes, cut, mask_of, numbers_of, take
+from ybload.arrow.buffers import Bytes, cut, decimal_words, mask_of, numbers_of, take
 from ybload.convert.text.from_bytes import (
     cast_text,
+    concat,
     either,
-    join,
     spliced,
     texts_of,
     with_nulls_of,
@@ -28,11 +28,11 @@ def float_text(array: pa.Array) -> pa.Array:
 
 
 def json_float_text(array: pa.Array, quote: bytes) -> pa.Array:
-    """As JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
-    values = numbers_of(array, f"f{array.type.byte_width}")
+    """Floats as JSON writes them, so 1 is `1.0`. NaN and the infinities stand between two of `quote`."""
+    values = numbers_of(array)
     if values.itemsize == 2:
         values = _shortest_halves()[values.view(np.uint16)]
-    offsets, data = listed(values)
+    offsets, data = number_list(values)
     texts = cut(data, offsets[:-1], offsets[1:] - 1)
     finite = np.isfinite(values)
     if not finite.all():
@@ -41,8 +41,8 @@ def json_float_text(array: pa.Array, quote: bytes) -> pa.Array:
     return with_nulls_of(array, texts)
 
 
-def listed(values: NDArray[Any]) -> tuple[NDArray[np.int64], Bytes]:
-    """Offsets into read-only text in which each of one or more numbers is followed by one more byte.
+def number_list(values: NDArray[Any]) -> tuple[NDArray[np.int64], Bytes]:
+    """One or more numbers as read-only text with a separator after each, and their offsets.
 
     orjson takes a quarter to a half of the time of Arrow's cast.
     """
@@ -59,18 +59,17 @@ def _shortest_halves() -> NDArray[np.float64]:
 
 
 def decimal_text(array: pa.Array) -> pa.Array:
-    """Arrow's cast would give an exponent to small values and to negative scales."""
-    scale = array.type.scale
-    words = numbers_of(array, (f"i{min(array.type.byte_width, 8)}", (max(array.type.byte_width // 8, 1),)))
-    if (words[:, 1:] == words[:, :1] >> 63).all():  # Integers are spelled four times as fast.
-        texts = with_nulls_of(array, cast_text(np.ascontiguousarray(words[:, 0])))
+    """Decimals without the exponent that Arrow's cast gives to small values and negative scales."""
+    scale, words = array.type.scale, decimal_words(array)
+    if words.shape[1] == 1:  # Integers are cast four times as fast.
+        texts = with_nulls_of(array, cast_text(words[:, 0]))
     else:
         unscaled = pa.decimal128(38) if array.type.byte_width == 16 else pa.decimal256(76)
         texts = cast_text(array.view(unscaled))
     if scale == 0:
         return texts
     if scale < 0:
-        return either(np.count_nonzero(words, axis=1) > 0, join(texts, b"0" * -scale), texts)
+        return either(np.count_nonzero(words, axis=1) > 0, concat(texts, b"0" * -scale), texts)
     negative = words[:, -1] < 0
     if negative.any():
         digits = zero_padded(pc.ascii_ltrim(texts.view(pa.string()), characters="-"), scale + 1)

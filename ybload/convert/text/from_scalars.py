@@ -1,12 +1,11 @@
 """The text of any value that is not nested."""
 
 import pyarrow as pa
+from pyarrow import types
 
-from ybload.convert.text.from_bytes import cast_text, hex_text, join, uuid_text
+from ybload.convert.text.from_bytes import cast_text, concat, hex_text, uuid_text
 from ybload.convert.text.from_numbers import decimal_text, float_text
 from ybload.convert.text.from_times import clock_text, date_text, interval_text, timestamp_text
-
-types = pa.types
 
 
 def scalar_text(array: pa.Array) -> pa.Array:
@@ -34,4 +33,4 @@ def scalar_text(array: pa.Array) -> pa.Array:
         return interval_text(array)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return array.cast(pa.binary())
-    return join(b"\\x", hex_text(array.cast(pa.binary())))
+    return concat(b"\\x", hex_text(array.cast(pa.binary())))
