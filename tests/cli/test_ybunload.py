@@ -68,7 +68,7 @@ def test_failure_and_wrong_usage(module_db):
 )
 def test_what_cannot_be_honoured_is_refused_before_anything_is_done(options, message):
     with pytest.raises(UsageError, match=message):
-        Unload(UnloadSettings.of({"table": "t", "output": "out"} | options), CancelToken())
+        Unload(UnloadSettings.pick({"table": "t", "output": "out"} | options), CancelToken())
     assert os.listdir() == []
 
 

@@ -14,7 +14,7 @@ NUMBERS = "SELECT n, md5(n::text) AS hash FROM generate_series(1, {}) n"
 
 
 def unload(db, **options):
-    settings = UnloadSettings.of({"dbname": db.uri, "output": "out"} | options)
+    settings = UnloadSettings.pick({"dbname": db.uri, "output": "out"} | options)
     with open_log(settings.log) as log:
         Unload(settings, CancelToken()).run(log)
     return visible(settings.files.output)

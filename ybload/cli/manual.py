@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ybload.options.declare import Declaration, Group
 
-CONNECTION_VARIABLES = {
+VARIABLES = {
     "YBHOST, YBPORT, YBUSER, YBDATABASE": "Used when -h, -p, -U or -d is not given.",
     "YBPASSWORD": "The password, unless -W is given.",
     "PGHOST, PGPASSFILE, PGSERVICE, ...": "libpq's own variables and files supply the rest.",
@@ -24,12 +24,8 @@ class CommandOption(NamedTuple):
         return ", ".join(self.declaration.flags)
 
     @property
-    def placeholder(self) -> str:
-        return "|".join(self.declaration.choices) or self.declaration.metavar or ""
-
-    @property
     def synopsis(self) -> str:
-        return f"{self.flags} {self.placeholder}".strip()
+        return f"{self.flags} {self.declaration.metavar}".strip()
 
     @property
     def help(self) -> str:
@@ -49,7 +45,6 @@ class Manual(NamedTuple):
     examples: Mapping[str, str]
     """Example commands, by their purpose."""
     exit_codes: Mapping[str, str]
-    variables: Mapping[str, str]
     actions: Sequence[str] = ()
     """The words that the shell offers as first argument. Without any it offers file names."""
 

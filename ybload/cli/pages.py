@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ybload.cli import ybjobs, ybload, ybunload
-from ybload.cli.manual import Manual
+from ybload.cli.manual import VARIABLES, Manual
 from ybload.version import __version__
 
 MANUALS = (ybload.MANUAL, ybunload.MANUAL, ybjobs.MANUAL)
@@ -37,11 +37,12 @@ def _man_page(manual: Manual) -> str:
     for heading, options in manual.sections().items():
         lines.append(f".SS {heading}")
         for option in options:
-            value = f" \\fI{_roff(option.placeholder)}\\fR" if option.placeholder else ""
+            metavar = option.declaration.metavar
+            value = f" \\fI{_roff(metavar)}\\fR" if metavar else ""
             lines += [".TP", f"\\fB{_roff(option.flags)}\\fR{value}", _roff(option.help)]
     lines += [".SS Help", *_definitions({"--help": "Show a summary.", "--version": "Show the version."})]
     lines += [".SH EXIT STATUS", *_definitions(manual.exit_codes)]
-    lines += [".SH ENVIRONMENT", *_definitions(manual.variables), ".SH EXAMPLES"]
+    lines += [".SH ENVIRONMENT", *_definitions(VARIABLES), ".SH EXAMPLES"]
     for purpose, command in manual.examples.items():
         lines += [".PP", _roff(f"{purpose}:"), ".RS", ".EX", _roff(command), ".EE", ".RE"]
     lines += [".SH SHELL COMPLETION", "For bash, put this line in ~/.bashrc; for zsh, write zsh_source."]
@@ -72,7 +73,7 @@ def _reference() -> str:
         blocks += map(_markdown, manual.description)
         for heading, options in manual.sections().items():
             blocks += [f"### {heading}", _table("Option", {item.synopsis: item.help for item in options})]
-        blocks += ["### Environment", _table("Variable", manual.variables)]
+        blocks += ["### Environment", _table("Variable", VARIABLES)]
         blocks += ["### Exit codes", _table("Code", manual.exit_codes)]
         examples = (f"# {purpose}\n{command}" for purpose, command in manual.examples.items())
         blocks += ["### Examples", _code(examples)]

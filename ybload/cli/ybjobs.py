@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from ybload.cli import process
-from ybload.cli.manual import CONNECTION_VARIABLES, Manual
+from ybload.cli.manual import Manual
 from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError
@@ -25,10 +25,10 @@ class ListOptions(Group):
     """Listing"""
 
     table: str | None = option(
-        None, "-t --table", "Only the loads of this table, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
+        None, "-t --table [SCHEMA.]TABLE", "Only the loads of this table, quoted as in SQL."
     )
-    label: str | None = option(None, "--label", "Only the loads with this label.", metavar="TEXT")
-    limit: int = option(20, "--limit", "Only the newest N.", kind=int, metavar="N", minimum=1, maximum=10**9)
+    label: str | None = option(None, "--label TEXT", "Only the loads with this label.")
+    limit: int = option(20, "--limit N", "Only the newest N.", minimum=1, maximum=10**9)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,6 @@ MANUAL = Manual(
         "2": "Wrong usage.",
         "128+N": "Ended by signal N.",
     },
-    variables=CONNECTION_VARIABLES,
     actions=("list", "show", "cancel", "upgrade"),
 )
 

@@ -10,7 +10,7 @@ from ybload.cancel import CancelToken
 from ybload.cli import process
 from ybload.cli.detach import Fork
 from ybload.cli.gpload.flags import GploadFlags
-from ybload.cli.manual import CONNECTION_VARIABLES, Manual
+from ybload.cli.manual import Manual
 from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError, YbloadError
@@ -40,7 +40,7 @@ class ModeOptions(Group):
         False, "--detach", "Check the load, print its job id and go on in the background. Implies --history."
     )
     control_file: str | None = option(
-        None, "-f", "Take the load from a gpload control file, and use gpload's exit codes.", metavar="FILE"
+        None, "-f FILE", "Take the load from a gpload control file, and use gpload's exit codes."
     )
 
 
@@ -79,7 +79,6 @@ MANUAL = Manual(
         "128+N": "Ended by signal N, and nothing was committed.",
         "With -f": "0 loaded, 1 loaded with bad rows under LOG_ERRORS, 2 any failure.",
     },
-    variables=CONNECTION_VARIABLES,
 )
 
 
@@ -208,7 +207,7 @@ def _describe(sources: list[str], settings: Settings) -> int:
         try:
             lines = describe(sources, settings, log, cancel_token)
         except Exception as error:
-            failure = error if isinstance(error, YbloadError) else own_fault(log, error, cancel_token)
+            failure = own_fault(log, error, cancel_token)
             log.fatal("fatal", failure.message, failure.details)
             return failure.exit_code
     process.print_lines(lines)

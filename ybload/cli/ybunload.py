@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from ybload.cli import process
-from ybload.cli.manual import CONNECTION_VARIABLES, Manual
+from ybload.cli.manual import Manual
 from ybload.cli.password import PromptOptions, with_typed_password
 from ybload.cli.signals import Signals
 from ybload.errors import UsageError, YbloadError
@@ -35,7 +35,6 @@ MANUAL = Manual(
         "3": "Failed while putting the files in place; run it again with --overwrite.",
         "128+N": "Ended by signal N, and no file was added or replaced.",
     },
-    variables=CONNECTION_VARIABLES,
 )
 
 
@@ -46,7 +45,7 @@ def main() -> NoReturn:
 def _run(words: list[str], values: dict[str, Any], signals: Signals) -> int:
     if words:
         raise UsageError("Only options are taken: give -o before the directory, and quote the query")
-    settings = UnloadSettings.of(values)
+    settings = UnloadSettings.pick(values)
     if values.get("prompt"):
         settings = replace(settings, connection=with_typed_password(settings.connection))
     cancel_token = signals.cancel_token()

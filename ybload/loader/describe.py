@@ -17,6 +17,7 @@ from ybload.postgres import catalog
 from ybload.postgres.catalog import Column, Table
 from ybload.postgres.endpoint import names_a_server, open_endpoint
 from ybload.postgres.session import Session
+from ybload.report.lines import first_and_count
 from ybload.report.log import Log
 from ybload.report.table import table_lines
 from ybload.sql import table_name
@@ -38,12 +39,8 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
             table = catalog.read_table(session, found[0]) if found else None
         readers = open_readers(dict(enumerate(sources)), settings, table)
         all_readers = list(readers.values())
-        lines = [
-            *finder.notes,
-            *source_lines(all_readers),
-            *dict.fromkeys(note for reader in all_readers for note in reader.notes),
-            "",
-        ]
+        notes = dict.fromkeys(note for reader in all_readers for note in reader.notes)
+        lines = [*finder.notes, *source_lines(all_readers), *notes, ""]
         try:
             columns = new_columns(all_readers, settings)
             if session:
@@ -70,8 +67,8 @@ def _mapping_lines(
     target, named_type = planning(session, settings, table)
     for indexes in group_by_schema(readers):
         reader = readers[indexes[0]]
-        others = f" and {len(indexes) - 1} more" if indexes[1:] else ""
-        yield from ("", f"Into {table.name}, from {reader.source.name}{others}:")
+        names = first_and_count([readers[index].source.name for index in indexes])
+        yield from ("", f"Into {table.name}, from {names}:")
         mapping = FieldMapping(target, reader, named_type)
         pairs = [(field.name, mapping.destination(field)) for field in mapping.fields]
         for column in table.columns:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from ybload.arrow.layouts import is_number
 from ybload.convert.to_text import to_text
 from ybload.formats.reader import Reader
-from ybload.report.lines import escaped
+from ybload.report.lines import escaped, first_and_count
 from ybload.report.table import table_lines
 
 ROWS = 10
@@ -31,9 +31,9 @@ def source_lines(readers: Sequence[Reader]) -> list[str]:
     by_schema: dict[tuple[str, pa.Schema], list[Reader]] = {}
     for reader in readers:
         by_schema.setdefault((reader.format, reader.schema), []).append(reader)
-    for first, *others in by_schema.values():
-        also = f" and {len(others)} more" if others else ""
-        lines += ["", escaped(f"Fields of {first.source.name}{also}:")]
+    for group in by_schema.values():
+        first = group[0]
+        lines += ["", escaped(f"Fields of {first_and_count([reader.source.name for reader in group])}:")]
         for index in range(len(first.schema)):
             lines += [f"  {escaped(line)}" for line in first.describe_field(index)]
     return lines

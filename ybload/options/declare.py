@@ -16,24 +16,32 @@ class Declaration:
 
     flags: tuple[str, ...]
     help: str
+    metavar: str
+    """What stands for the value in the help: a word such as FILE, or the choices with | between."""
     repeatable: bool
-    choices: tuple[str, ...]
-    kind: type = str
+    kind: type
     """bool, int, float or str; for a repeatable option, of each value."""
-    metavar: str | None = None
     minimum: float | None = None
     maximum: float | None = None
     secret: bool = False
     any_bytes: bool = False
     """The value may stand for bytes that are not UTF-8, as a FILE or DIR always may."""
 
+    @property
+    def choices(self) -> list[str]:
+        return self.metavar.split("|") if "|" in self.metavar else []
 
-def option(default: T, flags: str, help: str, *, choices: str = "", **details: Any) -> T:
-    """Declare an option; `details` are fields of `Declaration`. With no `flags` only Python can give it."""
-    if isinstance(default, bool):
-        details["kind"] = bool
-    repeatable = isinstance(default, tuple)
-    declaration = Declaration(tuple(flags.split()), help, repeatable, tuple(choices.split()), **details)
+
+def option(default: T, synopsis: str, help: str, **details: Any) -> T:
+    """Declare an option as the help shows it, such as `-l --logfile FILE` or `--format csv|text`.
+
+    With an empty `synopsis` only Python can give it. `details` are fields of `Declaration`. Unless they
+    name a `kind`, the option is a flag if its default is a bool, an int if it has a `minimum`, or else text.
+    """
+    flags = synopsis.split()
+    metavar = flags.pop() if flags and not flags[-1].startswith("-") else ""
+    details.setdefault("kind", bool if isinstance(default, bool) else int if "minimum" in details else str)
+    declaration = Declaration(tuple(flags), help, metavar, isinstance(default, tuple), **details)
     return field(default=default, repr=not declaration.secret, metadata={"option": declaration})
 
 

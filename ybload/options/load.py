@@ -11,31 +11,27 @@ class SourceOptions(Group):
 
     format: str | None = option(
         None,
-        "--format",
+        "--format parquet|csv|text|orc",
         "Default: parquet or orc by magic bytes or extension, anything else csv.",
-        choices="parquet csv text orc",
     )
     ignore_missing_path: bool = option(
         False, "--ignore-missing-path", "A source that matches nothing is not an error."
     )
     source_compression: str | None = option(
         None,
-        "--source-compression",
+        "--source-compression none|gzip|bzip2|zstd|lz4",
         "Compression of delimited text. Default: by extension.",
-        choices="none gzip bzip2 zstd lz4",
     )
     calendar: str = option(
         "auto",
-        "--calendar",
+        "--calendar auto|julian|gregorian",
         "How to read dates before 1582; auto follows Spark's footer keys.",
-        choices="auto julian gregorian",
     )
     only_rows: tuple[str, ...] = option(
         (),
-        "--only-rows",
+        "--only-rows SOURCE:FIRST-[LAST]",
         "Load only these rows (lines, for text); none cancels the ranges before it. "
         "A load that stops halfway prints what to give here.",
-        metavar="SOURCE:FIRST-[LAST]",
         any_bytes=True,
     )
     single_stream_bzip2: bool = option(
@@ -65,36 +61,29 @@ class LineOptions(Group):
         kind=bool,
     )
     num_header_lines: int | None = option(
-        None, "--num-header-lines", "Lines before the data in each file.", kind=int, metavar="N", minimum=0
+        None, "--num-header-lines N", "Lines before the data in each file.", minimum=0
     )
     csv_skip_header_line: bool = option(False, "--csv-skip-header-line", "The same as --num-header-lines 1.")
-    emptymarker: str | None = option(
-        None, "--emptymarker", "Text that means an empty string.", metavar="STRING"
-    )
+    emptymarker: str | None = option(None, "--emptymarker STRING", "Text that means an empty string.")
     null_if_empty: str | None = option(
         None,
-        "--null-if-empty",
+        "--null-if-empty unquoted|quoted|both|neither",
         "Which empty fields are NULL. Default: unquoted for csv, neither for text.",
-        choices="unquoted quoted both neither",
     )
     empty_rows: str | None = option(
         None,
-        "--empty-rows",
+        "--empty-rows skip|load",
         "What to do with lines of only delimiters. Default: what the file or the table shows, else fail.",
-        choices="skip load",
     )
     force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
     quotes_anywhere: bool = option(False, "", "As in COPY, a quote may open in the middle of a CSV field.")
     trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")
     skip_comment_lines: bool = option(False, "--skip-comment-lines", "Skip lines that start with #.")
     on_extra_field: str = option(
-        "ERROR",
-        "--on-extra-field",
-        "What to do with a line that has too many fields.",
-        choices="ERROR REMOVE",
+        "ERROR", "--on-extra-field ERROR|REMOVE", "What to do with a line that has too many fields."
     )
     on_missing_field: str = option(
-        "ERROR", "--on-missing-field", "What to do with a line that has too few.", choices="ERROR SUPPLYNULL"
+        "ERROR", "--on-missing-field ERROR|SUPPLYNULL", "What to do with a line that has too few."
     )
 
 
@@ -103,10 +92,7 @@ class ColumnOptions(Group):
     """Columns"""
 
     field_defs: str | None = option(
-        None,
-        "--field-defs",
-        "Rename all source fields by position, as in 'a, b int primary key'.",
-        metavar="DEFS",
+        None, "--field-defs DEFS", "Rename all source fields by position, as in 'a, b int primary key'."
     )
     allow_unmatched_fields: bool = option(
         False, "--allow-unmatched-fields", "Load even though a field and a column both go unmatched."
@@ -121,7 +107,7 @@ class ColumnOptions(Group):
         False, "--ignore-unsupported-types", "Treat fields of a type that their column cannot hold as absent."
     )
     set: tuple[str, ...] = option(
-        (), "--set", "Compute a column from the source fields, on the server.", metavar="COLUMN=SQL"
+        (), "--set COLUMN=SQL", "Compute a column from the source fields, on the server."
     )
     only_set_columns: bool = option(False, "", "Load only the columns that `set` names.")
     skip_serials: bool = option(False, "", "Text with no header has no field for a column with a sequence.")
@@ -133,12 +119,11 @@ class ValueOptions(Group):
 
     time_zone: str | None = option(
         None,
-        "--time-zone",
+        "--time-zone ZONE",
         "Zone for conversions between zoned and zoneless times. Default: the database's TimeZone.",
-        metavar="ZONE",
     )
     date_style: str | None = option(
-        None, "--date-style", "Order of the parts in dates such as 03/04/2016.", choices="YMD DMY MDY"
+        None, "--date-style YMD|DMY|MDY", "Order of the parts in dates such as 03/04/2016."
     )
     decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
     decimal_point: bool = option(False, "--decimal-point", "Numbers in text are written like 1,234.56.")
@@ -146,19 +131,13 @@ class ValueOptions(Group):
         False, "", "Read times as COPY does, cast numbers as INSERT does, and never work out a notation."
     )
     on_zero_char: str = option(
-        "ERROR", "--on-zero-char", "What to do with a NUL character in text.", choices="ERROR REMOVE"
+        "ERROR", "--on-zero-char ERROR|REMOVE", "What to do with a NUL character in text."
     )
     on_invalid_char: str = option(
-        "ERROR",
-        "--on-invalid-char",
-        "What to do with bytes that are not valid text.",
-        choices="ERROR REPLACE",
+        "ERROR", "--on-invalid-char ERROR|REPLACE", "What to do with bytes that are not valid text."
     )
     on_string_too_long: str = option(
-        "ERROR",
-        "--on-string-too-long",
-        "What to do with text longer than its column.",
-        choices="ERROR TRUNCATE",
+        "ERROR", "--on-string-too-long ERROR|TRUNCATE", "What to do with text longer than its column."
     )
 
 
@@ -166,24 +145,20 @@ class ValueOptions(Group):
 class WriteOptions(Group):
     """Writing"""
 
-    table: str | None = option(
-        None, "-t --table", "Target table, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
-    )
+    table: str | None = option(None, "-t --table [SCHEMA.]TABLE", "Target table, quoted as in SQL.")
     write_op: str = option(
-        "insert", "--write-op", "What to do with each row.", choices="insert update upsert delete insert-new"
+        "insert", "--write-op insert|update|upsert|delete|insert-new", "What to do with each row."
     )
     key_field_names: str | None = option(
         None,
-        "--key-field-names",
+        "--key-field-names A,B",
         "Keys to match on. Default: those marked in --field-defs, else the primary key.",
-        metavar="A,B",
     )
     duplicate_handler: str | None = option(
         None,
-        "--duplicate-handler",
+        "--duplicate-handler RULE",
         "Which source row wins a key: none, random or 'order by ...'. "
         "Default: the last, or for insert-new the first.",
-        metavar="RULE",
     )
     update_columns: tuple[str, ...] = option((), "", "The only columns that an update changes.")
     update_condition: str | None = option(None, "", "SQL that a table row must satisfy to be updated.")
@@ -193,19 +168,19 @@ class WriteOptions(Group):
     allow_empty: bool = option(False, "--allow-empty", "Let sources with no rows leave the table empty.")
     create_table: bool = option(False, "--create-table", "Create the table from the sources if it is absent.")
     before_sql: tuple[str, ...] = option(
-        (), "--before-sql", "Run before the rows, in the load's transaction.", metavar="SQL"
+        (), "--before-sql SQL", "Run before the rows, in the load's transaction."
     )
     after_sql: tuple[str, ...] = option(
-        (), "--after-sql", "Run after the rows, in the load's transaction.", metavar="SQL"
+        (), "--after-sql SQL", "Run after the rows, in the load's transaction."
     )
     dryrun: bool = option(
         False, "--dryrun --dry-run", "Read and convert everything, report bad rows, and change nothing."
     )
     rows_per_transaction: int | None = option(
-        None, "--rows-per-transaction", "Commit after every N rows.", kind=int, metavar="N", minimum=1
+        None, "--rows-per-transaction N", "Commit after every N rows.", minimum=1
     )
     bytes_per_transaction: int | None = option(
-        None, "--bytes-per-transaction", "Commit after every N bytes sent.", kind=int, metavar="N", minimum=1
+        None, "--bytes-per-transaction N", "Commit after every N bytes sent.", minimum=1
     )
 
     @property
@@ -227,26 +202,22 @@ class BadRowOptions(Group):
 
     max_bad_rows: int | None = option(
         None,
-        "--max-bad-rows",
+        "--max-bad-rows N",
         "Set aside up to N bad rows and commit the rest; -1 is no limit. Default: 0.",
-        kind=int,
-        metavar="N",
         minimum=-1,
     )
     max_bad_ratio: float | None = option(
         None,
-        "--max-bad-ratio",
+        "--max-bad-ratio R",
         "The same, as a share of the rows read, from 0 to 1.",
         kind=float,
-        metavar="R",
         minimum=0,
         maximum=1,
     )
     bad_row_file: str | None = option(
         None,
-        "--bad-row-file",
+        "--bad-row-file FILE",
         "Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table.",
-        metavar="FILE",
     )
 
 
@@ -256,36 +227,31 @@ class ParallelOptions(Group):
 
     num_cores: int | None = option(
         None,
-        "--num-cores",
+        "--num-cores N",
         "Threads that read and convert. Default: the machine's cores, up to 16.",
-        kind=int,
-        metavar="N",
         minimum=1,
         maximum=1024,
     )
     connections: int | None = option(
         None,
-        "--connections",
+        "--connections N",
         "COPY connections. Default: chosen from the cores and the size of the load.",
-        kind=int,
-        metavar="N",
         minimum=1,
         maximum=1024,
     )
     num_readers: int | None = option(
-        None, "--num-readers", "A hint: threads = readers x parsers.", kind=int, metavar="N", minimum=1
+        None, "--num-readers N", "A hint: threads = readers x parsers.", minimum=1
     )
     num_parsers_per_reader: int | None = option(
-        None, "--num-parsers-per-reader", "The other factor of that hint.", kind=int, metavar="N", minimum=1
+        None, "--num-parsers-per-reader N", "The other factor of that hint.", minimum=1
     )
     read_sources_concurrently: str | None = option(
         None,
-        "--read-sources-concurrently",
+        "--read-sources-concurrently WHEN",
         "A hint: NEVER uses one thread, a number at most that many, ALWAYS and ALLOW the default.",
-        metavar="WHEN",
     )
     dask_scheduler: str | None = option(
-        None, "--dask-scheduler", "Run the load on this Dask cluster.", metavar="ADDRESS"
+        None, "--dask-scheduler ADDRESS", "Run the load on this Dask cluster."
     )
 
 
@@ -294,7 +260,7 @@ class JobOptions(Group):
     """Cron and jobs"""
 
     history: bool = option(False, "--history", "Record the load in the database's ybload schema.")
-    label: str | None = option(None, "--label", "A name for the record. Implies --history.", metavar="TEXT")
+    label: str | None = option(None, "--label TEXT", "A name for the record. Implies --history.")
     skip_loaded: bool = option(
         False, "--skip-loaded", "Load only what this table has not received. Implies --history."
     )

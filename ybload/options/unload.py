@@ -1,9 +1,7 @@
 """The options of an unload, and the combinations that make no sense."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
 
 from ybload.errors import UsageError
 from ybload.options.declare import Group, Groups, option, refuse_first
@@ -14,16 +12,12 @@ from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions,
 class QueryOptions(Group):
     """What to unload"""
 
-    table: str | None = option(
-        None, "-t --table", "Table or view, quoted as in SQL.", metavar="[SCHEMA.]TABLE"
-    )
-    select: str | None = option(None, "--select", "A query, instead of a table.", metavar="SQL")
+    table: str | None = option(None, "-t --table [SCHEMA.]TABLE", "Table or view, quoted as in SQL.")
+    select: str | None = option(None, "--select SQL", "A query, instead of a table.")
     connections: int | None = option(
         None,
-        "--connections",
+        "--connections N",
         "Connections that share a table, each writing its own files. Default: by its size and the cores.",
-        kind=int,
-        metavar="N",
         minimum=1,
         maximum=64,
     )
@@ -33,20 +27,15 @@ class QueryOptions(Group):
 class FileOptions(Group):
     """Files"""
 
-    output: str = option("", "-o --output", "Directory, or object-store URI, for the files.", metavar="DIR")
-    format: str = option(
-        "csv", "--format", "With text, rows are as COPY writes them.", choices="csv text parquet"
-    )
+    output: str = option("", "-o --output DIR", "Directory, or object-store URI, for the files.")
+    format: str = option("csv", "--format csv|text|parquet", "With text, rows are as COPY writes them.")
     compress: str | None = option(
-        None,
-        "--compress",
-        "Default: none, or snappy for parquet, which lacks bzip2.",
-        choices="gzip bzip2 zstd",
+        None, "--compress gzip|bzip2|zstd", "Default: none, or snappy for parquet, which lacks bzip2."
     )
     max_file_size: str = option(
-        "1GB", "--max-file-size", "Bytes as stored, or KB, MB, GB or TB in steps of 1024.", metavar="SIZE"
+        "1GB", "--max-file-size SIZE", "Bytes as stored, or KB, MB, GB or TB in steps of 1024."
     )
-    prefix: str = option("unload", "--prefix", "Files are named like PREFIX_00001.csv.", metavar="PREFIX")
+    prefix: str = option("unload", "--prefix PREFIX", "Files are named like PREFIX_00001.csv.")
     overwrite: bool = option(False, "--overwrite", "Replace the files of an earlier unload with this prefix.")
 
     @property
@@ -77,18 +66,12 @@ class UnloadSettings(Groups):
     store: StoreOptions
     log: LogOptions
 
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        settings = cls.pick(values)
-        settings._refuse_conflicts()
-        return settings
-
     @property
     def has_column_names(self) -> bool:
         """Whether each file holds the names of its columns."""
         return self.files.format != "text" if self.lines.header is None else self.lines.header
 
-    def _refuse_conflicts(self) -> None:
+    def __post_init__(self) -> None:
         query, files = self.query, self.files
         parquet = files.format == "parquet"
         text_flags = ", ".join([*self.dialect.given(), *self.lines.given()])

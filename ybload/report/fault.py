@@ -1,4 +1,6 @@
-"""What a user sees of a fault of our own."""
+"""Reporting an exception that ybload did not expect."""
+
+import traceback
 
 from ybload.cancel import CancelToken
 from ybload.errors import UnknownOutcome, YbloadError, unexpected
@@ -6,13 +8,11 @@ from ybload.report.log import Log
 
 
 def own_fault(log: Log, error: Exception, cancel_token: CancelToken) -> YbloadError:
-    """Stop the run, log the trace at DEBUG, and return the failure to report."""
-    import traceback
-
+    """The failure to report for `error`. An unexpected one cancels the run, and its trace goes to DEBUG."""
+    if isinstance(error, YbloadError):
+        return error
     log.debug("trace", "Where it was raised:", "".join(traceback.format_exception(error)).splitlines())
     message = f"{unexpected(error)}. Please report it, with the log of a run at --log-level DEBUG"
-    return (
-        YbloadError(message)
-        if cancel_token.request(error)
-        else UnknownOutcome(message, ["The commit had begun."])
-    )
+    if cancel_token.request(error):
+        return YbloadError(message)
+    return UnknownOutcome(message, ["The commit had begun."])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -14,6 +14,11 @@ _LIKE_A_LOG_LINE = re.compile(r"\s*\d+:\d+:\d+\.\d+ \[")
 
 def escaped(text: str) -> str:
     return _UNSAFE.sub(_escape, text)
+
+
+def first_and_count(names: Sequence[str]) -> str:
+    """`a.csv`, or `a.csv and 2 more`."""
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
 
 
 def text_lines(entry: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ybload.cancel import CancelToken
-from ybload.errors import PartlyCommitted, UsageError, YbloadError
+from ybload.errors import PartlyCommitted, UsageError
 from ybload.options.unload import UnloadSettings
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
@@ -47,9 +47,7 @@ class Unload:
             try:
                 files = supervise(lambda: self._work(log), self._cancel_token, CANCEL_TIMEOUT)
             except Exception as error:
-                failure = (
-                    error if isinstance(error, YbloadError) else own_fault(log, error, self._cancel_token)
-                )
+                failure = own_fault(log, error, self._cancel_token)
                 untouched = failure.exit_code < PartlyCommitted.exit_code
                 left = "No file was added or replaced" if untouched else "The files are incomplete"
                 log.fatal("fatal", failure.message, failure.details)
@@ -127,8 +125,7 @@ class Unload:
             message = f"{name}: {file.rows} rows, {size_text(file.size)}"
             log.debug("file", message, rows=file.rows, size=file.size)
         if large := [name for name, file in files.items() if file.size > limit]:
-            message = f"{len(large)} file(s) of one row pass --max-file-size: {large[0]}"
-            log.warn("oversize", message)
+            log.warn("oversize", f"{len(large)} file(s) of one row pass --max-file-size: {large[0]}")
         options = self._format.load_options
         command = shlex.join(["ybload", "-t", "TABLE", *options, self._folder.shown])
         log.info("reload", f"To load the files back: {command}", options=options)

@@ -8,11 +8,12 @@ Whatever ends the run, a load of the folder gets the old files, the new files or
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ybload.errors import PartlyCommitted, YbloadError
 from ybload.options.unload import FileOptions
+from ybload.report.lines import first_and_count
 from ybload.report.log import Log
 from ybload.unloader.folders import Folder, OutputFile
 
@@ -43,7 +44,7 @@ class Publisher:
                 for leftover in filter(self._is_hidden, names):
                     folder.remove(leftover)
             if others := sorted(name for name in set(names).difference(replaced) if name[0] not in "_."):
-                holds = f"{folder.shown} also holds {_first_and_count(others)}"
+                holds = f"{folder.shown} also holds {first_and_count(others)}"
                 log.warn("other_files", f"{holds}, which a load of all of it would read too")
             try:
                 yield
@@ -97,11 +98,11 @@ class Publisher:
             raise PartlyCommitted(error.message, [*error.details, advice]) from None
         return new
 
-    def _replaced(self, names: Sequence[str] | set[str]) -> set[str]:
+    def _replaced(self, names: Iterable[str]) -> set[str]:
         found = {name for name in names if self._is_data(name) or name == self._guard}
         if found and not self._overwrite:
             raise YbloadError(
-                f"{self._folder.shown} already holds {_first_and_count(sorted(found))}",
+                f"{self._folder.shown} already holds {first_and_count(sorted(found))}",
                 ["Give --overwrite to replace that unload, or another -o or --prefix."],
             )
         return found
@@ -125,7 +126,3 @@ class Publisher:
                 self._folder.remove(self._guard)
             return True
         return False
-
-
-def _first_and_count(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

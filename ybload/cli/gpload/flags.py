@@ -14,10 +14,10 @@ class GploadFlags(Group):
     gpload_dryrun: bool = option(False, "-D", "The same as --dryrun.")
     gpload_verbose: bool = option(False, "-v -V", "The same as --log-level DEBUG --logfile-log-level DEBUG.")
     gpfdist_timeout: int | None = option(
-        None, "--gpfdist_timeout", "Gets a warning: no gpfdist is started.", kind=int, metavar="SECONDS"
+        None, "--gpfdist_timeout SECONDS", "Gets a warning: no gpfdist is started.", kind=int
     )
     max_retries: int | None = option(
-        None, "--max_retries", "Only 0 is taken: connecting is tried once.", kind=int, metavar="N"
+        None, "--max_retries N", "Only 0 is taken: connecting is tried once.", kind=int
     )
     no_auto_trans: bool = option(False, "--no_auto_trans", "Refused: the load is always one transaction.")
 
