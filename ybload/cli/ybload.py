@@ -178,7 +178,7 @@ def _load(
     cancel_token = signals.cancel_token()
     with process.quick_imports():
         from ybload.loader.run import run_load
-        from ybload.report.fault import own_fault
+        from ybload.report.failure import failure_for
         from ybload.report.log import open_log
 
     with open_log(settings.log) as log:
@@ -190,7 +190,7 @@ def _load(
         except YbloadError as error:
             failure = error
         except Exception as error:
-            failure = own_fault(log, error, cancel_token)
+            failure = failure_for(log, error, cancel_token)
             log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
     return _GPLOAD_FAILURE if control else process.exit_code(failure, signals)
 
@@ -198,7 +198,7 @@ def _load(
 def _describe(sources: list[str], settings: Settings) -> int:
     with process.quick_imports():
         from ybload.loader.describe import describe
-        from ybload.report.fault import own_fault
+        from ybload.report.failure import failure_for
         from ybload.report.log import open_log
 
     # The description is the output, so INFO lines stay out of it.
@@ -207,7 +207,7 @@ def _describe(sources: list[str], settings: Settings) -> int:
         try:
             lines = describe(sources, settings, log, cancel_token)
         except Exception as error:
-            failure = own_fault(log, error, cancel_token)
+            failure = failure_for(log, error, cancel_token)
             log.fatal("fatal", failure.message, failure.details)
             return failure.exit_code
     process.print_lines(lines)

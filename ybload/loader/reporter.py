@@ -8,7 +8,7 @@ from ybload.loader.tally import Tally
 from ybload.options.load import BadRowOptions
 from ybload.report.counts import Counts
 from ybload.report.log import Log
-from ybload.report.progress import Meter
+from ybload.report.progress import ProgressMeter
 
 NOTES_LOGGED = 20
 
@@ -25,7 +25,7 @@ class LoadResult(Counts):
 class Reporter:
     def __init__(self, log: Log, limits: BadRowOptions, on_checked: Callable[[int], None] | None) -> None:
         self.log, self.tally = log, Tally(limits, log)
-        self.meter = Meter(log, lambda: self.tally.counts, None)
+        self.meter = ProgressMeter(log, lambda: self.tally.counts, None)
         self.job_id: int | None = None
         self.sources_read = 0
         self.checked = False
@@ -34,7 +34,7 @@ class Reporter:
 
     @property
     def fraction_done(self) -> float | None:
-        return self.meter.share(self.tally.counts)
+        return self.meter.fraction_done(self.tally.counts)
 
     def log_notes(self, notes: Sequence[str]) -> None:
         """Log the notes that have not been logged yet."""

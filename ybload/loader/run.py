@@ -13,7 +13,7 @@ from ybload.loader.outcome import record_failure, succeed
 from ybload.loader.reporter import LoadResult, Reporter
 from ybload.loader.start import check_options, publish_progress, start_load, with_sources
 from ybload.options.settings import Settings
-from ybload.report.fault import own_fault
+from ybload.report.failure import failure_for
 from ybload.report.log import Log
 from ybload.threads import supervise
 
@@ -53,4 +53,4 @@ def run_load(
         except YbloadError as error:
             raise fail(error) from None
         except Exception as error:
-            raise fail(own_fault(log, error, cancel_token)) from error
+            raise fail(failure_for(log, error, cancel_token)) from error

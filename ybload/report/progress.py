@@ -15,7 +15,7 @@ BAR_AFTER_SECONDS = 0.5
 REDRAW_SECONDS = 0.2
 
 
-class Meter:
+class ProgressMeter:
     """Reports `counts()` while its `with` block runs. `total_bytes` may be set once it is known."""
 
     def __init__(self, log: Log, counts: Callable[[], Counts], total_bytes: int | None) -> None:
@@ -75,7 +75,7 @@ class Meter:
                 f"{counts.good_rows:,} rows, {counts.bad_rows:,} bad  {_rate(counts.bytes_read, seconds)}B/s"
                 f"  {_clock(seconds).strip()}/{_clock(self._remaining(counts)).strip()}"
             )
-            self._log.console.show_status(bar_line(self.share(counts), text))
+            self._log.console.show_status(bar_line(self.fraction_done(counts), text))
             if seconds >= next_line:
                 self._log_line(file_only=True)
                 next_line = seconds + LINE_SECONDS
@@ -83,15 +83,18 @@ class Meter:
 
     def _log_line(self, file_only: bool = False) -> None:
         counts, seconds = self._counts(), self.seconds
-        fields: dict[str, Any] = asdict(counts) | {"seconds": round(seconds, 3), "share": self.share(counts)}
+        fields: dict[str, Any] = asdict(counts) | {
+            "seconds": round(seconds, 3),
+            "share": self.fraction_done(counts),
+        }
         line = throughput_line(counts, seconds, self._remaining(counts))
         self._log.info("progress", line, file_only=file_only, **fields)
 
-    def share(self, counts: Counts) -> float | None:
+    def fraction_done(self, counts: Counts) -> float | None:
         return min(counts.bytes_read / self.total_bytes, 1.0) if self.total_bytes else None
 
     def _remaining(self, counts: Counts) -> float | None:
-        done = self.share(counts)
+        done = self.fraction_done(counts)
         return self.seconds * (1 - done) / done if done and done < 1 and not self._ended else None
 
 

@@ -14,9 +14,9 @@ from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
-from ybload.report.fault import own_fault
+from ybload.report.failure import failure_for
 from ybload.report.log import Log
-from ybload.report.progress import Meter, size_text
+from ybload.report.progress import ProgressMeter, size_text
 from ybload.storage.uris import scheme_of
 from ybload.threads import supervise
 from ybload.unloader import connections
@@ -43,11 +43,11 @@ class Unload:
 
     def run(self, log: Log) -> None:
         """Run the unload, and log its outcome."""
-        with Meter(log, self._counts, None) as self._meter:
+        with ProgressMeter(log, self._counts, None) as self._meter:
             try:
                 files = supervise(lambda: self._work(log), self._cancel_token, CANCEL_TIMEOUT)
             except Exception as error:
-                failure = own_fault(log, error, self._cancel_token)
+                failure = failure_for(log, error, self._cancel_token)
                 untouched = failure.exit_code < PartlyCommitted.exit_code
                 left = "No file was added or replaced" if untouched else "The files are incomplete"
                 log.fatal("fatal", failure.message, failure.details)

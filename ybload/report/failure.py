@@ -7,7 +7,7 @@ from ybload.errors import UnknownOutcome, YbloadError, unexpected
 from ybload.report.log import Log
 
 
-def own_fault(log: Log, error: Exception, cancel_token: CancelToken) -> YbloadError:
+def failure_for(log: Log, error: Exception, cancel_token: CancelToken) -> YbloadError:
     """The failure to report for `error`. An unexpected one cancels the run, and its trace goes to DEBUG."""
     if isinstance(error, YbloadError):
         return error
