@@ -10,7 +10,6 @@ from typing import Any
 import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
-from psycopg.pq.abc import PGresult
 
 from ybload.postgres.endpoint import Endpoint
 from ybload.sql import literal
@@ -29,7 +28,7 @@ HAVING count(*) FILTER (WHERE wait_event_type IS DISTINCT FROM 'Client') = 0 AND
 _COPIED = "max((SELECT bytes_processed FROM pg_stat_progress_copy c WHERE c.pid = a.pid))"
 
 
-def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
+def symptom(endpoint: Endpoint, server: str | None, tag: str) -> str | None:
     """Describe, from a new connection, the stalled backend whose statements begin with `tag`.
 
     None if it is at work, or may be. The same symptom twice means that nothing will come from it.
@@ -41,21 +40,26 @@ def symptom(endpoint: Endpoint, server: str | None, tag: str) -> bytes | None:
                 tag=literal(tag),
                 same_server=f"{SERVER} = {literal(server)}" if server else "true",
             )
-            result = quick_result(connection, query)
-            return result.get_value(0, 0) if result and result.ntuples else None
+            rows = quick_rows(connection, query)
+            return rows[0][0] if rows else None
     except psycopg.errors.ConnectionTimeout:
-        return b"unreachable"
+        return "unreachable"
     except psycopg.Error:
         # Refusing a login, as when there are too many connections, is a sign of life.
         answer = pq.PGconn.ping(make_conninfo("", **endpoint.parameters).encode())
-        return b"unreachable" if answer == pq.Ping.NO_RESPONSE else None
+        return "unreachable" if answer == pq.Ping.NO_RESPONSE else None
 
 
-def quick_result(connection: psycopg.Connection[Any], query: str) -> PGresult | None:
-    """The query's result, or None if it is late, as when the load has used up a pooler's connections."""
+def quick_rows(connection: psycopg.Connection[Any], query: str) -> list[list[str]]:
+    """Return a query's rows as text, or none if they are late, as when a pooler has no free connection."""
     libpq = connection.pgconn
     libpq.send_query(query.encode())
     libpq.flush()
     poll = select.poll()
     poll.register(libpq.socket, select.POLLIN)
-    return libpq.get_result() if poll.poll(PROBE_TIMEOUT * 1000) else None
+    if not (poll.poll(PROBE_TIMEOUT * 1000) and (result := libpq.get_result())):
+        return []
+    return [
+        [(result.get_value(row, column) or b"").decode(errors="replace") for column in range(result.nfields)]
+        for row in range(result.ntuples)
+    ]

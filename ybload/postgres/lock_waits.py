@@ -6,7 +6,7 @@ from contextlib import closing
 import psycopg
 
 from ybload.postgres.endpoint import Endpoint
-from ybload.postgres.liveness import quick_result
+from ybload.postgres.liveness import quick_rows
 from ybload.report.log import Log
 from ybload.sql import literal
 
@@ -57,15 +57,11 @@ def _blockers(endpoint: Endpoint, tag: str) -> dict[int, str]:
     query = _BLOCKERS.format(tag=literal(tag), run_id=literal(endpoint.run_id))
     try:
         with closing(endpoint.connect()) as connection:
-            result = quick_result(connection, query)
+            rows = quick_rows(connection, query)
     except psycopg.Error:
         return {}
-    if result is None:
-        return {}
     blockers = {}
-    for row in range(result.ntuples):
-        values = (result.get_value(row, column) or b"" for column in range(3))
-        pid, role, application = (value.decode(errors="replace") for value in values)
+    for pid, role, application in rows:
         described = f"pid {pid} (role {role or 'none'}, application {application or 'not named'})"
         blockers[int(pid)] = described if int(pid) else "a prepared transaction (see pg_prepared_xacts)"
     return blockers

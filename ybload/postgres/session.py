@@ -89,7 +89,7 @@ class Session:
         self._checks_client = False
         self._standby = False
         self._last_probe = self._next_lock_check = 0.0
-        self._symptom: bytes | None = None
+        self._symptom: str | None = None
         try:
             self._check_server()
             self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")

@@ -1,20 +1,29 @@
 """Building a replaced table's indexes after its rows, which is several times faster than row by row."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.postgres.catalog import Table
 from ybload.postgres.session import Session
 from ybload.sql import literal
 
 # Only what can be restored exactly, and what nothing else depends on. Exclusion constraints stay: they
-# have no faster way to be built.
+# have no faster way to be built. A statement with a NULL in it does not apply, and concat_ws leaves it out.
 _INDEXES = """
-SELECT i.indexrelid::regclass::text, quote_ident(c.relname), pg_get_indexdef(i.indexrelid),
-  coalesce(spcname, ''), obj_description(i.indexrelid, 'pg_class'), indisclustered, indisreplident,
-  quote_ident(conname), CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'UNIQUE' END,
-  concat(CASE WHEN condeferrable THEN 'DEFERRABLE' END, CASE WHEN condeferred THEN ' INITIALLY DEFERRED' END),
-  obj_description(k.oid, 'pg_constraint')
+SELECT coalesce(alter_table || ' DROP CONSTRAINT ' || quote_ident(conname), 'DROP INDEX ' || index_name),
+  concat_ws('; ',
+    'SET LOCAL default_tablespace = ' || quote_literal(coalesce(spcname, '')),
+    pg_get_indexdef(indexrelid),
+    alter_table || ' ADD CONSTRAINT ' || quote_ident(conname)
+      || CASE contype WHEN 'p' THEN ' PRIMARY KEY' ELSE ' UNIQUE' END || ' USING INDEX ' || bare_name
+      || CASE WHEN condeferred THEN ' INITIALLY DEFERRED' WHEN condeferrable THEN ' DEFERRABLE' ELSE '' END,
+    'COMMENT ON INDEX ' || index_name || ' IS ' || quote_literal(obj_description(indexrelid, 'pg_class')),
+    'COMMENT ON CONSTRAINT ' || quote_ident(conname) || ' ON ' || {table} || ' IS '
+      || quote_literal(obj_description(k.oid, 'pg_constraint')),
+    CASE WHEN indisclustered THEN alter_table || ' CLUSTER ON ' || bare_name END,
+    CASE WHEN indisreplident THEN alter_table || ' REPLICA IDENTITY USING INDEX ' || bare_name END)
 FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+CROSS JOIN LATERAL (SELECT 'ALTER TABLE ' || {table}, indexrelid::regclass::text, quote_ident(relname))
+  names (alter_table, index_name, bare_name)
 LEFT JOIN pg_tablespace s ON s.oid = c.reltablespace
 LEFT JOIN pg_constraint k ON conindid = i.indexrelid AND conrelid = indrelid AND contype IN ('p', 'u')
 WHERE indrelid = {oid} AND indisvalid AND NOT indisexclusion AND NOT c.relispartition AND {which}
@@ -31,19 +40,9 @@ ORDER BY i.indexrelid
 """
 
 
-@dataclass(frozen=True)
-class Index:
-    sql: str
-    name: str
-    definition: str
-    tablespace: str
-    comment: str | None
-    clustered: bool
-    replica_identity: bool
-    constraint: str | None
-    constraint_kind: str
-    deferral: str
-    constraint_comment: str | None
+class Index(NamedTuple):
+    drop_sql: str
+    restore_sql: str
 
 
 def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
@@ -52,10 +51,10 @@ def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[In
     if table.kind != "r" or table.triggers or "OWNER" not in table.privileges:
         return []
     which = "NOT indisunique AND indexprs IS NULL AND indpred IS NULL" if only_plain else "true"
-    indexes = [Index(*row) for row in session.rows(_INDEXES.format(oid=table.oid, which=which))]
+    query = _INDEXES.format(oid=table.oid, table=literal(table.sql), which=which)
+    indexes = [Index(*row) for row in session.rows(query)]
     for index in indexes:
-        drop_constraint = f"ALTER TABLE {table.sql} DROP CONSTRAINT {index.constraint}"
-        session.run(drop_constraint if index.constraint else f"DROP INDEX {index.sql}")
+        session.run(index.drop_sql)
     return indexes
 
 
@@ -63,18 +62,6 @@ def restore_indexes(session: Session, table: Table, indexes: list[Index]) -> Non
     # The default of 64 MB would sort on disk, and leave too little for parallel workers.
     session.allow_memory("maintenance_work_mem", 256)
     usual = session.value("SHOW default_tablespace")
-    alter = f"ALTER TABLE {table.sql}"
     for index in indexes:
-        statements = {
-            f"SET LOCAL default_tablespace = {literal(index.tablespace)}": True,
-            index.definition: True,
-            f"{alter} ADD CONSTRAINT {index.constraint} {index.constraint_kind} "
-            f"USING INDEX {index.name} {index.deferral}": index.constraint,
-            f"COMMENT ON INDEX {index.sql} IS {literal(index.comment)}": index.comment,
-            f"COMMENT ON CONSTRAINT {index.constraint} ON {table.sql} "
-            f"IS {literal(index.constraint_comment)}": index.constraint_comment,
-            f"{alter} CLUSTER ON {index.name}": index.clustered,
-            f"{alter} REPLICA IDENTITY USING INDEX {index.name}": index.replica_identity,
-        }
-        session.run("; ".join(statement for statement, needed in statements.items() if needed))
+        session.run(index.restore_sql)
     session.run(f"SET LOCAL default_tablespace = {literal(usual)}")
