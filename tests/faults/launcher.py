@@ -99,7 +99,7 @@ def _serve():
         elif not (answer := os.fork()):
             try:
                 _be_ybload(**request)
-            finally:
+            except Exception:
                 os._exit(99)
         print(json.dumps(answer), flush=True)
 
