@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.loading import load, parquet, refusal, role, stream, try_load
+from ybload.loader.plan.target import OPERATIONS
+from ybload.options.load import WriteOptions
 
 rows = st.lists(st.tuples(st.none() | st.integers(1, 6), st.integers(-1, 9)), max_size=12)
 
@@ -228,3 +230,8 @@ def test_sources_with_many_sets_of_columns_do_not_each_read_every_row(db, trigge
     assert sorted(db.rows("TABLE t")) == expected
     assert run.numbers == (12800, 6400, 6300, 0, 0, 100)
     assert db.value("TABLE seen") < 10 * 12800
+
+
+def test_every_write_op_is_declared_as_an_operation():
+    declarations = {member.name: declaration for member, declaration in WriteOptions.declared()}
+    assert set(declarations["write_op"].choices) == set(OPERATIONS)

@@ -26,7 +26,7 @@ class IndexRefused(Exception):
 def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
     for statement in statements:
         try:
-            # Inside DO the server refuses COMMIT and its kin, which would split the load in two.
+            # Inside DO the server refuses COMMIT and ROLLBACK, which would split the load in two.
             # EXECUTE takes SELECT INTO only if another statement follows it.
             script = literal(f"{statement}\n;SELECT")
             session.run(f"DO {literal(f'BEGIN EXECUTE {script}; END')}")
@@ -62,7 +62,7 @@ class TableSetup:
         worth_it = plan.size is None or plan.size >= REBUILD_BYTES
         if empty and worth_it and not self._keep_indexes:
             # A merge looks rows up by their key, and a published table takes no UPDATE without it.
-            only_plain = not plan.rereadable or write.write_op != "insert"
+            only_plain = not plan.rereadable or plan.target.operation.if_present != "insert"
             self._dropped = drop_indexes(self._session, plan.target.table, only_plain=only_plain)
 
     def defers(self, plan: Plan) -> bool:
@@ -86,7 +86,7 @@ class TableSetup:
                 raise
 
     def advance_sequences(self, plan: Plan, stored: Sequence[Extremes]) -> None:
-        """`stored` has the extremes of each connection's rows."""
+        """Move sequences past the stored ids. `stored` has each connection's extremes."""
         for name, warning in advance_sequences(self._session, plan, reduce(widened, stored)):
             if name not in self._warned:
                 self._warned.add(name)
