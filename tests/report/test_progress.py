@@ -18,7 +18,8 @@ from ybload.report.log import open_log
 
 progress.LINE_SECONDS = progress.BAR_AFTER_SECONDS = progress.REDRAW_SECONDS = 0.02
 counts = Counts(rows_read=12347, bad_rows=2, bytes_read=250)
-with open_log(LogOptions(logfile="load.log")) as log, progress.ProgressMeter(log, lambda: counts, 1000) as meter:
+options = LogOptions(logfile="load.log")
+with open_log(options) as log, progress.ProgressMeter(log, lambda: counts, 1000) as meter:
     for line in sys.stdin:
         log.warn("sample", line.strip())
     meter.final()

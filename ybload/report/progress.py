@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Self
 
 from ybload.report.counts import Counts
 from ybload.report.log import Log
@@ -83,10 +83,8 @@ class ProgressMeter:
 
     def _log_line(self, file_only: bool = False) -> None:
         counts, seconds = self._counts(), self.seconds
-        fields: dict[str, Any] = asdict(counts) | {
-            "seconds": round(seconds, 3),
-            "share": self.fraction_done(counts),
-        }
+        fields = asdict(counts)
+        fields.update(seconds=round(seconds, 3), share=self.fraction_done(counts))
         line = throughput_line(counts, seconds, self._remaining(counts))
         self._log.info("progress", line, file_only=file_only, **fields)
 
