@@ -74,9 +74,8 @@ def lost_value(sample: Sample, start: int, header: Line | None, rows: Sequence[L
     if not header:
         return excel_hint(sample.name, "give --num-header-lines 0") if start else None
     above = sample.text[start : header.stop].splitlines()[: header.number - 1 - bool(start)]
-    if looks_like_header(header, rows) or all(
-        sample.layout.comments and line.startswith(b"#") for line in above
-    ):
+    comments = all(sample.layout.comments and line.startswith(b"#") for line in above)
+    if comments or looks_like_header(header, rows):
         return None
     return row_above(sample.name, header, "a line above it could be a row")
 
@@ -99,11 +98,9 @@ def row_above(name: str, header: Line, evidence: str) -> str:
 def refuse_row_names(name: str, header: Line, rows: Sequence[Line], layout: Layout) -> None:
     """Refuse rows that start with a field that the header does not name, as R writes them."""
     width = len(header.fields)
-    if (
-        not rows
-        or header.used < width
-        or any(len(row.fields) != width + 1 or not row.well_quoted for row in rows)
-    ):
+    if not rows or header.used < width:
+        return
+    if any(len(row.fields) != width + 1 or not row.well_quoted for row in rows):
         return
     # R quotes the numbers that name its rows, and no other numbers.
     by_r = quotes_all(header, layout) and rows[0].text.startswith(layout.quote + b"1" + layout.quote)

@@ -65,7 +65,7 @@ class _Start:
     def __init__(self, file: _File, settings: Settings, first_names: Collection[str] = ()) -> None:
         given, parse = Layout.given(settings), settings.lines.parse_header_line
         count = header_lines(settings.lines)
-        content = Content(file, settings, given.encoding)
+        content = Content.of(file, settings, given.encoding)
         self.name, self.settings = file.name, settings
         self.names: list[str] = []
         """The fields of the line that may be a header."""

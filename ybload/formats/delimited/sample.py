@@ -14,12 +14,11 @@ from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.split import Rows
 from ybload.formats.delimited.values import values_at
 from ybload.formats.lines.blocks import MAX_ROW_BYTES
-from ybload.formats.lines.content import Content
+from ybload.formats.lines.content import FIRST_BYTES, Content
 
 DELIMITERS = (b",", b";", b"|", b"\t")
 _SAMPLE_ROWS = 16
 """Room for a title, a header and enough rows to judge them by."""
-_FIRST_BYTES = 4096
 _ENOUGH_BYTES = 1 << 20
 """A sample this long needs only one row."""
 _JUDGED_BYTES = 1024
@@ -87,7 +86,7 @@ class Sample:
         held = bytearray()
         with content.open(peek=True) as text:
             while True:
-                text.extend(held, max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), _FIRST_BYTES))
+                text.extend(held, max(min(3 * len(held), MAX_ROW_BYTES + 1 - len(held)), FIRST_BYTES))
                 sample = cls(content.source.name, bytes(held), layout, skipped, ended=text.ended)
                 sample.has_byte_order_mark = text.has_byte_order_mark
                 yield sample
@@ -155,7 +154,7 @@ class Sample:
         return bool(re.compile(rb"\r(?!\r?\n)").match(self.text, ends[0]))
 
     def _likely_delimiter(self, layout: Layout) -> bytes:
-        return layout.delimiter or max(DELIMITERS, key=self.text[:_FIRST_BYTES].count)
+        return layout.delimiter or max(DELIMITERS, key=self.text[:FIRST_BYTES].count)
 
     def _is_enough(self) -> bool:
         layout, plenty = self.layout, len(self.text) >= _ENOUGH_BYTES

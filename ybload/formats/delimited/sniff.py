@@ -64,9 +64,8 @@ def _expected(
     options: ColumnOptions, columns: tuple[str, ...] | None
 ) -> tuple[tuple[str, ...], Names | None]:
     """The fields that a file with no header must have, if known, and the names that a header would use."""
-    defined = (
-        tuple(field.name for field in parse_field_defs(options.field_defs)) if options.field_defs else ()
-    )
+    field_defs = parse_field_defs(options.field_defs) if options.field_defs else ()
+    defined = tuple(field.name for field in field_defs)
     words = re.findall(r"[^\W\d]\w*", " ".join(parse_set(options.set).values()))
     lists = [names for names in (defined, columns) if names]
     return defined or (() if options.set else columns or ()), Names(*lists, others=words) if lists else None
@@ -163,21 +162,16 @@ class _Sniffer:
         spare = _spare(rows, len(names), header)
         if spare:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
-        header_error = None
+        error = None
         if self._guessing and len(names) == 1:
-            header_error = ambiguity.lost_value(sample, start, header, rows)
+            error = ambiguity.lost_value(sample, start, header, rows)
         if self._guessing and layout.format == "csv":
-            header_error = header_error or ambiguity.stored_header(
-                sample.name, header, rows, knows_names=bool(self._names)
-            )
+            error = error or ambiguity.stored_header(sample.name, header, rows, knows_names=bool(self._names))
         line = count_line_ends(sample.text[:offset], layout) + 1
         above = [line for line in lines if line.stop <= offset]
-        layout = replace(
-            layout, width=len(names), spare=spare, header=self._header_text(header, above, layout)
-        )
-        return SniffResult(
-            layout, names, header, offset, line, self._notes, bool(start or above[1:]), header_error
-        )
+        header_text = self._header_text(header, above, layout)
+        layout = replace(layout, width=len(names), spare=spare, header=header_text)
+        return SniffResult(layout, names, header, offset, line, self._notes, bool(start or above[1:]), error)
 
     def _header_text(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
         """The header that must not come again as a row, as it does after `cat *.csv`."""

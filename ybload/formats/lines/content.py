@@ -1,9 +1,9 @@
 """A source's content as UTF-8: decompressed, decoded, and with no byte-order mark."""
 
 import codecs
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -11,30 +11,44 @@ import pyarrow as pa
 from ybload.errors import SourceError
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
+from ybload.storage.streams import BlockReader, ByteBlocks
+from ybload.storage.tree import changed
 
 _EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _READ_BYTES, _REMOTE_READ_BYTES = 256 << 10, 4 << 20
 """Small reads reuse their memory: reading whole blocks cost lineitem a fifth more CPU, in page faults."""
+FIRST_BYTES, _FIRST_COMPRESSED_BYTES = 4096, 64 << 10
+"""The size of the first peek. Arrow's decompressors read 64 KiB at a time."""
+_REMOTE_RANGE_BYTES = 32 << 20
+"""An object store is asked for several ranges of one such read at once."""
 
 
+@dataclass(frozen=True)
 class Content:
     """A source with its compression and encoding, which can be opened as text."""
 
-    def __init__(self, source: Source, settings: Settings, encoding: str) -> None:
-        self.source, self.encoding = source, encoding
+    source: Source
+    compression: str
+    encoding: str
+    errors: str
+    byte_range: range | None = None
+    """The stored bytes to read, if not all."""
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings, encoding: str) -> "Content":
         extension = source.name.rpartition(".")[2].lower()
-        self.compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
+        compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
         # An escape may take half of a UTF-16 unit, and all that follows would be read out of step.
         keep = "strict" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-        self._errors = "replace" if settings.values.on_invalid_char == "REPLACE" else keep
+        errors = "replace" if settings.values.on_invalid_char == "REPLACE" else keep
+        return cls(source, compression, encoding, errors)
 
     @contextmanager
     def open(self, *, peek: bool = False) -> Iterator["TextStream"]:
         """With `peek`, a stream stays unread. A failure to read or decode becomes a SourceError."""
-        read_size = _REMOTE_READ_BYTES if self.source.remote else _READ_BYTES
         try:
-            with _Peek(self.source) if peek else self.source.open_stream() as stored:
-                yield TextStream(stored, self.compression, self.encoding, self._errors, read_size)
+            with BlockReader(self._heads()) if peek else self._open_stored() as stored:
+                yield TextStream(stored, self)
         except UnicodeError as error:
             message = f"Cannot read {self.source.name} as {self.encoding}: {error}; check --encoding"
             raise SourceError(message) from None
@@ -44,14 +58,37 @@ class Content:
                 message += f". It may be cut off, damaged or not {self.compression}; see --source-compression"
             raise SourceError(message) from None
 
+    def _open_stored(self) -> Any:
+        if self.byte_range is None:
+            return self.source.open_stream()
+        return BlockReader(self._range(self.byte_range))
+
+    def _range(self, wanted: range) -> ByteBlocks:
+        read_size = _REMOTE_RANGE_BYTES if self.source.remote else _READ_BYTES
+        with self.source.open_file() as file:
+            for start in wanted[::read_size]:
+                size = min(read_size, wanted.stop - start)
+                if len(block := file.read_at(size, start)) != size:
+                    raise changed(self.source.name)
+                yield block
+
+    def _heads(self) -> ByteBlocks:
+        """The stored bytes through `Source.head`, which starts at the first each time, so sizes grow fast."""
+        done, size = 0, FIRST_BYTES if self.compression == "none" else _FIRST_COMPRESSED_BYTES
+        while len(head := self.source.head(size)) == size:
+            yield head[done:]
+            done, size = size, 4 * size
+        yield head[done:]
+
 
 class TextStream:
-    def __init__(self, stored: Any, compression: str, encoding: str, errors: str, read_size: int) -> None:
-        self._read_size = read_size
+    def __init__(self, stored: Any, content: Content) -> None:
+        self._read_size = _REMOTE_READ_BYTES if content.source.remote else _READ_BYTES
         self._stored = self._plain = stored
-        if compression != "none":
-            self._plain = pa.CompressedInputStream(stored, compression.replace("bzip2", "bz2"))
-        self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)(errors)
+        if content.compression != "none":
+            self._plain = pa.CompressedInputStream(stored, content.compression.replace("bzip2", "bz2"))
+        decoder = codecs.getincrementaldecoder(content.encoding)
+        self._decoder = None if content.encoding == "utf-8" else decoder(content.errors)
         self._started = False
         self.ended = False
         self.has_byte_order_mark = False
@@ -73,27 +110,3 @@ class TextStream:
             self.has_byte_order_mark |= not self._started and data.startswith(codecs.BOM_UTF8)
             held += data if self._started else data.removeprefix(codecs.BOM_UTF8)
             self._started |= bool(data)
-
-
-class _Peek(io.RawIOBase):
-    """A source's first bytes as a file."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._head = source, b""
-        self._asked = self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        stop = self._position + size
-        if stop > self._asked == len(self._head):
-            # Each call starts from the first byte again, so the calls must be few.
-            self._asked = max(stop, 2 * self._asked)
-            self._head = self._source.head(self._asked)
-        data = self._head[self._position : stop]
-        self._position += len(data)
-        return data

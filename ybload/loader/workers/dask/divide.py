@@ -6,8 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ybload.cancel import CancelToken
-from ybload.formats.delimited.part import TextPart
-from ybload.formats.delimited.reader import DelimitedReader
+from ybload.formats.delimited.reader import DelimitedReader, UnitStart
 from ybload.loader.plan.plan import Input, Plan
 from ybload.row_ranges import END, RowRanges, position
 
@@ -34,7 +33,7 @@ def worth_splitting(plan: Plan, count: int) -> list[Input]:
     task_size, reached, found = sum(map(_size, plan.inputs.values())) / count, 0, []
     for each in plan.inputs.values():
         before, reached = reached, reached + _size(each)
-        seekable = not isinstance(each.reader, DelimitedReader) or TextPart(each.reader).seekable
+        seekable = not isinstance(each.reader, DelimitedReader) or each.reader.seekable
         if (
             before // task_size < (reached - 1) // task_size
             and _size(each) > task_size * SMALLEST_SPLIT
@@ -47,7 +46,7 @@ def worth_splitting(plan: Plan, count: int) -> list[Input]:
 def split_points(each: Input, cancel_token: CancelToken) -> tuple[SplitPoint, ...]:
     """Return a point for each unit. Text has to be read for it, as only that tells where rows start."""
     reader, points = each.reader, list[SplitPoint]()
-    byte = TextPart(reader).first_byte() if isinstance(reader, DelimitedReader) else 0
+    byte = reader.first_byte() if isinstance(reader, DelimitedReader) else 0
     for unit in reader.units(each.copy_layout.places):
         cancel_token.check()
         points.append(SplitPoint(each.index, unit.start, byte if points else 0, unit.size))
@@ -85,11 +84,11 @@ def divide(
 
 def _narrowed(each: Input, start: SplitPoint, stop: SplitPoint) -> Input:
     ends = [
-        (point.number, point.byte) if point.source == each.index and point.byte else None
+        UnitStart(point.number, point.byte) if point.source == each.index and point.byte else None
         for point in (start, stop)
     ]
     if isinstance(each.reader, DelimitedReader) and any(ends):
-        return replace(each, reader=TextPart(each.reader, *ends))
+        return replace(each, reader=each.reader.between(*ends))
     return each
 
 
