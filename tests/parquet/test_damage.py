@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet.encryption as encryption
 import pytest
 
-from tests.formats.columnar.reading import batches, local, opened, patch, values, written
+from tests.formats.columnar.reading import Counted, batches, local, opened, patch, values, written
 from ybload.convert.json.columns import MAX_DEPTH
 from ybload.errors import SourceError
 
@@ -84,6 +84,15 @@ def test_a_chunk_entry_that_would_abort_pyarrow(path):
     written(path, {"a": [[1, None]]}, {}, compression="none")
     patch(path, b"\x35\x02\x18\x01a", b"\x35\x00\x18\x01a")  # The field is no longer optional.
     assert "it is damaged" in refusal(path)
+    with pytest.raises(SourceError, match="it is damaged"):
+        opened(Counted(path))
+
+
+def test_a_column_chunk_past_the_end_is_refused_before_any_row_is_read(path):
+    content = written(path, {"a": range(5000)}, {}, compression="none").read_bytes()
+    path.write_bytes(content[:100] + content[20_000:])
+    with pytest.raises(SourceError, match="it is damaged"):
+        opened(path)
 
 
 def test_an_index_outside_its_dictionary(path):

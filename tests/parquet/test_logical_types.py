@@ -22,7 +22,7 @@ def path(tmp_path):
 
 def test_int96_is_utc_and_reaches_every_year(path):
     times = [datetime(9999, 12, 31, 23, 59, 59, 999999, UTC), datetime(1, 1, 1, tzinfo=UTC), None]
-    table = {"a": times, "b": [[each] for each in times]}
+    table = {"a": times, "b": [[moment] for moment in times]}
     found = opened(written(path, table, {}, use_deprecated_int96_timestamps=True))
     assert found.schema[0].type == pa.timestamp("us", "UTC")
     assert (values(found), faults(found)) == (list(table.values()), {})

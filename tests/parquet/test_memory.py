@@ -13,7 +13,7 @@ from ybload.convert import choose
 from ybload.errors import SourceError
 from ybload.formats.reader import BATCH_BYTES
 from ybload.loader.pipeline import scheduler as tasks
-from ybload.parquet import decode, long_strings, pacing
+from ybload.parquet import batch_limits, decode, long_strings
 
 LONG = "x" * 100_000
 SHORT = pa.array(map(str, range(50_000)))
@@ -43,8 +43,8 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("order", ORDERS)
-def test_a_step_holds_few_long_values(path, order, version, monkeypatch):
-    monkeypatch.setattr(pacing, "_LEAF_STEP_BYTES", (4 << 20, 4 << 20))
+def test_a_batch_holds_few_long_values(path, order, version, monkeypatch):
+    monkeypatch.setattr(batch_limits, "_MAX_LEAF_BYTES", (4 << 20, 4 << 20))
     parts, options = ORDERS[order]
     written(path, {"a": pa.chunked_array(parts)}, compression="zstd", data_page_version=version, **options)
     held, rows = most_held(opened(path))
@@ -54,10 +54,12 @@ def test_a_step_holds_few_long_values(path, order, version, monkeypatch):
 @pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "brotli", "zstd", "lz4"])
 def test_ordinary_strings_are_decoded_in_full_batches(path, compression, monkeypatch):
     monkeypatch.setattr(decode, "_FIRST_ROWS", 1)
-    steps, check = [], pacing.Pace.safe_rows
-    monkeypatch.setattr(pacing.Pace, "safe_rows", lambda *given: steps.append(check(*given)) or steps[-1])
+    lengths, check = [], batch_limits.BatchLimits.safe_rows
+    monkeypatch.setattr(
+        batch_limits.BatchLimits, "safe_rows", lambda *given: lengths.append(check(*given)) or lengths[-1]
+    )
     assert len(list(batches(opened(written(path, {"a": SHORT}, compression=compression))))) == 1
-    assert steps[0] == len(SHORT)
+    assert lengths[0] == len(SHORT)
 
 
 def test_a_huge_page_is_not_held(path):
@@ -74,7 +76,8 @@ def all_pages_huge(monkeypatch):
     monkeypatch.setattr(long_strings, "_LONG_VALUE_BYTES", 0)
     monkeypatch.setattr(long_strings, "_BATCH_ROWS", 7)
     monkeypatch.setattr(
-        "ybload.parquet.reader.runs", lambda sized: (([group], size) for group, size in sized)
+        "ybload.formats.columnar.files.group_by_size",
+        lambda sized: (([group], size) for group, size in sized),
     )
 
 
@@ -130,7 +133,7 @@ def test_a_damaged_huge_page(path, all_pages_huge, checksum, spoiled, cause):
 def test_a_value_over_the_limit_fails_at_once_unless_bad_rows_are_allowed(
     db, path, all_pages_huge, monkeypatch, dictionary
 ):
-    for module in (choose, decode, long_strings):
+    for module in (choose, long_strings):
         monkeypatch.setattr(module, "MAX_VALUE_BYTES", 1 << 20)
     written(path, {"a": ["x", None, "y" * (2 << 20), "z"]}, use_dictionary=dictionary)
     db.run("CREATE TABLE t (a text)")

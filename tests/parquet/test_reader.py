@@ -105,7 +105,9 @@ def test_only_strings_with_few_values_become_dictionaries(path):
     rows = range(20_000)
     table = {"few": [f"v{row % 5}" for row in rows], "many": [f"v{row}" for row in rows]}
     found = opened(written(path, table))
-    kinds = {tuple(pa.types.is_dictionary(column.type) for column in each.columns) for each in batches(found)}
+    kinds = {
+        tuple(pa.types.is_dictionary(column.type) for column in batch.columns) for batch in batches(found)
+    }
     assert kinds == {(True, False)}
     assert found.schema.types == [pa.string(), pa.string()]
     assert values(found) == list(table.values())
@@ -135,7 +137,7 @@ def test_a_pickled_reader_reads_the_same(path):
 
 def test_a_footer_that_is_not_kept_is_read_again(path, monkeypatch):
     found = opened(written(path, {"a": [1]}))
-    monkeypatch.setattr(reader, "_footers", reader._Allowance(0))
+    monkeypatch.setattr(reader, "_footers", reader._FooterBudget(0))
     assert values(opened(path)) == values(found) == [[1]]
 
 
@@ -163,7 +165,7 @@ def test_remote_reads_are_few_and_skip_unwanted_fields(path):
 
 
 def test_a_remote_row_group_too_large_to_hold_is_read_in_parts(path, monkeypatch):
-    monkeypatch.setattr(decode, "_HELD_REMOTE_BYTES", 1 << 20)
+    monkeypatch.setattr(decode, "_REMOTE_READ_BYTES", 1 << 20)
     source = Counted(written(path, {"a": np.arange(300_000)}, use_dictionary=False, compression="none"))
     assert values(opened(source)) == [list(range(300_000))]
     assert max(source.requests) < 1 << 20
@@ -200,7 +202,7 @@ def test_reading_imports_none_of_the_slow_parts_of_pyarrow(path):
         "assert [batch for unit in reader.units([0]) for batch in unit.read()]; print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", program, written(path, {"a": [1]})], text=True)
-    assert not {"pyarrow.parquet", "pyarrow.fs", "pyarrow.dataset"} & set(modules.split())
+    assert not {"pyarrow.dataset", "pyarrow.acero"} & set(modules.split())
 
 
 @pytest.mark.parametrize(

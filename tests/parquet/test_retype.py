@@ -13,7 +13,7 @@ LARGEST = Decimal("9" * 14 + ".9999")
 
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(reader, "WORTHWHILE_ROWS", 1)
+    monkeypatch.setattr(reader, "MIN_RETYPE_ROWS", 1)
 
 
 @pytest.mark.parametrize("as_integer", [False, True])
@@ -29,9 +29,9 @@ def test_quicker_types_hold_the_same_values(tmp_path, as_integer):
     found = opened(written(tmp_path / "x", table, store_decimal_as_integer=as_integer))
     kinds = [column.type for column in table.values()]
     assert found.schema.types == [pa.decimal64(2, 1), pa.decimal64(18, 4), kinds[2], pa.string(), *kinds[4:]]
-    for each in (found, pickle.loads(pickle.dumps(found))):
-        assert [column.type for batch in batches(each) for column in batch.columns] == found.schema.types
-        assert values(each) == [column.to_pylist() for column in table.values()]
+    for copy in (found, pickle.loads(pickle.dumps(found))):
+        assert [column.type for batch in batches(copy) for column in batch.columns] == found.schema.types
+        assert values(copy) == [column.to_pylist() for column in table.values()]
 
 
 def test_the_footer_s_other_keys_still_count(tmp_path):

@@ -10,7 +10,7 @@ from ybload.parquet.thrift import schema_elements, write_fields
 from ybload.parquet.variant import SPARK_SCHEMA, variant_groups
 
 ENCODED = {"metadata": b"\x01\x00\x00", "value": b"\x0c\x2a"}
-SHAPES = {
+LAYOUTS = {
     "top": ({"id": [1], "v": [ENCODED]}, b"v", ("v",)),
     "shredded": ({"id": [1], "v": [{**ENCODED, "typed_value": 42}]}, b"v", ("v",)),
     "deep": ({"id": [1], "v": [[{"n": 1, "inner": ENCODED}]]}, b"inner", ("v", "list", "element", "inner")),
@@ -31,9 +31,9 @@ def as_variant(path, name):
     return path
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_variant_is_refused_where_it_would_be_loaded(db, tmp_path, shape):
-    table, name, place = SHAPES[shape]
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_variant_is_refused_where_it_would_be_loaded(db, tmp_path, layout):
+    table, name, place = LAYOUTS[layout]
     plain = written(tmp_path / "plain.parquet", table, {})
     path = as_variant(written(tmp_path / "x.parquet", table, {}), name)
     assert variant_groups(stored_footer(path), "(Variant", {}) == {1: [place]}

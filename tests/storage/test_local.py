@@ -22,7 +22,7 @@ def write(name, text="x"):
 
 
 def names(*given):
-    return [os.path.relpath(each.name) for each in find(*given)]
+    return [os.path.relpath(source.name) for source in find(*given)]
 
 
 def test_every_route_to_a_file_loads_it_once():
@@ -108,7 +108,7 @@ def test_a_pipe_that_lies_in_a_directory_is_passed_over():
 def test_local_sources_do_not_start_the_cloud_libraries():
     write("x")
     program = (
-        "import sys, ybload.storage.store_errors; from ybload.options.settings import Settings; "
+        "import sys; from ybload.options.settings import Settings; "
         "from ybload.storage.find import find_sources; "
         "find_sources(['x'], Settings.of({}))[0].open_file(); print('pyarrow.fs' in sys.modules)"
     )
@@ -116,8 +116,8 @@ def test_local_sources_do_not_start_the_cloud_libraries():
 
 
 @given(st.lists(st.binary(max_size=5)), st.lists(st.tuples(st.booleans(), st.integers(0, 8))))
-def test_chunks_read_like_a_file(chunks, steps):
-    reader, rest = BlockReader(each for each in chunks), b"".join(chunks)
+def test_blocks_read_like_a_file(blocks, steps):
+    reader, rest = BlockReader(block for block in blocks), b"".join(blocks)
     for peeks, size in steps:
         assert (reader.peek if peeks else reader.read)(size) == rest[:size]
         rest = rest if peeks else rest[size:]

@@ -11,7 +11,7 @@ from tests.storage.harness import content, find
 from tests.storage.proxy import CUT, proxied
 from tests.support.stores import SECRET
 from ybload.errors import SourceError
-from ybload.storage import objects
+from ybload.storage import objects, remote
 from ybload.storage import store_errors as faults
 
 DATA = random.Random(1).randbytes(10_000)
@@ -20,7 +20,7 @@ DATA = random.Random(1).randbytes(10_000)
 @pytest.fixture
 def small_ranges(monkeypatch):
     monkeypatch.setattr(objects, "SMALL_BYTES", 100)
-    monkeypatch.setattr(objects, "RANGE_BYTES", 1500)
+    monkeypatch.setattr(remote, "REQUEST_BYTES", 1500)
 
 
 def test_ranges_join_up(store, small_ranges):
@@ -49,18 +49,20 @@ def test_only_the_wanted_column_is_fetched(s3):
     with proxied(s3) as proxy:
         [source] = find(s3.put("x.parquet", file.getvalue()), **proxy.options)
         assert pq.ParquetFile(source.open_file(), pre_buffer=True).read(["id"])["id"].to_pylist() == [7]
-    ranges = [each.range.removeprefix("bytes=").split("-") for each in proxy.requests if each.wants_content]
+    ranges = [
+        request.range.removeprefix("bytes=").split("-") for request in proxy.requests if request.wants_content
+    ]
     assert sum(int(last) - int(first) for first, last in ranges) < 100_000
 
 
 def test_a_small_object_is_fetched_once_while_there_is_room(s3, monkeypatch):
-    monkeypatch.setattr(objects, "KEPT_BYTES", 15_000)
+    monkeypatch.setattr(objects, "CACHE_BYTES", 15_000)
     with proxied(s3) as proxy:
         first, second = find(s3.put("a", DATA), s3.put("b", DATA), **proxy.options)
         assert (first.head(4), first.open_file().read(), content(first)) == (DATA[:4], DATA, DATA)
-        assert sum(each.wants_content for each in proxy.requests) == 1
+        assert sum(request.wants_content for request in proxy.requests) == 1
         assert content(second) == content(first) == DATA
-        assert sum(each.wants_content for each in proxy.requests) == 3
+        assert sum(request.wants_content for request in proxy.requests) == 3
 
 
 @pytest.mark.parametrize("fault", [CUT, (503, {})], ids=["cut", "busy"])

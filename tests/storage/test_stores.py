@@ -13,7 +13,7 @@ from ybload.storage import stores
 
 
 def listings(proxy):
-    queries = [parse_qs(urlsplit(each.path).query) for each in proxy.requests]
+    queries = [parse_qs(urlsplit(request.path).query) for request in proxy.requests]
     return [query for query in queries if "list-type" in query]
 
 
@@ -21,7 +21,7 @@ def test_only_the_fixed_prefix_is_listed(s3):
     for key in ("a/b/1.csv", "a/b/c/2.csv", "a/3.csv"):
         s3.put(key, "x")
     with proxied(s3) as proxy:
-        assert [each.name for each in find(s3.uri("a/b/*.csv"), **proxy.options)] == [s3.uri("a/b/1.csv")]
+        assert [source.name for source in find(s3.uri("a/b/*.csv"), **proxy.options)] == [s3.uri("a/b/1.csv")]
     marks = ("_delta_log/", ".hoodie/", "schema/", "metadata/")
     prefixes = [query["prefix"][0] for query in listings(proxy)]
     assert all(prefix.startswith("a/b/") or prefix.endswith(marks) for prefix in prefixes)
@@ -37,7 +37,7 @@ def test_a_listing_goes_past_its_first_page_and_a_fault(s3):
 
     with proxied(s3) as proxy:
         proxy.fault = three_a_page
-        assert [each.name for each in find(s3.uri("d"), **proxy.options)] == names
+        assert [source.name for source in find(s3.uri("d"), **proxy.options)] == names
     assert not fault
 
 
@@ -48,13 +48,13 @@ def test_an_empty_object_that_marks_a_directory(store):
         store.put("top/d", b"")
     name = store.put("top/d/x", "x")
     for key in ("top", "top/d", "top/d/", "top/*"):
-        assert [each.name for each in find(store.uri(key), **store.options)] == [name]
+        assert [source.name for source in find(store.uri(key), **store.options)] == [name]
 
 
 def test_an_object_and_a_directory_of_one_name(s3):
     names = [s3.put("d", "x"), s3.put("d/x", "x")]
-    assert [each.name for each in find(s3.uri(), **s3.options)] == names
-    assert [each.name for each in find(s3.uri("d/"), **s3.options)] == names[1:]
+    assert [source.name for source in find(s3.uri(), **s3.options)] == names
+    assert [source.name for source in find(s3.uri("d/"), **s3.options)] == names[1:]
 
 
 @pytest.mark.parametrize("key", ["d", "d/*", "d//x"])
@@ -67,7 +67,7 @@ def test_a_key_that_pyarrow_cannot_open_is_not_passed_over(s3, key):
     client.put_object(Bucket=s3.bucket, Key="d//x", Body=b"x")
     s3.put("d/y", "y")
     with pytest.raises(SourceError, match="two slashes"):
-        [content(each) for each in find(s3.uri(key), **s3.options)]
+        [content(source) for source in find(s3.uri(key), **s3.options)]
 
 
 def test_other_schemes_for_s3(s3):
@@ -105,7 +105,7 @@ def test_azure_keys_from_every_place(azure, tmp_path, monkeypatch):
     ]
     text = f"AccountName={ACCOUNT};AccountKey={SECRET};BlobEndpoint={endpoint};"
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
-    assert [(each.name, content(each)) for each in found + find(name)] == [(name, b"data")] * 5
+    assert [(source.name, content(source)) for source in found + find(name)] == [(name, b"data")] * 5
 
 
 def test_google_token_and_emulator_variable(gs, monkeypatch):
@@ -113,7 +113,7 @@ def test_google_token_and_emulator_variable(gs, monkeypatch):
     with proxied(gs) as proxy:
         endpoint = proxy.options["object_store_endpoint"]
         assert content(*find(name, object_store_endpoint=endpoint, object_store_credential="t0k")) == b"data"
-    assert {each.headers["Authorization"] for each in proxy.requests} == {"Bearer t0k"}
+    assert {request.headers["Authorization"] for request in proxy.requests} == {"Bearer t0k"}
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"127.0.0.1:{gs.server.port}")
     assert content(*find(name)) == b"data"
 

@@ -69,7 +69,7 @@ def place(request, tmp_path_factory):
 def keys(place, *names, **more):
     root, options = place
     return [
-        each.name.removeprefix(root) for each in find(*(root + name for name in names), **options, **more)
+        source.name.removeprefix(root) for source in find(*(root + name for name in names), **options, **more)
     ]
 
 
@@ -94,7 +94,7 @@ def test_every_missing_source_is_named(place):
 @pytest.mark.parametrize("name", ["parts", "parts/*/*/p.csv"])
 def test_partitions(place, name):
     found = find(place[0] + name, **place[1])
-    assert [each.partitions for each in found] == [(("k", "04"), ("j", "a/b")), (("k", None), ("j", ""))]
+    assert [source.partitions for source in found] == [(("k", "04"), ("j", "a/b")), (("k", None), ("j", ""))]
 
 
 def test_every_way_of_reading_gives_the_content(place):

@@ -108,5 +108,5 @@ def test_alibaba_addresses(uri):
 )
 def test_azure_addresses(uri):
     settings = built(uri)
-    found = [settings[each] for each in ("account_name", "blob_storage_authority", "dfs_storage_authority")]
+    found = [settings[name] for name in ("account_name", "blob_storage_authority", "dfs_storage_authority")]
     assert found == ["acct", ".blob.core.chinacloudapi.cn", ".dfs.core.chinacloudapi.cn"]

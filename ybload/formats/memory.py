@@ -1,24 +1,29 @@
 """Arrow data that is already in this process, as a reader."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import pyarrow as pa
 
 from ybload.errors import SourceError, UsageError, YbloadError
-from ybload.formats.columnar.batches import Sized, cut, decoded_size, evened, joined, runs
-from ybload.formats.columnar.extensions import meaning_of
-from ybload.formats.columnar.leaves import Mends, as_batches, mended_field
-from ybload.formats.columnar.pandas_index import RangeIndex, pandas_index, split_fields, with_range_index
-from ybload.formats.columnar.schemas import check_depth, shown_schema
+from ybload.formats.columnar.batches import (
+    Sized,
+    decoded_size,
+    group_by_size,
+    join_batches,
+    rebatch,
+    split_batch,
+)
+from ybload.formats.columnar.fields import Fields, check_depth
+from ybload.formats.columnar.pandas_index import RangeIndex
 from ybload.formats.reader import Batch, Reader, Unit
 from ybload.storage.source import Source
 
 
 def arrow_reader(data: Any) -> Reader:
-    """For a Table, a RecordBatch, or anything with `__arrow_c_stream__`, as polars and DuckDB have."""
+    """Open a Table, a RecordBatch, or anything with `__arrow_c_stream__`, as polars and DuckDB have."""
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     if isinstance(data, pa.Table):
@@ -37,16 +42,7 @@ class ArrowSource(Source):
         self.name = name
         self.rereadable = rereadable
 
-    def head(self, size: int) -> bytes:
-        self._refuse()
-
-    def open_stream(self) -> pa.NativeFile:
-        self._refuse()
-
     def open_file(self) -> pa.NativeFile:
-        self._refuse()
-
-    def _refuse(self) -> NoReturn:
         raise SourceError(f"The {self.name} is not a file, so its content cannot be recognised again")
 
 
@@ -56,34 +52,14 @@ class _ArrowReader(Reader):
     def __init__(self, source: Source, schema: pa.Schema) -> None:
         check_depth(schema, source.name)
         self.source = source
-        self._stored_count = len(schema)
-        self._mends: dict[int, Mends] = {}
-        fields, unreadable = list(schema), {}
-        for place, field in enumerate(schema):
-            meaning = meaning_of(field)
-            if meaning.unreadable:
-                unreadable[place] = meaning.unreadable
-            if any(meaning.mends):
-                self._mends[place] = meaning.mends
-                fields[place] = mended_field(field, meaning.mends)
-        pandas = pandas_index(schema.metadata, schema.names)
-        self._range = pandas.range
-        self.schema = shown_schema(pa.schema([*fields, self._range.field] if self._range else fields))
-        self.index_fields = pandas.names
-        self.unreadable = unreadable
+        self._fields = Fields(schema, schema.metadata, {})
+        self.schema, self.index_fields = self._fields.schema, self._fields.index_names
+        self.unreadable = self._fields.unreadable
 
-    def _unit(
-        self, fields: Sequence[int], rows: range, size: int, stored: int, read: Callable[[], Iterable[Sized]]
-    ) -> Unit:
-        """A unit of these row numbers. `read` gives those of the fields that are stored."""
-        fields, index_places = split_fields(fields, self._stored_count)
-        mends = {place: self._mends[field] for place, field in enumerate(fields) if field in self._mends}
-
-        def batches() -> Iterator[Batch]:
-            numbered = as_batches(read(), rows.start, range(len(fields)), mends)
-            return with_range_index(numbered, self._range, index_places)
-
-        return Unit(rows.start, rows.stop, size, stored, batches)
+    def _read(self, group: Sequence[Sized], fields: Sequence[int], start: int) -> Iterator[Batch]:
+        yield from self._fields.to_batches(
+            join_batches(group), self._fields.stored_among(fields), fields, start
+        )
 
 
 class TableReader(_ArrowReader):
@@ -92,17 +68,16 @@ class TableReader(_ArrowReader):
         self._table = table
         self.rows = table.num_rows
         self.size = self.source.size = table.nbytes
-        if self._range and (mismatch := self._range.mismatch(table.num_rows)):
-            self.unreadable = {**self.unreadable, self._stored_count: mismatch}
+        self.unreadable = self._fields.unreadable_with(table.num_rows)
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        table = self._table.select(split_fields(fields, self._stored_count)[0])
-        pieces = (piece for sized in _measured(table.to_batches()) for piece in cut(*sized))
+        table = self._table.select(self._fields.stored_among(fields))
+        batches = (split for sized in _measured(table.to_batches()) for split in split_batch(*sized))
         start, size, total = 1, self.size or 0, self._table.num_rows
-        for run, decoded in runs((piece, piece[1]) for piece in pieces):
-            stop = start + sum(batch.num_rows for batch, _ in run)
+        for group, decoded in group_by_size((sized, sized[1]) for sized in batches):
+            stop = start + sum(batch.num_rows for batch, _ in group)
             stored = size * (stop - 1) // total - size * (start - 1) // total
-            yield self._unit(fields, range(start, stop), decoded, stored, partial(joined, run))
+            yield Unit(start, stop, decoded, stored, partial(self._read, group, fields, start))
             start = stop
 
 
@@ -114,18 +89,18 @@ class StreamReader(_ArrowReader):
         self._stream: pa.RecordBatchReader | None = stream
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        stored, index_places = split_fields(fields, self._stored_count)
+        stored, index = self._fields.stored_among(fields), self._fields.range_index
         batches: Iterable[pa.RecordBatch] = (batch.select(stored) for batch in self._batches())
-        if self._range and index_places:
-            batches = self._counted(batches, self._range)
+        if index and len(self.schema) - 1 in fields:
+            batches = self._counted(batches, index)
         start = 1
-        for batch, size in evened(_measured(batches)):
-            rows = range(start, start + batch.num_rows)
-            yield self._unit(fields, rows, size, size, partial(list, [(batch, size)]))
-            start = rows.stop
+        for batch, size in rebatch(_measured(batches)):
+            stop = start + batch.num_rows
+            yield Unit(start, stop, size, size, partial(self._read, [(batch, size)], fields, start))
+            start = stop
 
     def _counted(self, batches: Iterable[pa.RecordBatch], index: RangeIndex) -> list[pa.RecordBatch]:
-        """All the batches, since the index is right for none of them unless it has a value for each row.
+        """Collect all the batches, since the index is right only if it has one value for each row.
 
         They are never much more than the frame that the index was taken from.
         """
@@ -153,7 +128,7 @@ def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
 
 @contextmanager
 def _streaming() -> Iterator[None]:
-    """The stream is the caller's code, which may raise anything."""
+    """Report any error as a SourceError, since the stream runs the caller's code."""
     try:
         yield
     except YbloadError:

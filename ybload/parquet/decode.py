@@ -1,139 +1,135 @@
-"""Decoding a run of row groups, a batch at a time."""
+"""Decoding the row groups of a unit, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+from pyarrow.parquet import FileMetaData
 
-from ybload.convert.choose import MAX_VALUE_BYTES
 from ybload.formats.columnar.batches import Sized, buffer_size, decoded_size, indexes_of, rows_per_batch
-from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.files import FileError
 from ybload.formats.reader import BATCH_BYTES
-from ybload.parquet.fields import Leaf
-from ybload.parquet.footer import Footer, decoder
-from ybload.parquet.long_strings import HUGE_PAGE_BYTES, LongStrings, OverLimit, huge_pages
-from ybload.parquet.pacing import Pace
-from ybload.parquet.pages import BAD_PAGE, range_of
-from ybload.parquet.row_groups import Group
+from ybload.parquet.batch_limits import BatchLimits
+from ybload.parquet.footer import decoder
+from ybload.parquet.long_strings import HUGE_PAGE_BYTES, LongStrings, huge_pages
+from ybload.parquet.pages import range_of
+from ybload.parquet.row_groups import RowGroup
+from ybload.parquet.schema import Leaf
+from ybload.storage.remote import prefetched
 from ybload.storage.source import Source
 
-_HELD_BYTES = 16 << 20
+_LOCAL_READ_BYTES = 16 << 20
 """Up to this much stored data is read at once; more is read through a buffer for each leaf."""
-_HELD_REMOTE_BYTES = 64 << 20
-_HELD_REMOTE_STRINGS = 128 << 20
-"""Chunks of strings and lists are held up to this size, or each page's header would take a request."""
+_REMOTE_READ_BYTES = 64 << 20
+_REMOTE_STRING_BYTES = 128 << 20
+"""Strings and lists are prefetched up to this size, or each page's header would take a request."""
 _BUFFER_BYTES = 64 << 10
 _WIDE_LEAVES = 50
 _FIRST_ROWS, _GROWTH = 32, 16
-"""Steps grow only while the rows prove small."""
+"""Where the size of rows is uncertain, batches start short and grow while the rows prove small."""
 
 
 @dataclass(frozen=True)
-class Request:
-    """The wanted leaves of a run of row groups."""
+class UnitRequest:
+    """The wanted leaves of a unit's row groups."""
 
-    footer: Footer
-    groups: Sequence[Group]
+    footer: FileMetaData
+    groups: Sequence[RowGroup]
     leaves: Sequence[Leaf]
     start: int
-    """The number of the run's first row."""
+    """The number of the unit's first row."""
     refuse_over_limit: bool
     """Whether a value that is too long to load fails the file, which spares reading it as a bad row."""
 
 
-def decode(file: pa.NativeFile, request: Request, source: Source) -> Iterator[Sized]:
-    held = _HELD_REMOTE_BYTES if source.remote else _HELD_BYTES
-    whole = sum(group.stored for group in request.groups) <= held
-    buffer = _BUFFER_BYTES if whole else max(_BUFFER_BYTES, held // max(8, len(request.leaves)))
+def decode(file: pa.NativeFile, request: UnitRequest, source: Source) -> Iterator[Sized]:
+    limit = _REMOTE_READ_BYTES if source.remote else _LOCAL_READ_BYTES
+    whole = sum(group.stored for group in request.groups) <= limit
+    buffer = _BUFFER_BYTES if whole else max(_BUFFER_BYTES, limit // max(8, len(request.leaves)))
     if not source.remote or isinstance(file, pa.BufferReader):
         yield from _decode(file, request, 0 if whole else buffer)
         return
-    from ybload.formats.columnar.remote import prefetched
-
     ranges = [
         range_of(request.footer.row_group(group.index).column(leaf.index))
         for group in request.groups
         for leaf in request.leaves
-        if whole or leaf.index in group.most
+        if whole or leaf.index in group.max_bytes
     ]
-    if not whole and not 0 < sum(stop - start for start, stop in ranges) <= _HELD_REMOTE_STRINGS:
+    if not whole and not 0 < sum(stop - start for start, stop in ranges) <= _REMOTE_STRING_BYTES:
         yield from _decode(file, request, buffer)
         return
-    with prefetched(source, ranges, all_needed=True) as fetched:
+    with prefetched(source, file, ranges) as fetched:
         yield from _decode(fetched, request, buffer)
 
 
-def _decode(file: pa.NativeFile, request: Request, buffer: int) -> Iterator[Sized]:
-    """Each leaf gets a buffer of this size. With none, pyarrow reads a leaf's chunk whole."""
+def _decode(file: pa.NativeFile, request: UnitRequest, buffer: int) -> Iterator[Sized]:
+    """Decode through a buffer of this size for each leaf. With 0, pyarrow reads a column chunk whole."""
     long: dict[int, LongStrings] = {}
-    # A row group this large is alone in its run.
-    if request.groups[0].largest > HUGE_PAGE_BYTES:
-        described = request.footer.row_group(request.groups[0].index)
+    # A row group this large is alone in its unit.
+    if request.groups[0].largest_leaf > HUGE_PAGE_BYTES:
+        metadata = request.footer.row_group(request.groups[0].index)
         for leaf in request.leaves:
-            chunk = described.column(leaf.index)
+            chunk = metadata.column(leaf.index)
             if pages := huge_pages(file, chunk, leaf):
                 long[leaf.index] = LongStrings(file, chunk, leaf, pages, request.refuse_over_limit)
     if long:
         return _with_long_strings(file, request, buffer, long)
-    return _Steps(file, request, buffer).batches()
+    return _decode_with_pyarrow(file, request, buffer)
 
 
-class _Steps:
-    """pyarrow's decoding of a run, in steps of about a batch."""
+def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int) -> Iterator[Sized]:
+    """Yield pyarrow's batches, choosing the length of each from the sizes of those before it."""
+    groups, leaves = request.groups, request.leaves
+    columns = [leaf.index for leaf in leaves]
+    dictionaries = set(columns).intersection(*(group.as_dictionary for group in groups))
+    reader = decoder(file, request.footer, read_dictionary=dictionaries, buffer_size=buffer)
+    has_dictionaries = dictionaries or any(leaf.is_dictionary for leaf in leaves)
+    measure = decoded_size if has_dictionaries or any(leaf.nested for leaf in leaves) else buffer_size
+    uneven = [leaf for leaf in leaves if leaf.index in groups[0].max_bytes and leaf.index not in dictionaries]
+    limits = BatchLimits(file, request.footer, groups, uneven)
 
-    def __init__(self, file: pa.NativeFile, request: Request, buffer: int) -> None:
-        groups, leaves = self._groups, self._leaves = request.groups, request.leaves
-        shared = set.intersection(*(group.shared for group in groups)) & {leaf.index for leaf in leaves}
-        self._reader = decoder(file, request.footer, read_dictionary=shared, buffer_size=buffer)
-        self._indexed = bool(shared) or any(leaf.shared for leaf in leaves)
-        self._measure = decoded_size if self._indexed or any(leaf.nested for leaf in leaves) else buffer_size
-        uneven = [leaf for leaf in leaves if leaf.index in groups[0].most and leaf.index not in shared]
-        self._pace = Pace(file, request.footer, groups, uneven)
+    rows, done = sum(group.rows for group in groups), 0
+    # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
+    discount = 2 if len(leaves) >= _WIDE_LEAVES else 1
+    planned = rows_per_batch(rows, sum(group.size for group in groups) // discount)
+    length = limits.safe_rows(0, min(planned, _FIRST_ROWS) if limits.unsure else planned)
 
-    def batches(self) -> Iterator[Sized]:
-        groups, leaves = self._groups, self._leaves
-        rows, done = sum(group.rows for group in groups), 0
-        # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
-        discount = 2 if len(leaves) >= _WIDE_LEAVES else 1
-        planned = rows_per_batch(rows, sum(group.size for group in groups) // discount)
-        step = self._pace.safe_rows(0, min(planned, _FIRST_ROWS) if self._pace.unsure else planned)
-
-        # pyarrow cannot make one nested array from the dictionaries of two row groups.
-        apart = any(leaf.shared and not leaf.may_share for leaf in leaves)
-        indexes, columns = [group.index for group in groups], [leaf.index for leaf in leaves]
-        for span in [[index] for index in indexes] if apart else [indexes]:
-            for batch in self._reader.iter_batches(step, span, columns, use_threads=False):
-                if self._indexed:
-                    _check_indexes(batch.columns)
-                size = self._measure(batch) // discount
-                done += batch.num_rows
-                left = rows - done
-                step = min(step * _GROWTH, rows_per_batch(left, left * size // batch.num_rows))
-                if size < BATCH_BYTES:  # Small rows so far do not mean that the footer's total is wrong.
-                    step = min(step, planned)
-                step = self._pace.safe_rows(done, step)
-                self._reader.set_batch_size(step)
-                yield batch, size
+    # pyarrow cannot make one nested array from the dictionaries of two row groups.
+    apart = any(leaf.is_dictionary and not leaf.is_string_field for leaf in leaves)
+    indexes = [group.index for group in groups]
+    for together in [[index] for index in indexes] if apart else [indexes]:
+        for batch in reader.iter_batches(length, together, columns, use_threads=False):
+            if has_dictionaries:
+                _check_indexes(batch.columns)
+            size = measure(batch) // discount
+            done += batch.num_rows
+            left = rows - done
+            length = min(length * _GROWTH, rows_per_batch(left, left * size // batch.num_rows))
+            if size < BATCH_BYTES:  # Small rows so far do not mean that the footer's total is wrong.
+                length = min(length, planned)
+            length = limits.safe_rows(done, length)
+            reader.set_batch_size(length)
+            yield batch, size
 
 
 def _with_long_strings(
-    file: pa.NativeFile, request: Request, buffer: int, long: dict[int, LongStrings]
+    file: pa.NativeFile, request: UnitRequest, buffer: int, long: dict[int, LongStrings]
 ) -> Iterator[Sized]:
     """The batches of one row group, in which some fields come from `long` and the rest from pyarrow."""
     group = request.groups[0]
-    described = request.footer.row_group(group.index)
-    long_bytes = sum(described.column(index).total_uncompressed_size for index in long)
+    metadata = request.footer.row_group(group.index)
+    long_bytes = sum(metadata.column(index).total_uncompressed_size for index in long)
     others = [leaf for leaf in request.leaves if leaf.index not in long]
     rest = replace(request, groups=[replace(group, size=group.size - long_bytes)], leaves=others)
     schema = decoder(file, request.footer).schema_arrow
     wanted = sorted({leaf.field for leaf in request.leaves})
     long_fields = {leaf.field: long[leaf.index] for leaf in request.leaves if leaf.index in long}
     number = request.start
-    for batch, _ in _Steps(file, rest, buffer).batches():
+    for batch, _ in _decode_with_pyarrow(file, rest, buffer):
         while batch.num_rows:
             rows = batch.num_rows
-            for field, strings in long_fields.items():
-                rows = min(rows, _ready_rows(strings, schema[field].name, number))
+            for strings in long_fields.values():
+                rows = min(rows, strings.ready_rows(number))
             head, batch = iter(batch.slice(0, rows).columns), batch.slice(rows)
             columns = [
                 _as_type(long_fields[field].take(rows), schema[field].type)
@@ -144,21 +140,6 @@ def _with_long_strings(
             joined = pa.RecordBatch.from_arrays(columns, [schema[field].name for field in wanted])
             number += rows
             yield joined, decoded_size(joined)
-
-
-def _ready_rows(strings: LongStrings, name: str, number: int) -> int:
-    """How many rows can be taken, from the row with this number on."""
-    try:
-        rows = strings.ready_rows()
-    except OverLimit as error:
-        raise Damaged(
-            f"field {name} of row {number + strings.rows_ahead} has {error.args[0]:,} bytes, "
-            f"which is larger than {MAX_VALUE_BYTES >> 20} MB, the limit for one value. "
-            "To set the row aside and load the others, give --max-bad-rows"
-        ) from None
-    if not rows:
-        raise Damaged(BAD_PAGE)
-    return rows
 
 
 def _as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -174,7 +155,7 @@ def _check_indexes(arrays: Iterable[pa.Array]) -> None:
         if isinstance(array, pa.DictionaryArray):
             indexes = indexes_of(array)
             if len(indexes) and not 0 <= indexes.min() <= indexes.max() < len(array.dictionary):
-                raise Damaged("it is damaged: a value lies outside its dictionary")
+                raise FileError("it is damaged: a value lies outside its dictionary")
         elif isinstance(array, pa.StructArray):
             _check_indexes(array.field(index) for index in range(array.type.num_fields))
         elif pa.types.is_nested(array.type):

@@ -1,17 +1,13 @@
-"""Finding and checking a Parquet file's footer.
+"""Finding and checking a Parquet file's footer."""
 
-pyarrow's compiled module is used directly: `pyarrow.parquet` takes 33 ms to import, and this takes 1.
-"""
-
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-from pyarrow._parquet import ParquetReader
+from pyarrow.parquet import FileMetaData, ParquetReader
 
-from ybload.formats.columnar.files import Damaged
-
-Footer = Any
-"""A `pyarrow.parquet.FileMetaData`."""
+from ybload.formats.columnar.files import FileError
+from ybload.storage.source import Source
 
 _TAIL_BYTES = 64 << 10
 """Most footers fit, so that one read finds them."""
@@ -22,29 +18,28 @@ _MAX_LEVELS = 256
 _ENCRYPTED = "it is encrypted. Decrypt it first, with the program that has the keys"
 
 
-def read_footer(file: pa.NativeFile) -> tuple[Footer, bytes]:
+def read_footer(file: pa.NativeFile) -> tuple[FileMetaData, bytes]:
     """The footer, parsed and as it is stored."""
     size = file.size()
     tail = file.read_at(min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     if tail.endswith(b"PARE"):
-        raise Damaged(_ENCRYPTED)
+        raise FileError(_ENCRYPTED)
     if size < 12 or not tail.endswith(b"PAR1"):
         if file.read_at(4, 0) in (b"PAR1", b"PARE"):
-            raise Damaged("it is cut off: it has no footer. Its writer or its transfer may not have finished")
-        raise Damaged("it is not a Parquet file: it has no PAR1 at either end. Name its format with --format")
+            raise FileError(
+                "it is cut off: it has no footer. Its writer or its transfer may not have finished"
+            )
+        raise FileError(
+            "it is not a Parquet file: it has no PAR1 at either end. Name its format with --format"
+        )
     length = int.from_bytes(tail[-8:-4], "little")
     if length > size - 12:
-        raise Damaged(f"it is damaged: its footer claims {length} of its {size} bytes")
+        raise FileError(f"it is damaged: its footer claims {length} of its {size} bytes")
     if length + 8 > len(tail):
         tail = file.read_at(length + 8, size - 8 - length)
-    parser = decoder(pa.BufferReader(tail), None, pre_buffer=True)
-    footer = parser.metadata
+    footer = decoder(pa.BufferReader(tail), None).metadata
     if length - footer.serialized_size == _SIGNATURE_BYTES:
-        raise Damaged(_ENCRYPTED)
-    if len(tail) < size:
-        # Only this buffer's size is used: it is closed before anything could read from it.
-        parser = decoder(pa.BufferReader(pa.foreign_buffer(0, size)), footer, pre_buffer=True)
-    _check_chunks(parser)
+        raise FileError(_ENCRYPTED)
     return footer, tail[-8 - length : -8][: footer.serialized_size]
 
 
@@ -53,25 +48,22 @@ def with_trailer(stored: bytes) -> bytes:
     return stored + len(stored).to_bytes(4, "little") + b"PAR1"
 
 
-def _check_chunks(parser: ParquetReader) -> None:
-    """Have pyarrow check each column chunk's entry, and that the chunk lies within the file.
+def check_column_chunks(footer: FileMetaData, source: Source) -> None:
+    """Raise OSError if a column chunk's entry is damaged, or the chunk does not lie within the file.
 
     Looking at a damaged entry through the footer aborts the process, where planning a read raises an error.
-    So a read is planned on a closed file, and gets no further than the plan.
+    So a read is planned on a closed file. A sound plan then fails with ArrowInvalid, before it reads a byte.
     """
-    footer = parser.metadata
-    parser.close()
-    try:
-        next(parser.iter_batches(1, range(footer.num_row_groups), range(footer.num_columns), False), None)
-    except pa.ArrowInvalid as error:
-        if "closed BufferReader" not in str(error):
-            raise
+    with source.open_file() as file:
+        reader = decoder(file, footer, pre_buffer=True)
+    with suppress(pa.ArrowInvalid):
+        next(reader.iter_batches(1, range(footer.num_row_groups), range(footer.num_columns), False), None)
 
 
 def decoder(
-    file: pa.NativeFile, footer: Footer | None, pre_buffer: bool = False, **options: Any
+    file: pa.NativeFile, footer: FileMetaData | None, pre_buffer: bool = False, **options: Any
 ) -> ParquetReader:
-    """pyarrow's reader. Its defaults skip checksums."""
+    """Open pyarrow's reader. ParquetFile chooses columns only by name, and names can be ambiguous."""
     reader = ParquetReader()
     reader.open(
         file,

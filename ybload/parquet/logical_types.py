@@ -12,7 +12,7 @@ from ybload.arrow.buffers import arrow_of, bitmap, split, valid_of
 from ybload.arrow.time_units import DAY_MICROS, JULIAN_DAY_OF_1970
 from ybload.convert.combine import among
 from ybload.formats.columnar.calendar import FromJulian
-from ybload.formats.columnar.leaves import Fixup, RowErrors
+from ybload.formats.columnar.fixups import Fixup, RowErrors
 
 _VERSION = b"org.apache.spark.version"
 _LEGACY = b"org.apache.spark.legacyDateTime"
@@ -23,20 +23,20 @@ CALENDAR_KEYS = (_VERSION, _LEGACY, _LEGACY_INT96, _ZONE, _HIVE_PROLEPTIC)
 
 _UTC_NAMES = (b"UTC", b"GMT", b"Z", b"Etc/UTC", b"Etc/GMT", b"+00:00")
 _MAX_DAYS = 2**63 // DAY_MICROS - 2
-"""From 1970, in either direction: what 64 bits of microseconds hold, with room for the time of day."""
+"""The most days before or after 1970: what 64 bits of microseconds hold, with room for the time of day."""
 
 
-def mend_for(column: Any, kind: pa.DataType, keys: Mapping[bytes, bytes], calendar: str) -> Fixup | None:
-    """What must be done to a stored column that pyarrow reads as `kind`."""
+def fixup_for(column: Any, kind: pa.DataType, keys: Mapping[bytes, bytes], calendar: str) -> Fixup | None:
+    """Return the fixup, if any, for a stored column that pyarrow reads as `kind`."""
     if column.converted_type == "INTERVAL":
         return _interval
     if column.converted_type == "ENUM":
-        return _label
+        return _enum_as_text
     forced = calendar == "julian"
     from_julian = FromJulian(forced, in_utc=keys.get(_ZONE) in _UTC_NAMES)
     if column.physical_type == "INT96":
         return _Int96(from_julian if _is_julian(keys, calendar, _LEGACY_INT96, (3, 1)) else None)
-    # Hive's key speaks of dates alone.
+    # Hive's key applies only to dates.
     if pa.types.is_date(kind) and calendar == "auto" and keys.get(_HIVE_PROLEPTIC) == b"false":
         return FromJulian(forced=False)
     if not _is_julian(keys, calendar, _LEGACY, (3, 0)):
@@ -57,7 +57,7 @@ def _is_julian(keys: Mapping[bytes, bytes], calendar: str, marker: bytes, change
 
 @dataclass(frozen=True)
 class _Int96:
-    """Mends an INT96 leaf that was read as bytes: the nanoseconds into a day, then its Julian day number."""
+    """The fixup for INT96 values read as bytes: the nanoseconds into a day, then its Julian day number."""
 
     from_julian: FromJulian | None
 
@@ -69,20 +69,20 @@ class _Int96:
         days -= JULIAN_DAY_OF_1970
         if valid is not None:
             days *= valid
-        doubts: RowErrors = []
+        errors: RowErrors = []
         odd_time = not 0 <= ticks.min(initial=0) <= ticks.max(initial=0) < DAY_MICROS
         if odd_time or days.min(initial=0) < -JULIAN_DAY_OF_1970 or days.max(initial=0) > _MAX_DAYS:
             carried, ticks = np.divmod(ticks if valid is None else ticks * valid, DAY_MICROS)
             days += carried
-            # What cannot be counted is put far back, where its line in a `.bad` file stays a bad row.
+            # An overflow becomes a date so early that it is still a bad row when its `.bad` file is loaded.
             days[abs(days) > _MAX_DAYS] = -_MAX_DAYS
             reason = "an INT96 timestamp that is before 4714 BC, or overflowed when it was written"
-            doubts.append((days < -JULIAN_DAY_OF_1970, reason))
+            errors.append((days < -JULIAN_DAY_OF_1970, reason))
         array = arrow_of(days * DAY_MICROS + ticks, valid).view(pa.timestamp("us", "UTC"))
         if self.from_julian:
             array, more = self.from_julian(array)
-            doubts += more
-        return array, doubts
+            errors += more
+        return array, errors
 
 
 def _records(array: pa.Array, dtype: str) -> NDArray[Any]:
@@ -91,12 +91,12 @@ def _records(array: pa.Array, dtype: str) -> NDArray[Any]:
     return (data if len(data) == 12 * len(array) else split(array.fill_null(bytes(12)))[1]).view(dtype)
 
 
-def _label(array: pa.Array) -> tuple[pa.Array, RowErrors]:
+def _enum_as_text(array: pa.Array) -> tuple[pa.Array, RowErrors]:
     return array.view(pa.string()), []
 
 
 def _interval(array: pa.Array) -> tuple[pa.Array, RowErrors]:
-    """Months, days and milliseconds, each an unsigned 32-bit number."""
+    """The fixup for INTERVAL: months, days and milliseconds, each an unsigned 32-bit number."""
     valid = valid_of(array)
     parts = _records(array, "<u4").reshape(-1, 3)
     values = np.empty(len(array), "i4,i4,i8")

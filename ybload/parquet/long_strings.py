@@ -16,11 +16,11 @@ import pyarrow as pa
 
 from ybload.arrow.buffers import binary, offsets_for
 from ybload.convert.choose import MAX_VALUE_BYTES
-from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.files import FileError
+from ybload.formats.columnar.varint import read_varint
 from ybload.formats.reader import BATCH_BYTES
-from ybload.parquet.fields import Leaf
 from ybload.parquet.pages import BAD_PAGE, PLAIN, RLE, Page, pages_of
-from ybload.parquet.thrift import read_varint
+from ybload.parquet.schema import Leaf
 
 HUGE_PAGE_BYTES = 48 << 20
 _LONG_VALUE_BYTES = 1 << 10
@@ -31,13 +31,9 @@ _STREAMED_CODECS = ("GZIP", "BROTLI", "ZSTD")
 _WHOLE_CODECS = {"SNAPPY": "snappy", "LZ4": "lz4_raw"}
 
 
-class OverLimit(Exception):
-    """A value is longer than any that can be loaded. The argument is its length."""
-
-
 def huge_pages(file: pa.NativeFile, chunk: Any, leaf: Leaf) -> list[Page]:
-    """All the pages of a chunk that is to be read here, and none of any other."""
-    if not leaf.may_share or chunk.total_uncompressed_size <= HUGE_PAGE_BYTES:
+    """Return all the pages of a column chunk if LongStrings should read it, and otherwise none."""
+    if not leaf.is_string_field or chunk.total_uncompressed_size <= HUGE_PAGE_BYTES:
         return []
     if chunk.compression not in ("UNCOMPRESSED", *_STREAMED_CODECS, *_WHOLE_CODECS):
         return []
@@ -54,25 +50,28 @@ def _is_readable(page: Page, leaf: Leaf) -> bool:
 
 
 class LongStrings:
-    """The values of one chunk of a top-level field, in order."""
+    """The values of one column chunk of a top-level field, in order."""
 
     def __init__(
         self, file: pa.NativeFile, chunk: Any, leaf: Leaf, pages: list[Page], refuse_over_limit: bool
     ) -> None:
         self._file, self._codec, self._leaf = file, chunk.compression, leaf
-        self._refuse_over_limit = refuse_over_limit
+        self._name, self._refuse_over_limit = chunk.path_in_schema, refuse_over_limit
         self._values = self._read(pages)
         self._ready: list[bytes | None] = []
-        self._ready_bytes = 0
+        self._ready_bytes = self._first_row = 0
 
-    def ready_rows(self) -> int:
-        """Read about a batch ahead, and return how many rows can be taken."""
+    def ready_rows(self, first_row: int) -> int:
+        """Read about a batch ahead, and return how many rows can be taken. `first_row` numbers the next."""
+        self._first_row = first_row
         if self._ready_bytes < BATCH_BYTES:
             for value in islice(self._values, _BATCH_ROWS - len(self._ready)):
                 self._ready.append(value)
                 self._ready_bytes += len(value or b"")
                 if self._ready_bytes >= BATCH_BYTES:
                     break
+        if not self._ready:
+            raise FileError(BAD_PAGE)
         return len(self._ready)
 
     def take(self, rows: int) -> pa.Array:
@@ -80,9 +79,8 @@ class LongStrings:
         contents = [value or b"" for value in values]
         offsets = offsets_for(np.array(list(map(len, contents)), np.int64))
         self._ready_bytes -= int(offsets[-1])
-        return binary(
-            offsets, b"".join(contents), np.array([value is not None for value in values], np.bool_)
-        )
+        valid = np.array([value is not None for value in values], np.bool_)
+        return binary(offsets, b"".join(contents), valid)
 
     def _read(self, pages: list[Page]) -> Iterator[bytes | None]:
         with SpooledTemporaryFile(HUGE_PAGE_BYTES) as spool:
@@ -99,39 +97,38 @@ class LongStrings:
     def _page_values(
         self, page: Page, levels: bytes, content: IO[bytes], spool: IO[bytes], entries: list[tuple[int, int]]
     ) -> Iterator[bytes | None]:
-        present = _hybrid(levels, 1) if self._leaf.definition_levels else repeat(1)
+        present = _decode_rle(levels, 1) if self._leaf.definition_levels else repeat(1)
         packed = content.read() if page.indexed else b""
-        indexes = _hybrid(packed[1:], packed[0] if packed else 0)
+        indexes = _decode_rle(packed[1:], packed[0] if packed else 0)
         for is_present in islice(present, page.values):
             if not is_present:
                 yield None
             elif not page.indexed:
-                yield _exactly(content, self._checked(_length(content)))
+                yield _read_exactly(content, self._checked(_read_length(content)))
             elif (index := next(indexes)) < len(entries):
                 offset, length = entries[index]
                 spool.seek(offset)
-                yield _exactly(spool, self._checked(length))
+                yield _read_exactly(spool, self._checked(length))
             else:
-                raise Damaged("it is damaged: a value lies outside its dictionary")
+                raise FileError("it is damaged: a value lies outside its dictionary")
 
     def _spool_entry(self, content: IO[bytes], spool: IO[bytes]) -> tuple[int, int]:
         """Copy the next string of a dictionary, and return its offset and length."""
-        offset, length = spool.tell(), _length(content)
+        offset, length = spool.tell(), _read_length(content)
         for done in range(0, length, _BLOCK_BYTES):
-            block = _exactly(content, min(_BLOCK_BYTES, length - done))
+            block = _read_exactly(content, min(_BLOCK_BYTES, length - done))
             if length <= MAX_VALUE_BYTES or not self._refuse_over_limit:
                 spool.write(block)
         return offset, length
 
     def _checked(self, length: int) -> int:
         if length > MAX_VALUE_BYTES and self._refuse_over_limit:
-            raise OverLimit(length)
+            raise FileError(
+                f"field {self._name} of row {self._first_row + len(self._ready)} has {length:,} bytes, "
+                f"which is larger than {MAX_VALUE_BYTES >> 20} MB, the limit for one value. "
+                "To set the row aside and load the others, give --max-bad-rows"
+            )
         return length
-
-    @property
-    def rows_ahead(self) -> int:
-        """The rows that have been read and not yet taken."""
-        return len(self._ready)
 
     def _verify(self, page: Page) -> None:
         if page.checksum is None:
@@ -140,13 +137,13 @@ class LongStrings:
         while block := stored.read(_BLOCK_BYTES):
             checksum = zlib.crc32(block, checksum)
         if checksum != page.checksum % 2**32:
-            raise Damaged("it is damaged: a page does not match its checksum")
+            raise FileError("it is damaged: a page does not match its checksum")
 
     def _open(self, page: Page) -> tuple[bytes, IO[bytes]]:
         """A page's definition levels, and a stream of its values."""
         outside = page.details[5] + page.details[6] if page.is_v2 else 0
         if outside > min(page.stored, page.size):
-            raise Damaged(BAD_PAGE)
+            raise FileError(BAD_PAGE)
         stream = self._file.get_stream(page.start + outside, page.stored - outside)
         if page.stored > outside and (not page.is_v2 or page.details.get(7, True)):
             if self._codec in _STREAMED_CODECS:
@@ -158,36 +155,32 @@ class LongStrings:
         if page.is_v2:
             return self._file.read_at(page.details[5], page.start + page.details[6]), content
         has_levels = self._leaf.definition_levels and not page.is_dictionary
-        return _exactly(content, _length(content)) if has_levels else b"", content
+        return _read_exactly(content, _read_length(content)) if has_levels else b"", content
 
 
-def _length(content: IO[bytes]) -> int:
-    return int.from_bytes(_exactly(content, 4), "little")
+def _read_length(content: IO[bytes]) -> int:
+    return int.from_bytes(_read_exactly(content, 4), "little")
 
 
-def _exactly(content: IO[bytes], length: int) -> bytes:
+def _read_exactly(content: IO[bytes], length: int) -> bytes:
     data = content.read(length)
     if len(data) != length:
-        raise Damaged(BAD_PAGE)
+        raise FileError(BAD_PAGE)
     return data
 
 
-def _hybrid(data: bytes, width: int) -> Iterator[int]:
+def _decode_rle(data: bytes, width: int) -> Iterator[int]:
     """Numbers of this many bits in Parquet's mix of runs and packed bits. Reading past them is an error."""
     at = 0
     while at < len(data) and width <= 32:
-        try:
-            head, at = read_varint(data, at)
-        except IndexError:
-            break
+        head, at = read_varint(data, at)
         count, packed = divmod(head, 2)
         length = count * width if packed else (width + 7) // 8
-        piece, at = data[at : at + length], at + length
+        run, at = data[at : at + length], at + length
         if not packed or not width:
-            yield from repeat(int.from_bytes(piece, "little"), min(2**31, count * 8 if packed else count))
+            yield from repeat(int.from_bytes(run, "little"), min(2**31, count * 8 if packed else count))
         else:
-            bits = np.unpackbits(np.frombuffer(piece, np.uint8), bitorder="little")
-            yield from (
-                bits[: len(bits) // width * width].reshape(-1, width) @ (1 << np.arange(width))
-            ).tolist()
-    raise Damaged(BAD_PAGE)
+            bits = np.unpackbits(np.frombuffer(run, np.uint8), bitorder="little")
+            numbers = bits[: len(bits) // width * width].reshape(-1, width) @ (1 << np.arange(width))
+            yield from numbers.tolist()
+    raise FileError(BAD_PAGE)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ybload.arrow.buffers import lengths_of, numbers_of, valid_of
-from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.files import FileError
 from ybload.parquet.footer import decoder, with_trailer
 from ybload.parquet.thrift import STOP, Long, Struct, read_struct, write_fields
 
@@ -41,7 +41,7 @@ class Page:
 
     @property
     def values(self) -> int:
-        """NULLs count."""
+        """The number of values, NULLs included."""
         return int(self.details[1])
 
     @property
@@ -54,7 +54,7 @@ class Page:
 
     @property
     def rows(self) -> int | None:
-        """Only the second version of a data page counts them."""
+        """The number of rows, which only version 2 of a data page records."""
         return self.details.get(3) if self.is_v2 else None
 
     @property
@@ -63,7 +63,7 @@ class Page:
 
     @property
     def indexed(self) -> bool:
-        """Whether it holds indexes into the chunk's dictionary."""
+        """Whether it holds indexes into the column chunk's dictionary."""
         return self.encoding in _INDEXED
 
     @property
@@ -78,7 +78,7 @@ def range_of(chunk: Any) -> tuple[int, int]:
 
 
 def pages_of(file: pa.NativeFile, chunk: Any) -> Iterator[Page]:
-    """A chunk's dictionary page, if it has one, and its data pages. Only their headers are read."""
+    """A column chunk's dictionary page, if it has one, and its data pages. Only their headers are read."""
     at, left = range_of(chunk)[0], chunk.num_values
     while left > 0:
         header, at = _read_header(file, at)
@@ -86,33 +86,33 @@ def pages_of(file: pa.NativeFile, chunk: Any) -> Iterator[Page]:
             case {1: int(kind), 2: int(size), 3: int(stored)} if min(size, stored) >= 0:
                 details = header.get(_DETAILS.get(kind, 0))
             case _:
-                raise Damaged(BAD_PAGE)
+                raise FileError(BAD_PAGE)
         if kind in _DETAILS:
-            if not _is_whole(details, (1, 2, 3, 4, 5, 6) if kind == _DATA_V2 else (1, 2)):
-                raise Damaged(BAD_PAGE)
+            if not _has_counts(details, (1, 2, 3, 4, 5, 6) if kind == _DATA_V2 else (1, 2)):
+                raise FileError(BAD_PAGE)
             page = Page(kind, at, stored, size, header.get(4), header[_DETAILS[kind]])
             left -= 0 if page.is_dictionary else page.values
             yield page
         at += stored
 
 
-def _is_whole(details: object, numbers: tuple[int, ...]) -> bool:
+def _has_counts(details: object, numbers: tuple[int, ...]) -> bool:
     return isinstance(details, dict) and all(
         isinstance(details.get(number), int) and details[number] >= 0 for number in numbers
     )
 
 
 def _read_header(file: pa.NativeFile, at: int) -> tuple[Struct, int]:
-    """A header does not tell its length, and statistics can make it long."""
+    """Read ever more until a page header parses: its length is not stored, and statistics can be long."""
     length = _HEADER_BYTES
     while length <= _MAX_HEADER_BYTES:
         try:
             header, end = read_struct(file.read_at(length, at))
-        except IndexError:
+        except (IndexError, FileError):
             length *= 16
         else:
             return header, at + end
-    raise Damaged(BAD_PAGE)
+    raise FileError(BAD_PAGE)
 
 
 def longest_entry(file: pa.NativeFile, chunk: Any, dictionary: Page) -> int:
@@ -141,7 +141,7 @@ def longest_prefix(file: pa.NativeFile, chunk: Any, page: Page, definition_level
 def _decoded_alone(
     file: pa.NativeFile, chunk: Any, page: Page, header: Struct, physical_type: int, definition_levels: int
 ) -> Iterator[pa.Array]:
-    """A page's content under another header and type, which pyarrow decodes from a file of that one page."""
+    """Have pyarrow decode a page under another header and type, as a file of that one page."""
     content = write_fields({**header, 2: page.size, 3: page.stored}) + STOP
     content += file.read_at(page.stored, page.start)
     count, size = Long(page.values), Long(len(content))

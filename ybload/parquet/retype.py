@@ -10,12 +10,13 @@ from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
+from pyarrow.parquet import FileMetaData
 
-from ybload.parquet.footer import Footer, decoder, with_trailer
+from ybload.parquet.footer import decoder, with_trailer
 from ybload.parquet.thrift import STOP, schema_elements, write_fields
 
-WORTHWHILE_ROWS = 20_000
-"""In an average row group. With fewer, parsing the footer a second time may cost more than it saves."""
+MIN_RETYPE_ROWS = 20_000
+"""The rows of an average row group. With fewer, parsing the footer again may cost more than it saves."""
 
 # Field numbers and constants of parquet.thrift.
 _KEYS = 5
@@ -24,7 +25,7 @@ _INT96, _FIXED_LEN_BYTE_ARRAY = 3, 7
 
 
 def quickest_type(kind: pa.DataType, column: Any) -> pa.DataType:
-    """For a field that is this one stored column."""
+    """The type to decode a field as, given its first stored column."""
     if pa.types.is_string_view(kind):
         return pa.string()
     narrow = column.physical_type in ("INT32", "INT64") or (
@@ -35,7 +36,7 @@ def quickest_type(kind: pa.DataType, column: Any) -> pa.DataType:
     return kind
 
 
-def retyped(footer: Footer, stored: bytes, schema: pa.Schema) -> tuple[Footer, bytes]:
+def retyped(footer: FileMetaData, stored: bytes, schema: pa.Schema) -> tuple[FileMetaData, bytes]:
     """A footer that is read as `schema`, parsed and stored. It is unchanged if pyarrow refuses that."""
     keys = {**(footer.metadata or {}), b"ARROW:schema": b64encode(schema.serialize())}
     changed = stored[:-1] + write_fields({_KEYS: [{1: key, 2: value} for key, value in keys.items()]}) + STOP
@@ -46,12 +47,12 @@ def retyped(footer: Footer, stored: bytes, schema: pa.Schema) -> tuple[Footer, b
     return (parser.metadata, changed) if parser.schema_arrow == schema else (footer, stored)
 
 
-def with_raw_int96(stored: bytes) -> Footer:
+def with_raw_int96(stored: bytes) -> FileMetaData:
     """A footer whose INT96 columns are read as their 12 bytes, since pyarrow wraps days that are far out."""
     as_bytes = write_fields({_TYPE: _FIXED_LEN_BYTE_ARRAY, _TYPE_LENGTH: 12})
     stops = [end - 1 for element, end in schema_elements(stored) if element.get(_TYPE) == _INT96]
-    pieces = (stored[start:stop] for start, stop in pairwise([0, *stops, len(stored)]))
-    return _parser(as_bytes.join(pieces)).metadata
+    between = (stored[start:stop] for start, stop in pairwise([0, *stops, len(stored)]))
+    return _parser(as_bytes.join(between)).metadata
 
 
 def _parser(stored: bytes) -> Any:

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ybload.formats.columnar.batches import ROW_BYTES
-from ybload.formats.columnar.files import Damaged
-from ybload.parquet.fields import Leaf
-from ybload.parquet.footer import Footer
+from pyarrow.parquet import FileMetaData
 
-_SHARING_ROWS = 4096
+from ybload.formats.columnar.batches import ROW_BYTES
+from ybload.formats.columnar.files import FileError
+from ybload.parquet.schema import Leaf
+
+_MIN_DICTIONARY_ROWS = 4096
 """Each row group has its own dictionaries, which do not pay for fewer rows than this."""
-_SHARING_BYTES = 64 << 10
+_MAX_DICTIONARY_BYTES = 64 << 10
 """The largest stored dictionary to keep. A larger one may have overflowed into plain pages, whose values
 pyarrow would hash and hold until the group ends."""
 _REUSING = frozenset({"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"})
@@ -19,54 +20,54 @@ _REUSING = frozenset({"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"})
 
 
 @dataclass(slots=True)
-class Group:
+class RowGroup:
     index: int
     rows: int
     size: int
     """An estimate of the decoded bytes."""
     stored: int = 0
-    """Of the wanted leaves alone."""
-    shared: set[int] = field(default_factory=set)
+    """The stored bytes of the wanted leaves."""
+    as_dictionary: set[int] = field(default_factory=set)
     """The leaves with few distinct strings. As dictionaries, lineitem's four cut its reading by a third."""
-    most: dict[int, int] = field(default_factory=dict)
+    max_bytes: dict[int, int] = field(default_factory=dict)
     """For each leaf of strings or in a list, the most bytes that it may decode to. That can be far above the
     estimate, because a long string can be stored once and used often."""
-    largest: int = 0
+    largest_leaf: int = 0
     """The encoded bytes of the largest leaf of strings."""
 
 
-def groups_of(footer: Footer, leaves: Sequence[Leaf]) -> Iterator[Group]:
+def row_groups_of(footer: FileMetaData, leaves: Sequence[Leaf]) -> Iterator[RowGroup]:
     """The row groups that have rows."""
     for index in range(footer.num_row_groups):
-        described = footer.row_group(index)
-        group = Group(index, described.num_rows, ROW_BYTES * described.num_rows)
+        metadata = footer.row_group(index)
+        group = RowGroup(index, metadata.num_rows, ROW_BYTES * metadata.num_rows)
         for leaf in leaves:
-            _add(group, leaf, described.column(leaf.index))
+            _add_leaf(group, leaf, metadata.column(leaf.index))
         if group.rows:
             yield group
 
 
-def _add(group: Group, leaf: Leaf, chunk: Any) -> None:
+def _add_leaf(group: RowGroup, leaf: Leaf, chunk: Any) -> None:
     values = chunk.num_values
     # pyarrow stops at the group's row count, and would drop any further values without a word.
     if values != group.rows and not (leaf.repeated and values > group.rows > 0):
-        raise Damaged(
+        raise FileError(
             f"it is damaged: row group {group.index + 1} has {group.rows} rows, "
             f"but {values} values of {chunk.path_in_schema}"
         )
     group.size += values * leaf.width
     group.stored += max(0, chunk.total_compressed_size)
     if leaf.repeated or leaf.variable:
-        group.most[leaf.index] = values * leaf.width
+        group.max_bytes[leaf.index] = values * leaf.width
     if not leaf.variable:
         return
     encoded = max(0, chunk.total_uncompressed_size)
     group.size += encoded
-    group.largest = max(group.largest, encoded)
-    if leaf.may_share and values >= _SHARING_ROWS and _few_distinct(chunk):
-        group.shared.add(leaf.index)
-    reused = not leaf.shared and not _REUSING.isdisjoint(chunk.encodings)
-    group.most[leaf.index] += values * encoded if reused else encoded
+    group.largest_leaf = max(group.largest_leaf, encoded)
+    if leaf.is_string_field and values >= _MIN_DICTIONARY_ROWS and _few_distinct(chunk):
+        group.as_dictionary.add(leaf.index)
+    reused = not leaf.is_dictionary and not _REUSING.isdisjoint(chunk.encodings)
+    group.max_bytes[leaf.index] += values * encoded if reused else encoded
 
 
 def _few_distinct(chunk: Any) -> bool:
@@ -75,6 +76,6 @@ def _few_distinct(chunk: Any) -> bool:
     dictionary = chunk.data_page_offset - chunk.dictionary_page_offset
     # A plain string takes 4 bytes for its length alone.
     return bool(
-        0 < dictionary <= min(_SHARING_BYTES, chunk.num_values)
+        0 < dictionary <= min(_MAX_DICTIONARY_BYTES, chunk.num_values)
         and chunk.total_uncompressed_size <= 4 * chunk.num_values
     )

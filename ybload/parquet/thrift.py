@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.files import FileError
+from ybload.formats.columnar.varint import BAD_METADATA, read_varint
 
 Struct = dict[int, Any]
 """Values by field number: an int, a bool, bytes, a list or another struct."""
@@ -11,7 +12,7 @@ Struct = dict[int, Any]
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = *range(1, 11), 12
 _MAX_DEPTH = 16
 _SCHEMA = 2
-"""The field of FileMetaData."""
+"""The number of the schema's field in FileMetaData."""
 STOP = b"\x00"
 
 
@@ -20,7 +21,7 @@ class Long(int):
 
 
 def read_struct(data: bytes, at: int = 0, depth: int = 0) -> tuple[Struct, int]:
-    """The struct that starts at this offset, and where it ends. Raises IndexError if the data ends first."""
+    """The struct that starts at this offset, and its end. Cut-off data raises IndexError or FileError."""
     fields: Struct = {}
     number = 0
     while data[at]:
@@ -81,8 +82,8 @@ def _write_varint(number: int) -> bytes:
 
 def _read_tag(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
     """A field's number and type, and the offset of its value."""
-    step, kind = divmod(data[at], 16)
-    number, at = (previous + step, at + 1) if step else _read_value(data, at + 1, _I16, 0)
+    delta, kind = divmod(data[at], 16)
+    number, at = (previous + delta, at + 1) if delta else _read_value(data, at + 1, _I16, 0)
     return number, kind, at
 
 
@@ -111,15 +112,4 @@ def _read_value(data: bytes, at: int, kind: int, depth: int) -> tuple[Any, int]:
             item, at = _read_value(data, at, kind, depth + 1)
             items.append(item)
         return items, at
-    raise Damaged("it is damaged: its metadata cannot be parsed")
-
-
-def read_varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, at
-    raise Damaged("it is damaged: its metadata cannot be parsed")
+    raise FileError(BAD_METADATA)

@@ -7,7 +7,7 @@ from typing import Any
 from ybload.parquet.thrift import Struct, schema_elements
 
 Path = tuple[str, ...]
-"""The names of a group and of those around it, from its top-level field down, as the file spells them."""
+"""The names of a group and of those around it, from its top-level field down, as the file has them."""
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 

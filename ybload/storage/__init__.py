@@ -1,1 +1,1 @@
-"""Names, globs and URIs to files that can be opened."""
+"""Finding and opening sources: local files, pipes, objects in stores and gpfdist."""

@@ -1,4 +1,4 @@
-"""The sources that a command line names, and what later becomes of them."""
+"""Finding the sources that a command line names, and checking later whether they have changed."""
 
 import os
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from ybload.options.settings import Settings
 from ybload.redact import without_secrets
 from ybload.storage.lakes import TableFinder, refuse_tables
 from ybload.storage.local import Disk, inherited_stream, printable, stamp_of
-from ybload.storage.markers import dead_parts
+from ybload.storage.markers import obsolete_files
 from ybload.storage.sidecars import sidecar_kind
 from ybload.storage.source import Source
 from ybload.storage.tree import Entry, Tree
@@ -30,18 +30,18 @@ class Finder:
 
     def __init__(self, settings: Settings) -> None:
         self.notes: list[str] = []
-        """What was passed over, for the log."""
+        """Which files were skipped, for the log."""
         self._settings = settings
         self._disk = Disk(match_underscores=settings.source.gpload_paths)
         self._stores: Stores | None = None
         self._found: dict[str, tuple[Tree, Entry, Source]] = {}
-        self._dead: set[str] = set()
+        self._obsolete: set[str] = set()
         self._named: set[str] = set()
 
     def find(self, arguments: Sequence[str]) -> list[Source]:
         """Return the sources in order of argument, then of name, each file once."""
         matches = {argument: self._match(argument) for argument in dict.fromkeys(arguments)}
-        unwanted = self._dead_parts()
+        unwanted = self._obsolete_files()
         unwanted |= self._sidecars()
         sources: dict[str, Source] = {}
         missing = []
@@ -70,8 +70,8 @@ class Finder:
 
     def identity_of(self, name: str) -> str:
         """Return the identity that a file of this name has now, or would have."""
-        place = self._locate(name)
-        return place[0].identity_of(place[1]) if place else name
+        location = self._locate(name)
+        return location[0].identity_of(location[1]) if location else name
 
     def stamp_of(self, name: str) -> str | None:
         """Return the stamp of a file on this machine, or None if there is none of this name."""
@@ -81,19 +81,19 @@ class Finder:
         """Return a directory's name, and the one that it has without links or other spellings."""
         if directory.startswith("/"):
             return {directory, printable(os.path.realpath(directory))}
-        place = self._locate(directory)
-        return {place[0].name_of(place[1]).rstrip("/") if place else directory}
+        location = self._locate(directory)
+        return {location[0].name_of(location[1]).rstrip("/") if location else directory}
 
     def names_in(self, directory: str) -> Collection[str] | None:
         """Return the names of a directory's files, from one listing. None if they cannot be known."""
-        place = self._locate(directory)
-        return place[0].names_in(place[1]) if place else None
+        location = self._locate(directory)
+        return location[0].names_in(location[1]) if location else None
 
     def is_gone(self, name: str) -> bool:
-        """Tell whether a file is known to be removed, or marked as dead."""
+        """Tell whether a file is known to be removed, or ruled out by commit markers."""
         directory, _, last = name.rpartition("/")
         names = self.names_in(directory)
-        return name in self._dead or (names is not None and last not in names)
+        return name in self._obsolete or (names is not None and last not in names)
 
     def _locate(self, name: str) -> tuple[Tree, str] | None:
         if not name or name.startswith("/"):
@@ -113,7 +113,7 @@ class Finder:
         if scheme is None:
             tree, path, exact = self._disk, argument, os.path.abspath(argument)
         else:
-            # Importing pyarrow.fs starts the clouds' libraries, which a local load should not wait for.
+            # Imported late, since pyarrow.fs is slow to import and local text files do not need it.
             from ybload.storage.stores import Stores
 
             self._stores = self._stores or Stores(self._settings.store)
@@ -132,8 +132,8 @@ class Finder:
             sources.append(source)
         return sources
 
-    def _dead_parts(self) -> set[str]:
-        """Refuse the files of lake tables, and return the names of the parts that are marked as dead."""
+    def _obsolete_files(self) -> set[str]:
+        """Refuse the files of lake tables, and return the names that commit markers rule out."""
         if self._settings.source.plain_files:
             return set()
         by_tree: dict[Tree, list[Entry]] = defaultdict(list)
@@ -143,18 +143,18 @@ class Finder:
                 by_tree[tree].append(file)
         for tree, files in by_tree.items():
             refuse_tables(tree, TableFinder(tree).tables_of(files).values())
-            self._dead |= {tree.name_of(file.path) for file in dead_parts(tree, files)}
-        if named := self._dead & self._named:
+            self._obsolete |= {tree.name_of(file.path) for file in obsolete_files(tree, files)}
+        if named := self._obsolete & self._named:
             raise SourceError(
                 f"By Databricks' commit markers, {min(named)} was never committed or has been replaced",
                 ["Name its directory, or quote the glob, to load only the live parts."],
             )
-        if self._dead:
+        if self._obsolete:
             self.notes.append(
-                f"Passing over {len(self._dead)} part(s) that Databricks never committed or has replaced, "
-                f"such as {min(self._dead)}"
+                f"Passing over {len(self._obsolete)} part(s) that Databricks never committed or has "
+                f"replaced, such as {min(self._obsolete)}"
             )
-        return set(self._dead)
+        return set(self._obsolete)
 
     def _sidecars(self) -> set[str]:
         """Return the names of the files that only describe an export. One that is named alone is wanted."""

@@ -1,4 +1,4 @@
-"""Glob syntax, and which names a part of a pattern passes over."""
+"""Glob syntax, and the names that wildcards skip."""
 
 import fnmatch
 import re
@@ -13,11 +13,12 @@ Pattern = tuple[str, ...]
 MAX_ALTERNATIVES = 4096
 """Braces multiply. This allows a choice of days over ten years."""
 
+_SPECIAL = re.compile(r"[*?\[{]")
 _CLASS = r"\[[!^]?+[^/][^\]/]*+\]"
 
 
 def is_glob(text: str) -> bool:
-    return re.search(r"[*?\[{]", text) is not None
+    return _SPECIAL.search(text) is not None
 
 
 def is_wild(part: str) -> bool:
@@ -26,13 +27,13 @@ def is_wild(part: str) -> bool:
 
 def split(glob: str) -> tuple[str, frozenset[Pattern]]:
     """The directory that all matches lie under, with its final slash, and the patterns below it."""
-    fixed = re.split(r"[*?\[{]", glob, maxsplit=1)[0]
+    fixed = _SPECIAL.split(glob, maxsplit=1)[0]
     directory = fixed[: fixed.rfind("/") + 1]
-    return directory, frozenset(_parts(each) for each in _expand(glob[len(directory) :]))
+    return directory, frozenset(_parts(choice) for choice in _expand(glob[len(directory) :]))
 
 
 def matches(part: str, name: str, is_directory: bool, *, underscores: bool = False) -> bool:
-    """A name that is not data matches only a part that begins or ends as it does."""
+    """Match a name with one part of a glob. Wildcards skip hidden and `.bad` files unless the part asks."""
     if not is_wild(part):
         return part == name
     # Spark, too, takes `_key=value` for a partition.
@@ -49,13 +50,13 @@ def matches(part: str, name: str, is_directory: bool, *, underscores: bool = Fal
 
 @lru_cache(maxsize=MAX_ALTERNATIVES)
 def _matcher(part: str) -> Callable[[str], object]:
-    # fnmatch never backtracks over a star, but spells negation only as [!a].
+    # fnmatch never backtracks over a star, but writes negation only as [!a].
     part = re.sub(_CLASS, lambda found: re.sub(r"^\[\^", "[!", found[0]), part)
     return re.compile(fnmatch.translate(part)).match
 
 
 def _parts(glob: str) -> Pattern:
-    """A final slash stays as an empty part, which only a directory matches."""
+    """Split a glob at its slashes. A final one stays as an empty part, which only a directory matches."""
     *above, last = glob.split("/")
     parts = [part for part in above if part not in ("", ".")]
     if last.startswith("**") and last != "**":

@@ -10,13 +10,13 @@ from ybload.storage.tree import Entry, Tree
 
 class LakeTable(NamedTuple):
     format: str
-    """As messages spell it: Delta Lake, Iceberg, Paimon or Hudi."""
+    """Delta Lake, Iceberg, Paimon or Hudi."""
     root: str
     """The table's directory, as a path in the tree."""
 
 
-class _Mark(NamedTuple):
-    """What a table's root holds."""
+class _Marker(NamedTuple):
+    """The directory by which the root of a table is recognized."""
 
     format: str
     directory: str
@@ -27,16 +27,16 @@ class _Mark(NamedTuple):
 
 
 # A Delta or Paimon table may publish Iceberg metadata as well, so Iceberg comes last.
-_MARKS = (
-    _Mark("Delta Lake", "_delta_log"),
-    _Mark("Hudi", ".hoodie"),
-    _Mark("Paimon", "schema", r"schema-\d+", "snapshot"),
-    _Mark("Iceberg", "metadata", r".+\.metadata\.json(\.gz)?"),
+_MARKERS = (
+    _Marker("Delta Lake", "_delta_log"),
+    _Marker("Hudi", ".hoodie"),
+    _Marker("Paimon", "schema", r"schema-\d+", "snapshot"),
+    _Marker("Iceberg", "metadata", r".+\.metadata\.json(\.gz)?"),
 )
 
 
 class TableFinder:
-    """Looks at each directory once, and never lists one above the files. What it may not see is no mark."""
+    """Finds the tables around files. It checks each directory once, and never lists one above the files."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -44,45 +44,42 @@ class TableFinder:
 
     def tables_of(self, files: Sequence[Entry]) -> dict[Entry, LakeTable]:
         """Return the innermost table around each file that has one. A link counts at both of its ends."""
-        places = {
+        parents = {
             file: [path.rpartition("/")[0] for path in (file.path, self._tree.real_path(file))]
             for file in files
         }
-        directories = {directory for pair in places.values() for directory in pair}
-        self._look_at({root for directory in directories for root in _upwards(directory)})
+        directories = {directory for pair in parents.values() for directory in pair}
+        self._detect_formats({root for directory in directories for root in _ancestors(directory)})
         tables = {directory: table for directory in directories if (table := self._table_around(directory))}
         return {
             file: tables[directory]
-            for file, pair in places.items()
+            for file, pair in parents.items()
             for directory in pair
             if directory in tables
         }
 
     def _table_around(self, directory: str) -> LakeTable | None:
-        for root in _upwards(directory):
+        for root in _ancestors(directory):
             if format := self._formats[root]:
                 return LakeTable(format, root)
         return None
 
-    def _look_at(self, roots: Iterable[str]) -> None:
-        tree, unseen = self._tree, [root for root in roots if root not in self._formats]
-        places = [(root, mark) for root in unseen for mark in _MARKS]
-        found = tree.map(lambda place: self._has_mark(*place), places)
-        self._formats |= dict.fromkeys(unseen)
-        for (root, mark), is_marked in zip(places, found, strict=True):
-            if is_marked and not self._formats[root]:
-                self._formats[root] = mark.format
+    def _detect_formats(self, roots: Iterable[str]) -> None:
+        checks = [(root, marker) for root in roots if root not in self._formats for marker in _MARKERS]
+        found = self._tree.map(lambda check: self._has_marker(*check), checks)
+        for (root, marker), is_marked in zip(checks, found, strict=True):
+            if not self._formats.get(root):
+                self._formats[root] = marker.format if is_marked else None
 
-    def _has_mark(self, root: str, mark: _Mark) -> bool:
+    def _has_marker(self, root: str, marker: _Marker) -> bool:
+        """A directory that we may not look at counts as absent."""
         tree = self._tree
-        if not tree.has_directory(root, mark.directory):
+        if not all(tree.has_directory(root, name) for name in (marker.directory, marker.sibling) if name):
             return False
-        if mark.sibling and not tree.has_directory(root, mark.sibling):
-            return False
-        if not mark.file:
+        if not marker.file:
             return True
-        names = tree.names_in(tree.join(root, mark.directory)) or ()
-        return any(re.fullmatch(mark.file, name) for name in names)
+        names = tree.names_in(tree.join(root, marker.directory)) or ()
+        return any(re.fullmatch(marker.file, name) for name in names)
 
 
 def refuse_tables(tree: Tree, tables: Iterable[LakeTable]) -> None:
@@ -97,8 +94,8 @@ def refuse_tables(tree: Tree, tables: Iterable[LakeTable]) -> None:
         )
 
 
-def _upwards(directory: str) -> Iterator[str]:
-    """The directory and each above it. The top one is the empty path."""
+def _ancestors(directory: str) -> Iterator[str]:
+    """Yield the directory and its ancestors. The top one is the empty path."""
     yield directory
     while directory:
         directory = directory.rpartition("/")[0]

@@ -11,13 +11,13 @@ Resolved = tuple[str, dict[str, str]]
 
 
 class Links:
-    """Follows links, with one look at each directory."""
+    """Resolves symbolic links, and remembers the result for each directory."""
 
     def __init__(self) -> None:
         self._directories: dict[str, Resolved] = {"/": ("/", {})}
 
     def identity(self, path: str, *, is_directory: bool = False, may_be_link: bool = True) -> str:
-        """Return the real path, after the partitions if links lead to it through others than its own.
+        """Return the real path, prefixed with the partitions on the way to it if those are not its own.
 
         So `latest/x.csv` and `day=2/x.csv` are one source if `latest` is a link to `day=2`, and
         `day=1/x.csv` and `day=2/x.csv` are two even if they are links to one file.

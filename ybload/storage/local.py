@@ -28,15 +28,9 @@ class LocalFile(Source):
         self._path = os.fsencode(path)
         self._modified = status.st_mtime_ns
 
-    def __repr__(self) -> str:
-        return f"LocalFile({self.name!r})"
-
     def head(self, size: int) -> bytes:
         with _reading(self.name), open(self._path, "rb") as file:
             return file.read(size)
-
-    def open_stream(self) -> pa.NativeFile:
-        return self.open_file()
 
     def open_file(self) -> pa.NativeFile:
         """Each unit opens the file anew, and must not find another one there."""
@@ -59,6 +53,8 @@ class LocalFile(Source):
 
 
 class Disk(Tree):
+    """This machine's filesystem."""
+
     def __init__(self, *, match_underscores: bool = False) -> None:
         self.match_underscores = match_underscores
         self._links = Links()
@@ -83,7 +79,7 @@ class Disk(Tree):
 
     def entries(self, directory: Entry, *, deep: bool) -> list[Entry]:
         with _reading(directory.path), os.scandir(directory.path) as listing:
-            entries = [self._listed(item) for item in listing]
+            entries = [self._entry_of(item) for item in listing]
         self._subdirectories[directory.path] = {entry.path for entry in entries if entry.is_directory}
         return entries
 
@@ -120,7 +116,7 @@ class Disk(Tree):
     def real_path(self, entry: Entry) -> str:
         return real_path(entry.identity)
 
-    def _listed(self, item: os.DirEntry[str]) -> Entry:
+    def _entry_of(self, item: os.DirEntry[str]) -> Entry:
         is_link = item.is_symlink()
         # A link that leads nowhere may be a missing file or directory, so it fails if either would be wanted.
         if is_link and not os.path.exists(item.path):

@@ -1,7 +1,7 @@
-"""Databricks' commit markers, which tell the live parts of a plain directory from dead ones.
+"""Databricks' commit markers, which tell the live files of a plain directory from obsolete ones.
 
-A write leaves `_started_TID`, then parts named `...-tid-TID-...`, then `_committed_TID`, which lists the
-parts that it added and those that it replaced.
+A write leaves `_started_TID`, then files named `...-tid-TID-...`, then `_committed_TID`, which lists the
+files that it added and those that it replaced.
 """
 
 import json
@@ -12,28 +12,22 @@ from collections.abc import Sequence
 from ybload.errors import SourceError
 from ybload.storage.tree import Entry, Tree
 
-_PART = re.compile(r"-tid-(\d+)-")
+_WRITE_ID = re.compile(r"-tid-(\d+)-")
 _MARKER = re.compile(r"_(started|committed)_(\w+)")
 
 
-def dead_parts(tree: Tree, files: Sequence[Entry]) -> set[Entry]:
+def obsolete_files(tree: Tree, files: Sequence[Entry]) -> set[Entry]:
     """Return the files that were never committed, or that a later commit removed."""
-    parts: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    by_directory: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for file in files:
         if "-tid-" in file.identity:
             directory, _, name = tree.real_path(file).rpartition("/")
-            if _PART.search(name):
-                parts[directory][name].append(file)
-    dead = tree.map(lambda directory: _dead_names(tree, directory, list(parts[directory])), list(parts))
-    return {
-        file
-        for directory, names in zip(parts, dead, strict=True)
-        for name in names
-        for file in parts[directory][name]
-    }
+            if _WRITE_ID.search(name):
+                by_directory[directory].append((name, file))
+    return set[Entry]().union(*tree.map(lambda item: _obsolete_in(tree, *item), list(by_directory.items())))
 
 
-def _dead_names(tree: Tree, directory: str, names: Sequence[str]) -> list[str]:
+def _obsolete_in(tree: Tree, directory: str, files: Sequence[tuple[str, Entry]]) -> list[Entry]:
     markers = [marker for name in tree.names_in(directory) or () if (marker := _MARKER.fullmatch(name))]
     if not markers:
         return []
@@ -43,10 +37,10 @@ def _dead_names(tree: Tree, directory: str, names: Sequence[str]) -> list[str]:
         added |= more_added
         removed |= more_removed
     writes = {marker[2] for marker in markers}
-    dead = [name for name in names if name in removed or name not in added]
-    for name in dead:
-        # Old markers are cleaned away, so this part is as likely to be live as dead.
-        if name not in removed and _PART.findall(name)[0] not in writes:
+    obsolete = [(name, file) for name, file in files if name in removed or name not in added]
+    for name, _ in obsolete:
+        # Old markers are cleaned away, so this file is as likely to be live as obsolete.
+        if name not in removed and _WRITE_ID.findall(name)[0] not in writes:
             raise SourceError(
                 f"Databricks' commit markers do not tell if {tree.name_of(tree.join(directory, name))} "
                 "was committed",
@@ -55,7 +49,7 @@ def _dead_names(tree: Tree, directory: str, names: Sequence[str]) -> list[str]:
                     "give --plain-files."
                 ],
             )
-    return dead
+    return [file for _, file in obsolete]
 
 
 def _read_commit(tree: Tree, path: str) -> tuple[set[str], set[str]]:

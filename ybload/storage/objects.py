@@ -1,47 +1,34 @@
 """One object in a store, read by ranges that all come from the same version of it."""
 
-import io
 import os
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from ybload.errors import SourceError
 from ybload.storage import clouds
-from ybload.storage import store_errors as faults
 from ybload.storage.partitions import partitions_of
-from ybload.storage.source import Source
-from ybload.storage.streams import BlockReader, ByteBlocks
+from ybload.storage.remote import RemoteSource
+from ybload.storage.store_errors import explaining, retried
 from ybload.storage.tree import changed
 from ybload.storage.uris import Bucket
 
-RANGE_BYTES = 8 << 20
-"""The size of request that AWS advises, and the most that a passing fault makes us fetch again."""
-
-RANGES_AT_ONCE = 4
-"""One connection to a cloud gives under 100 MB/s, which is less than a core converts."""
-
 SMALL_BYTES = 1 << 20
-"""Up to here one request for all of an object is quicker than one each for its head, footer and rows."""
+"""Up to this size, one request for a whole object is quicker than three for its head, footer and rows."""
 
-KEPT_BYTES = 64 << 20
-"""Of small objects, between the check of their schemas and the reading of their rows."""
+CACHE_BYTES = 64 << 20
+"""The most content of small objects to keep between checking their schemas and reading their rows."""
 
 FRESH_SECONDS = 120
 """A listing tells time in seconds. An object this new, by a clock that may be off, may yet change unseen."""
 
 
-class StoredObject(Source):
-    remote = True
-    size: int
-
+class StoredObject(RemoteSource):
     def __init__(self, bucket: Bucket, key: str, size: int, modified_ns: int | None) -> None:
         self.name = f"{bucket.uri}/{key}"
         self.size = size
@@ -57,57 +44,31 @@ class StoredObject(Source):
 
     @cached_property
     def stamp(self) -> str:  # type: ignore[override]
-        """Where the listing did not settle it: the version, which costs a request before any read."""
+        """The stamp of an object too new for its listed time to be trusted. It may cost a request."""
         if self._version is None:
             self.check_unchanged()
         return f"{self.size}:{self._version}"
 
     def check_unchanged(self) -> None:
-        with faults.explaining(f"read {self.name}", self._bucket):
-            faults.retried(self._check_unchanged)
-
-    def __repr__(self) -> str:
-        return f"StoredObject({self.name!r})"
+        with explaining(f"read {self.name}", self._bucket):
+            retried(self._check_unchanged)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_file": None, "_content": None}
 
-    def head(self, size: int) -> bytes:
-        return self.read(0, size)
-
     def open_stream(self) -> pa.NativeFile:
-        return pa.PythonFile(BlockReader(self._chunks()), mode="r")
+        return self.open_file() if self.size <= SMALL_BYTES else super().open_stream()
 
     def open_file(self) -> pa.NativeFile:
-        if self.size <= SMALL_BYTES:
-            return pa.BufferReader(self.read(0, self.size))
-        return pa.PythonFile(_Window(self), mode="r")
-
-    def read(self, start: int, size: int) -> bytes:
         if self.size > SMALL_BYTES:
-            return b"".join(self._ranges(start, min(start + size, self.size)))
+            return super().open_file()
         if (content := self._content) is None:
-            content = self._content = self._range(0, self.size)
-            _kept.add(self)
-        return content[start : start + size]
+            content = self._content = self.fetch(0, self.size)
+            _cache.add(self)
+        return pa.BufferReader(content)
 
-    def _chunks(self) -> ByteBlocks:
-        yield from [self.read(0, self.size)] if self.size <= SMALL_BYTES else self._ranges(0, self.size)
-
-    def _ranges(self, start: int, stop: int) -> Iterator[bytes]:
-        if stop - start <= RANGE_BYTES:
-            yield self._range(start, stop) if start < stop else b""
-            return
-        ahead: deque[Future[bytes]] = deque()
-        for at in range(start, stop, RANGE_BYTES):
-            ahead.append(faults.in_background(partial(self._range, at, min(at + RANGE_BYTES, stop))))
-            if len(ahead) == RANGES_AT_ONCE:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-
-    def _range(self, start: int, stop: int) -> bytes:
-        def fetch() -> bytes:
+    def fetch(self, start: int, stop: int) -> bytes:
+        def attempt() -> bytes:
             if self._version is None:
                 self._check_unchanged()
             # pyarrow cannot ask for one version, so the version is checked before the bytes are used.
@@ -119,8 +80,8 @@ class StoredObject(Source):
                 raise OSError(f"the store sent {len(content)} of {stop - start} bytes")
             return content
 
-        with faults.explaining(f"read {self.name}", self._bucket):
-            return faults.retried(fetch)
+        with explaining(f"read {self.name}", self._bucket):
+            return retried(attempt)
 
     def _check_unchanged(self) -> None:
         size, version = self._current()
@@ -147,7 +108,7 @@ class StoredObject(Source):
 
 
 class GoogleObject(StoredObject):
-    """Here the first use of a pyarrow file, whatever it is, starts a whole download with the GIL held."""
+    """An object in Google's store, where any first use of a file starts a whole download, holding the GIL."""
 
     _short_length: int | None = None
 
@@ -186,31 +147,8 @@ class GoogleObject(StoredObject):
         )
 
 
-class _Window(io.RawIOBase):
-    """An object as a file with a position."""
-
-    def __init__(self, stored: StoredObject) -> None:
-        self._stored = stored
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._stored.size)[whence]
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        content = self._stored.read(self._position, self._stored.size if size is None or size < 0 else size)
-        self._position += len(content)
-        return content
-
-
-class _Kept:
-    """The small objects that hold their content. The oldest make room."""
+class _ContentCache:
+    """The small objects that hold their content. The oldest drop it to make room."""
 
     def __init__(self) -> None:
         self._objects: deque[tuple[weakref.ref[StoredObject], int]] = deque()
@@ -220,7 +158,7 @@ class _Kept:
         with _lock:
             self._objects.append((weakref.ref(stored), stored.size + 1))
             self._size += stored.size + 1
-            while self._size > KEPT_BYTES:
+            while self._size > CACHE_BYTES:
                 reference, size = self._objects.popleft()
                 self._size -= size
                 if oldest := reference():
@@ -228,4 +166,4 @@ class _Kept:
 
 
 _lock = threading.Lock()
-_kept = _Kept()
+_cache = _ContentCache()

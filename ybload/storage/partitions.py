@@ -11,7 +11,7 @@ Partitions = tuple[tuple[str, str | None], ...]
 
 @lru_cache(maxsize=256)
 def partitions_of(directory: str) -> Partitions:
-    """From the outside in. Of two directories with one key, the inner wins."""
+    """Return a path's partitions, outermost first. Of two with the same key, the inner wins."""
     found: dict[str, str | None] = {}
     for name in directory.split("/"):
         key, equals, value = name.partition("=")

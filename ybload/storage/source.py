@@ -20,7 +20,7 @@ class Source(ABC):
     path: str | None = None
     """Set for a regular file on this machine."""
     named: bool = False
-    """It is a file on this machine that an argument named, rather than found by a directory or glob."""
+    """True for a local file that an argument named, rather than one found in a directory or by a glob."""
     remote: bool = False
     """Each read costs a round trip, so reads should be few, large and concurrent."""
     rereadable: bool = True
@@ -30,13 +30,17 @@ class Source(ABC):
         """The same for every name of one source, such as the links to a file."""
         return self.name
 
-    @abstractmethod
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
     def head(self, size: int) -> bytes:
         """The first stored bytes. A stream keeps them for its reader."""
+        with self.open_file() as file:
+            return bytes(file.read(size))
 
-    @abstractmethod
     def open_stream(self) -> pa.NativeFile:
         """The stored bytes from the start, not decompressed. Only once unless `rereadable`."""
+        return self.open_file()
 
     @abstractmethod
     def open_file(self) -> pa.NativeFile:

@@ -4,6 +4,7 @@ import fcntl
 import io
 import os
 import select
+import weakref
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator
@@ -27,7 +28,7 @@ class BlockReader(io.RawIOBase):
     def __init__(self, blocks: ByteBlocks) -> None:
         self._blocks = blocks
         self._ready: deque[memoryview] = deque()
-        self._held = 0
+        self._ready_bytes = 0
         self._position = 0
         self._failure: Exception | None = None
 
@@ -40,7 +41,7 @@ class BlockReader(io.RawIOBase):
     def peek(self, size: int) -> bytes:
         data = self._take(size)
         self._ready.appendleft(memoryview(data))
-        self._held += len(data)
+        self._ready_bytes += len(data)
         return data
 
     def read(self, size: int | None = -1) -> bytes:
@@ -59,26 +60,26 @@ class BlockReader(io.RawIOBase):
         if self._failure:
             raise self._failure
         try:
-            while self._held < size and (block := next(self._blocks, None)) is not None:
+            while self._ready_bytes < size and (block := next(self._blocks, None)) is not None:
                 self._ready.append(memoryview(block))
-                self._held += len(block)
+                self._ready_bytes += len(block)
         except Exception as error:
             self._failure = error
             raise
-        parts = []
+        taken = []
         while size and self._ready:
-            part = self._ready.popleft()
-            if len(part) > size:
-                self._ready.appendleft(part[size:])
-                part = part[:size]
-            parts.append(part)
-            size -= len(part)
-            self._held -= len(part)
-        return b"".join(parts)
+            view = self._ready.popleft()
+            if len(view) > size:
+                self._ready.appendleft(view[size:])
+                view = view[:size]
+            taken.append(view)
+            size -= len(view)
+            self._ready_bytes -= len(view)
+        return b"".join(taken)
 
 
 class Stream(Source):
-    """Nothing is opened until the first byte is wanted."""
+    """A source that can be read once. Nothing is opened until the first byte is wanted."""
 
     rereadable = False
 
@@ -89,10 +90,7 @@ class Stream(Source):
 
     @abstractmethod
     def blocks(self) -> ByteBlocks:
-        """The content. Raises SourceError rather than end early."""
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r})"
+        """Yield the content. Raises SourceError rather than end early."""
 
     def head(self, size: int) -> bytes:
         return self._unread().peek(size)
@@ -105,7 +103,7 @@ class Stream(Source):
         raise SourceError(f"{self.name} is a stream, which can be read only from start to end")
 
     def spooled(self) -> Source:
-        self._copy = self._copy or Spooled(self)
+        self._copy = self._copy or SpooledStream(self)
         return self._copy
 
     def _unread(self) -> BlockReader:
@@ -135,12 +133,11 @@ class Pipe(Stream):
             raise SourceError(f"Cannot read {self.name}: {error.strerror}") from None
 
 
-class Spooled(Source):
-    """A stream's content in a file that has no name, so that it goes however the process ends."""
+class SpooledStream(Source):
+    """A stream's content in a file that has no name, so that it is removed however the process ends."""
 
     def __init__(self, stream: Stream) -> None:
         import tempfile
-        import weakref
 
         self.name = stream.name
         self.partitions = stream.partitions
@@ -158,17 +155,8 @@ class Spooled(Source):
             ) from None
         self.size = self._file.tell()
 
-    def __repr__(self) -> str:
-        return f"Spooled({self.name!r})"
-
     def __reduce__(self) -> tuple[object, ...]:
         raise SourceError(f"{self.name} is a stream, which other processes cannot read; save it to a file")
-
-    def head(self, size: int) -> bytes:
-        return os.pread(self._file.fileno(), size, 0)
-
-    def open_stream(self) -> pa.NativeFile:
-        return self.open_file()
 
     def open_file(self) -> pa.NativeFile:
         # Linux opens the file anew, with a position of its own. Elsewhere it can only be mapped.

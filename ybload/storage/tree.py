@@ -17,6 +17,8 @@ _ALL_BELOW: Pattern = ("**", "*")
 
 
 class Entry(NamedTuple):
+    """A file or directory in a tree."""
+
     path: str
     identity: str
     """The same for every route to one file or directory, unless the routes give it other partitions."""
@@ -29,23 +31,25 @@ class Entry(NamedTuple):
 
 
 class Tree(ABC):
+    """A hierarchy of directories and files: the local disk, or a bucket."""
+
     match_underscores = False
     """Wildcards match names that start with `_`, as the shell's do."""
 
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
-        """What is at exactly this path."""
+        """Return the entry at exactly this path."""
 
     @abstractmethod
     def entries(self, directory: Entry, *, deep: bool) -> Iterable[Entry]:
-        """What is directly inside. `deep` tells that its subdirectories will be asked for too."""
+        """List a directory. `deep` tells that its subdirectories will be asked for too."""
 
     @abstractmethod
     def source(self, file: Entry) -> Source: ...
 
     @abstractmethod
     def name_of(self, path: str) -> str:
-        """Return a path as messages and history spell it."""
+        """Return a path as messages and history show it."""
 
     @abstractmethod
     def identity_of(self, path: str) -> str:
@@ -67,7 +71,7 @@ class Tree(ABC):
         return entry.path
 
     def map(self, call: Callable[[A], R], items: Sequence[A]) -> list[R]:
-        """Call for each item: several at once, where a call costs a round trip."""
+        """Apply `call` to the items, concurrently where a call costs a round trip."""
         return [call(item) for item in items]
 
     def check_unchanged(self, sources: Mapping[str, Source]) -> None:
@@ -118,7 +122,7 @@ class Tree(ABC):
         if wild:
             for child in self.entries(directory, deep=_ALL_BELOW in wild or _is_deep(wild)):
                 name = child.path.rpartition("/")[2]
-                rest = {*named.pop(name, ()), *_after(wild, name, child, self.match_underscores)}
+                rest = {*named.pop(name, ()), *_remainders(wild, name, child, self.match_underscores)}
                 if rest:
                     yield child, frozenset(rest)
         for name, rest in named.items():
@@ -139,7 +143,7 @@ def _is_deep(wild: list[Pattern]) -> bool:
 
 
 def _reachable(patterns: Iterable[Pattern]) -> set[Pattern]:
-    """What a directory's entries may match: all if it matched itself, and `**` may stand for nothing."""
+    """Return the patterns for a directory's entries: any if it matched itself. `**` may match nothing."""
     found = set()
     for pattern in patterns:
         while pattern[:1] == ("**",) and pattern not in (("**",), ("**", "")):
@@ -149,8 +153,8 @@ def _reachable(patterns: Iterable[Pattern]) -> set[Pattern]:
     return found
 
 
-def _after(wild: list[Pattern], name: str, entry: Entry, match_underscores: bool) -> Iterator[Pattern]:
-    """What is left of each pattern that the entry begins to match."""
+def _remainders(wild: list[Pattern], name: str, entry: Entry, match_underscores: bool) -> Iterator[Pattern]:
+    """Yield the rest of each pattern whose first part the entry matches."""
     for pattern in wild:
         # Whole directories such as `_temporary` are never taken.
         underscores = match_underscores and not (entry.is_directory and len(pattern) == 1)

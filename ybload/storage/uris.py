@@ -32,7 +32,7 @@ class Bucket:
     cloud: str
     name: str
     uri: str
-    """As messages spell it."""
+    """The bucket's URI without secrets, for messages."""
     endpoint: str | None = None
     region: str | None = None
     identity: str | None = field(default=None, repr=False)
@@ -73,13 +73,13 @@ def parse(uri: str, options: StoreOptions) -> tuple[Bucket, str]:
         **from_host,
         **keys,
         **_parameters(query, cloud),
-        **{each: value for each in _SETTINGS if (value := getattr(options, f"object_store_{each}", None))},
+        **{name: value for name in _SETTINGS if (value := getattr(options, f"object_store_{name}", None))},
     }
     if cloud == "azure" and from_host and given["identity"] != from_host["identity"]:
         raise UsageError(f"{scheme}://{authority} is in another account than --object-store-identity names")
-    # One spelling, so that a load's history knows the same object under either scheme.
-    spelled = f"{scheme if cloud == 'azure' else cloud}://{authority}"
-    return Bucket(cloud, name, spelled, **given), key
+    # One form, so that a load's history knows the same object under either scheme.
+    canonical = f"{scheme if cloud == 'azure' else cloud}://{authority}"
+    return Bucket(cloud, name, canonical, **given), key
 
 
 def _named_by_host(cloud: str, authority: str) -> tuple[str, dict[str, str]]:
@@ -121,7 +121,7 @@ def _settings(pairs: Iterable[tuple[str, str]], where: str) -> dict[str, str]:
     for name, value in pairs:
         known = _SETTINGS.get(name.lower().removeprefix("yb.file.").removeprefix("object-store-"))
         if known is None:
-            # Whatever does not look like a name may be a piece of a secret.
+            # Whatever does not look like a name may be part of a secret.
             shown = f" {name}" if value.strip("=") and re.fullmatch(r"[A-Za-z._-]{1,40}", name) else ""
             raise UsageError(f"{where}{shown} is not one of endpoint, region, identity, credential and token")
         if value:

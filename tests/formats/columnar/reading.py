@@ -1,6 +1,5 @@
 """Opening files as a load does, and gathering what their readers give."""
 
-import io
 import os
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from ybload.arrow.layouts import plain
 from ybload.loader.readers import open_reader
 from ybload.options.settings import Settings
 from ybload.storage.local import LocalFile
+from ybload.storage.remote import RemoteSource
 from ybload.storage.source import Source
 
 
@@ -88,30 +88,16 @@ def most_held(reader):
     return held, rows
 
 
-class Counted(Source):
+class Counted(RemoteSource):
     """A file that says it is remote, and records the ranges that are asked of it."""
-
-    remote = True
 
     def __init__(self, path):
         self.name, self.size, self.requests = str(path), path.stat().st_size, []
         self._content = path.read_bytes()
 
-    def head(self, size):
-        return self._content[:size]
-
-    def open_stream(self):
-        return self.open_file()
-
-    def open_file(self):
-        requests = self.requests
-
-        class Recording(io.BytesIO):
-            def read(self, size=-1):
-                requests.append(size)
-                return super().read(size)
-
-        return pa.PythonFile(Recording(self._content), mode="r")
+    def fetch(self, start, stop):
+        self.requests.append(stop - start)
+        return self._content[start:stop]
 
 
 _SCALARS = st.sampled_from(
@@ -145,6 +131,6 @@ def tables_and_fields(draw):
     """A table of any nesting with awkward names, and some of its fields in any order."""
     rows = draw(st.integers(0, 8))
     kinds = draw(st.lists(st.recursive(_SCALARS, _nested, max_leaves=3), min_size=1, max_size=4))
-    arrays = [pa.array([draw(st.none() | each) for _ in range(rows)], kind) for kind, each in kinds]
+    arrays = [pa.array([draw(st.none() | value) for _ in range(rows)], kind) for kind, value in kinds]
     names = [draw(st.sampled_from(["a", "b", "c", "d", "a.b", "A", "é `x`"])) for _ in arrays]
     return pa.table(arrays, names=names), draw(st.lists(st.integers(0, len(arrays) - 1), max_size=4))

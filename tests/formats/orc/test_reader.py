@@ -23,8 +23,8 @@ from tests.formats.columnar.reading import (
 from tests.support.loading import load, refusal
 from ybload.convert.json.columns import MAX_DEPTH
 from ybload.errors import SourceError
-from ybload.formats.orc import density
-from ybload.formats.orc.protobuf import varint
+from ybload.formats.columnar.varint import read_varint
+from ybload.formats.orc import batch_limits
 from ybload.formats.reader import BATCH_BYTES
 
 
@@ -140,7 +140,7 @@ def encrypt(path, column):
     """Say in the footer that a column is encrypted, as the Java writer does when it stores a mask there."""
     content = path.read_bytes()
     postscript = content[-1 - content[-1] : -1]
-    length, end = varint(postscript, 1)
+    length, end = read_varint(postscript, 1)
     added = bytes([0x52, 4, 0x1A, 2, 0x08, column])
     longer = (
         b"\x08" + bytes([(length + len(added)) % 128 | 128, (length + len(added)) // 128]) + postscript[end:]
@@ -180,8 +180,8 @@ def test_long_values_after_short_ones_are_decoded_a_few_at_a_time(path, compress
 
 @pytest.mark.parametrize("compression", ["uncompressed", "zlib", "snappy", "lz4", "zstd"])
 def test_values_of_even_length_are_decoded_in_full_batches(path, compression, monkeypatch):
-    monkeypatch.setattr(density, "SAFE_BYTES", 1 << 20)
+    monkeypatch.setattr(batch_limits, "SAFE_BYTES", 1 << 20)
     written(path, {"a": ["x" * 92] * 50_000}, compression=compression, row_index_stride=1000)
     with pa.OSFile(str(path)) as file:
         tail = opened(path)._tail
-        assert density.safe_rows(file, tail, tail.stripes[0], [0]) == 10_000
+        assert batch_limits.safe_rows(file, tail, tail.stripes[0], [0]) == 10_000

@@ -13,12 +13,13 @@ from ybload.formats.reader import BATCH_BYTES
 
 T = TypeVar("T")
 Sized = tuple[pa.RecordBatch, int]
+"""A record batch and its decoded bytes."""
 
 ROW_BYTES = 8
 """What a row costs before any field: its number."""
-_SMALL = BATCH_BYTES // 4
+_SMALL_BYTES = BATCH_BYTES // 4
 """Below this, the copy that joins a batch to the next costs less than converting it alone."""
-_LARGE = 2 * BATCH_BYTES
+_LARGE_BYTES = 2 * BATCH_BYTES
 _NAMES_DISCOUNT = 8
 """As JSON, each row repeats a struct's names, which can far outweigh its values. Counted in full, they would
 leave a wide struct too few rows a batch to convert quickly."""
@@ -26,21 +27,21 @@ leave a wide struct too few rows a batch to convert quickly."""
 types = pa.types
 
 
-def runs(sized: Iterable[tuple[T, int]], enough: int = BATCH_BYTES) -> Iterator[tuple[list[T], int]]:
-    """Neighbours gathered until they hold BATCH_BYTES, or one has `enough`. Only a lone item is far more."""
-    run: list[T] = []
+def group_by_size(sized: Iterable[tuple[T, int]], enough: int = BATCH_BYTES) -> Iterator[tuple[list[T], int]]:
+    """RowGroup items until they hold BATCH_BYTES, or one has `enough`. Only a group of one is far larger."""
+    group: list[T] = []
     total = 0
     for item, size in sized:
-        if run and total + size > _LARGE:
-            yield run, total
-            run, total = [], 0
-        run.append(item)
+        if group and total + size > _LARGE_BYTES:
+            yield group, total
+            group, total = [], 0
+        group.append(item)
         total += size
         if total >= BATCH_BYTES or size >= enough:
-            yield run, total
-            run, total = [], 0
-    if run:
-        yield run, total
+            yield group, total
+            group, total = [], 0
+    if group:
+        yield group, total
 
 
 def rows_per_batch(rows: int, size: int) -> int:
@@ -48,50 +49,44 @@ def rows_per_batch(rows: int, size: int) -> int:
     return max(1, -(-rows // max(1, round(size / BATCH_BYTES))))
 
 
-def evened(sized: Iterable[Sized]) -> Iterator[Sized]:
-    """The same rows, with small batches joined and large ones cut."""
-    for batch, size in gathered(sized):
-        yield from cut(batch, size)
+def rebatch(sized: Iterable[Sized]) -> Iterator[Sized]:
+    """Yield the same rows, with small batches joined and large ones split."""
+    for group, _ in group_by_size(
+        (((batch, size), size) for batch, size in sized if batch.num_rows), _SMALL_BYTES
+    ):
+        for batch, size in join_batches(group):
+            yield from split_batch(batch, size)
 
 
-def gathered(sized: Iterable[Sized]) -> Iterator[Sized]:
-    for run, _ in runs(((each, each[1]) for each in sized if each[0].num_rows), _SMALL):
-        yield from joined(run)
-
-
-def joined(run: Sequence[Sized]) -> Sequence[Sized]:
-    if len(run) == 1:
-        return run
+def join_batches(group: Sequence[Sized]) -> Sequence[Sized]:
+    if len(group) == 1:
+        return group
     try:
-        return [(pa.concat_batches([batch for batch, _ in run]), sum(size for _, size in run))]
+        return [(pa.concat_batches([batch for batch, _ in group]), sum(size for _, size in group))]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         # Not all dictionaries can be merged: they may hold a NULL, or outgrow their index type.
-        return run
+        return group
 
 
-def cut(batch: pa.RecordBatch, size: int) -> Iterator[Sized]:
-    """Slices are measured again, since a few rows may hold most of the bytes."""
-    if size <= _LARGE or batch.num_rows <= 1:
+def split_batch(batch: pa.RecordBatch, size: int) -> Iterator[Sized]:
+    """Split a large batch. Its slices are measured again, since a few rows may hold most of the bytes."""
+    if size <= _LARGE_BYTES or batch.num_rows <= 1:
         yield batch, size
         return
-    step = rows_per_batch(batch.num_rows, size)
-    for start in range(0, batch.num_rows, step):
-        piece = batch.slice(start, step)
-        yield from cut(piece, decoded_size(piece))
-
-
-def row_numbers(start: int, count: int) -> NDArray[np.int64]:
-    return np.arange(start, start + count, dtype=np.int64)
+    length = rows_per_batch(batch.num_rows, size)
+    for start in range(0, batch.num_rows, length):
+        rows = batch.slice(start, length)
+        yield from split_batch(rows, decoded_size(rows))
 
 
 def indexes_of(column: pa.Array) -> NDArray[np.integer]:
-    """Of a dictionary array's rows that are not NULL."""
+    """The dictionary indexes of the rows that are not NULL."""
     indexes, valid = numbers_of(column, column.type.index_type.to_pandas_dtype()), valid_of(column)
     return indexes if valid is None else indexes[valid]
 
 
-def thinned(column: pa.Array) -> pa.Array:
-    """A conversion works through a whole dictionary, which is waste when it outnumbers the rows."""
+def trim_dictionary(column: pa.Array) -> pa.Array:
+    """Drop the unused entries of a dictionary longer than its array, since a conversion converts all."""
     if isinstance(column, pa.DictionaryArray) and len(column.dictionary) > len(column):
         used = column.indices.dictionary_encode()
         return pa.DictionaryArray.from_arrays(used.indices, _taken(column.dictionary, used.dictionary))
@@ -106,12 +101,12 @@ def _taken(values: pa.Array, indices: pa.Array) -> pa.Array:
 
 
 def decoded_size(batch: pa.RecordBatch) -> int:
-    """The bytes that these rows fill once every shared value is written out."""
+    """The bytes that these rows fill once their dictionaries are decoded."""
     return int(ROW_BYTES * batch.num_rows + sum(map(_size, batch.columns)))
 
 
 def buffer_size(batch: pa.RecordBatch) -> int:
-    """The same, far sooner, for a whole batch in which no value is shared or nested."""
+    """A quicker `decoded_size`, for an unsliced batch with no dictionary or nested column."""
     return int(ROW_BYTES * batch.num_rows + batch.get_total_buffer_size())
 
 
@@ -137,14 +132,16 @@ def _size(array: pa.Array) -> int:
         return _size(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
     if types.is_list_view(kind) or types.is_large_list_view(kind):
         first = int(array.offsets.to_numpy().min())
-        return 4 * count + _share(array.values[first:], int(array.sizes.to_numpy().sum(dtype=np.int64)))
+        return 4 * count + _sampled_size(
+            array.values[first:], int(array.sizes.to_numpy().sum(dtype=np.int64))
+        )
     if types.is_union(kind):
-        return sum(_share(array.field(index), count) for index in range(kind.num_fields))
+        return sum(_sampled_size(array.field(index), count) for index in range(kind.num_fields))
     return count if types.is_null(kind) else count * max(1, int(kind.bit_width) // 8)
 
 
-def _share(values: pa.Array, count: int) -> int:
-    """The size of `count` values like the first of these."""
+def _sampled_size(values: pa.Array, count: int) -> int:
+    """Estimate the size of `count` values from the first of these."""
     sample = values[:count]
     return _size(sample) * count // max(1, len(sample))
 
@@ -152,10 +149,10 @@ def _share(values: pa.Array, count: int) -> int:
 def _dictionary_size(array: pa.Array) -> int:
     count, values = len(array), array.dictionary
     if len(values) > count:
-        return _size(thinned(array))
+        return _size(trim_dictionary(array))
     lengths = _lengths(values) if len(values) else None
     if lengths is None:
-        return count + _share(values, count)
+        return count + _sampled_size(values, count)
     # Short values are common, and their longest is near enough.
     if (longest := int(lengths.max())) <= 32:
         return count * (4 + longest)

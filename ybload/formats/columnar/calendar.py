@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ybload.arrow.buffers import bitmap, numbers_of, valid_of
 from ybload.arrow.time_units import DAY_SECONDS, TICKS_PER_SECOND
-from ybload.formats.columnar.leaves import RowErrors
+from ybload.formats.columnar.fixups import RowErrors
 
 _REFORM = -141_427
 """1582-10-15, in days since 1970."""
@@ -34,10 +34,10 @@ _UNKNOWN_OFFSET = (
 
 @dataclass(frozen=True)
 class FromJulian:
-    """Mends a date or timestamp leaf. A value in doubt is mended too, since its `.bad` file may be loaded."""
+    """The fixup for dates and timestamps. It also moves those it rejects: their `.bad` file may be loaded."""
 
     forced: bool
-    """The user chose this calendar, so no value is in doubt."""
+    """The user chose this calendar, so no value is rejected."""
     in_utc: bool = True
     """Whether the writer is known to have counted days in UTC."""
 
@@ -54,9 +54,9 @@ class FromJulian:
             days *= valid
         moves = days < _REFORM
         centuries, day = np.divmod(days - _JULIAN_MARCH, _CENTURY_DAYS)
-        doubts: RowErrors = []
+        errors: RowErrors = []
         if not self.forced:
             missing = moves & (day == _CENTURY_DAYS - 1) & (centuries % 4 != 3)
-            doubts = [(missing, _NO_SUCH_DAY) if self.in_utc else (days < _STANDARD_TIME, _UNKNOWN_OFFSET)]
+            errors = [(missing, _NO_SUCH_DAY) if self.in_utc else (days < _STANDARD_TIME, _UNKNOWN_OFFSET)]
         moved = (ticks - (centuries - centuries // 4 - 2) * moves * per_day).astype(ticks.dtype)
-        return pa.Array.from_buffers(kind, len(array), [bitmap(valid), pa.py_buffer(moved)]), doubts
+        return pa.Array.from_buffers(kind, len(array), [bitmap(valid), pa.py_buffer(moved)]), errors

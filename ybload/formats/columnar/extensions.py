@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import arrow_of, numbers_of, valid_of
-from ybload.formats.columnar.leaves import Fixup, Mends, RowErrors
+from ybload.formats.columnar.fixups import Fixup, Fixups, RowErrors
 
 VARIANT_UNREADABLE = "it holds VARIANT values, which ybload cannot decode. Export them as JSON text"
 
@@ -19,40 +18,32 @@ _VARIANTS = ("arrow.parquet.variant", "parquet.variant")
 _PERIOD = "pandas.period"
 _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _OLD_UNITS = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
-"""As pandas named them before 2.2."""
+"""The names of frequencies before pandas 2.2."""
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _SECONDS = {"h": 3600, "min": 60}
 _MAX_ORDINAL = 10**9
-"""For days and longer periods. It is millions of years, and keeps a count of days within 32 bits."""
+"""The limit for days and longer periods: millions of years, which keeps a count of days within 32 bits."""
 _OUT_OF_RANGE = "a period that is out of range"
 
 
-@dataclass(frozen=True)
-class Meaning:
-    """What the extension types within one field ask of a reader."""
-
-    mends: Mends
-    unreadable: str | None
-    """Why the field cannot be loaded, if it cannot."""
-
-
-def meaning_of(field: pa.Field) -> Meaning:
-    mends: list[Fixup | None] = []
+def extension_fixups(field: pa.Field) -> tuple[Fixups, str | None]:
+    """Return the fixups for the extension types within a field, and why it cannot be loaded if so."""
+    fixups: list[Fixup | None] = []
     unreadable = None
     for inner, is_leaf in _walk(field):
         name, metadata = _extension(inner)
-        mend = None
+        fixup = None
         if name in _VARIANTS:
             unreadable = VARIANT_UNREADABLE
-        elif name == _PERIOD and not (mend := _period_mend(metadata, _storage(inner.type))):
+        elif name == _PERIOD and not (fixup := _period_fixup(metadata, _storage(inner.type))):
             unreadable = (
                 f"it holds pandas periods of an unknown kind, {metadata.decode(errors='replace')}. "
                 "Convert them with to_timestamp() or astype(str)"
             )
         if is_leaf:
-            mends.append(mend)
-    return Meaning(mends, unreadable)
+            fixups.append(fixup)
+    return fixups, unreadable
 
 
 def _walk(field: pa.Field) -> Iterator[tuple[pa.Field, bool]]:
@@ -80,8 +71,8 @@ def _storage(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
-def _period_mend(metadata: bytes, storage: pa.DataType) -> Fixup | None:
-    """A multiple such as 2M changes neither a period's number nor its start."""
+def _period_fixup(metadata: bytes, storage: pa.DataType) -> Fixup | None:
+    """The fixup for periods of a known frequency. A multiple such as 2M has the same numbers and starts."""
     try:
         found = _FREQUENCY.fullmatch(json.loads(metadata)["freq"])
     except (KeyError, TypeError, ValueError):
@@ -113,22 +104,22 @@ def _names(unit: str, end: int, array: pa.Array) -> tuple[pa.Array, RowErrors]:
     from ybload.convert.temporal.periods import Period, by_distinct_value
 
     period = Period(unit, end)
-    array, doubts = _clipped(array, _MAX_ORDINAL)
-    return pa.ExtensionArray.from_storage(period.type, by_distinct_value(array, period.name)), doubts
+    array, errors = _clipped(array, _MAX_ORDINAL)
+    return pa.ExtensionArray.from_storage(period.type, by_distinct_value(array, period.name)), errors
 
 
 def _days(business: bool, array: pa.Array) -> tuple[pa.Array, RowErrors]:
-    array, doubts = _clipped(array, _MAX_ORDINAL)
+    array, errors = _clipped(array, _MAX_ORDINAL)
     days = numbers_of(array, np.int64)
     if business:
         weeks, weekday = np.divmod(days + 3, 5)  # 1970 began on a Thursday.
         days = 7 * weeks + weekday - 3
-    return arrow_of(days.astype(np.int32), valid_of(array)).view(pa.date32()), doubts
+    return arrow_of(days.astype(np.int32), valid_of(array)).view(pa.date32()), errors
 
 
 def _times(unit: str, array: pa.Array) -> tuple[pa.Array, RowErrors]:
     if unit not in _SECONDS:
         return array.view(pa.timestamp(unit)), []
-    array, doubts = _clipped(array, 2**62 // _SECONDS[unit])
+    array, errors = _clipped(array, 2**62 // _SECONDS[unit])
     seconds = numbers_of(array, np.int64) * _SECONDS[unit]
-    return arrow_of(seconds, valid_of(array)).view(pa.timestamp("s")), doubts
+    return arrow_of(seconds, valid_of(array)).view(pa.timestamp("s")), errors

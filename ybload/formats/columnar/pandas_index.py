@@ -5,14 +5,15 @@ when they are a column that the user made the index, as in `set_index("id")`.
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of
-from ybload.formats.reader import Batch
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,8 @@ class RangeIndex:
     name: str
     values: range
 
-    @property
-    def field(self) -> pa.Field:
-        return pa.field(self.name, pa.int64())
+    def values_at(self, row_numbers: NDArray[np.int64]) -> pa.Array:
+        return arrow_of((row_numbers - 1) * np.int64(self.values.step) + self.values.start)
 
     def mismatch(self, rows: int, *, or_more: bool = False) -> str | None:
         """Why the index cannot be loaded with this many rows, if it cannot."""
@@ -38,8 +38,7 @@ class RangeIndex:
         )
 
 
-@dataclass(frozen=True)
-class PandasIndex:
+class PandasIndex(NamedTuple):
     names: frozenset[str] = frozenset()
     """The fields that hold the index, the range included."""
     range: RangeIndex | None = None
@@ -69,25 +68,3 @@ def _range_index(level: object) -> RangeIndex | None:
         } if step and name != "" and all(abs(number) < 2**63 for number in (start, stop, step, stop - start)):
             return RangeIndex(str(name), range(start, stop, step))
     return None
-
-
-def with_range_index(
-    batches: Iterator[Batch], index: RangeIndex | None, places: Sequence[int]
-) -> Iterator[Batch]:
-    """The batches with the index's values inserted as columns, so that they end up at these places."""
-    if not index or not places:
-        yield from batches
-        return
-    for batch in batches:
-        values = arrow_of((batch.numbers - 1) * np.int64(index.values.step) + index.values.start)
-        columns, faults = list(batch.columns), batch.faults
-        for place in places:
-            columns.insert(place, values)
-            faults = [(column + (column >= place), fault) for column, fault in faults]
-        yield replace(batch, columns=columns, faults=faults)
-
-
-def split_fields(fields: Sequence[int], stored_count: int) -> tuple[list[int], list[int]]:
-    """The requested fields that are stored, and the places in the request that ask for the range index."""
-    stored = [field for field in fields if field < stored_count]
-    return stored, [place for place, field in enumerate(fields) if field >= stored_count]

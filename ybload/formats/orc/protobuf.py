@@ -3,12 +3,16 @@
 from collections import defaultdict
 from typing import Any
 
-from ybload.formats.columnar.files import Damaged
+from ybload.formats.columnar.files import FileError
+from ybload.formats.columnar.varint import BAD_METADATA, read_varint
 
 Message = defaultdict[int, list[Any]]
 
+_VARINT, _BYTES, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}
+
 
 def last(fields: Message, number: int, default: Any) -> Any:
+    """A field's value: the last one that has the type of `default`."""
     return next((value for value in reversed(fields[number]) if type(value) is type(default)), default)
 
 
@@ -17,36 +21,29 @@ def messages(fields: Message, number: int) -> list[Message]:
 
 
 def message(data: bytes) -> Message:
-    """A protocol buffer's values by field number: an int for a varint, else bytes."""
+    """A protocol buffer's values by field number: an int for a read_varint, else bytes."""
     fields: Message = defaultdict(list)
     at = 0
     while at < len(data):
-        tag, at = varint(data, at)
-        if tag & 7 == 0:
-            value, at = varint(data, at)
-            fields[tag >> 3].append(value)
-            continue
-        if tag & 7 not in (1, 2, 5):
-            raise Damaged("it is damaged: its metadata cannot be parsed")
-        length, at = varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
-        if tag & 7 == 2:
-            fields[tag >> 3].append(data[at : at + length])
-        at += length
+        tag, at = read_varint(data, at)
+        number, wire_type = divmod(tag, 8)
+        if wire_type == _VARINT:
+            value, at = read_varint(data, at)
+            fields[number].append(value)
+        elif wire_type == _BYTES:
+            length, at = read_varint(data, at)
+            fields[number].append(data[at : at + length])
+            at += length
+        elif wire_type in _FIXED_WIDTHS:
+            at += _FIXED_WIDTHS[wire_type]
+        else:
+            raise FileError(BAD_METADATA)
     return fields
 
 
 def packed(data: bytes) -> list[int]:
     values, at = [], 0
     while at < len(data):
-        value, at = varint(data, at)
+        value, at = read_varint(data, at)
         values.append(value)
     return values
-
-
-def varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for place, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return value, at + place + 1
-    raise Damaged("it is damaged: its metadata cannot be parsed")

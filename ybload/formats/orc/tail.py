@@ -35,7 +35,7 @@ class Stripe:
 @dataclass(frozen=True, slots=True)
 class Tail:
     stripes: tuple[Stripe, ...]
-    """Those that have rows."""
+    """The stripes that have rows."""
     sizes: tuple[int, ...]
     """An estimate of each top-level field's decoded bytes; 0 where the writer kept no statistics."""
     columns: tuple[range, ...]
@@ -49,9 +49,9 @@ class Tail:
 
 
 def parse_tail(serialized: bytes) -> Tail:
-    parts = message(serialized)
-    footer = message(last(parts, _FOOTER, b""))
-    stripes = (_stripe(index, each) for index, each in enumerate(messages(footer, _STRIPES)))
+    tail = message(serialized)
+    footer = message(last(tail, _FOOTER, b""))
+    stripes = (_stripe(index, stripe) for index, stripe in enumerate(messages(footer, _STRIPES)))
     # Java's writer counted Julian days before it began to record its calendar.
     unmarked = _JULIAN_GREGORIAN if last(footer, _WRITER, _JAVA_WRITER) == _JAVA_WRITER else 0
     julian = (last(footer, _CALENDAR, 0) or unmarked) == _JULIAN_GREGORIAN
@@ -63,7 +63,7 @@ def parse_tail(serialized: bytes) -> Tail:
         sizes=tuple(sum(sizes[own.start : own.stop]) for own in columns),
         columns=columns,
         stride=last(footer, _STRIDE, 0),
-        codec=last(message(last(parts, _POSTSCRIPT, b"")), _COMPRESSION, 0),
+        codec=last(message(last(tail, _POSTSCRIPT, b"")), _COMPRESSION, 0),
         julian=julian,
         encrypted=_encrypted(footer, firsts),
     )
@@ -71,19 +71,13 @@ def parse_tail(serialized: bytes) -> Tail:
 
 def _stripe(index: int, stripe: Message) -> Stripe:
     start = last(stripe, _OFFSET, 0)
-    length = sum(last(stripe, part, 0) for part in (_INDEX_LENGTH, _DATA_LENGTH, _FOOTER_LENGTH))
-    return Stripe(
-        index,
-        start,
-        start + length,
-        last(stripe, _ROWS, 0),
-        last(stripe, _INDEX_LENGTH, 0),
-        last(stripe, _FOOTER_LENGTH, 0),
-    )
+    index_length, footer_length = last(stripe, _INDEX_LENGTH, 0), last(stripe, _FOOTER_LENGTH, 0)
+    stop = start + index_length + last(stripe, _DATA_LENGTH, 0) + footer_length
+    return Stripe(index, start, stop, last(stripe, _ROWS, 0), index_length, footer_length)
 
 
 def _first_columns(footer: Message) -> list[int]:
-    """Each top-level field's column number. Columns go depth first, so its own run up to the next field's."""
+    """The first column number of each top-level field. Columns are numbered depth first."""
     firsts = []
     for subtypes in messages(footer, _TYPES)[0][_SUBTYPES]:
         firsts += [subtypes] if isinstance(subtypes, int) else packed(subtypes)

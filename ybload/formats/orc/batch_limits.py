@@ -1,6 +1,6 @@
 """How many of a stripe's rows can be decoded at once, wherever the long values lie.
 
-pyarrow reads a stripe in steps of one length. The row index tells the bytes of each group of rows, usually
+pyarrow reads a stripe in batches of one length. The row index tells the bytes of each group of rows, usually
 10,000, so the length is chosen for the densest group.
 """
 
@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ybload.formats.columnar.batches import rows_per_batch
-from ybload.formats.columnar.files import Damaged
-from ybload.formats.orc.protobuf import last, message, messages, varint
+from ybload.formats.columnar.files import FileError
+from ybload.formats.columnar.varint import read_varint
+from ybload.formats.orc.protobuf import last, message, messages
 from ybload.formats.orc.tail import Stripe, Tail, column_size
 
 # Field numbers and constants of orc_proto.proto.
@@ -21,14 +22,14 @@ _ENTRIES, _STATISTICS = 1, 2
 _NONE, _ZLIB, _SNAPPY, _LZ4, _ZSTD = 0, 1, 2, 4, 5
 
 SAFE_BYTES = 32 << 20
-"""As much of one field as a step may hold."""
-_WARY_ROWS = 8
-"""The step where one group of rows holds more than that, since a few of its rows may hold it all."""
+"""The most of one field that a batch may hold."""
+_DENSE_ROWS = 8
+"""The batch length where one group of rows is over SAFE_BYTES, since a few of its rows may hold it all."""
 _UNINDEXED_ROWS = 128
 
 
 def safe_rows(file: pa.NativeFile, tail: Tail, stripe: Stripe, fields: Sequence[int]) -> int:
-    """The longest safe step through a stripe, for these fields of strings or nested values."""
+    """The longest safe batch of a stripe, for these fields of strings or nested values."""
     indexes = _row_indexes(file, tail, stripe, {column for field in fields for column in tail.columns[field]})
     groups = -(-stripe.rows // tail.stride) if tail.stride else 0
     if not indexes or any(len(sizes) != groups for sizes in indexes.values()):
@@ -40,7 +41,7 @@ def safe_rows(file: pa.NativeFile, tail: Tail, stripe: Stripe, fields: Sequence[
         densest = max(sizes, default=0)
         if densest > SAFE_BYTES:
             group_rows = min(tail.stride, stripe.rows - sizes.index(densest) * tail.stride)
-            rows = min(rows, _WARY_ROWS, rows_per_batch(group_rows, densest))
+            rows = min(rows, _DENSE_ROWS, rows_per_batch(group_rows, densest))
         elif sum(sizes) > SAFE_BYTES:
             rows = min(rows, tail.stride * (SAFE_BYTES // densest))
     return rows
@@ -70,12 +71,12 @@ def _decompressed(stored: bytes, codec: int) -> bytes:
         return stored
     blocks, at = [], 0
     while at < len(stored):
-        length, as_it_is = divmod(int.from_bytes(stored[at : at + 3], "little"), 2)
+        length, uncompressed = divmod(int.from_bytes(stored[at : at + 3], "little"), 2)
         block, at = stored[at + 3 : at + 3 + length], at + 3 + length
         try:
-            blocks.append(block if as_it_is else _decompressed_block(block, codec))
+            blocks.append(block if uncompressed else _decompressed_block(block, codec))
         except (zlib.error, IndexError):
-            raise Damaged("it is damaged: a stripe's index cannot be decompressed") from None
+            raise FileError("it is damaged: a stripe's index cannot be decompressed") from None
     return b"".join(blocks)
 
 
@@ -85,7 +86,7 @@ def _decompressed_block(block: bytes, codec: int) -> bytes:
     if codec == _ZSTD:
         return bytes(pa.CompressedInputStream(pa.BufferReader(block), "zstd").read())
     if codec == _SNAPPY:
-        return bytes(pa.decompress(block, varint(block, 0)[0] % 2**32, "snappy"))
+        return bytes(pa.decompress(block, read_varint(block, 0)[0] % 2**32, "snappy"))
     return bytes(pa.decompress(block, _lz4_size(block), "lz4_raw"))
 
 

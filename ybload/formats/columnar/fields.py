@@ -1,0 +1,115 @@
+"""The fields of Parquet, ORC or Arrow data as a load sees them, and record batches as its batches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.arrow.layouts import plain_type
+from ybload.convert.result import faults_where
+from ybload.errors import SourceError
+from ybload.formats.columnar.batches import Sized, trim_dictionary
+from ybload.formats.columnar.extensions import extension_fixups
+from ybload.formats.columnar.fixups import Fixups, apply_fixups, without_nested_dictionaries
+from ybload.formats.columnar.pandas_index import pandas_index
+from ybload.formats.reader import Batch
+
+_SIMPLE_ARRAYS = {
+    *(pa.Int32Array, pa.Int64Array, pa.FloatArray, pa.DoubleArray, pa.Decimal128Array),
+    *(pa.BooleanArray, pa.StringArray, pa.Date32Array, pa.TimestampArray),
+}
+"""Arrays that need no normalizing. Asking thousands of small batches for their types would add up."""
+
+
+class Fields:
+    """The stored fields with their types corrected, then pandas' range index if `metadata` has one.
+
+    `format_fixups` has the corrections that the file format calls for, by field.
+    """
+
+    def __init__(
+        self, stored: pa.Schema, metadata: Mapping[bytes, bytes] | None, format_fixups: Mapping[int, Fixups]
+    ) -> None:
+        self.unreadable: dict[int, str] = {}
+        self._stored_count = len(stored)
+        self._fixups: dict[int, Fixups] = {}
+        fields = []
+        for index, field in enumerate(stored):
+            fixups, unreadable = extension_fixups(field)
+            if unreadable:
+                self.unreadable[index] = unreadable
+            if index in format_fixups:
+                fixups = [own or other for own, other in zip(fixups, format_fixups[index], strict=True)]
+            if any(fixups):
+                self._fixups[index] = fixups
+                corrected, _ = apply_fixups(pa.nulls(0, field.type), fixups)
+                field = field.with_type(corrected.type).remove_metadata()  # That described the stored type.
+            fields.append(field.with_type(_normalized_type(field.type)))
+        self.index_names, self.range_index = pandas_index(metadata, stored.names)
+        if self.range_index:
+            fields.append(pa.field(self.range_index.name, pa.int64()))
+        self.schema = _interned(pa.schema(fields))
+
+    def unreadable_with(self, rows: int) -> Mapping[int, str]:
+        """Return why fields cannot be loaded, once the number of rows is known."""
+        mismatch = self.range_index and self.range_index.mismatch(rows)
+        return {**self.unreadable, self._stored_count: mismatch} if mismatch else self.unreadable
+
+    def stored_among(self, fields: Iterable[int]) -> list[int]:
+        """Return the fields that must be decoded to get these, in stored order and each once."""
+        return sorted(set(fields) - {self._stored_count})
+
+    def to_batches(
+        self, decoded: Iterable[Sized], decoded_fields: Sequence[int], fields: Sequence[int], start: int
+    ) -> Iterator[Batch]:
+        """Turn record batches of `decoded_fields` into batches of `fields`, numbering rows from `start`."""
+        for batch, size in decoded:
+            numbers = np.arange(start, start + batch.num_rows, dtype=np.int64)
+            arrays = dict(zip(decoded_fields, batch.columns, strict=True))
+            if self.range_index and self._stored_count in fields:
+                arrays[self._stored_count] = self.range_index.values_at(numbers)
+            columns, faults = [], []
+            for place, field in enumerate(fields):
+                column = arrays[field]
+                if type(column) not in _SIMPLE_ARRAYS:
+                    column = _normalized(column)
+                if field in self._fixups:
+                    column, errors = apply_fixups(column, self._fixups[field])
+                    faults += [(place, fault) for bad, why in errors for fault in faults_where(bad, why)]
+                columns.append(column)
+            yield Batch(columns, numbers, faults=faults, size=size)
+            start += batch.num_rows
+
+
+def check_depth(schema: pa.Schema, source: str) -> None:
+    """Refuse what would overflow the stack of the code that walks a field."""
+    for field in schema:
+        if pa.types.is_nested(plain_type(field.type)):
+            from ybload.convert.json.columns import MAX_DEPTH, depth
+
+            if depth(field.type) > MAX_DEPTH:
+                raise SourceError(
+                    f'Field "{field.name}" of {source} is nested deeper than the limit of {MAX_DEPTH} levels'
+                )
+
+
+def _normalized_type(kind: pa.DataType) -> pa.DataType:
+    """The type without its dictionary, which a batch may or may not have."""
+    if pa.types.is_dictionary(kind):
+        return _normalized_type(kind.value_type)
+    # Types that are defined in Python, as pandas' are, mean nothing to a conversion and cannot be hashed.
+    return _normalized_type(kind.storage_type) if isinstance(kind, pa.ExtensionType) else kind
+
+
+def _normalized(column: pa.Array) -> pa.Array:
+    """The column as an array of its normalized type, or as a dictionary array of that."""
+    if isinstance(column, pa.ExtensionArray) and isinstance(column.type, pa.ExtensionType):
+        return _normalized(column.storage)
+    return without_nested_dictionaries(trim_dictionary(column))
+
+
+@lru_cache(maxsize=64)
+def _interned(schema: pa.Schema) -> pa.Schema:
+    """One object for all equal schemas, since thousands of readers exist at once."""
+    return schema

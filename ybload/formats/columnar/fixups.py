@@ -1,0 +1,89 @@
+"""Correcting values that pyarrow misreads, in any leaf of a field. A leaf is a column of scalars."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ybload.arrow.buffers import offsets_for
+from ybload.arrow.layouts import plain
+from ybload.convert.result import Mask
+
+RowErrors = list[tuple[Mask, str]]
+"""The rows whose values cannot be corrected, and why."""
+Fixup = Callable[[pa.Array], tuple[pa.Array, RowErrors]]
+Fixups = Sequence[Fixup | None]
+"""The fixup for each leaf of a field, depth first."""
+
+
+def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    inner = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    if not pa.types.is_nested(inner):
+        return [kind]
+    return [leaf for index in range(inner.num_fields) for leaf in leaf_types(inner.field(index).type)]
+
+
+def apply_fixups(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
+    if not any(fixups):
+        return array, []
+    array = plain(array)
+    if pa.types.is_struct(array.type):
+        members, errors = _members(array, fixups)
+        return pa.StructArray.from_arrays(members, array.type.names, mask=_nulls(array)), errors
+    if pa.types.is_list(array.type) or pa.types.is_map(array.type):
+        return _list(array, fixups)
+    if pa.types.is_union(array.type):
+        return _union(array, fixups)
+    assert fixups[0]
+    return fixups[0](array)
+
+
+def _members(array: pa.Array, fixups: Fixups) -> tuple[list[pa.Array], RowErrors]:
+    members, errors = [], []
+    for index, field in enumerate(array.type):
+        count = len(leaf_types(field.type))
+        member, member_errors = apply_fixups(array.field(index), fixups[:count])
+        members.append(member)
+        errors += member_errors
+        fixups = fixups[count:]
+    return members, errors
+
+
+def _union(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
+    """Only ORC has unions, which are read as sparse ones with NULL in the members that are not chosen."""
+    members, errors = _members(array, fixups)
+    codes = pa.Array.from_buffers(pa.int8(), len(array), [None, array.buffers()[1]], offset=array.offset)
+    names = [field.name for field in array.type]
+    union = pa.UnionArray.from_sparse(pa.array(codes.to_numpy()), members, names, array.type.type_codes)
+    return union, errors
+
+
+def _list(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
+    offsets = array.offsets.to_numpy()
+    values, errors = apply_fixups(array.values[offsets[0] : offsets[-1]], fixups)
+    offsets = offsets - offsets[0]
+    if pa.types.is_map(array.type):
+        result = pa.MapArray.from_arrays(offsets, values.field(0), values.field(1), mask=_nulls(array))
+    else:
+        result = pa.ListArray.from_arrays(offsets, values, mask=_nulls(array))
+    return result, [(np.diff(offsets_for(bad)[offsets]) > 0, reason) for bad, reason in errors]
+
+
+def _nulls(array: pa.Array) -> pa.Array | None:
+    return array.is_null() if array.null_count else None
+
+
+def without_nested_dictionaries(column: pa.Array) -> pa.Array:
+    """Decode the dictionaries inside a column: small batches are joined, and Arrow cannot merge them all."""
+    return apply_fixups(column, _decoding(column.type))[0] if pa.types.is_nested(column.type) else column
+
+
+def _decoding(kind: pa.DataType) -> Fixups:
+    if pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or not pa.types.is_nested(kind):
+        return [_unchanged if pa.types.is_dictionary(kind) else None] * len(leaf_types(kind))
+    return [fixup for index in range(kind.num_fields) for fixup in _decoding(kind.field(index).type)]
+
+
+def _unchanged(array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    """A fixup that adds nothing, since `apply_fixups` decodes a dictionary before it calls one."""
+    return array, []
