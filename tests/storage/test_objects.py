@@ -11,8 +11,7 @@ from tests.storage.harness import content, find
 from tests.storage.proxy import CUT, proxied
 from tests.support.stores import SECRET
 from ybload.errors import SourceError
-from ybload.storage import objects, remote
-from ybload.storage import store_errors as faults
+from ybload.storage import objects, remote, store_errors
 
 DATA = random.Random(1).randbytes(10_000)
 
@@ -95,7 +94,7 @@ def test_an_object_of_several_real_ranges(store):
 
 
 def test_a_fault_that_stays_fails_every_later_read(s3, small_ranges, monkeypatch):
-    monkeypatch.setattr(faults, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(store_errors, "RETRY_TIMEOUT", 0.2)
     with proxied(s3) as proxy:
         [source] = find(s3.put("x", DATA), **proxy.options)
         proxy.fault = lambda request: (500, {}) if request.range == "bytes=3000-4499" else None

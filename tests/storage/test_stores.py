@@ -149,7 +149,7 @@ def test_a_refusal_is_not_retried(store):
 
 
 def test_an_endpoint_that_refuses(s3, monkeypatch):
-    monkeypatch.setattr(stores, "FIRST_RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(stores, "FIRST_RETRY_TIMEOUT", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         uri = f"s3://id:{SECRET}@bucket/x?endpoint=http://127.0.0.1:{closed.getsockname()[1]}"
@@ -158,8 +158,8 @@ def test_an_endpoint_that_refuses(s3, monkeypatch):
 
 
 def test_an_endpoint_that_is_silent(s3, monkeypatch):
-    monkeypatch.setattr(stores, "FIRST_ANSWER_SECONDS", 0.2)
-    monkeypatch.setattr(stores, "FIRST_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(stores, "FIRST_ANSWER_TIMEOUT", 0.2)
+    monkeypatch.setattr(stores, "FIRST_RETRY_TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(SourceError, match=r"no answer in 0\.2 seconds"):

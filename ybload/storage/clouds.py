@@ -32,13 +32,13 @@ _VARIABLES = {
 }
 
 
-def filesystem(bucket: Bucket, *, patient: bool = False) -> fs.FileSystem:
-    """One that gives up on a silent server within 25 s, or a `patient` one for callers that cannot retry."""
-    return _built(replace(completed(bucket), name="", uri=""), patient)
+def filesystem(bucket: Bucket, *, retries: bool = False) -> fs.FileSystem:
+    """A filesystem that gives up on a silent server within 25 s, unless it must do its own `retries`."""
+    return _cached_filesystem(replace(with_environment(bucket), name="", uri=""), retries)
 
 
-def completed(bucket: Bucket) -> Bucket:
-    """With what this process's environment adds, secrets included."""
+def with_environment(bucket: Bucket) -> Bucket:
+    """Return the bucket with the settings that the environment adds, secrets included."""
     found = {
         setting: next(filter(None, map(os.environ.get, names.split())), None)
         for setting, names in _VARIABLES[bucket.cloud].items()
@@ -71,15 +71,15 @@ def _connection_string(bucket: Bucket) -> dict[str, str]:
 
 
 @lru_cache(maxsize=32)
-def _built(bucket: Bucket, patient: bool) -> fs.FileSystem:
+def _cached_filesystem(bucket: Bucket, retries: bool) -> fs.FileSystem:
     if bucket.cloud == "azure":
         return _azure(bucket)
     if bucket.cloud == "gs":
-        return _google(bucket, patient)
-    return _s3(_alibaba(bucket) if bucket.cloud == "oss" else bucket, patient)
+        return _google(bucket, retries)
+    return _s3(_alibaba(bucket) if bucket.cloud == "oss" else bucket, retries)
 
 
-def _s3(bucket: Bucket, patient: bool) -> fs.FileSystem:
+def _s3(bucket: Bucket, retries: bool) -> fs.FileSystem:
     anonymous = bucket.identity == ANONYMOUS and not bucket.credential
     if not anonymous and bool(bucket.identity) != bool(bucket.credential):
         raise UsageError("Give both --object-store-identity and --object-store-credential, or neither")
@@ -94,10 +94,10 @@ def _s3(bucket: Bucket, patient: bool) -> fs.FileSystem:
         endpoint_override=host,
         force_virtual_addressing=bucket.cloud == "oss",
         tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE"),
-        connect_timeout=10 if patient else 5,
+        connect_timeout=10 if retries else 5,
         # The time without a byte, not the time for a whole request.
-        request_timeout=60 if patient else 10,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=8 if patient else 1),
+        request_timeout=60 if retries else 10,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=8 if retries else 1),
     )
 
 
@@ -116,7 +116,7 @@ def _alibaba(bucket: Bucket) -> Bucket:
     return replace(bucket, endpoint=f"oss-{bucket.region.removeprefix('oss-')}.aliyuncs.com")
 
 
-def _google(bucket: Bucket, patient: bool) -> fs.FileSystem:
+def _google(bucket: Bucket, retries: bool) -> fs.FileSystem:
     if bucket.identity not in (None, ANONYMOUS):
         raise UsageError(
             "gs:// takes an access token as --object-store-credential, and no --object-store-identity. "
@@ -130,7 +130,7 @@ def _google(bucket: Bucket, patient: bool) -> fs.FileSystem:
         credential_token_expiration=datetime.now(UTC) + timedelta(days=365) if bucket.credential else None,
         scheme=scheme,
         endpoint_override=host,
-        retry_time_limit=timedelta(seconds=120 if patient else 1),
+        retry_time_limit=timedelta(seconds=120 if retries else 1),
     )
 
 

@@ -7,45 +7,45 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyarrow import fs
 
 from ybload.errors import SourceError
 from ybload.options.shared import StoreOptions
 from ybload.redact import without_secrets
-from ybload.storage import clouds, uris
-from ybload.storage import store_errors as faults
+from ybload.storage import clouds, store_errors, uris
 from ybload.storage.objects import GoogleObject, StoredObject
 from ybload.storage.source import Source
 from ybload.storage.tree import A, Entry, R, Tree
 from ybload.storage.uris import Bucket
+from ybload.threads import in_background
 
-FIRST_RETRY_SECONDS = 4
-"""A store that has not answered yet is more likely misnamed than briefly down."""
+FIRST_RETRY_TIMEOUT = 4
+"""In seconds. A store that has not answered yet is more likely misnamed than briefly down."""
 
-FIRST_ANSWER_SECONDS = 20
+FIRST_ANSWER_TIMEOUT = 20
 """Azure's and Google's libraries would wait minutes for a silent server."""
 
 
-REQUESTS_AT_ONCE = 16
+CONCURRENT_REQUESTS = 16
 
 OBJECTS_PER_REQUEST = 50
-"""Listing this many objects takes about as long as asking for one, where 16 are asked for at once."""
+"""Listing this many objects takes about as long as request for one, where 16 are asked for at once."""
 
 
 def locate(uri: str, options: StoreOptions) -> tuple[fs.FileSystem, str]:
-    """A filesystem that has answered, in whose bucket the path may be written. Use it under `explaining`."""
+    """Return a filesystem and path to write to, once the bucket has answered. Use it under `explaining`."""
     bucket, key = uris.parse(uri, options)
     tree = BucketTree(bucket)
     if tree.entry(key) is None or not key:
         tree.check_exists()
-    return clouds.filesystem(tree.bucket, patient=True), f"{bucket.name}/{key}".rstrip("/")
+    return clouds.filesystem(tree.bucket, retries=True), f"{bucket.name}/{key}".rstrip("/")
 
 
 def explaining(verb: str, uri: str, options: StoreOptions) -> AbstractContextManager[None]:
-    """Turn a store's faults into a SourceError, `Cannot VERB URI: cause`, that has no secret in it."""
-    return faults.explaining(f"{verb} {without_secrets(uri)}", uris.parse(uri, options)[0])
+    """Turn a store's errors into a SourceError, `Cannot VERB URI: cause`, that has no secret in it."""
+    return store_errors.explaining(f"{verb} {without_secrets(uri)}", uris.parse(uri, options)[0])
 
 
 class _Listing(NamedTuple):
@@ -55,7 +55,7 @@ class _Listing(NamedTuple):
 
 
 class Stores:
-    """The buckets of one load, each reached once."""
+    """The buckets of one load, entry reached once."""
 
     def __init__(self, options: StoreOptions) -> None:
         self._options = options
@@ -73,7 +73,7 @@ class Stores:
         for tree in self._trees.values():
             if f"{name}/".startswith(f"{tree.bucket.uri}/"):
                 return tree, name[len(tree.bucket.uri) + 1 :]
-        # Azure has several spellings for one container.
+        # Azure has several URI forms for one container.
         if found := re.fullmatch(r"(\w+)://([^/@]+)(?:@([^/.]+)[^/]*)?/?(.*)", name, re.S):
             scheme, container, account, key = found.groups()
             for tree in self._trees.values():
@@ -85,10 +85,10 @@ class Stores:
 
 
 class BucketTree(Tree):
-    """A path is a key. An object and a directory may share one, so a directory's identity ends in a slash."""
+    """A bucket as a tree. An object and a directory may share a key, so a directory's identity ends in /."""
 
     def __init__(self, bucket: Bucket) -> None:
-        known = clouds.completed(bucket)
+        known = clouds.with_environment(bucket)
         # Dask workers find their own secrets, but must ask the same server for the same account.
         self.bucket = replace(bucket, endpoint=known.endpoint)
         if bucket.cloud in ("azure", "gs"):
@@ -108,8 +108,8 @@ class BucketTree(Tree):
 
     def check_exists(self) -> None:
         # An identity that may not ask this may still use the objects.
-        with suppress(*faults.FAULTS):
-            if clouds.filesystem(self.bucket).get_file_info(self.bucket.name).type == fs.FileType.NotFound:
+        with suppress(*store_errors.STORE_ERRORS):
+            if self._get_info(self.bucket.name).type == fs.FileType.NotFound:
                 advice = "Check its name, and --object-store-endpoint"
                 raise SourceError(f"The bucket {self.bucket.uri} does not exist", [advice])
 
@@ -132,9 +132,9 @@ class BucketTree(Tree):
             self._list(directory.path, deep or self.bucket.cloud == "gs")
         found = self._listed[directory.path]
         return [
-            each
-            for each in found
-            if each.is_directory or self._files[each.path].size or self._directory(each.path) not in found
+            entry
+            for entry in found
+            if entry.is_directory or self._files[entry.path].size or self._directory(entry.path) not in found
         ]
 
     def source(self, file: Entry) -> Source:
@@ -155,9 +155,9 @@ class BucketTree(Tree):
         key = self.join(parent, name)
         if parent in self._listed:
             return self._directory(key) in self._listed[parent]
-        with faults.explaining(f"reach {self.name_of(key)}", self.bucket):
-            asking = partial(clouds.filesystem(self.bucket).get_file_info, f"{self.bucket.name}/{key}")
-            info = faults.unless_refused(asking)
+        with store_errors.explaining(f"reach {self.name_of(key)}", self.bucket):
+            request = partial(self._get_info, f"{self.bucket.name}/{key}")
+            info = store_errors.unless_refused(request)
         if info is None or info.type == fs.FileType.NotFound:
             return False
         # Some tools mark a directory with an empty object of the same name.
@@ -168,8 +168,8 @@ class BucketTree(Tree):
             if directory in self._listed:
                 paths = [entry.path for entry in self._listed[directory]]
             else:
-                with faults.explaining(f"list {self.name_of(directory)}", self.bucket):
-                    infos = faults.unless_refused(partial(self._fetch_listing, directory, deep=False))
+                with store_errors.explaining(f"list {self.name_of(directory)}", self.bucket):
+                    infos = store_errors.unless_refused(partial(self._fetch_listing, directory, deep=False))
                 if infos is None:
                     return self._names.setdefault(directory, None)
                 paths = [info.path for info in infos]
@@ -179,12 +179,12 @@ class BucketTree(Tree):
     def map(self, call: Callable[[A], R], items: Sequence[A]) -> list[R]:
         if len(items) < 2:
             return super().map(call, items)
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
             return list(pool.map(call, items))
 
     def check_unchanged(self, sources: Mapping[str, Source]) -> None:
-        """List the objects again where that is quicker, and ask only for those that the listing doubts."""
-        doubtful = dict(sources)
+        """List the objects again where that is quicker, and ask only for those that it does not confirm."""
+        unconfirmed = dict(sources)
         counts = Counter(self._listing_of[key] for key in sources if key in self._listing_of)
         listings = [
             listing for listing, count in counts.items() if count > 1 + listing.length / OBJECTS_PER_REQUEST
@@ -194,17 +194,19 @@ class BucketTree(Tree):
                 key = info.path.partition("/")[2]
                 before = self._files.get(key)
                 if before and info.mtime_ns and (info.size, info.mtime_ns) == (before.size, before.mtime_ns):
-                    doubtful.pop(key, None)
-        super().check_unchanged(doubtful)
+                    unconfirmed.pop(key, None)
+        super().check_unchanged(unconfirmed)
 
     def _listing(self, directory: str, deep: bool) -> list[fs.FileInfo]:
-        with faults.explaining(f"list {self.name_of(directory)}", self.bucket):
-            return faults.retried(partial(self._fetch_listing, directory, deep))
+        with store_errors.explaining(f"list {self.name_of(directory)}", self.bucket):
+            return store_errors.retried(partial(self._fetch_listing, directory, deep))
 
     def _fetch_listing(self, directory: str, deep: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(f"{self.bucket.name}/{directory}", recursive=deep, allow_not_found=True)
-        infos: list[fs.FileInfo] = clouds.filesystem(self.bucket).get_file_info(selector)
-        return infos
+        return list(self._get_info(selector))
+
+    def _get_info(self, path: str | fs.FileSelector) -> Any:
+        return clouds.filesystem(self.bucket).get_file_info(path)
 
     def _list(self, directory: str, deep: bool) -> None:
         infos = self._listing(directory, deep)
@@ -220,12 +222,12 @@ class BucketTree(Tree):
             self._listing_of[key] = listing
             if deep and entry.is_directory:
                 listed.setdefault(key, set())
-            for parent, child in self._upwards(entry, directory):
+            for parent, child in self._with_ancestors(entry, directory):
                 listed.setdefault(parent, set()).add(child)
         self._listed.update(listed)
 
-    def _upwards(self, entry: Entry, top: str) -> Iterator[tuple[str, Entry]]:
-        """An entry in its directory, that in the next, and so on: a store need not list directories."""
+    def _with_ancestors(self, entry: Entry, top: str) -> Iterator[tuple[str, Entry]]:
+        """Yield an entry and its ancestors, each with its parent, since a store need not list directories."""
         while len(entry.path) > len(top):
             parent = entry.path.rpartition("/")[0]
             yield parent, entry
@@ -240,24 +242,24 @@ class BucketTree(Tree):
 
     def _info(self, key: str) -> fs.FileInfo:
         path = f"{self.bucket.name}/{key}"
-        with faults.explaining(f"reach {self.bucket.uri}/{'' if key == '_' else key}", self.bucket):
+        with store_errors.explaining(f"reach {self.bucket.uri}/{'' if key == '_' else key}", self.bucket):
             if self._answered:
-                return faults.retried(lambda: clouds.filesystem(self.bucket).get_file_info(path))
-            asking = partial(faults.retried, partial(self._first_info, path), FIRST_RETRY_SECONDS)
+                return store_errors.retried(partial(self._get_info, path))
+            request = partial(store_errors.retried, partial(self._first_info, path), FIRST_RETRY_TIMEOUT)
             try:
-                info = faults.in_background(asking).result(FIRST_ANSWER_SECONDS)
+                info = in_background(request, "ybload-store").result(FIRST_ANSWER_TIMEOUT)
             except TimeoutError:
-                raise OSError(f"no answer in {FIRST_ANSWER_SECONDS} seconds") from None
+                raise OSError(f"no answer in {FIRST_ANSWER_TIMEOUT} seconds") from None
         self._answered = True
         return info
 
     def _first_info(self, path: str) -> fs.FileInfo:
         try:
-            return clouds.filesystem(self.bucket).get_file_info(path)
+            return self._get_info(path)
         except OSError as error:
             # AWS answers for a bucket in another region with the name of that region.
             found = re.search(r"bucket is located in '([\w-]+)'", str(error))
             if self.bucket.region or not found:
                 raise
             self.bucket = replace(self.bucket, region=found[1])
-            return clouds.filesystem(self.bucket).get_file_info(path)
+            return self._get_info(path)
