@@ -60,8 +60,8 @@ class Rival:
 
 
 @dataclass(frozen=True)
-class Demands:
-    """What the table asks of a source's fields. It settles some of what text leaves open."""
+class TableNeeds:
+    """What the table requires of a source's fields, which settles some ambiguities of text."""
 
     typed: bool
     """Some field goes to a column that does not take every word, so a header would be a bad row."""
@@ -124,7 +124,7 @@ class Reader(ABC):
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         """The source in order, from row number 1, reading only the fields at these indexes."""
 
-    def suit(self, demands: Demands) -> None:  # noqa: B027
+    def adapt_to(self, needs: TableNeeds) -> None:  # noqa: B027
         """Called once the fields are matched with columns, before any unit is read. Raises SourceError."""
 
     def inferred_schema(self) -> pa.Schema:

@@ -24,7 +24,7 @@ from ybload.formats.delimited.sniff import sniff
 from ybload.formats.delimited.split import Rows, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
-from ybload.formats.reader import Batch, Demands, Reader, Unit
+from ybload.formats.reader import Batch, Reader, TableNeeds, Unit
 from ybload.options.field_defs import parse_field_defs
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
@@ -83,12 +83,12 @@ class DelimitedReader(Reader):
         if source.size is not None and self._content.compression != "none":
             self.size = len(sample.text) if sample.ended else source.size * _USUAL_COMPRESSION
 
-    def suit(self, demands: Demands) -> None:
-        if self._header_error and not demands.typed:
+    def adapt_to(self, needs: TableNeeds) -> None:
+        if self._header_error and not needs.typed:
             raise SourceError(self._header_error)
-        if demands.needs_a_value and self._padding is Padding.UNCLEAR:
+        if needs.needs_a_value and self._padding is Padding.UNCLEAR:
             self._padding = Padding.SKIP
-        never_empty = tuple(field for field in demands.never_empty if field not in self.layout.not_null)
+        never_empty = tuple(field for field in needs.never_empty if field not in self.layout.not_null)
         if never_empty and self._quoted_empty_may_be_null():
             self.layout = replace(self.layout, never_empty=never_empty)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ybload.convert.choose import TEXTUAL, choose
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted
-from ybload.formats.reader import Demands
+from ybload.formats.reader import TableNeeds
 from ybload.loader.plan.fields import Field
 
 # The names that share a statement with the user's have a $, which needs no quotes and keeps them apart.
@@ -75,10 +75,10 @@ class CopyLayout:
         return [index[id(column.field)] for column in self.copy_columns]
 
     @cached_property
-    def demands(self) -> Demands:
+    def needs(self) -> TableNeeds:
         own = [column for column in self.copy_columns if column.field.place is not None]
         may_be_empty = {column.field.place for column in own if column.type.kind in (*_ANY_TEXT, "enum")}
-        return Demands(
+        return TableNeeds(
             typed=any(column.type.kind not in _ANY_TEXT for column in own),
             never_empty=tuple(place for place in self.places if place not in may_be_empty),
             needs_a_value=any(column.null_reason for column in own),

@@ -134,7 +134,7 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
         raise MismatchError(lines[0], lines[1:])
     plan.inputs = dict(sorted(plan.inputs.items()))
     for source in plan.inputs.values():
-        source.reader.suit(source.copy_layout.demands)
+        source.reader.adapt_to(source.copy_layout.needs)
     if plan.copy_layouts and (unfilled := [column.name for column in plan.defaulted if not column.generated]):
         some = " in some sources" if any(column.name in unfilled for column in plan.given) else ""
         plan.notes.append(
