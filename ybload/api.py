@@ -8,7 +8,7 @@ from ybload.errors import Interrupted, UsageError
 from ybload.options.settings import Settings
 
 if TYPE_CHECKING:
-    from ybload.loader.outcome import LoadResult
+    from ybload.loader.reporter import LoadResult
 
 
 def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) -> "LoadResult":
@@ -26,11 +26,11 @@ def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) ->
     from ybload.report.log import open_log
 
     if dask_client is not None:
-        from ybload.loader.workers.dask.client import lend
+        from ybload.loader.workers.dask.client import scheduler_address
 
         if options.get("dask_scheduler") is not None:
             raise UsageError("Give dask_client or dask_scheduler, not both")
-        options["dask_scheduler"] = lend(dask_client)
+        options["dask_scheduler"] = scheduler_address(dask_client)
     settings = Settings.of({"log_level": "WARN", **options, "table": table})
     if isinstance(source, str | os.PathLike):
         source = [source]
@@ -44,7 +44,7 @@ def load(source: Any, table: str, *, dask_client: Any = None, **options: Any) ->
         sources = arrow_reader(source)
     with open_log(settings.log) as log:
         try:
-            return run_load(sources, settings, log, CancelToken())
+            return run_load(sources, settings, log, CancelToken(), dask_client=dask_client)
         except Interrupted:
             # A caller that catches our errors and goes on to the next load must not swallow Ctrl-C.
             raise KeyboardInterrupt from None

@@ -18,14 +18,16 @@ from tests.support.programs import wait_for
 AIMS = {
     "random": "at a random instant of the load",
     "near": "0 to 5 ms after the log says Committing",
-    "gate": "while one follower is not yet at the gate",
+    "barrier": "while one follower is not yet at the barrier",
     "before": "with the leader's COMMIT sent, and lost",
     "in flight": "with the leader's COMMIT sent, and delivered after the kill",
     "between": "after the leader's commit and before a follower's",
     "after": "after the commit, with its reply unheard",
 }
-CASES = [(mode, aim) for mode in MODES for aim in AIMS if mode in PARALLEL or aim not in ("gate", "between")]
-COMMITS = {"gate": False, "before": False, "in flight": True, "between": True, "after": True}
+CASES = [
+    (mode, aim) for mode in MODES for aim in AIMS if mode in PARALLEL or aim not in ("barrier", "between")
+]
+COMMITS = {"barrier": False, "before": False, "in flight": True, "between": True, "after": True}
 OUTCOMES = ("nothing", "some steps", "all", "partial", "doubled")
 
 
@@ -73,7 +75,7 @@ def _kill_timed(scene, aim, step, delay):
 
 def _kill_aimed(scene, aim, step):
     with Proxy(scene.db.server.port) as proxy:
-        trap = proxy.trap(messages.gate if aim == "gate" else messages.commit, step)
+        trap = proxy.trap(messages.barrier if aim == "barrier" else messages.commit, step)
         process = scene.start(via=proxy)
         link = trap.wait()
         if aim == "between":
@@ -88,7 +90,7 @@ def _kill_aimed(scene, aim, step):
 
 def _kill_between(scene, proxy, process, link):
     rerun = None
-    with frozen(scene.at_gate()[0]):
+    with frozen(scene.at_barrier()[0]):
         link.lose_reply()
         process.kill()
         proxy.cut()

@@ -10,14 +10,14 @@ from ybload.postgres.locks import Lock
 
 def commit(link, message):
     """A load's own COMMIT: not a follower's, nor that which creates the history schema."""
-    return link.loads and message.endswith(b" COMMIT\0") and not gate(link, message)
+    return link.loads and message.endswith(b" COMMIT\0") and not barrier(link, message)
 
 
-def gate(_link, message):
+def barrier(_link, message):
     return message.endswith(b"END; COMMIT\0")
 
 
-def gate_opens(_link, message):
+def barrier_opens(_link, message):
     return f"lock({Lock.BARRIER.value},".encode() in message
 
 
@@ -36,7 +36,7 @@ class Trap:
         self.sprung = threading.Event()
 
     def wait(self):
-        """The link, whose message is now held back."""
+        """Wait for the message, and return the link that holds it back."""
         assert self.sprung.wait(PATIENCE_SECONDS), "the message never came"
         return self.link
 
@@ -45,7 +45,7 @@ class Proxy:
     def __init__(self, port):
         self.links = []
         self.silent = self.refusing = False
-        """How new connections are met."""
+        """What the proxy does with a new connection."""
         self._upstream = ("127.0.0.1", port)
         self._traps = []
         self._lock = threading.Lock()
@@ -97,7 +97,7 @@ class Proxy:
 
 
 class Link:
-    """One connection."""
+    """One client's connection through the proxy."""
 
     def __init__(self, proxy, client, server):
         self.loads = self.follows = False
@@ -129,7 +129,7 @@ class Link:
         self.release()
 
     def cut_client(self):
-        """The server is not told."""
+        """Close the client's side without telling the server."""
         self.go_silent()
         _hang_up(self._client)
 

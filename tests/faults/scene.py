@@ -64,7 +64,7 @@ class Scene:
         return self._launcher.start(*usual, *args, self._sources, **options)
 
     def outcome(self):
-        """`nothing`, `all` or `some steps`; else, and never rightly, `partial` or `doubled`."""
+        """What the table holds: `nothing`, `all` or `some steps`, or wrongly `partial` or `doubled`."""
         rows = sorted(self.db.rows("SELECT k, v FROM t"))
         whole = {"upsert": (dict(OLD) | dict(GOOD)).items(), "replace": GOOD}.get(self.mode, OLD + GOOD)
         known = {"nothing": [OLD], "all": [sorted(whole)]}
@@ -75,13 +75,13 @@ class Scene:
         return next((name for name, states in known.items() if rows in states), wrong)
 
     def bad_keys(self):
-        """Those in the `.bad` files."""
+        """The rows in the `.bad` files."""
         text = "".join(path.read_text() for path in Path().glob("*.bad"))
         found = re.findall(r"(?m)^#error: .*/(\d+)\.parquet, row (\d+)", text)
         return sorted({int(start) + int(row) - 1 for start, row in found})
 
     def job(self):
-        """The latest, from `ybload.loads`."""
+        """The latest record of a load, from `ybload.loads`."""
         return self.db.value("SELECT to_json(l) FROM ybload.loads l ORDER BY id DESC LIMIT 1")
 
     def backends(self, where="true"):
@@ -89,10 +89,10 @@ class Scene:
         return [pid for (pid,) in self.db.rows(f"SELECT pid FROM pg_stat_activity WHERE {ours} AND {where}")]
 
     def blocked(self):
-        """Wait until a backend waits for a lock other than the gate."""
+        """Wait until a backend waits for a lock other than the barrier."""
         return wait_for(lambda: self.backends("wait_event_type = 'Lock' AND query NOT LIKE '%txid_status%'"))
 
-    def at_gate(self):
+    def at_barrier(self):
         waiting = f"SELECT pid FROM pg_locks WHERE classid = {Lock.BARRIER.value} AND NOT granted"
         return self.backends(f"pid IN ({waiting})")
 

@@ -16,11 +16,11 @@ def lose_followers_in_the_window(scene, proxy, *args, **options):
     trap = proxy.trap(messages.commit)
     process = scene.start(*args, via=proxy, **options)
     leader = trap.wait()
-    scene.terminate(*scene.at_gate())
+    scene.terminate(*scene.at_barrier())
     return process, leader
 
 
-@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.gate])
+@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.barrier])
 @pytest.mark.parametrize("victim", ["leader", "follower"])
 def test_a_backend_terminated_before_the_commit_fails_the_load(scene, proxy, moment, victim):
     trap = proxy.trap(moment)

@@ -28,7 +28,7 @@ def test_a_running_load_shows_progress_and_a_killed_one_is_not_running(scene, pr
 
 
 def test_a_load_that_still_waits_for_its_sources_is_running(launcher, scene):
-    """And showing that must not take the only connection that its role may have."""
+    """Showing that a load lives must not take the only connection that its role may have."""
     scene.db.run("ALTER TABLE t DROP writer")
     os.mkfifo("pipe")
     name = role(scene.db, "INSERT ON t", f"CREATE ON DATABASE {scene.db.name}")

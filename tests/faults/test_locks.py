@@ -44,7 +44,7 @@ def test_a_lock_on_the_history(stage, table):
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 def test_an_alter_table_queued_behind_the_leader_costs_only_the_followers(stage, proxy, mode):
     scene = stage(mode)
-    trap = proxy.trap(messages.gate_opens)
+    trap = proxy.trap(messages.barrier_opens)
     process = scene.start(via=proxy)
     leader = trap.wait()
     with scene.queued("ALTER TABLE t ALTER v SET DEFAULT 1"):
@@ -71,7 +71,7 @@ def test_a_lock_on_a_table_that_a_foreign_key_refers_to(scene):
 
 @pytest.mark.parametrize("late", [messages.leader_rows, messages.follower_rows])
 def test_a_stranger_queued_between_two_of_our_connections(scene, proxy, late):
-    """It waits for the connections that have checked a key, and the late one waits for it."""
+    """The stranger waits for the connections that have checked a key, and the late one waits for it."""
     with_parent(scene)
     scene.db.run(f"ALTER DATABASE {scene.db.name} SET deadlock_timeout = 100")
     trap = proxy.trap(late)

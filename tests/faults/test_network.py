@@ -17,7 +17,7 @@ def at_commit(scene, proxy, *args, **options):
     return scene.start(*args, via=proxy, **options), trap.wait()
 
 
-@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.gate])
+@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.barrier])
 def test_every_connection_cut_before_the_commit(scene, proxy, moment):
     trap = proxy.trap(moment)
     process = scene.start(via=proxy)
@@ -62,7 +62,7 @@ def test_a_server_that_stays_away_leaves_the_outcome_unknown(scene, proxy, arriv
     assert scene.outcome() == ("all" if arrived else "nothing")
 
 
-@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.gate])
+@pytest.mark.parametrize("moment", [messages.leader_rows, messages.follower_rows, messages.barrier])
 def test_one_connection_goes_silent_while_new_ones_work(scene, proxy, moment):
     trap = proxy.trap(moment)
     process = scene.start(via=proxy, constants=IMPATIENT)
@@ -98,7 +98,7 @@ def test_the_whole_network_goes_silent(stage, proxy):
     "setting", ["track_activities = on", "track_activities = off", "role = pg_write_all_data"]
 )
 def test_a_long_wait_is_not_silence(scene, proxy, setting):
-    """Not even where the load cannot see its own backends at work."""
+    """This holds even where the load cannot see its own backends at work."""
     scene.db.run(f"ALTER DATABASE {scene.db.name} SET {setting}")
     scene.db.run("CREATE UNIQUE INDEX ON t (k) WHERE v >= 0")
     with scene.stranger("INSERT INTO t VALUES (2300, 1)") as other:

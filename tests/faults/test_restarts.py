@@ -85,7 +85,7 @@ def test_success_outlives_a_crash_even_where_commits_are_asynchronous(scene):
 
 
 def test_a_standby_is_not_asked_for_the_outcome(scene, proxy, tmp_path):
-    """One that lags would say that the commit never happened."""
+    """A standby that lags would say that the commit never happened."""
     with ScratchServer(tmp_path / "standby") as standby:
         standby.run(f"CREATE DATABASE {scene.db.name}")
         (standby.data / "standby.signal").touch()
@@ -102,7 +102,7 @@ def test_a_standby_is_not_asked_for_the_outcome(scene, proxy, tmp_path):
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
 def test_a_server_that_runs_out_of_room(stage, mode):
-    """It starts with a limit on its files that a WAL segment is within, and the table outgrows."""
+    """The server's limit on file size has room for a WAL segment, but not for the table."""
     scene = stage(mode)
     scene.db.run("ALTER TABLE t ADD wide text; ALTER TABLE t ALTER wide SET STORAGE PLAIN")
     scene.db.run("ALTER TABLE t ALTER wide SET DEFAULT repeat('x', 5000)")

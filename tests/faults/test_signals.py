@@ -48,7 +48,7 @@ def test_while_waiting_for_a_lock(scene, number):
     ("number", "text"), [(SIGINT, None), (SIGTERM, ""), (SIGHUP, "1,1\n" * 400_000)], ids="abc"
 )
 def test_while_waiting_on_a_silent_pipe(launcher, scene, number, text):
-    """Nobody has opened it, nothing has come, or it has stopped halfway."""
+    """The pipe has no writer, has sent nothing, or has stopped halfway."""
     os.mkfifo("pipe")
     process = launcher.start("-d", scene.address(), "-t", "t", "pipe")
     wait_for(lambda: "Gathering" in process.log)
@@ -82,11 +82,11 @@ def test_while_a_failure_is_being_recorded(scene, proxy):
     scene.fails(process, "more than --max-bad-rows 0 allows")
 
 
-def test_with_followers_at_the_gate(scene, proxy):
-    trap = proxy.trap(messages.gate, skip=1)
+def test_with_followers_at_the_barrier(scene, proxy):
+    trap = proxy.trap(messages.barrier, skip=1)
     process = scene.start(via=proxy)
     held = trap.wait()
-    wait_for(scene.at_gate)
+    wait_for(scene.at_barrier)
     process.signal(SIGTERM)
     process.wait()
     held.release()

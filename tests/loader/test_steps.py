@@ -8,7 +8,7 @@ from tests.support.loading import load, parquet, refusal, stream
 
 
 def sizes(run):
-    return [each["rows"] for each in run.events if each["event"] == "committing"]
+    return [event["rows"] for event in run.events if event["event"] == "committing"]
 
 
 @pytest.mark.parametrize("make", [pa.table, lambda columns: stream(columns, 3)])

@@ -50,10 +50,8 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
                 lines.append("-- The columns of --set are shown only with -t and a connection.")
         except MismatchError as error:
             lines += [f"No table can be made from these sources: {error.message}", *error.details]
-        lines += [
-            "",
-            *row_lines(next((reader for reader in all_readers if reader.rows != 0), all_readers[0])),
-        ]
+        shown = next((reader for reader in all_readers if reader.rows != 0), all_readers[0])
+        lines += ["", *row_lines(shown)]
         if session and table:
             lines += _mapping_lines(session, settings, table, readers)
         elif session:

@@ -29,12 +29,8 @@ def record_rivals(
     others = ranking.new_stage("ybload$others")
     if followers:
         narrow = _narrowed(plan, ranking.columns)
-        stage_rows(
-            session,
-            narrow,
-            replay(narrow, RowRanges(row_range for result in followers for row_range in result.good)),
-            others,
-        )
+        good = RowRanges(row_range for result in followers for row_range in result.good)
+        stage_rows(session, narrow, replay(narrow, good), others)
         if plan.target.settings.write.write_op == "insert-new":
             ranking.drop_existing(others)
     file.add_rivals(ranking.winners(bad_keys, others, merge.refused))
@@ -66,22 +62,11 @@ def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
     def narrow(copy_layout: CopyLayout) -> CopyLayout:
         if copy_layout.computed:
             return copy_layout
-        copy_columns = [
-            copy_column for copy_column in copy_layout.copy_columns if copy_column.name in columns
-        ]
-        used = sorted(
-            {
-                index
-                for copy_column, index in zip(
-                    copy_layout.copy_columns, copy_layout.field_indexes, strict=True
-                )
-                if copy_column.name in columns
-            }
-        )
-        fields, types = (
-            [copy_layout.fields[index] for index in used],
-            tuple(copy_layout.types[index] for index in used),
-        )
+        pairs = zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
+        used = sorted({index for column, index in pairs if column.name in columns})
+        copy_columns = [column for column in copy_layout.copy_columns if column.name in columns]
+        fields = [copy_layout.fields[index] for index in used]
+        types = tuple(copy_layout.types[index] for index in used)
         return replace(
             copy_layout, copy_columns=copy_columns, fields=fields, types=types, check_notation=None
         )

@@ -89,7 +89,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContex
 
 
 def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadContext:
-    # A directory never yields a `.bad` file, and opening thousands of files would slow every run.
+    # Directories skip `.bad` files, and opening thousands of files would slow a run that finds nothing new.
     suspects = [
         source
         for source in load.sources

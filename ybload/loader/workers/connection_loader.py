@@ -66,7 +66,7 @@ class ConnectionLoader:
 
     def record(self, load_id: int, ranges: RowRanges) -> None:
         """Record the ranges in history, in the same transaction as their rows."""
-        names = {index: each.reader.source.name for index, each in self._plan.inputs.items()}
+        names = {index: planned.reader.source.name for index, planned in self._plan.inputs.items()}
         record_rows(self._session, load_id, names, ranges)
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:

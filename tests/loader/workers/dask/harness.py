@@ -87,7 +87,7 @@ class Cluster:
 
     def restore(self):
         """Replace the workers that have been killed."""
-        self.workers = {name: each for name, each in self.workers.items() if each.poll() is None}
+        self.workers = {name: process for name, process in self.workers.items() if process.poll() is None}
         while len(self.workers) < self._size:
             self.start_worker()
         until(lambda: set(self.client.nthreads()) == set(self.workers), 60)

@@ -35,7 +35,7 @@ def plan_of(*names):
 
 
 def assignments(plan, wanted, count):
-    splits = {each.index: split_points(each, CancelToken()) for each in worth_splitting(plan, count)}
+    splits = {planned.index: split_points(planned, CancelToken()) for planned in worth_splitting(plan, count)}
     return pickle.loads(pickle.dumps(list(divide(plan, wanted, count, splits))))
 
 
@@ -57,30 +57,30 @@ def rows(plan, ranges):
 @settings(max_examples=100)
 @given(
     lines=st.lists(st.sampled_from(LINES), min_size=5, max_size=60),
-    lead=st.sampled_from(["a,b", "\ufeffa,b", "Title\na,b", "\ufeff0,x"]),
+    header=st.sampled_from(["a,b", "\ufeffa,b", "Title\na,b", "\ufeff0,x"]),
     end=st.sampled_from(["\n", "\r\n"]),
     ended=st.booleans(),
     block=st.integers(4, 40),
     count=st.integers(2, 6),
 )
-def test_text_is_cut_between_rows(lines, lead, end, ended, block, count):
-    Path("in.csv").write_bytes((end.join([lead, "0,x", "0,x", *lines]) + end * ended).encode())
+def test_text_is_cut_between_rows(lines, header, end, ended, block, count):
+    Path("in.csv").write_bytes((end.join([header, "0,x", "0,x", *lines]) + end * ended).encode())
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = block
-    parts = assignments(plan, wanted, count)
-    assert len(parts) <= count
-    assert list(RowRanges(row_range for _, ranges in parts for row_range in ranges)) == list(wanted)
-    assert [row for part in parts for row in rows(*part)] == rows(plan, wanted)
+    tasks = assignments(plan, wanted, count)
+    assert len(tasks) <= count
+    assert list(RowRanges(row_range for _, ranges in tasks for row_range in ranges)) == list(wanted)
+    assert [row for task in tasks for row in rows(*task)] == rows(plan, wanted)
 
 
-def test_a_part_of_a_text_file_reads_only_its_own_bytes():
+def test_a_task_reads_only_its_own_bytes_of_a_text_file():
     size = Path("in.csv").write_text("a,b\n" + "1,x\n" * 10_000)
     plan, wanted = plan_of("in.csv")
     plan.inputs[0].reader._block_bytes = 1000
     read = [
-        sum(selected.unit.stored for selected in select_units(*part)) for part in assignments(plan, wanted, 4)
+        sum(selected.unit.stored for selected in select_units(*task)) for task in assignments(plan, wanted, 4)
     ]
-    assert len(read) == 4 and all(abs(each - size / 4) <= 1000 for each in read)
+    assert len(read) == 4 and all(abs(count - size / 4) <= 1000 for count in read)
 
 
 @pytest.mark.parametrize("other", ["1,xxxxx\n", "\n\n\n\n1,x\n"])
@@ -105,8 +105,8 @@ def test_compressed_text_stays_whole():
 def test_each_assignment_has_only_its_own_inputs():
     for number in range(30):
         parquet(f"d/{number:02}.parquet", {"a": [number], "b": [0]})
-    parts = assignments(*plan_of("d"), 3)
-    assert [list(plan.inputs) for plan, _ in parts] == [list(range(n, n + 10)) for n in (0, 10, 20)]
+    tasks = assignments(*plan_of("d"), 3)
+    assert [list(plan.inputs) for plan, _ in tasks] == [list(range(n, n + 10)) for n in (0, 10, 20)]
 
 
 def test_rows_that_are_loaded_already_stay_out():
@@ -114,8 +114,8 @@ def test_rows_that_are_loaded_already_stay_out():
         str(parquet("in.parquet", {"a": range(900_000), "b": range(900_000)}, row_group_size=50_000))
     )
     left = wanted - RowRanges([(position(0, 1), position(0, 777))])
-    parts = assignments(plan, left, 2)
-    assert len(parts) == 2
-    assert list(parts[0][1] | parts[1][1]) == list(left) and not list(
-        parts[0][1] - (parts[0][1] - parts[1][1])
+    tasks = assignments(plan, left, 2)
+    assert len(tasks) == 2
+    assert list(tasks[0][1] | tasks[1][1]) == list(left) and not list(
+        tasks[0][1] - (tasks[0][1] - tasks[1][1])
     )

@@ -1,7 +1,7 @@
 from tests.support.loading import load, parquet
 
 
-def test_proof_in_one_workers_portion_counts_for_all(db, cluster):
+def test_proof_in_one_workers_rows_counts_for_all(db, cluster):
     db.run("CREATE TABLE t (v numeric)")
     path = parquet("in.parquet", {"v": ["1.234"] * 30_000 + ["1.234,5"]}, row_group_size=500)
     run = load(db, path, dask_client=cluster.client, connections=3)

@@ -32,26 +32,8 @@ def scheduler_address(client: Client) -> str:
     return str(client.scheduler.address)
 
 
-class Lent(str):
-    """The address of a caller's own client, which comes with it and is left open."""
-
-    client: Client
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
-
-
-def lend(client: Client) -> Lent:
-    address = Lent(scheduler_address(client))
-    address.client = client
-    return address
-
-
 @contextmanager
 def connected(address: str, log: Log) -> Iterator[Client]:
-    if isinstance(address, Lent):
-        yield address.client
-        return
     if not address:
         raise UsageError("--dask-scheduler takes an address such as tcp://host:8786")
     try:

@@ -65,7 +65,7 @@ def connect_cluster(
 
 def _reason_to_run_locally(plan: Plan, obstacle: str | None) -> str | None:
     settings = plan.target.settings
-    sources = (each.reader.source for each in plan.inputs.values())
+    sources = (planned.reader.source for planned in plan.inputs.values())
     private = next(
         (source.name for source in sources if not (source.remote or isinstance(source, LocalFile))), None
     )
@@ -84,7 +84,7 @@ def _places(plan: Plan, workers: dict[str, int]) -> list[tuple[str, int]]:
     """Each task's worker and threads. No worker gets a second task before each has a first."""
     options = plan.target.settings.parallel
     by_size = max(1, min(MAX_TASKS, (plan.size or 0) // BYTES_PER_CONNECTION))
-    places = [name for turn in range(max(workers.values())) for name, size in workers.items() if turn < size]
+    places = [name for rank in range(max(workers.values())) for name, size in workers.items() if rank < size]
     chosen = places[: options.connections - 1 if options.connections else by_size]
     tasks = Counter(chosen)
     return [(name, max(1, (options.num_cores or workers[name]) // tasks[name])) for name in chosen]

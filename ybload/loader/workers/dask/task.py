@@ -41,9 +41,9 @@ def _load(session: Session, request: LoadRequest, threads: int, mailbox: Mailbox
         mailbox.send(Loaded(result))
 
     plan = request.config.plan
-    for each in plan.inputs.values():
-        if not each.reader.source.remote:
+    for planned in plan.inputs.values():
+        if not planned.reader.source.remote:
             # A file that is missing or different here must not come to light only after hours.
-            each.reader.source.open_file().close()
+            planned.reader.source.open_file().close()
     with ThreadWorkers(plan, request.ranges, Parallelism(threads, 1), mailbox.cancel_token) as workers:
         Follower(session, request.config, mailbox).follow(workers.leader_chunks(), ready)
