@@ -28,6 +28,8 @@ FIELDS = {
     "struct": pa.struct({"a": pa.int64()}),
     "map": pa.map_(pa.string(), pa.int64()),
 }
+SAME_IN_SQL = """numeric varchar text name bytea uuid inet cidr macaddr
+    date time timetz timestamp timestamptz interval json jsonb vector"""
 COLUMNS = {
     "`smallint`": "int2",
     "`integer`": "int4",
@@ -36,13 +38,7 @@ COLUMNS = {
     "`double precision`": "float8",
     "`boolean`": "bool",
     "`char`": "bpchar",
-    **{
-        f"`{kind}`": kind
-        for kind in (
-            *("numeric", "varchar", "text", "name", "bytea", "uuid", "inet", "cidr", "macaddr", "date"),
-            *("time", "timetz", "timestamp", "timestamptz", "interval", "json", "jsonb", "vector"),
-        )
-    },
+    **{f"`{kind}`": kind for kind in SAME_IN_SQL.split()},
     "an array": "array",
     "an enum": "enum",
     "any other type": "other",

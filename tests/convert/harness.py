@@ -63,7 +63,7 @@ def _results(db, table, count, send, refused):
                 send([row])
             except REFUSALS as error:
                 refused[row] = Bad(str(error), by_server=True)
-    # format() calls the output function; a cast to text would trim char(n) and respell boolean and inet.
+    # format() calls the output function; a cast to text would trim char(n) and rewrite boolean and inet.
     found = db.rows(
         f"WITH gone AS (DELETE FROM {table} RETURNING *) "
         "SELECT CASE WHEN num_nulls(v) = 0 THEN format('%s', v) END FROM gone ORDER BY n"

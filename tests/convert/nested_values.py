@@ -79,9 +79,9 @@ def meaning(value):
     """What the JSON should hold; `normal` makes it comparable with what `parsed` gives."""
     match value:
         case dict():
-            return ("object", [(_key(key), meaning(each)) for key, each in value.items()])
+            return ("object", [(_key(key), meaning(item)) for key, item in value.items()])
         case list():
-            return [meaning(each) for each in value]
+            return [meaning(item) for item in value]
         case float() if not math.isfinite(value):
             return json.dumps(value)
         case float():
@@ -115,10 +115,10 @@ def parsed(text, sort=False):
 def normal(tree, sort):
     match tree:
         case ("object", pairs) if isinstance(tree, tuple):
-            pairs = [(key, normal(each, sort)) for key, each in pairs]
+            pairs = [(key, normal(item, sort)) for key, item in pairs]
             return ("object", sorted(pairs, key=lambda pair: pair[0]) if sort else pairs)
         case list():
-            return [normal(each, sort) for each in tree]
+            return [normal(item, sort) for item in tree]
         case bool():
             return ("boolean", tree)
     return tree

@@ -39,7 +39,7 @@ def both_ways(db, array, sql_type, how=None):
         (pa.date32(), "date[]", st.dates()),
         (pa.string(), "int4range[]", st.sampled_from(["[1,5)", "empty", "x"])),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda case: case if isinstance(case, str) else "",
 )
 @settings(max_examples=12)
 @given(st.data())
@@ -81,7 +81,7 @@ LITERALS = r"""
 
 
 def test_literals(module_db):
-    texts = [each.strip() for line in LITERALS.splitlines() for each in line.split(";")] + [" {a} ", None]
+    texts = [text.strip() for line in LITERALS.splitlines() for text in line.split(";")] + [" {a} ", None]
     found = dict(zip(texts, stored(module_db, pa.array(texts), "text[]"), strict=True))
     assert found == dict(zip(texts, reference(module_db, texts, "text[]"), strict=True))
 
@@ -111,7 +111,7 @@ def test_drawn_literals(module_db, texts):
         ("jsonb[]", '[{"a":[1.10]} , "b",null,[1]]', r'{"{\"a\": [1.10]}","\"b\"",NULL,[1]}'),
         ("timestamp[]", '["2020-01-02T03:04:05"]', '{"2020-01-02 03:04:05"}'),
     ],
-    ids=lambda each: str(each)[:20],
+    ids=lambda case: str(case)[:20],
 )
 def test_json_arrays(module_db, sql_type, text, wanted):
     assert stored(module_db, pa.array([text]), sql_type) == [wanted]
@@ -151,4 +151,4 @@ def test_vectors(vector_db):
     texts = ["[1,2.5]", " [ 1 , -2e1 ] ", "[+1,.5]", "[1]", "[1,x]", "[[1,2]]", "[1,2", "", None]
     found = stored(vector_db, pa.array(texts), "vector(2)")
     assert found == reference(vector_db, texts, "vector(2)")
-    assert not [each for each in found if each == BAD and each.by_server]
+    assert not [value for value in found if value == BAD and value.by_server]

@@ -68,11 +68,11 @@ def check(db, texts, sql_type):
     assert dict(zip(texts, found, strict=True)) == dict(
         zip(texts, reference(db, texts, sql_type), strict=True)
     )
-    assert not [each for each in found if each == BAD and each.by_server]
+    assert not [value for value in found if value == BAD and value.by_server]
 
 
 @pytest.mark.parametrize("sql_type", EXAMPLES)
-def test_every_spelling(module_db, sql_type):
+def test_every_input_format(module_db, sql_type):
     check(module_db, [*EXAMPLES[sql_type], "", "é", None], sql_type)
     for text in ("", *EXAMPLES[sql_type]):
         check(module_db, [text], sql_type)

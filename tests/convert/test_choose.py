@@ -32,9 +32,9 @@ LAYOUTS = {
 def test_every_layout_loads_like_the_plain_one(module_db, layout, sql_type):
     array = pa.array(["x", "1", "1", None, "70000", "[1,2]", "1e1", "9" * 200, "1", None, "x", "1"])
     varied = LAYOUTS[layout](array)
-    for part in slice(None), slice(1, None), slice(3, 6), slice(3, 4), slice(0, 0):
-        wanted = stored(module_db, array[part], sql_type)
-        assert stored(module_db, varied[part], sql_type) == wanted
+    for rows in slice(None), slice(1, None), slice(3, 6), slice(3, 4), slice(0, 0):
+        wanted = stored(module_db, array[rows], sql_type)
+        assert stored(module_db, varied[rows], sql_type) == wanted
     assert reloaded(module_db, varied[1:], sql_type) == stored(module_db, array[1:], sql_type)
 
 

@@ -40,7 +40,7 @@ def check(db, values, kind, texts, sql_type):
     assert list(zip(texts, found, strict=True)) == list(
         zip(texts, expected(db, texts, sql_type), strict=True)
     )
-    assert not [each for each in found if each == BAD and each.by_server]
+    assert not [value for value in found if value == BAD and value.by_server]
     assert reloaded(db, array, sql_type) == found
 
 
@@ -130,7 +130,7 @@ def decimal_columns(draw):
 @given(decimal_columns())
 def test_decimals(module_db, sql_type, column):
     kind, values = column
-    texts = [None if each is None else format(Decimal(f"{each}e{-kind.scale}"), "f") for each in values]
+    texts = [None if value is None else format(Decimal(f"{value}e{-kind.scale}"), "f") for value in values]
     check(module_db, values, kind, texts, sql_type)
 
 
@@ -173,7 +173,7 @@ def test_floats(module_db, dtype, sql_type, data):
 
 def test_reasons_say_what_is_wrong(module_db):
     found = stored(module_db, pa.array(["40000", "1.5", "x", "1,5"]), "smallint")
-    assert [each.reason for each in found] == [
+    assert [value.reason for value in found] == [
         "out of range for smallint",
         "not a whole number, as smallint needs",
         "not a valid smallint",
@@ -199,7 +199,7 @@ def test_decimal_comma(module_db, sql_type):
     ]
     found = stored(module_db, pa.array(texts), sql_type, how)
     assert found == ["1234.56", "-1.5", "1234567", "1234", "0.5", "1500", None, BAD, BAD, BAD, BAD]
-    assert all("decimal comma" in each.reason for each in found[-3:])
+    assert all("decimal comma" in value.reason for value in found[-3:])
     for array in pa.array([1.234]), pa.array([Decimal("1.234")]):
         assert (
             stored(module_db, array, sql_type, how) == reloaded(module_db, array, sql_type, how) == ["1.234"]

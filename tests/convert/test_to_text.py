@@ -30,9 +30,9 @@ COLUMNS = {
 
 
 def texts(array):
-    spelled = to_text(array)
-    assert spelled.type == pa.binary()
-    return spelled.cast(pa.string()).to_pylist()
+    text = to_text(array)
+    assert text.type == pa.binary()
+    return text.cast(pa.string()).to_pylist()
 
 
 def agrees(db, array, column):
@@ -68,13 +68,13 @@ def test_any_bits_store_the_same_as_text(module_db, kind, column, limit):
 
 
 def test_intervals_mean_the_same_in_every_interval_style(module_db):
-    parts = [
+    intervals = [
         (months, days, 1500 * 10**6 * sign)
         for months in (-14, 0, 1)
         for days in (-1, 0, 3)
         for sign in (-1, 0, 1)
     ]
-    array = pa.array(parts, pa.month_day_nano_interval())
+    array = pa.array(intervals, pa.month_day_nano_interval())
     for style in ("sql_standard", "postgres"):
         module_db.run(f"SET IntervalStyle = {style}")
         agrees(module_db, array, "interval")
@@ -83,7 +83,7 @@ def test_intervals_mean_the_same_in_every_interval_style(module_db):
 def test_every_half_float_reads_back():
     bits = np.arange(2**16, dtype=np.uint16)
     halves = bits.view(np.float16)
-    back = np.array([float(each) for each in texts(pa.array(halves))]).astype(np.float16)
+    back = np.array([float(text) for text in texts(pa.array(halves))]).astype(np.float16)
     assert ((back.view(np.uint16) == bits) | (np.isnan(back) & np.isnan(halves))).all()
 
 
@@ -110,7 +110,7 @@ def test_every_half_float_reads_back():
         (pa.array([], pa.float64()), []),
     ],
 )
-def test_spellings(array, expected):
+def test_text_of_each_type(array, expected):
     assert texts(array) == expected
 
 

@@ -7,5 +7,7 @@ DAY_SECONDS = 86_400
 DAY_MICROS = DAY_SECONDS * SECOND_MICROS
 DAYS_1970_TO_2000 = 10_957
 JULIAN_DAY_OF_1970 = 2_440_588
+FIRST_DAY = -JULIAN_DAY_OF_1970
+"""The earliest day that PostgreSQL stores, in days since 1970."""
 CYCLE_DAYS, CYCLE_YEARS = 146_097, 400
 """The Gregorian calendar repeats after this long, weekdays included."""

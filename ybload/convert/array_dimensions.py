@@ -96,7 +96,7 @@ def split_flat_text(text: pa.Array, flat: Mask) -> ArrayRows:
     places, data = split(items)
     valid = np.ones(len(items), np.bool_)
     short = np.flatnonzero((lengths_of(items) == 4) & (data[places[:-1]] | 32 == ord("n")))
-    valid[short] = ~matches(take(items, short).view(pa.binary()), "^(?i:null)$")
+    valid[short] = ~matches(take(items, short), "^(?i:null)$")
     if quoted:
         items = pc.ascii_trim(items, characters='"')
     counts = np.zeros(len(text), np.int64)

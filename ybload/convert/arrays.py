@@ -10,16 +10,8 @@ import pyarrow.compute as pc
 
 from ybload.arrow.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
 from ybload.arrow.layouts import as_bytes, is_number, plain, plain_type
-from ybload.convert.array_dimensions import (
-    MAX_RANK,
-    WHOLE_ELEMENTS,
-    ArrayRows,
-    flat_rows,
-    list_level,
-    split_any_text,
-    split_flat_text,
-    split_lists,
-)
+from ybload.convert import array_dimensions
+from ybload.convert.array_dimensions import MAX_RANK, WHOLE_ELEMENTS, ArrayRows
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.combine import among, faults_among, list_faults, redone, with_faults
 from ybload.convert.copy_rows import encode_cells, record
@@ -50,25 +42,25 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
     to_text = partial(_literals, rank=rank, element=element, bare=is_number(leaf)) if rank else as_bytes
 
     def from_lists(lists: pa.Array) -> Converted:
-        rows = split_lists(lists, rank)
+        rows = array_dimensions.split_lists(lists, rank)
         if element.parsed_by_server:
             return with_faults(to_text_column(to_text(lists), column, rules.values), rows.faults)
         converted, valid = encode(rows), valid_of(lists)
         return Converted(converted.values, valid, faults_among(converted.faults, valid))
 
+    def from_any_text(text: pa.Array) -> Converted:
+        return encode(array_dimensions.split_any_text(text, target.kind))
+
     def from_text(array: pa.Array) -> Converted:
         text = as_bytes(array)
         if element.parsed_by_server:
             return to_text_column(text, column, rules.values)
-        flat = flat_rows(text, json_too=target.kind not in ("bytea", *WHOLE_ELEMENTS))
-        converted = encode(split_flat_text(text, flat))
+        flat = array_dimensions.flat_rows(text, json_too=target.kind not in ("bytea", *WHOLE_ELEMENTS))
+        converted = encode(array_dimensions.split_flat_text(text, flat))
         quick = Converted(converted.values, valid_of(text), faults_among(converted.faults, flat))
-        return redone(quick, ~flat, text, lambda rest: encode(split_any_text(rest, target.kind)))
+        return redone(quick, ~flat, text, from_any_text)
 
-    convert = from_lists if rank else from_text
-    return Conversion(
-        convert, to_text, parsed_by_server=element.parsed_by_server, uses_zone=element.uses_zone
-    )
+    return replace(element, convert=from_lists if rank else from_text, to_text=to_text, fixed_width=False)
 
 
 def _row_faults(rows: ArrayRows, of_elements: Sequence[Fault]) -> list[Fault]:
@@ -113,9 +105,8 @@ def _as_vector(rows: ArrayRows, column: ColumnType, element: Conversion) -> Conv
     if rows.ranks is not None:
         faults += faults_where(rows.ranks > 1, f"has inner lists, which {column.sql} cannot hold")
     if column.typmod > 0:
-        faults += faults_where(
-            sizes != column.typmod, f"does not have the {column.typmod} elements of {column.sql}"
-        )
+        reason = f"does not have the {column.typmod} elements of {column.sql}"
+        faults += faults_where(sizes != column.typmod, reason)
     else:
         reason = f"a vector needs from 1 to {_MAX_VECTOR_SIZE} elements"
         faults += faults_where((sizes < 1) | (sizes > _MAX_VECTOR_SIZE), reason)
@@ -125,7 +116,7 @@ def _as_vector(rows: ArrayRows, column: ColumnType, element: Conversion) -> Conv
 
 def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa.Array:
     """PostgreSQL's array literals, made of the very text that each element would be read back from."""
-    lengths, items = list_level(lists)
+    lengths, items = array_dimensions.list_level(lists)
     if rank > 1:
         texts = _literals(plain(items), rank - 1, element, bare)
     else:

@@ -9,21 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    Bytes,
-    binary,
-    join,
-    lengths_of,
-    mask_of,
-    numbers_of,
-    only,
-    replace_rows,
-    rows_holding,
-    split,
-    take,
-    valid_of,
-    windows,
-)
+from ybload.arrow import buffers
+from ybload.arrow.buffers import Bytes
 from ybload.convert.combine import among, marked, redone, with_faults
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import clean_text, matches
@@ -49,13 +36,13 @@ def unhex(data: Bytes) -> tuple[Bytes, Mask]:
 
 def _items(array: pa.Array, width: int) -> tuple[NDArray[Any], Mask]:
     """The rows as items of `width` bytes, and which rows have that length."""
-    offsets, data = split(array)
-    fits = lengths_of(array) == width
+    offsets, data = buffers.split(array)
+    fits = buffers.lengths_of(array) == width
     if fits.all():
         return data.view(f"V{width}"), fits
     if not fits.any():
         return np.zeros(len(array), f"V{width}"), fits
-    return windows(data, f"V{width}")[offsets[:-1] * fits], fits
+    return buffers.windows(data, f"V{width}")[offsets[:-1] * fits], fits
 
 
 def _from_layout(text: pa.Array, layout: str) -> tuple[NDArray[Any], Mask]:
@@ -85,9 +72,9 @@ def _without(text: pa.Array, characters: str) -> pa.Array:
 
 
 def to_uuid(array: pa.Array) -> Converted:
-    valid = valid_of(array)
+    valid = buffers.valid_of(array)
     if isinstance(array.type, pa.UuidType):
-        return Converted(numbers_of(array.storage, "V16"), valid)
+        return Converted(buffers.numbers_of(array.storage, "V16"), valid)
     if array.type == pa.binary():
         items, raw = _items(array, 16)
         return redone(Converted(items.copy(), valid), ~raw, array.view(pa.string()), to_uuid)
@@ -104,13 +91,13 @@ def _unusual_uuid(text: pa.Array) -> Converted:
 
 def binary_uuid_text(array: pa.Array) -> pa.Array:
     """The text of uuids in a binary field. A value that is not 16 bytes long is text already."""
-    rows = np.flatnonzero(among(lengths_of(array) == 16, valid_of(array)))
-    return replace_rows(array, rows, uuid_text(take(array, rows)))
+    rows = np.flatnonzero(among(buffers.lengths_of(array) == 16, buffers.valid_of(array)))
+    return buffers.replace_rows(array, rows, uuid_text(buffers.take(array, rows)))
 
 
 def to_macaddr(text: pa.Array) -> Converted:
     values, fits = _from_layout(text, "xx:xx:xx:xx:xx:xx")
-    return redone(Converted(values, valid_of(text)), ~fits, text.view(pa.binary()), _unusual_macaddr)
+    return redone(Converted(values, buffers.valid_of(text)), ~fits, text.view(pa.binary()), _unusual_macaddr)
 
 
 def _unusual_macaddr(text: pa.Array) -> Converted:
@@ -119,39 +106,39 @@ def _unusual_macaddr(text: pa.Array) -> Converted:
     single = matches(text, f"^{_HEX}{{1,2}}(?:(?::{_HEX}{{1,2}}){{5}}|(?:-{_HEX}{{1,2}}){{5}})$")
     grouped = matches(text, "^(?:x{6}[:-]?x{6}|x{4}-x{4}-x{4}|x{4}[.]x{4}[.]x{4})$".replace("x", _HEX))
     text = _without(pc.replace_substring(text, pattern="-", replacement=":"), ".")
-    groups = pc.split_pattern(only(text, single | grouped), pattern=":")
+    groups = pc.split_pattern(buffers.only(text, single | grouped), pattern=":")
     padded = pc.ascii_lpad(groups.values.view(pa.string()), width=2, padding="0")
-    offsets, data = split(padded)
-    values, _ = _from_layout(binary(offsets[groups.offsets.to_numpy()], data), "x" * 12)
+    offsets, data = buffers.split(padded)
+    values, _ = _from_layout(buffers.binary(offsets[groups.offsets.to_numpy()], data), "x" * 12)
     return Converted(values, None, faults_where(~(single | grouped), "not a valid macaddr"))
 
 
 def to_bytea(array: pa.Array, values: ValueOptions) -> Converted:
     """Binary is taken as it is. Strings are read as PostgreSQL reads them: in hex after \\x, else escaped."""
-    valid = valid_of(array)
+    valid = buffers.valid_of(array)
     if isinstance(array.type, pa.UuidType):
         return to_uuid(array)
     if array.type == pa.binary():
         return Converted(array, valid)
     text, faults = clean_text(array, values)
     text = text.view(pa.binary())
-    in_hex = mask_of(pc.starts_with(text, pattern="\\x"))
+    in_hex = buffers.mask_of(pc.starts_with(text, pattern="\\x"))
     if not among(~in_hex, valid).any():
         return with_faults(_from_hex(text), faults)
-    offsets, data = split(text)
-    escaped = marked(rows_holding(offsets, data == ord("\\")), len(text))
+    offsets, data = buffers.split(text)
+    escaped = marked(buffers.rows_holding(offsets, data == ord("\\")), len(text))
     converted = redone(Converted(text, valid), in_hex, text, _from_hex)
     return with_faults(redone(converted, escaped & ~in_hex, text, _from_escapes), faults)
 
 
 def _from_hex(text: pa.Array, blanks_removed: bool = False) -> Converted:
-    valid = valid_of(text)
+    valid = buffers.valid_of(text)
     digits = pc.binary_replace_slice(text, start=0, stop=2, replacement="")
-    bad = lengths_of(digits) % 2 == 1
-    offsets, data = split(join([only(digits, ~bad)]))
+    bad = buffers.lengths_of(digits) % 2 == 1
+    offsets, data = buffers.split(buffers.join([buffers.only(digits, ~bad)]))
     values, wrong = unhex(data)
-    bad[rows_holding(offsets // 2, wrong)] = True
-    converted = Converted(binary(offsets // 2, values), valid)
+    bad[buffers.rows_holding(offsets // 2, wrong)] = True
+    converted = Converted(buffers.binary(offsets // 2, values), valid)
     return converted if blanks_removed else redone(converted, bad, text, _from_spaced_hex)
 
 
@@ -164,6 +151,7 @@ def _from_spaced_hex(text: pa.Array) -> Converted:
 def _from_escapes(text: pa.Array) -> Converted:
     good = matches(text, r"^(?:[^\\]|\\\\|\\[0-3][0-7][0-7])*$")
     # What is left is a subset of Python's own escapes.
-    values = [(row or b"").decode("unicode_escape").encode("latin-1") for row in only(text, good).to_pylist()]
+    rows = buffers.only(text, good).to_pylist()
+    values = [(row or b"").decode("unicode_escape").encode("latin-1") for row in rows]
     reason = "not a valid bytea: a backslash needs another, or three octal digits"
     return Converted(pa.array(values, pa.binary()), None, faults_where(~good, reason))

@@ -56,7 +56,7 @@ def _nulls(count: int) -> Converted:
 
 
 def _any_layout(array: pa.Array, convert: Convert) -> Converted:
-    """Give `convert` a plain array with at least one value, and refuse values that are too large."""
+    """Give `convert` a plain array that is not empty, and refuse values that are too large."""
     if types.is_run_end_encoded(array.type):
         array = runs_as_dictionary(array)
     if array.null_count == len(array):
@@ -81,7 +81,7 @@ def _any_layout(array: pa.Array, convert: Convert) -> Converted:
 
 
 def _for_scalar(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
-    if isinstance(kind, pa.JsonType) and column.kind not in JSON:
+    if isinstance(kind, pa.JsonType):
         inner = _for_scalar(pa.string(), column, rules)
         return replace(inner, convert=lambda array: inner.convert(array.storage), to_text=to_text)
     textual, is_uuid = is_bytes(kind), isinstance(kind, pa.UuidType)

@@ -14,19 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    allocate,
-    arrow_of,
-    as_binary,
-    binary,
-    cut,
-    join,
-    lengths_of,
-    numbers_of,
-    offsets_for,
-    split,
-    windows,
-)
+from ybload.arrow import buffers
 from ybload.convert.copy_sparse import interleaved
 from ybload.convert.result import Converted
 
@@ -61,13 +49,13 @@ def encode_rows(columns: Sequence[Converted], count: int) -> pa.Array:
 
 def payload(rows: pa.Array) -> memoryview:
     """The COPY data of encoded rows, which may have been sliced or filtered."""
-    return split(rows)[1].data
+    return buffers.split(rows)[1].data
 
 
 def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") -> pa.Array:
     """A binary array in which each row is `prefix` and then its cells."""
     if not count:
-        return binary(np.zeros(1, np.int32), b"")
+        return buffers.binary(np.zeros(1, np.int32), b"")
     encoded: list[pa.Array] = []
     records: list[_Record] = []
     fields: list[RecordField] = [prefix]
@@ -79,11 +67,9 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
         elif (valid := column.valid) is not None and not valid.any():
             fields.append(b"\xff" * 4)
         elif (padded := _padded(column.values)) is None:
-            values = as_binary(column.values, valid)
-            encoded += [
-                _packed([*records, _Record([*fields, _words(lengths_of(values), valid)])], count),
-                values,
-            ]
+            values = buffers.as_binary(column.values, valid)
+            records.append(_Record([*fields, _words(buffers.lengths_of(values), valid)]))
+            encoded += [_packed(records, count), values]
             records, fields = [], []
         else:
             items, lengths = padded
@@ -96,7 +82,7 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
             fields = []
     if fields:
         records.append(_Record(fields))
-    return join([*encoded, _packed(records, count)] if records else encoded)
+    return buffers.join([*encoded, _packed(records, count)] if records else encoded)
 
 
 def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Converted | pa.Array]:
@@ -116,7 +102,7 @@ def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Co
 
 
 def _picked(values: NDArray[Any] | pa.Array, rows: NDArray[np.intp]) -> NDArray[Any] | pa.Array:
-    return values[rows] if isinstance(values, np.ndarray) else values.take(arrow_of(rows))
+    return values[rows] if isinstance(values, np.ndarray) else values.take(buffers.arrow_of(rows))
 
 
 def _words(lengths: Any, valid: NDArray[np.bool_] | None) -> NDArray[np.int32]:
@@ -133,21 +119,21 @@ def _padded(values: NDArray[Any] | pa.Array) -> tuple[NDArray[Any], NDArray[Any]
         entries = _padded(values.dictionary)
         if entries is None or entries[0].itemsize > _SHORT:  # NULL rows would each be padded to that.
             return None
-        indices = numbers_of(values.indices).astype(np.intp)
+        indices = buffers.numbers_of(values.indices).astype(np.intp)
         items, sizes = entries
         if sizes is not None and items.itemsize < 32:  # numpy takes items of 2**n bytes four times as fast.
             items = items.astype(f"V{1 << (items.itemsize - 1).bit_length()}")
         return items.take(indices, mode="clip"), None if sizes is None else sizes.take(indices, mode="clip")
-    offsets, data = split(values)
-    lengths = offsets[1:] - offsets[:-1]
+    offsets, data = buffers.split(values)
+    lengths = buffers.lengths_of(values)
     width = max(int(lengths.max(initial=0)), 1)
     if len(data) == width * len(values):
         return data.view(f"V{width}"), None
     if width > _SHORT:
         return None
-    roomy = allocate(len(data) + width)
+    roomy = buffers.allocate(len(data) + width)
     roomy[: len(data)] = data
-    return windows(roomy, f"V{width}")[offsets[:-1].astype(np.intp)], lengths
+    return buffers.windows(roomy, f"V{width}")[offsets[:-1].astype(np.intp)], lengths
 
 
 def _width(fields: Sequence[RecordField]) -> int:
@@ -158,7 +144,7 @@ def _packed(records: list[_Record], count: int) -> pa.Array:
     """Each row's records end to end, without their padding."""
     first = records[0]
     if not first.padded:
-        return as_binary(record(first.fields, count))
+        return buffers.as_binary(record(first.fields, count))
     # Padding may spill into the next row's head, which is why that is written last. If the head is too
     # short to take it all, the rows are set apart and closed up afterwards.
     head = record(first.fields[:-1], count)
@@ -168,16 +154,16 @@ def _packed(records: list[_Record], count: int) -> pa.Array:
         width = _width(layout.fields)
         spill, least, most = max(spill, layout.padded - least), least + width - layout.padded, most + width
     gap = max(spill - head.itemsize, 0)
-    offsets = offsets_for(np.subtract(most + gap, sum(layout.unused for layout in records)))
-    out = allocate(int(offsets[-1]) + spill)
+    offsets = buffers.offsets_for(np.subtract(most + gap, sum(layout.unused for layout in records)))
+    out = buffers.allocate(int(offsets[-1]) + spill)
     starts = offsets[:-1]
     places = starts + head.itemsize
     for layout in records:
         items = record(layout.fields, count)
-        windows(out, items.dtype)[places] = items
+        buffers.windows(out, items.dtype)[places] = items
         places += items.itemsize - layout.unused
-    windows(out, head.dtype)[starts] = head
-    return cut(out, starts, places) if gap else binary(offsets, out)
+    buffers.windows(out, head.dtype)[starts] = head
+    return buffers.cut(out, starts, places) if gap else buffers.binary(offsets, out)
 
 
 def record(fields: Sequence[RecordField], count: int) -> NDArray[np.void]:
@@ -192,7 +178,7 @@ def record(fields: Sequence[RecordField], count: int) -> NDArray[np.void]:
         template += field if isinstance(field, bytes) else bytes(field.itemsize)
     width = len(template)
     tile = np.frombuffer(template * (1 + _TILE_BYTES // width), np.uint8)
-    data = allocate(count * width + len(tile))
+    data = buffers.allocate(count * width + len(tile))
     stride = max(_FILL_BYTES // width, _FILL_ROWS)
     for start in range(0, count, stride):
         rows, base = min(stride, count - start), start * width

@@ -12,24 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    binary,
-    cut,
-    lengths_of,
-    mask_of,
-    numbers_of,
-    only,
-    replace_rows,
-    rows_holding,
-    split,
-    take,
-    valid_of,
-)
+from ybload.arrow import buffers
 from ybload.convert.column_type import ColumnType
-from ybload.convert.combine import among
+from ybload.convert.combine import among, marked, redone
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
 from ybload.convert.to_text import bytes_or_text
+
+Parser = Callable[[pa.Array, ColumnType], Converted]
 
 POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -52,13 +42,11 @@ class DigitScan(NamedTuple):
 
 def cast_rows(text: pa.Array, rows: Mask, dtype: Any) -> NDArray[Any]:
     """The marked rows as numbers, parsed by Arrow. The other rows hold anything."""
-    return numbers_of(only(text, rows).cast(pa.from_numpy_dtype(dtype)), dtype)
+    return buffers.numbers_of(buffers.only(text, rows).cast(pa.from_numpy_dtype(dtype)), dtype)
 
 
 def scan(text: pa.Array) -> DigitScan:
-    offsets, data = split(text)
-    if not len(data):
-        return DigitScan(np.zeros(len(text), np.bool_), np.zeros(len(text), np.bool_), lengths_of(text), None)
+    offsets, data = buffers.split(text)
     starts, ends = offsets[:-1], offsets[1:]
     count = ends - starts
     odd = data - np.uint8(ord("0")) > 9
@@ -72,9 +60,9 @@ def scan(text: pa.Array) -> DigitScan:
             negative = (data.take(starts, mode="clip") == ord("-")) & (count > 0)
             odd[starts.compress(negative)] = False
             count -= negative
-    plain = among(count > 0, valid_of(text))
+    plain = among(count > 0, buffers.valid_of(text))
     if odd.any():
-        plain[rows_holding(offsets, odd)] = False
+        plain[buffers.rows_holding(offsets, odd)] = False
     return DigitScan(plain, negative, count, scale)
 
 
@@ -84,7 +72,7 @@ def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, N
     pointed = (data.take(ends - (guess + 1), mode="clip") == ord(".")) & (lengths > guess)
     if np.count_nonzero(pointed) >= (1 - _FEW) * len(text) - text.null_count:
         return pointed, pointed * np.int32(guess)
-    places = numbers_of(pc.find_substring(only(text, None), pattern="."), np.int32)
+    places = buffers.numbers_of(pc.find_substring(buffers.only(text, None), pattern="."), np.int32)
     pointed = places >= 0
     return pointed, (lengths - 1 - places) * pointed
 
@@ -94,8 +82,9 @@ def unscaled(text: pa.Array, found: DigitScan) -> tuple[NDArray[np.uint64], Mask
     if found.scale is None:
         done = found.plain & (found.digit_count < len(POWERS))
         if found.negative.any():
-            offsets, data = split(text)
-            text = binary(offsets, np.maximum(data, np.uint8(ord("0"))))  # A minus becomes a leading zero.
+            offsets, data = buffers.split(text)
+            # A minus becomes a leading zero.
+            text = buffers.binary(offsets, np.maximum(data, np.uint8(ord("0"))))
         return cast_rows(text, done, np.uint64) * done, done
     done = found.plain & (found.digit_count <= _EXACT_DIGITS)
     values = np.abs(cast_rows(text, done, np.float64))
@@ -115,34 +104,38 @@ class Parsed(NamedTuple):
 
 def parse(text: pa.Array) -> Parsed:
     text = trimmed(text)
-    finite = matches(text.view(pa.binary()), f"^{FINITE}$")
+    finite = matches(text, f"^{FINITE}$")
     if not finite.all():
-        text = replace_rows(text, np.flatnonzero(~finite), pa.repeat("0", np.count_nonzero(~finite)))
-    negative = mask_of(pc.starts_with(text, pattern="-"))
-    offsets, data = split(text)
+        text = buffers.replace_rows(text, np.flatnonzero(~finite), pa.repeat("0", np.count_nonzero(~finite)))
+    negative = buffers.mask_of(pc.starts_with(text, pattern="-"))
+    offsets, data = buffers.split(text)
     starts, ends = offsets[:-1], offsets[1:].copy()
     exponent = np.zeros(len(text), np.int64)
     if len(marks := np.flatnonzero(data > ord("9"))):
         rows = np.searchsorted(offsets, marks, "right") - 1
         # As floats, which take a plus sign and any number of digits.
-        exponent[rows] = cut(data, marks + 1, ends[rows]).cast(pa.float64()).to_numpy().clip(-(2**40), 2**40)
+        powers = buffers.cut(data, marks + 1, ends[rows]).cast(pa.float64())
+        exponent[rows] = powers.to_numpy().clip(-(2**40), 2**40)
         ends[rows] = marks
-        text = cut(data, starts, ends).view(pa.string())
-    points = numbers_of(pc.find_substring(text, pattern="."), np.int32)
+        text = buffers.cut(data, starts, ends).view(pa.string())
+    points = buffers.numbers_of(pc.find_substring(text, pattern="."), np.int32)
     exponent -= (ends - starts - 1 - points) * (points >= 0)
     digits = pc.ascii_ltrim(pc.replace_substring(text, pattern=".", replacement=""), characters="+-0")
     return Parsed(finite, negative, digits, exponent)
 
 
-def unless_junk(
-    array: pa.Array, careful: Callable[[pa.Array, ColumnType], Converted], column: ColumnType
-) -> Converted:
-    """Run `careful`, unless a few rows hold no number at all: it has a millisecond of fixed cost."""
-    text = bytes_or_text(array)
-    if len(text) < 1000 and not matches(text.view(pa.binary()), _NUMBER).any():
+def reparsed(quick: Converted, missed: Mask, array: pa.Array, slow: Parser, column: ColumnType) -> Converted:
+    """Convert the rows that the fast path `missed` from their text."""
+
+    def unless_junk(rest: pa.Array) -> Converted:
+        text = bytes_or_text(rest)
+        # `slow` has a millisecond of fixed cost, which a few rows with no number at all need not pay.
+        if len(text) >= 1000 or matches(text, _NUMBER).any():
+            return slow(text, column)
         faults = not_numbers(text, np.ones(len(text), np.bool_), column.sql)
         return Converted(np.zeros(len(text)), None, faults)
-    return careful(text, column)
+
+    return redone(quick, missed, array, unless_junk)
 
 
 def grouped(mark: str) -> str:
@@ -165,7 +158,7 @@ def not_numbers(text: pa.Array, bad: Mask, sql: str) -> list[Fault]:
     faults = []
     for hint, pattern in MARK_HINTS.items():
         if bad.any():
-            hinted = bad & matches(text.view(pa.binary()), rf"^\s*[+-]?{pattern}\s*$")
+            hinted = bad & matches(text, rf"^\s*[+-]?{pattern}\s*$")
             faults += faults_where(hinted, f"not a valid {sql}{hint}")
             bad = bad & ~hinted
     return faults + faults_where(bad, f"not a valid {sql}")
@@ -175,14 +168,13 @@ def without_thousands(text: pa.Array, decimal: str) -> tuple[pa.Array, list[Faul
     """Rewrite 1.234,56 or 1,234.56 as 1234.56. A thousands mark in any other place is a fault."""
     thousands, name, other = (".", "point", "comma") if decimal == "," else (",", "comma", "point")
     text = text.view(pa.binary())
-    offsets, data = split(text)
+    offsets, data = buffers.split(text)
     faults = []
-    if len(rows := rows_holding(offsets, data == ord(thousands))):
-        bad = np.zeros(len(text), np.bool_)
+    if len(rows := buffers.rows_holding(offsets, data == ord(thousands))):
         pattern = rf"^[\s\v]*[+-]?{grouped(thousands)}(?:[{decimal}]\d*)?[\s\v]*$"
-        bad[rows] = ~matches(take(text, rows), pattern)
+        bad = marked(rows[~matches(buffers.take(text, rows), pattern)], len(text))
         reason = f"has a {name} that does not separate thousands, as it must beside a decimal {other}"
-        faults = faults_where(bad, reason, valid_of(text))
-        offsets, data = split(pc.replace_substring(text, pattern=thousands, replacement=""))
+        faults = faults_where(bad, reason, buffers.valid_of(text))
+        offsets, data = buffers.split(pc.replace_substring(text, pattern=thousands, replacement=""))
     pointed = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
-    return binary(offsets, pointed, valid_of(text)), faults
+    return buffers.binary(offsets, pointed, buffers.valid_of(text)), faults

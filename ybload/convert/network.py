@@ -6,6 +6,7 @@ within IPv6 are first written out in full, a row at a time.
 
 import re
 from bisect import bisect
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from ybload.arrow.buffers import as_binary, numbers_of, only, split, take, valid_of
 from ybload.convert.binary import unhex
 from ybload.convert.column_type import ColumnType
-from ybload.convert.combine import among, redone, with_faults
+from ybload.convert.combine import redone, with_faults
 from ybload.convert.copy_rows import record
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import matches
@@ -37,8 +38,7 @@ _VERSION_6 = f"^(?:{_EIGHT})(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?$"
 def to_network(array: pa.Array, column: ColumnType, in_full: bool = False) -> Converted:
     text = array.view(pa.binary())
     four = matches(text, _VERSION_4)
-    quick = _packed(*_version_4(only(text, four)), four, column)
-    quick = Converted(quick.values, valid_of(text), quick.faults)
+    quick = replace(_packed(*_version_4(text, four), four, column), valid=valid_of(text))
     return redone(quick, ~four, text, partial(_others, column=column, in_full=in_full))
 
 
@@ -67,11 +67,11 @@ def _without_prefix(text: pa.Array, default: int) -> tuple[pa.Array, NDArray[np.
     return pc.list_element(tokens, 0), bits
 
 
-def _version_4(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    text, bits = _without_prefix(text, 32)
+def _version_4(text: pa.Array, good: Mask) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    text, bits = _without_prefix(only(text, good), 32)
     octets = numbers_of(pc.split_pattern(text, pattern=".").values.cast(pa.uint8()), np.uint8)
     addresses = np.zeros(len(text), "V4")
-    addresses[among(np.ones(len(text), np.bool_), valid_of(text))] = octets.view("V4")
+    addresses[good] = octets.view("V4")
     return addresses.view(np.uint8).reshape(-1, 4), bits
 
 

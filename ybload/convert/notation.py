@@ -109,7 +109,7 @@ class Evidence:
             return "DMY", found[Clue.DAY_BEFORE_MONTH]
         if Clue.MONTH_FIRST in found:
             return "MDY", found[Clue.MONTH_FIRST]
-        if Clue.DECIMAL_COMMA in found and not self.doubt:
+        if Clue.DECIMAL_COMMA in found and not self.ambiguous:
             return "1.234,56", found.get(Clue.THOUSANDS_POINT, found[Clue.DECIMAL_COMMA])
         if Clue.DECIMAL_POINT in found and Clue.GROUPING_COMMA in found:
             return "1,234.56", found[Clue.DECIMAL_POINT]
@@ -127,7 +127,7 @@ class Evidence:
         return []
 
     @property
-    def doubt(self) -> bool:
+    def ambiguous(self) -> bool:
         """Whether the field has a value such as 1.234 that can be taken neither as it is nor as thousands.
 
         One stray 2,5 must not make every 1.234 a thousand times greater, so that takes a 1.234,50.

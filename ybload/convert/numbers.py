@@ -1,6 +1,5 @@
 """Integer and floating-point columns."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,7 @@ def to_integer(array: pa.Array, column: ColumnType) -> Converted:
             magnitudes, fractions = np.divmod(magnitudes, digits.POWERS.take(found.scale, mode="clip"))
             done &= fractions == 0
         quick = _signed(magnitudes * done, found.negative, valid, column)
-        careful = partial(digits.unless_junk, careful=_parsed_integer, column=column)
-        return redone(quick, ~done, array, careful)
+        return digits.reparsed(quick, ~done, array, _parsed_integer, column)
     if types.is_decimal(kind):
         words = decimal_words(array)
         if words.shape[1] > 1 or not 0 <= kind.scale <= 18:
@@ -104,7 +102,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
         found = digits.scan(array)
         done = found.plain & (found.digit_count <= 30)  # Too few digits to leave the range of a real.
         quick = Converted(digits.cast_rows(array, done, dtype), valid)
-        return redone(quick, ~done, array, partial(digits.unless_junk, careful=_parsed_float, column=column))
+        return digits.reparsed(quick, ~done, array, _parsed_float, column)
     if types.is_integer(kind) or kind == pa.from_numpy_dtype(dtype):
         return Converted(numbers_of(array).astype(dtype, copy=False), valid)
     if kind == pa.float64():
@@ -129,7 +127,7 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
 
 def _parsed_float(text: pa.Array, column: ColumnType) -> Converted:
     dtype = FLOATS[column.kind]
-    text = trimmed(text).view(pa.binary())
+    text = trimmed(text)
     good = finite = matches(text, f"^{digits.FINITE}$")
     if not finite.all():
         good = finite | matches(text, r"^[+-]?(?i:nan|inf|infinity)$")

@@ -5,7 +5,6 @@ show after the point) and then groups of four digits. The server strips zero gro
 to the column's scale, so the client has only to foresee overflow.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    as_binary,
-    binary,
-    decimal_words,
-    join,
-    lengths_of,
-    mask_of,
-    numbers_of,
-    only,
-    split,
-    take,
-    valid_of,
-)
+from ybload.arrow import buffers
 from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
-from ybload.convert.combine import redone
 from ybload.convert.copy_rows import record
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
@@ -63,27 +49,27 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
         if kind != pa.float64() or not declared or not 0 <= declared[1] <= 15:
             return to_numeric(to_text(array), column)
         # Prices and the like: if so few digits give the float back, they are its shortest text.
-        scale, values = declared[1], numbers_of(array)
+        scale, values = declared[1], buffers.numbers_of(array)
         with np.errstate(all="ignore"):
             scaled = np.rint(values * 10.0**scale)
             missed = ~((scaled / 10.0**scale == values) & (np.abs(scaled) < 1e15))
             words, negative = _magnitude((scaled.astype(np.int64) * ~missed)[:, None])
     elif kind == pa.uint64():
-        words, negative = [numbers_of(array)], missed
+        words, negative = [buffers.numbers_of(array)], missed
     elif pa.types.is_integer(kind):
-        words, negative = _magnitude(numbers_of(array).astype(np.int64, copy=False)[:, None])
+        words, negative = _magnitude(buffers.numbers_of(array).astype(np.int64, copy=False)[:, None])
     elif 0 <= kind.scale <= 76:
         scale = kind.scale
-        words, negative = _magnitude(decimal_words(array))
+        words, negative = _magnitude(buffers.decimal_words(array))
     else:
         return to_numeric(to_text(array), column)
-    valid = valid_of(array)
+    valid = buffers.valid_of(array)
     if valid is not None:
         words = [word * valid for word in words]
     if declared:
         missed = _near_overflow(words, scale, *declared) | missed
     quick = Converted(_packed(words, negative, scale), valid)
-    return redone(quick, missed, array, partial(digits.unless_junk, careful=_parsed, column=column))
+    return digits.reparsed(quick, missed, array, _parsed, column)
 
 
 def _magnitude(signed: NDArray[np.int64]) -> tuple[list[NDArray[np.uint64]], Mask]:
@@ -166,17 +152,17 @@ def _parsed(text: pa.Array, column: ColumnType) -> Converted:
     sign = negative * np.uint16(_NEGATIVE)
     known = finite.copy()
     if not finite.all():
-        names = trimmed(text).view(pa.binary())
+        names = trimmed(text)
         for pattern, code in ("nan", _NAN), (r"\+?inf(inity)?", _INFINITY), ("-inf(inity)?", _MINUS_INFINITY):
             named = matches(names, f"^(?i:{pattern})$")
             sign[named] = code
             known |= named
-    zero = lengths_of(figures) == 0
-    whole = lengths_of(figures) + exponent
+    zero = buffers.lengths_of(figures) == 0
+    whole = buffers.lengths_of(figures) + exponent
     outside = np.abs(exponent) >= _MAX_EXPONENT
     if declared := _declared(column):
         precision, scale = declared
-        rounds_up = mask_of(pc.greater_equal(figures, pa.scalar("9" * precision + "5")))
+        rounds_up = buffers.mask_of(pc.greater_equal(figures, pa.scalar("9" * precision + "5")))
         outside |= (~zero & (whole + rounds_up > precision - scale)) | (sign >= _INFINITY)
         zero |= whole < -scale
         figures = pc.binary_slice(figures.view(pa.binary()), start=0, stop=precision + 1)
@@ -185,14 +171,15 @@ def _parsed(text: pa.Array, column: ColumnType) -> Converted:
     used = ~zero & ~outside
     whole *= used
     zeros = texts_of(b"", b"0", b"00", b"000")
-    before, after = -whole % 4, (whole - lengths_of(figures)) % 4 * used
-    padded = join([take(zeros, before), only(figures.view(pa.binary()), used), take(zeros, after)])
-    offsets, data = split(padded)
+    before, after = -whole % 4, (whole - buffers.lengths_of(figures)) % 4 * used
+    figures = buffers.only(figures.view(pa.binary()), used)
+    padded = buffers.join([buffers.take(zeros, before), figures, buffers.take(zeros, after)])
+    offsets, data = buffers.split(padded)
     pairs = (data - np.uint8(ord("0"))).view("<u2")
     pairs = (pairs & 0xFF) * 10 + (pairs >> 8)
     groups = (pairs[::2] * 100 + pairs[1::2]).astype(">u2")
     header = (np.diff(offsets) // 4, (whole + before) // 4 - 1, sign, np.clip(-exponent, 0, _MAX_SCALE))
-    head = as_binary(record([word.astype(np.uint16) for word in header], len(text)))
+    head = buffers.as_binary(record([word.astype(np.uint16) for word in header], len(text)))
     faults = digits.not_numbers(text, ~known, column.sql)
     faults += faults_where(outside, f"out of range for {column.sql}")
-    return Converted(join([head, binary(offsets // 2, groups)]), None, faults)
+    return Converted(buffers.join([head, buffers.binary(offsets // 2, groups)]), None, faults)

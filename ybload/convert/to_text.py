@@ -1,9 +1,8 @@
 """Any Arrow value as its shortest exact text, in a form that PostgreSQL's text input reads."""
 
 import pyarrow as pa
-from pyarrow import types
 
-from ybload.arrow.layouts import as_bytes, is_bytes, runs_as_dictionary
+from ybload.arrow.layouts import as_bytes, is_bytes, plain
 from ybload.convert.text.from_scalars import scalar_text
 
 
@@ -12,18 +11,8 @@ def to_text(array: pa.Array) -> pa.Array:
 
     Strings stay byte for byte, even inside nested values, which are written as JSON.
     """
-    kind = array.type
-    if not len(array):
-        return pa.nulls(len(array), pa.binary())
-    if types.is_run_end_encoded(kind):
-        return to_text(runs_as_dictionary(array))
-    if types.is_dictionary(kind):
-        return to_text(array.dictionary).take(array.indices)
-    if isinstance(kind, pa.Bool8Type):
-        return to_text(array.storage.cast(pa.bool_()))
-    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
-        return to_text(array.storage)
-    if types.is_nested(kind):
+    array = plain(array)
+    if len(array) and pa.types.is_nested(array.type):
         from ybload.convert.json.nested import nested_text
 
         return nested_text(array)

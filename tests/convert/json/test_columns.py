@@ -42,13 +42,13 @@ def lists(bounds, elements, nulls=None):
 @BOTH
 @given(case=slices(NESTED_TYPES))
 @settings(max_examples=150)
-def test_any_nesting_is_stored_exactly_and_again_from_its_spelling(module_db, column, case):
+def test_any_nesting_is_stored_exactly_and_again_from_its_text(module_db, column, case):
     array, values = case
     sort = column == "jsonb"
     found = stored(module_db, array, column)
-    assert [each is None for each in found] == [each is None for each in values]
-    assert [parsed(each or "null", sort) for each in found] == [
-        normal(meaning(each), sort) for each in values
+    assert [value is None for value in found] == [value is None for value in values]
+    assert [parsed(value or "null", sort) for value in found] == [
+        normal(meaning(value), sort) for value in values
     ]
     assert reloaded(module_db, array, column) == found
 
@@ -94,7 +94,7 @@ def test_null_empty_and_holding_null_stay_distinct():
     ],
 )
 def test_values_inside_json(array, expected):
-    assert texts(within(array)) == [f'{{"v":{each}}}' for each in expected]
+    assert texts(within(array)) == [f'{{"v":{value}}}' for value in expected]
 
 
 def test_a_union_is_its_member():
@@ -123,7 +123,7 @@ def test_map_keys_become_strings(key, kind, expected):
 @given(st.lists(TEXT, min_size=1), st.integers(0, 20))
 def test_strings_are_escaped_whether_few_or_most_need_it(values, plain):
     values += ["plain"] * plain
-    assert [parsed(each) for each in texts(pa.array(values))] == values
+    assert [parsed(value) for value in texts(pa.array(values))] == values
 
 
 @BOTH
@@ -134,7 +134,7 @@ def test_nul_and_invalid_utf8_spoil_only_their_own_rows(module_db, column):
     repairs = rules(on_zero_char="REMOVE", on_invalid_char="REPLACE")
     for load in (stored, reloaded):
         assert load(module_db, array, column) == ['["ok"]', BAD, BAD, None, '["z"]']
-        assert [parsed(each) for each in load(module_db, array, column, repairs)[1:3]] == [
+        assert [parsed(value) for value in load(module_db, array, column, repairs)[1:3]] == [
             ["", "ab"],
             ["\ufffdc"],
         ]
@@ -155,7 +155,7 @@ def test_a_repeated_map_key_is_kept_by_json_and_a_bad_row_in_jsonb(module_db):
     assert reloaded(module_db, array, "jsonb") == found
     assert stored(module_db, array, "json")[1] == '{"v":[{"a":1,"b":2,"a":3}]}'
     looked_up = pa.DictionaryArray.from_arrays([1, 0, None, 1, 0, 2], maps)
-    assert [each == BAD for each in stored(module_db, looked_up, "jsonb")] == [0, 1, 0, 0, 1, 0]
+    assert [value == BAD for value in stored(module_db, looked_up, "jsonb")] == [0, 1, 0, 0, 1, 0]
 
 
 def test_keys_that_a_repair_makes_equal_are_not_lost(module_db):
@@ -236,7 +236,7 @@ def test_random_text_is_refused_only_where_the_server_refuses_it(module_db, colu
 
 def test_plain_text_is_caught_without_the_server(module_db):
     found = stored(module_db, pa.array(["hello", "", "{", r'["\u0000"]']), "jsonb")
-    assert [each.by_server for each in found] == [False] * 4
+    assert [value.by_server for value in found] == [False] * 4
 
 
 def test_an_escaped_nul_is_removed_on_request(module_db):
@@ -277,7 +277,7 @@ def test_a_long_batch_gives_what_a_short_one_does(case):
 def test_integers_that_repeat_at_the_ends_of_their_range(kind):
     limits = np.iinfo(str(kind))
     for values in ([limits.min, limits.min + 1], [limits.max, None], [limits.min, limits.max]):
-        assert [parsed(each or "null") for each in texts(pa.array(values * 1100, kind))] == values * 1100
+        assert [parsed(value or "null") for value in texts(pa.array(values * 1100, kind))] == values * 1100
 
 
 def test_an_index_outside_its_dictionary_is_not_followed():

@@ -38,7 +38,7 @@ def ticks(kind, *landmarks):
         *((mark - reach, mark + reach) for mark in landmarks for reach in (2, 10**5, 10**9)),
     ]
     return arrays(
-        kind, st.one_of([st.integers(*span) for span in ranges]).map(lambda n: max(-most, min(n, most)))
+        kind, st.one_of([st.integers(*bounds) for bounds in ranges]).map(lambda n: max(-most, min(n, most)))
     )
 
 
@@ -101,10 +101,13 @@ def test_durations(db, kind, data, sql_type):
     st.lists(st.tuples(*[st.integers(-(2**31), 2**31 - 1)] * 2, st.integers(-(2**63) + 1000, 2**63 - 1))),
     st.sampled_from(["postgres", "sql_standard"]),
 )
-def test_intervals(db, parts, style):
+def test_intervals(db, intervals, style):
     db.run(f"SET IntervalStyle = {style}")
-    array = pa.array([(1, 1, 1), None, *parts], pa.month_day_nano_interval())[1:]
-    texts = [None, *(f"{months:+} mons {days:+} days {nanos // 1000:+} us" for months, days, nanos in parts)]
+    array = pa.array([(1, 1, 1), None, *intervals], pa.month_day_nano_interval())[1:]
+    texts = [
+        None,
+        *(f"{months:+} mons {days:+} days {nanos // 1000:+} us" for months, days, nanos in intervals),
+    ]
     assert (
         stored(db, array, "interval") == reference(db, texts, "interval") == reloaded(db, array, "interval")
     )

@@ -97,7 +97,9 @@ def test_times_of_day(db, sql_type, offsets):
 
 def test_a_row_gets_the_same_value_alone_as_among_others(db):
     chance = random.Random(4)
-    texts = [fill(chance, each) for each in templates(chance, PLAIN_DATES + NAMED_DATES, OFFSETS)][:150]
+    texts = [fill(chance, template) for template in templates(chance, PLAIN_DATES + NAMED_DATES, OFFSETS)][
+        :150
+    ]
     texts += ["2016-08-13 24:00", "infinity", "junk"]
     for sql_type in ("date", "timestamptz"):
         together = stored(db, pa.array(texts), sql_type, rules(ZONE))

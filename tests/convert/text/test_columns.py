@@ -18,7 +18,7 @@ from tests.support.database import Database
 def test_strings(module_db, sql_type, texts):
     found = stored(module_db, pa.array(["skipped", *texts], pa.string())[1:], sql_type)
     assert found == reference(module_db, texts, sql_type)
-    assert not [each for each in found if each == BAD and each.by_server]
+    assert not [value for value in found if value == BAD and value.by_server]
 
 
 @settings(max_examples=40)
@@ -64,7 +64,7 @@ def test_types_that_the_server_would_cut_silently(module_db):
         (datetime.date(1, 2, 3), "0001-02-03"),
     ],
 )
-def test_any_scalar_is_spelled(module_db, value, text):
+def test_any_scalar_is_stored_as_text(module_db, value, text):
     assert stored(module_db, pa.array([value, None]), "text") == [text, None]
 
 

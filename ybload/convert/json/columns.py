@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import replace_rows, split, take, valid_of
-from ybload.arrow.layouts import plain_type
+from ybload.arrow.layouts import as_bytes, is_bytes, plain_type
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.combine import faulty
 from ybload.convert.json.nested import JsonBuilder
@@ -42,20 +42,15 @@ def _walk(kind: pa.DataType) -> Iterator[tuple[pa.DataType, int]]:
         pending += [(holder.field(index).type, level + 1) for index in range(holder.num_fields)]
 
 
-def json_text(array: pa.Array, rules: Rules) -> tuple[pa.Array, list[Fault]]:
+def json_text(
+    array: pa.Array, rules: Rules, builder: JsonBuilder | None = None, prefix: bytes = b""
+) -> tuple[pa.Array, list[Fault]]:
     """Each value as compact JSON with keys in schema order, and the rows that cannot be stored.
 
     The text is a string array of valid UTF-8 with no NUL, repaired as `rules` allow. It is NULL where `array`
-    is, and holds anything in a faulty row. `array` may have any type within MAX_DEPTH. `nested_text` gives
-    the same text before any repair, for the `.bad` file.
+    is, and holds anything in a faulty row. `nested_text` gives the same text before any repair.
     """
-    return _built(array, JsonBuilder(), b"", rules)
-
-
-def _built(
-    array: pa.Array, builder: JsonBuilder, prefix: bytes, rules: Rules
-) -> tuple[pa.Array, list[Fault]]:
-    raw, faults = builder.text(array, prefix)
+    raw, faults = (builder or JsonBuilder()).text(array, prefix)
     text, unclean = clean_text(raw, rules.values)
     return text, [*unclean, *faults]
 
@@ -63,14 +58,14 @@ def _built(
 def choose_json(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
     """Strings and bytes are taken to hold JSON already; any other value is written as JSON."""
     binary = column.kind == "jsonb"
-    if plain_type(field_type) in (pa.string(), pa.binary(), pa.json_()):
-        return Conversion(partial(_from_text, binary=binary, rules=rules), _bytes_of)
+    if is_bytes(field_type):
+        return Conversion(partial(_from_text, binary=binary, rules=rules), as_bytes)
     if binary:
         _refuse_repeated_names(field_type)
     builder = JsonBuilder(unique_keys=rules.values if binary else None)
 
     def convert(array: pa.Array) -> Converted:
-        text, faults = _built(array, builder, _JSONB_VERSION if binary else b"", rules)
+        text, faults = json_text(array, rules, builder, _JSONB_VERSION if binary else b"")
         return Converted(text.view(pa.binary()), valid_of(text), faults)
 
     return Conversion(convert, partial(_bad_file_text, builder))
@@ -89,13 +84,9 @@ def _bad_file_text(builder: JsonBuilder, array: pa.Array) -> pa.Array:
     return concat(either(faulty(faults, len(array)), b"!", b""), text)
 
 
-def _bytes_of(array: pa.Array) -> pa.Array:
-    return (array.storage if isinstance(array.type, pa.JsonType) else array).view(pa.binary())
-
-
 def _from_text(array: pa.Array, binary: bool, rules: Rules) -> Converted:
     """The server parses every value anyway, so only what is plainly not JSON is caught here."""
-    text, faults = clean_text(_bytes_of(array), rules.values)
+    text, faults = clean_text(array, rules.values)
     valid = valid_of(text)
     suspect = ~(_bracketed(text) | faulty(faults, len(text)))
     if len(rows := np.flatnonzero(suspect)):
@@ -115,9 +106,8 @@ def _bracketed(text: pa.Array) -> Mask:
     if not len(data):
         return np.zeros(len(text), np.bool_)
     first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
-    pairs = ((first == ord("{")) & (last == ord("}"))) | ((first == ord("[")) & (last == ord("]")))
-    bracketed: Mask = pairs & (np.diff(offsets) > 1)
-    return bracketed
+    pairs: Mask = ((first == ord("{")) & (last == ord("}"))) | ((first == ord("[")) & (last == ord("]")))
+    return pairs & (np.diff(offsets) > 1)
 
 
 def _without_zero_escapes(text: pa.Array, rules: Rules) -> tuple[pa.Array, list[Fault]]:

@@ -44,10 +44,6 @@ class Picks:
     def pool(self) -> list[pa.Array]:
         return [_BEFORE, only(self.texts, None)]
 
-    @property
-    def repeats(self) -> bool:
-        return few(len(self.texts), len(self.picks))
-
 
 Fragment = bytes | Picks
 
@@ -102,7 +98,7 @@ def _merged(fragments: Sequence[Fragment]) -> list[Fragment]:
             runs += [fragment, b""]
     for place in range(1, len(runs), 2):
         before, fragment, after = runs[place - 1 : place + 2]
-        if fragment.repeats and 0 < len(before) + len(after) <= _SHORT:
+        if few(len(fragment.texts), len(fragment.picks)) and 0 < len(before) + len(after) <= _SHORT:
             texts = concat(before, pa.concat_arrays(fragment.pool), after)
             runs[place - 1 : place + 2] = b"", Picks(texts, fragment.picks + len(_BEFORE)), b""
     return [fragment for fragment in runs if not isinstance(fragment, bytes) or fragment]

@@ -36,7 +36,7 @@ def temporal_type_of(strings: pa.Array, values: ValueOptions) -> pa.DataType | N
     if not len(strings) or matches(strings, r"^\s*\d+\s*$").any():
         return None
     grammar = Grammar(False, values.date_style, "UTC")
-    # Most text is no date, and one row says so without the cost of looking at every mask.
+    # Most text is no date, and one row says so without the cost of looking at every template.
     if DateTexts(strings[:1], grammar).refusals():
         return None
     texts = DateTexts(strings, grammar)

@@ -10,19 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ybload.arrow.time_units import (
-    DAY_MICROS,
-    DAY_SECONDS,
-    DAYS_1970_TO_2000,
-    JULIAN_DAY_OF_1970,
-    SECOND_MICROS,
-)
+from ybload.arrow.time_units import DAY_MICROS, DAY_SECONDS, DAYS_1970_TO_2000, FIRST_DAY, SECOND_MICROS
 from ybload.convert.combine import faulty
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.temporal.zones import find_zone
 
-FIRST_DAY = -JULIAN_DAY_OF_1970
-"""The earliest day that PostgreSQL stores, in days since 1970."""
 END_DAYS = {"date": 2_145_042_906, "timestamp": 106_762_940, "timestamptz": 106_762_940}
 """The first day that is too late for each type."""
 OFFSET_LIMIT = 16 * 3600
@@ -63,7 +55,8 @@ class Moments:
 def to_column(moments: Moments, kind: str, zone: str) -> Converted:
     if kind == "timetz":
         return _to_timetz(moments, zone)
-    days, clock = _in_utc(moments, zone) if kind == "timestamptz" else _in_zone(moments, zone)
+    in_utc = kind == "timestamptz"
+    days, clock = _moved(moments, -_offsets(moments, zone)) if in_utc else _in_zone(moments, zone)
     if kind == "time":
         return moments.column(clock, np.int64, moments.infinite != 0, "not a time of day")
     values, dtype = days - DAYS_1970_TO_2000, np.int32 if kind == "date" else np.int64
@@ -84,10 +77,6 @@ def _to_timetz(moments: Moments, zone: str) -> Converted:
     values["clock"], values["west"] = moments.clock, -offset
     bad = (moments.infinite != 0) | (np.abs(offset) >= OFFSET_LIMIT)
     return moments.column(values, _TIMETZ, bad, "out of range for timetz")
-
-
-def _in_utc(moments: Moments, zone: str) -> tuple[Any, Any]:
-    return _moved(moments, -_offsets(moments, zone))
 
 
 def _in_zone(moments: Moments, zone: str) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """Dates and times in text, read a column of digits at a time.
 
-Rows are grouped by mask (see patterns.py), each mask's layout says where its digits are, and numpy fetches
+Rows are grouped by template (see patterns.py), whose layout says where the digits are, and numpy fetches
 one digit of every row at once. So a bad value or an unusual format costs about as much as any other.
 """
 
@@ -35,14 +35,14 @@ class DateTexts:
         self._digits = np.zeros(len(data) + 1, np.uint8)
         digits = np.subtract(data, ord("0"), out=self._digits[:-1])
         digits *= (digits < 10).view(np.uint8)
-        masks = data - digits
+        templates = data - digits
         self._width = width = int(offsets[1])
         self._starts = self._codes = None
-        if width and (np.diff(offsets) == width).all() and (masks[width:] == masks[:-width]).all():
-            self.layouts = [grammar.layout(masks[:width].tobytes())]
+        if width and (np.diff(offsets) == width).all() and (templates[width:] == templates[:-width]).all():
+            self.layouts = [grammar.layout(templates[:width].tobytes())]
         else:
-            encoded = binary(offsets, masks).dictionary_encode()
-            self.layouts = [grammar.layout(mask) for mask in encoded.dictionary.to_pylist()]
+            encoded = binary(offsets, templates).dictionary_encode()
+            self.layouts = [grammar.layout(template) for template in encoded.dictionary.to_pylist()]
             self._starts = offsets[:-1].astype(np.intp)
             self._codes = encoded.indices.to_numpy().astype(np.intp)
         self._readable = [code for code, layout in enumerate(self.layouts) if not layout.refusal]

@@ -1,7 +1,7 @@
 """The accepted formats of dates and times, and where each number stands in them.
 
-A text's *mask* is the text with every digit made 0. A column has few masks however many rows it has, so
-the grammar runs once for each mask, and never looks at a number: `13/04/2016` is as ambiguous as
+A text's *template* is the text with every digit made 0. A column has few templates however many rows it
+has, so the grammar runs once for each, and never looks at a number: `13/04/2016` is as ambiguous as
 `03/04/2016`, or else half of a file would load.
 """
 
@@ -61,7 +61,7 @@ _MOST_DIGITS = {"year": 7, "month": 2, "day": 2}
 
 @dataclass(frozen=True)
 class DateLayout:
-    """What all texts of one mask have in common."""
+    """What all texts of one template have in common."""
 
     refusal: str = ""
     ranges: dict[str, range] = field(default_factory=dict)
@@ -83,29 +83,29 @@ class DateLayout:
 
 @dataclass(frozen=True)
 class Grammar:
-    """Finds the layout of a mask, under one column's settings."""
+    """Finds the layout of a template, under one column's settings."""
 
     clocks: bool
     """Whether the column needs a time of day rather than a date."""
     date_style: str | None
     zone: str
 
-    def layout(self, mask: bytes) -> DateLayout:
-        text = mask.lstrip()
+    def layout(self, template: bytes) -> DateLayout:
+        text = template.lstrip()
         if len(text.rstrip()) > LONGEST:
             return DateLayout(f"longer than any date or time ({LONGEST} bytes)")
-        return _layout(self, text.rstrip().lower().decode("latin-1"), len(mask) - len(text))
+        return _layout(self, text.rstrip().lower().decode("latin-1"), len(template) - len(text))
 
 
-# Names of months and weekdays, AM and PM and unpadded numbers multiply to about this many masks.
+# Names of months and weekdays, AM and PM and unpadded numbers multiply to about this many templates.
 @lru_cache(maxsize=4096)
-def _layout(grammar: Grammar, mask: str, indent: int) -> DateLayout:
-    if mask in ("infinity", "+infinity", "-infinity"):
-        return DateLayout(infinite=-1 if mask[0] == "-" else 1)
-    if re.search(r"\b(?:now|today|tomorrow|yesterday)\b", mask):
+def _layout(grammar: Grammar, template: str, indent: int) -> DateLayout:
+    if template in ("infinity", "+infinity", "-infinity"):
+        return DateLayout(infinite=-1 if template[0] == "-" else 1)
+    if re.search(r"\b(?:now|today|tomorrow|yesterday)\b", template):
         return DateLayout("a relative date or time, which would depend on when the load runs")
     formats = _CLOCK_FORMATS + _FORMATS if grammar.clocks else _FORMATS
-    match = next(filter(None, (re.fullmatch(form, mask, re.ASCII) for form in formats)), None)
+    match = next(filter(None, (re.fullmatch(form, template, re.ASCII) for form in formats)), None)
     found = {name: text for name, text in match.groupdict().items() if text is not None} if match else {}
     if not match or (grammar.clocks and "hour" not in found):
         return DateLayout("not a time of day" if grammar.clocks else "not a date in a known format")

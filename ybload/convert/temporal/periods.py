@@ -13,6 +13,7 @@ from ybload.convert.result import Conversion
 from ybload.convert.text.from_bytes import texts_of
 
 _VENDOR = "ybload.period"
+_JSON = ("json", "jsonb")
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,6 @@ class Period:
         return f"{years:04}-{month + 1:02}-01"
 
 
-def period_of(kind: pa.DataType) -> Period | None:
-    if not isinstance(kind, pa.OpaqueType) or kind.vendor_name != _VENDOR:
-        return None
-    unit, end = kind.type_name.split("-")
-    return Period(unit, int(end))
-
-
 def by_distinct_value(array: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
     """Each value's text. Rows share few periods, so Python runs once for each period."""
     encoded = array.dictionary_encode()
@@ -62,12 +56,12 @@ def by_distinct_value(array: pa.Array, to_text: Callable[[Any], str]) -> pa.Arra
 
 
 def for_periods(field_type: pa.DataType, column: ColumnType, from_text: Conversion) -> Conversion:
-    """The conversion of a field that may hold periods, given that of strings into the same column."""
-    period = period_of(field_type)
-    if not period or column.kind not in ("date", "timestamp", "timestamptz", "json", "jsonb"):
+    """The conversion of an opaque field, which may hold periods, given that of its strings."""
+    if field_type.vendor_name != _VENDOR or column.kind not in ("date", "timestamp", "timestamptz", *_JSON):
         return from_text
+    unit, end = field_type.type_name.split("-")
     # A JSON column takes a string as JSON already.
-    to_text = '"{}"'.format if column.kind in ("json", "jsonb") else period.first_day
+    to_text = '"{}"'.format if column.kind in _JSON else Period(unit, int(end)).first_day
 
     def texts(array: pa.Array) -> pa.Array:
         return by_distinct_value(plain(array), to_text)

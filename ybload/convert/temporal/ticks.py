@@ -9,11 +9,12 @@ from ybload.arrow.time_units import (
     DAY_MICROS,
     DAY_SECONDS,
     DAYS_1970_TO_2000,
+    FIRST_DAY,
     SECOND_MICROS,
     TICKS_PER_SECOND,
 )
 from ybload.convert.result import Converted, Mask, faults_where
-from ybload.convert.temporal.moments import END_DAYS, FIRST_DAY, Moments
+from ybload.convert.temporal.moments import END_DAYS, Moments
 from ybload.convert.temporal.posix_zones import Ints
 
 

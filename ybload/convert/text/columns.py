@@ -5,18 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import (
-    lengths_of,
-    mask_of,
-    numbers_of,
-    replace_rows,
-    rows_holding,
-    split,
-    take,
-    valid_of,
-)
+from ybload.arrow import buffers
 from ybload.convert.column_type import ColumnType
-from ybload.convert.result import Converted, Fault, faults_where
+from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.options.load import ValueOptions
 
 BLANKS = " \t\n\r\v\f"
@@ -31,39 +22,40 @@ _BINARY = "binary data, not text (a bytea column would hold it)"
 def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fault]]:
     """Strings or bytes as valid UTF-8 with no NUL. Rows that may not be repaired are emptied."""
     text = array.view(pa.string())
-    offsets, data = split(text)
+    offsets, data = buffers.split(text)
     # As signed bytes, NUL and everything outside ASCII are the ones below 1.
     if data.view(np.int8).min(initial=1) > 0:
         return text, []
-    valid = valid_of(text)
+    valid = buffers.valid_of(text)
     faults = []
     if len(rows := _not_null(_invalid_rows(text), valid)):
         if values.on_invalid_char == "REPLACE":
             broken = array.view(pa.binary()).take(rows).to_pylist()
-            text = replace_rows(text, rows, pa.array([value.decode(errors="replace") for value in broken]))
+            repaired = pa.array([value.decode(errors="replace") for value in broken])
+            text = buffers.replace_rows(text, rows, repaired)
         else:
             faults += _unless_binary(text, rows, _NOT_UTF8)
-    if not data.all() and len(rows := _not_null(rows_holding(offsets, data == 0), valid)):
+    if not data.all() and len(rows := _not_null(buffers.rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
             cleaned = pc.replace_substring(text.take(rows), pattern="\0", replacement="")
-            text = replace_rows(text, rows, cleaned)
+            text = buffers.replace_rows(text, rows, cleaned)
         else:
             for fault in faults:
                 rows = np.setdiff1d(rows, fault.rows)
             faults += _unless_binary(text, rows, _NUL)
     for fault in faults:
-        text = replace_rows(text, fault.rows, pa.repeat("", len(fault.rows)))
+        text = buffers.replace_rows(text, fault.rows, pa.repeat("", len(fault.rows)))
     return text, faults
 
 
 def _unless_binary(text: pa.Array, rows: NDArray[np.intp], reason: str) -> list[Fault]:
     """Faults for `rows`. Rows with control characters are called binary, as the hint would destroy them."""
-    binary = matches(text.view(pa.binary()).take(rows), r"[\x01-\x08]")
+    binary = matches(text.take(rows), r"[\x01-\x08]")
     found = [(rows[binary], _BINARY), (rows[~binary], reason)]
     return [Fault(some, why) for some, why in found if len(some)]
 
 
-def _not_null(rows: NDArray[np.intp], valid: NDArray[np.bool_] | None) -> NDArray[np.intp]:
+def _not_null(rows: NDArray[np.intp], valid: Mask | None) -> NDArray[np.intp]:
     return rows if valid is None else rows[valid[rows]]
 
 
@@ -71,20 +63,21 @@ def _invalid_rows(text: pa.Array) -> NDArray[np.intp]:
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:
-        offsets, data = split(text)
-        suspects = rows_holding(offsets, data > 127)
+        offsets, data = buffers.split(text)
+        suspects = buffers.rows_holding(offsets, data > 127)
         pattern = (
             r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
             r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
             r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*$"
         )
-        return suspects[~matches(text.view(pa.binary()).take(suspects), pattern)]
+        return suspects[~matches(text.take(suspects), pattern)]
     return np.empty(0, np.intp)
 
 
-def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    """Which rows match; a NULL does not."""
-    return mask_of(pc.match_substring_regex(text, pattern=pattern))
+def matches(text: pa.Array, pattern: str) -> Mask:
+    """Which rows match, byte by byte, so that invalid UTF-8 can too. A NULL does not match."""
+    text = text.view(pa.binary()) if text.type == pa.string() else text
+    return buffers.mask_of(pc.match_substring_regex(text, pattern=pattern))
 
 
 def trimmed(text: pa.Array) -> pa.Array:
@@ -93,10 +86,10 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 def to_text_column(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
-    valid = valid_of(text)
+    valid = buffers.valid_of(text)
     if len(rows := _not_null(_too_long(text, column), valid)):
         if values.on_string_too_long == "TRUNCATE":
-            text = replace_rows(text, rows, _cut(text.take(rows), column))
+            text = buffers.replace_rows(text, rows, _cut(text.take(rows), column))
         else:
             reason = f"too long for {column.sql} (--on-string-too-long TRUNCATE would cut it)"
             faults.append(Fault(rows, reason))
@@ -105,16 +98,16 @@ def to_text_column(array: pa.Array, column: ColumnType, values: ValueOptions) ->
 
 def _too_long(text: pa.Array, column: ColumnType) -> NDArray[np.intp]:
     if column.kind in _BYTE_LIMITS:
-        return np.flatnonzero(lengths_of(text) > _BYTE_LIMITS[column.kind])
+        return np.flatnonzero(buffers.lengths_of(text) > _BYTE_LIMITS[column.kind])
     if column.kind not in ("varchar", "bpchar") or column.typmod < TYPMOD_BIAS:
         return np.empty(0, np.intp)
     limit = column.typmod - TYPMOD_BIAS
-    rows = np.flatnonzero(lengths_of(text) > limit)
+    rows = np.flatnonzero(buffers.lengths_of(text) > limit)
     if not len(rows):
         return rows
     # The server itself drops blanks that are past the limit.
-    characters = pc.utf8_length(pc.ascii_rtrim(take(text, rows), characters=" "))
-    return rows[numbers_of(characters, np.int32) > limit]
+    characters = pc.utf8_length(pc.ascii_rtrim(buffers.take(text, rows), characters=" "))
+    return rows[buffers.numbers_of(characters, np.int32) > limit]
 
 
 def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
@@ -126,7 +119,7 @@ def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
 
 def to_enum(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
-    valid = valid_of(text)
-    known = mask_of(pc.is_in(text, value_set=pa.array(column.labels, pa.string())))
+    valid = buffers.valid_of(text)
+    known = buffers.mask_of(pc.is_in(text, value_set=pa.array(column.labels, pa.string())))
     faults += faults_where(~known, f"not a label of {column.sql}", valid)
     return Converted(text.view(pa.binary()), valid, faults)

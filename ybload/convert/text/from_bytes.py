@@ -16,11 +16,6 @@ def texts_of(*texts: bytes) -> pa.Array:
     return binary(np.array([0, *accumulate(map(len, texts))]), b"".join(texts))
 
 
-def with_nulls_of(array: pa.Array, texts: pa.Array) -> pa.Array:
-    """`texts`, which have no NULLs of their own, with NULL where `array` has it."""
-    return only(texts, valid_of(array)) if array.null_count else texts
-
-
 def concat(*texts: pa.Array | bytes) -> pa.Array:
     """Each row's texts end to end; NULL where any is."""
     return pc.binary_join_element_wise(*map(_operand, (*texts, b"")))

@@ -9,16 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import Bytes, cut, decimal_words, mask_of, numbers_of, take
-from ybload.convert.text.from_bytes import (
-    cast_text,
-    concat,
-    either,
-    spliced,
-    texts_of,
-    with_nulls_of,
-    zero_padded,
-)
+from ybload.arrow.buffers import Bytes, cut, decimal_words, mask_of, numbers_of, only, take, valid_of
+from ybload.convert.text.from_bytes import cast_text, concat, either, spliced, texts_of, zero_padded
 
 
 def float_text(array: pa.Array) -> pa.Array:
@@ -38,7 +30,7 @@ def json_float_text(array: pa.Array, quote: bytes) -> pa.Array:
     if not finite.all():
         names = texts_of(*(quote + name + quote for name in (b"NaN", b"Infinity", b"-Infinity")))
         texts = either(finite, texts, take(names, np.isposinf(values) + 2 * np.isneginf(values)))
-    return with_nulls_of(array, texts)
+    return only(texts, valid_of(array))
 
 
 def number_list(values: NDArray[Any]) -> tuple[NDArray[np.int64], Bytes]:
@@ -62,7 +54,7 @@ def decimal_text(array: pa.Array) -> pa.Array:
     """Decimals without the exponent that Arrow's cast gives to small values and negative scales."""
     scale, words = array.type.scale, decimal_words(array)
     if words.shape[1] == 1:  # Integers are cast four times as fast.
-        texts = with_nulls_of(array, cast_text(words[:, 0]))
+        texts = only(cast_text(words[:, 0]), valid_of(array))
     else:
         unscaled = pa.decimal128(38) if array.type.byte_width == 16 else pa.decimal256(76)
         texts = cast_text(array.view(unscaled))

@@ -3,13 +3,14 @@
 import pyarrow as pa
 from pyarrow import types
 
+from ybload.arrow.layouts import as_bytes
 from ybload.convert.text.from_bytes import cast_text, concat, hex_text, uuid_text
 from ybload.convert.text.from_numbers import decimal_text, float_text
 from ybload.convert.text.from_times import clock_text, date_text, interval_text, timestamp_text
 
 
 def scalar_text(array: pa.Array) -> pa.Array:
-    """A binary array of text. The only extension types that `array` may have are uuid and JSON."""
+    """A binary array with the text of each value of a plain array."""
     kind = array.type
     if not len(array) or types.is_null(kind):
         return pa.nulls(len(array), pa.binary())
@@ -31,6 +32,4 @@ def scalar_text(array: pa.Array) -> pa.Array:
         return clock_text(array)
     if types.is_interval(kind):
         return interval_text(array)
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return array.cast(pa.binary())
-    return concat(b"\\x", hex_text(array.cast(pa.binary())))
+    return as_bytes(array) if kind == pa.string() else concat(b"\\x", hex_text(array))

@@ -7,18 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import arrow_of, numbers_of, split, ticks_of, valid_of
+from ybload.arrow.buffers import arrow_of, numbers_of, only, split, ticks_of, valid_of
 from ybload.arrow.layouts import infinite
 from ybload.arrow.time_units import CYCLE_DAYS, CYCLE_YEARS, DAY_SECONDS, TICKS_PER_SECOND
-from ybload.convert.text.from_bytes import (
-    cast_text,
-    concat,
-    either,
-    rtrimmed,
-    spliced,
-    with_nulls_of,
-    zero_padded,
-)
+from ybload.convert.text.from_bytes import cast_text, concat, either, rtrimmed, spliced, zero_padded
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 """0001-01-01 and 9999-12-31, between which Arrow's text is PostgreSQL's."""
@@ -45,7 +37,7 @@ def timestamp_text(array: pa.Array, iso: bool = False) -> pa.Array:
 
 def clock_text(array: pa.Array) -> pa.Array:
     """Times of day and durations."""
-    return with_nulls_of(array, _clocks(_ticks(array), array.type.unit))
+    return only(_clocks(_ticks(array), array.type.unit), valid_of(array))
 
 
 def interval_text(array: pa.Array) -> pa.Array:
@@ -67,7 +59,7 @@ def interval_text(array: pa.Array) -> pa.Array:
         either(((months < 0) | (days < 0)) & (nanoseconds > 0), b"+", b""),
         either((nanoseconds != 0) | ((months == 0) & (days == 0)), _clocks(nanoseconds, "ns"), b""),
     )
-    return with_nulls_of(array, rtrimmed(texts, " "))
+    return only(rtrimmed(texts, " "), valid_of(array))
 
 
 def _counted(counts: NDArray[Any], noun: bytes) -> pa.Array:
@@ -103,7 +95,7 @@ def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> 
         texts = _true_years(texts, cycles)
         if np.any(signs := infinite(array)):
             texts = either(signs == 0, texts, either(signs > 0, b"infinity", b"-infinity"))
-    return with_nulls_of(array, texts)
+    return only(texts, valid_of(array))
 
 
 def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:

@@ -18,7 +18,7 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
         for place, evidence in _evidence(source, check_cancelled).items():
-            if evidence.doubt:
+            if evidence.ambiguous:
                 raise ambiguous_point(f"{names[place]} of {reader.source.name}", evidence)
             settled[place] = None
             if evidence.proof:

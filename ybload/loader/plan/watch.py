@@ -90,7 +90,7 @@ class NotationCheck:
         if faults:
             evidence.add(_faulty(text, faults), NUMBER_CLUES)
             evidence.add(text, [Clue.DECIMAL_POINT])
-        if evidence.doubt or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
+        if evidence.ambiguous or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
             raise ambiguous_point(self.copy_layout.copy_columns[number].field.name, evidence)
 
 
