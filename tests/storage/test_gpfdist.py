@@ -8,14 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.storage.harness import content, find
+from tests.storage.harness import content
 from tests.support.gpfdist import message
 from ybload.errors import SourceError, UsageError
 from ybload.formats.delimited.concatenate import joined
+from ybload.loader.readers import source_finder
 from ybload.options.settings import Settings
 from ybload.storage import gpfdist as client
 
 ROWS = b"".join(b"%d,row\n" % number for number in range(20_000))
+
+
+def find(*uris, **options):
+    return source_finder(Settings.of(options)).find(uris)
 
 
 def test_a_file_arrives_whole_every_time(gpfdist):
@@ -52,7 +57,7 @@ def test_a_line_too_long_for_the_server_names_the_options(gpfdist):
 
 
 def test_a_pipes_writer_may_come_later_than_a_connection_must(gpfdist, monkeypatch):
-    monkeypatch.setattr(client, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(client, "CONNECT_TIMEOUT", 0.2)
     os.mkfifo(pipe := gpfdist.directory / "pipe")
     threading.Timer(0.5, pipe.write_bytes, [ROWS]).start()
     assert content(*find(gpfdist.uri("pipe"))) == ROWS
@@ -89,7 +94,7 @@ def test_a_blank_separates_paths_and_never_hides_a_file(gpfdist):
 
 def test_data_is_given_before_the_server_has_finished(gpfdist, monkeypatch):
     """And a server that then says nothing more is noticed."""
-    monkeypatch.setattr(client, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(client, "READ_TIMEOUT", 1)
     done = threading.Event()
 
     def stall(messages):
@@ -141,7 +146,7 @@ def test_a_missing_path(gpfdist, path):
 
 @pytest.mark.parametrize(("listens", "expected"), [(False, "refused"), (True, "silent")])
 def test_a_dead_server(monkeypatch, listens, expected):
-    monkeypatch.setattr(client, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(client, "READ_TIMEOUT", 0.2)
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listens:
@@ -153,13 +158,13 @@ def test_a_dead_server(monkeypatch, listens, expected):
 @pytest.mark.parametrize("rest", ["", "/a", "127.0.0.1:1", "127.0.0.1:x/a", "[/a", "u:hunter@127.0.0.1/a"])
 def test_a_wrong_address(rest):
     with pytest.raises(UsageError, match=r"^A gpfdist source is written gpfdist://HOST:PORT/PATH$"):
-        client.Served(f"gpfdist://{rest}", Settings.of({}))
+        find(f"gpfdist://{rest}")
 
 
 def join(*files, size=1 << 20, **options):
-    files = [each.encode() if isinstance(each, str) else each for each in files]
+    files = [file.encode() if isinstance(file, str) else file for file in files]
     blocks = [
-        (f"f{n}", each[at : at + size]) for n, each in enumerate(files) for at in range(0, len(each), size)
+        (f"f{n}", file[at : at + size]) for n, file in enumerate(files) for at in range(0, len(file), size)
     ]
     return b"".join(joined(iter(blocks), "served", Settings.of(options))).decode()
 

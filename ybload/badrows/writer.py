@@ -1,7 +1,7 @@
 """Collecting bad rows from many threads, and writing them in source order before each commit."""
 
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain
@@ -16,7 +16,7 @@ from ybload.formats.reader import Rival
 from ybload.options.settings import Settings
 from ybload.row_ranges import END
 from ybload.storage.source import Source
-from ybload.storage.streams import Stream
+from ybload.storage.streams import IterableStream
 
 if TYPE_CHECKING:
     import sqlite3
@@ -81,7 +81,8 @@ class BadRowFile:
             earlier = (
                 self._earlier.execute("SELECT block FROM flushed ORDER BY rowid") if self._earlier else ()
             )
-            return _Lines(chain(preamble, (block for (block,) in earlier), self._pending(spool))).spooled()
+            lines = chain(preamble, (block for (block,) in earlier), self._pending(spool))
+            return IterableStream("the bad rows", _blocks(lines)).spooled()
 
     def discard(self) -> None:
         """Forget the rows that have not been flushed."""
@@ -170,15 +171,6 @@ class BadRowFile:
             self._spool.close()
             self._spool = None
             self._declarations.clear()
-
-
-class _Lines(Stream):
-    def __init__(self, lines: Iterable[bytes]) -> None:
-        self._lines = lines
-        super().__init__("the bad rows")
-
-    def blocks(self) -> Generator[bytes, None, None]:
-        yield from filter(None, _blocks(self._lines))
 
 
 def _temporary_table(definition: str) -> "sqlite3.Connection":

@@ -12,6 +12,7 @@ from ybload.loader.plan.plan import group_by_schema, make_plan
 from ybload.loader.plan.target import Target
 from ybload.loader.prepare import open_readers, planning
 from ybload.loader.preview import row_lines, source_lines
+from ybload.loader.readers import source_finder
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Column, Table
@@ -21,12 +22,11 @@ from ybload.report.lines import first_and_count
 from ybload.report.log import Log
 from ybload.report.table import table_lines
 from ybload.sql import table_name
-from ybload.storage.find import Finder
 
 
 def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: CancelToken) -> list[str]:
     name = table_name(settings.write.table or "new_table")
-    finder = Finder(settings)
+    finder = source_finder(settings)
     sources = [source.spooled() for source in finder.find(names)]
     if not sources:
         return ["There is no source."]

@@ -1,14 +1,27 @@
-"""Which reader a source gets."""
+"""Which reader a source gets. A new format needs a case in `open_reader` and a rule in `_format_of`."""
 
 from collections.abc import Sequence
 
 from ybload.formats.reader import Reader
 from ybload.options.settings import Settings
+from ybload.storage.find import Finder
 from ybload.storage.source import Source
 
 _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "orc": "orc"}
 _MAGIC = {b"PAR1": "parquet", b"PARE": "parquet", b"ORC": "orc"}
 _HEAD_BYTES = 4096
+
+
+def source_finder(settings: Settings) -> Finder:
+    return Finder(settings, {"gpfdist": _find_gpfdist})
+
+
+def _find_gpfdist(uri: str, settings: Settings) -> list[Source]:
+    """gpfdist sends many files in one stream, and only their format can tell how to join them."""
+    from ybload.formats.delimited.concatenate import joined, line_end_byte
+    from ybload.storage.gpfdist import GpfdistSource
+
+    return GpfdistSource(uri, settings, joined, line_end_byte(settings)).find()
 
 
 def open_reader(source: Source, settings: Settings, columns: Sequence[str] | None) -> Reader:

@@ -14,6 +14,7 @@ from ybload.history.schema import open_schema
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import thread_count
 from ybload.loader.plan.target import named_keys
+from ybload.loader.readers import source_finder
 from ybload.loader.reporter import Reporter
 from ybload.loader.resume import requested_rows
 from ybload.options.field_defs import parse_set
@@ -23,7 +24,6 @@ from ybload.postgres.lock_waits import LockWaitLog
 from ybload.postgres.session import Session
 from ybload.postgres.transactions import status_of
 from ybload.sql import shown_table, table_name
-from ybload.storage.find import Finder
 
 
 def check_options(settings: Settings) -> None:
@@ -42,7 +42,7 @@ def start_load(
     settings: Settings, cancel_token: CancelToken, reporter: Reporter, resources: ExitStack, dask_client: Any
 ) -> LoadContext:
     """Reach the database and start the load's record in history. The context has no sources yet."""
-    dryrun, record, finder = settings.write.dryrun, None, Finder(settings)
+    dryrun, record, finder = settings.write.dryrun, None, source_finder(settings)
     endpoint = resources.enter_context(
         open_endpoint(settings.connection, writes=not dryrun, lock_waits=LockWaitLog(reporter.log))
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ybload.errors import SourceError
@@ -28,7 +28,11 @@ def find_sources(arguments: Sequence[str], settings: Settings) -> list[Source]:
 class Finder:
     """Finds one load's sources, and answers later questions about files by their names."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, schemes: Mapping[str, Callable[[str, Settings], list[Source]]] = {}
+    ) -> None:
+        """`schemes` find the sources of URIs that need more than storage can know, such as gpfdist's."""
+        self._schemes = schemes
         self.notes: list[str] = []
         """Which files were skipped, for the log."""
         self._settings = settings
@@ -103,10 +107,8 @@ class Finder:
     def _match(self, argument: str) -> list[Source]:
         check_text("The name of a source", argument, any_bytes=True)
         scheme = scheme_of(argument)
-        if scheme == "gpfdist":
-            from ybload.storage.gpfdist import find_served
-
-            return list(find_served(argument, self._settings).values())
+        if scheme and scheme in self._schemes:
+            return self._schemes[scheme](argument, self._settings)
         if stream := inherited_stream(argument):
             return [stream]
         tree: Tree

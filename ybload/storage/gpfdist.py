@@ -4,14 +4,12 @@ import http.client
 import socket
 import struct
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote, urlsplit
 
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited.concatenate import NamedBlock, joined
-from ybload.formats.delimited.dialect import Dialect
 from ybload.options.settings import Settings
 from ybload.storage import globs
 from ybload.storage.local import printable
@@ -19,41 +17,35 @@ from ybload.storage.source import Source
 from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, Stream
 
 DEFAULT_PORT = 8080
-CONNECT_SECONDS = 14
-SILENCE_SECONDS = 300
+CONNECT_TIMEOUT = 14
+READ_TIMEOUT = 300
 """The server may be reading a pipe from a slow program, and answers only once the pipe has a writer.
 
 It gives up on its own clients after as long.
 """
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
-"""A machine that has died says nothing, and these notice it in 30 s."""
-_MAX_NOTE_BYTES = 1 << 16
-"""Of a file's name or an error's text."""
+"""These notice a dead machine in 30 s."""
+_MAX_TEXT_BYTES = 1 << 16
+"""The longest file name or error message."""
 _MISSING = ("file not found", "No matching file(s) found")
 """The server also answers 404 for a file that it may not read, and for a pipe that has a reader already."""
 _LONG_LINE = "If the lines end in CR alone, give --linesep CR. Otherwise start gpfdist with a larger -m"
 _MESSAGE = struct.Struct(">cI")
+
+NamedBlocks = Iterator[tuple[str, bytes]]
+"""Blocks, each with the name of its file."""
+Join = Callable[[NamedBlocks, str, Settings], ByteBlocks]
 
 
 class _NotFound(SourceError):
     pass
 
 
-def find_served(uri: str, settings: Settings) -> dict[str, Source]:
-    """Only the server knows what a path matches, so the request is made now."""
-    source = Served(uri, settings)
-    try:
-        source.head(1)
-    except _NotFound:
-        if settings.source.ignore_missing_path:
-            return {}
-        raise
-    return {source.name: source}
+class GpfdistSource(Stream):
+    """`join` makes one text of the files. The server may end a block after the byte `block_end`."""
 
-
-class Served(Stream):
-    def __init__(self, uri: str, settings: Settings) -> None:
+    def __init__(self, uri: str, settings: Settings, join: Join, block_end: int) -> None:
         authority, _, path = uri.partition("://")[2].partition("/")
         try:
             address = urlsplit(f"//{authority}")
@@ -65,20 +57,30 @@ class Served(Stream):
         self._path = "/" + quote(path, safe="/*%=,", errors="surrogateescape")
         self._patterns = [pattern for pattern in unquote(self._path[1:]).split(" ") if pattern]
         """The server takes blanks for separators between paths."""
-        self._settings = settings
+        self._settings, self._join, self._block_end = settings, join, block_end
         # The server decompresses these, so the name must not end as if we had to.
         suffix = "#decompressed" if path.lower().endswith((".gz", ".bz2")) else ""
         super().__init__(printable(f"gpfdist://{authority}/{path}{suffix}"))
 
-    def blocks(self) -> ByteBlocks:
-        return joined(self._blocks(), self.name, self._settings)
-
-    def _blocks(self) -> Iterator[NamedBlock]:
+    def find(self) -> list[Source]:
+        """Only the server knows what a path matches, so the request is made now."""
         try:
-            connection = http.client.HTTPConnection(*self._address, timeout=CONNECT_SECONDS)
-            with closing(connection), self._ask(connection) as answer:
-                framed = answer.getheader("X-GP-PROTO", "0").strip() != "0"
-                yield from self._framed(answer) if framed else self._raw(answer)
+            self.head(1)
+        except _NotFound:
+            if self._settings.source.ignore_missing_path:
+                return []
+            raise
+        return [self]
+
+    def blocks(self) -> ByteBlocks:
+        return self._join(self._served(), self.name, self._settings)
+
+    def _served(self) -> NamedBlocks:
+        try:
+            connection = http.client.HTTPConnection(*self._address, timeout=CONNECT_TIMEOUT)
+            with closing(connection), self._request(connection) as response:
+                framed = response.getheader("X-GP-PROTO", "0").strip() != "0"
+                yield from self._framed(response) if framed else self._raw(response)
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error)[:200]
             if isinstance(error, TimeoutError):
@@ -86,7 +88,7 @@ class Served(Stream):
             advice = "Check the host and port, and that gpfdist is running"
             raise SourceError(f"Cannot read {self.name}: {cause}", [advice]) from None
 
-    def _ask(self, connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
+    def _request(self, connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
         headers = {
             "X-GP-PROTO": "1",
             "X-GP-SEGMENT-ID": "0",
@@ -97,7 +99,7 @@ class Served(Stream):
             "X-GP-SN": "0",
             # Plain lines with their headers: quotes and names are for our reader to judge.
             "X-GP-CSVOPT": "m0x 92q  0h0n0",
-            "X-GP-LINE-DELIM-STR": f"{self._block_end():02x}",
+            "X-GP-LINE-DELIM-STR": f"{self._block_end:02x}",
             "X-GP-LINE-DELIM-LENGTH": "1",
         }
         connection.request("GET", self._path, headers=headers)
@@ -106,18 +108,12 @@ class Served(Stream):
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-        peer.settimeout(SILENCE_SECONDS)
-        answer = connection.getresponse()
-        if answer.status != 200:
-            answer.close()
-            raise self._refused(answer.status, answer.reason)
-        return answer
-
-    def _block_end(self) -> int:
-        """The byte after which the server may end a block. We rejoin the blocks, so any frequent one does."""
-        dialect = Dialect.of(self._settings.dialect, self._settings.source.format)
-        line_end = (dialect.linesep or b"\n").decode().encode(dialect.encoding, "replace")
-        return (line_end.rstrip(b"\0") or line_end)[-1]
+        peer.settimeout(READ_TIMEOUT)
+        response = connection.getresponse()
+        if response.status != 200:
+            response.close()
+            raise self._refused(response.status, response.reason)
+        return response
 
     def _refused(self, status: int, reason: str) -> SourceError:
         message = f"Cannot read {self.name}: the server answered {status} {reason[:500]}"
@@ -154,15 +150,15 @@ class Served(Stream):
                 ],
             )
 
-    def _raw(self, answer: http.client.HTTPResponse) -> Iterator[NamedBlock]:
-        while data := answer.read1(BLOCK_BYTES):
+    def _raw(self, response: http.client.HTTPResponse) -> NamedBlocks:
+        while data := response.read1(BLOCK_BYTES):
             yield "", data
-        if answer.length:
+        if response.length:
             raise self._cut_off()
 
-    def _framed(self, answer: http.client.HTTPResponse) -> Iterator[NamedBlock]:
+    def _framed(self, response: http.client.HTTPResponse) -> NamedBlocks:
         def take(size: int) -> bytes:
-            data = answer.read(size)
+            data = response.read(size)
             if len(data) < size:
                 raise self._cut_off()
             return data
@@ -177,7 +173,7 @@ class Served(Stream):
                     data = take(min(size - at, BLOCK_BYTES))
                     if wanted:
                         yield file, data
-            elif kind not in b"FOLE" or size > _MAX_NOTE_BYTES:
+            elif kind not in b"FOLE" or size > _MAX_TEXT_BYTES:
                 raise SourceError(f"Cannot read {self.name}: the server does not speak gpfdist's protocol")
             else:
                 text = take(size).decode(errors="backslashreplace")

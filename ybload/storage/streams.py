@@ -7,7 +7,7 @@ import select
 import weakref
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from typing import IO
 
@@ -110,6 +110,15 @@ class Stream(Source):
         if self._reader is None:
             raise SourceError(f"{self.name} is a stream, and has already been read")
         return self._reader
+
+
+class IterableStream(Stream):
+    def __init__(self, name: str, blocks: Iterable[bytes]) -> None:
+        super().__init__(name)
+        self._blocks = blocks
+
+    def blocks(self) -> ByteBlocks:
+        yield from self._blocks
 
 
 class Pipe(Stream):

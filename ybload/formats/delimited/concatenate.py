@@ -1,13 +1,13 @@
 """Joining text files that arrive in one stream: each gets a last line end, and later headers are dropped."""
 
 import codecs
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
 from ybload.errors import SourceError
-from ybload.formats.delimited.dialect import MAX_MARK_BYTES
+from ybload.formats.delimited.dialect import MAX_MARK_BYTES, Dialect
 from ybload.formats.delimited.header import looks_like_header
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
@@ -16,15 +16,13 @@ from ybload.formats.delimited.sniff import SniffResult, header_lines, sniff
 from ybload.formats.lines.content import Content
 from ybload.options.load import ColumnOptions
 from ybload.options.settings import Settings
-from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, Stream
-
-NamedBlock = tuple[str, bytes]
-"""The name of a file, and its next bytes."""
+from ybload.storage.gpfdist import NamedBlocks
+from ybload.storage.streams import BLOCK_BYTES, ByteBlocks, IterableStream, Stream
 
 _ONE_BY_ONE = "Name each file as a source of its own"
 
 
-def joined(served: Iterator[NamedBlock], name: str, settings: Settings) -> ByteBlocks:
+def joined(served: NamedBlocks, name: str, settings: Settings) -> ByteBlocks:
     files = ((f"{file} in {name}", map(itemgetter(1), own)) for file, own in groupby(served, itemgetter(0)))
     first_name, blocks = next(files, ("", iter(())))
     head, tail, first = bytearray(), b"", None
@@ -36,8 +34,8 @@ def joined(served: Iterator[NamedBlock], name: str, settings: Settings) -> ByteB
         if first is None:
             if b"\0" in head[:4096] or settings.source.source_compression not in (None, "none"):
                 raise SourceError(f"{name} is several files that cannot be joined as lines", [_ONE_BY_ONE])
-            first = _Start(_File(first_name, [bytes(head)]), settings)
-        file = _File(file_name, blocks)
+            first = _Start(IterableStream(first_name, [bytes(head)]), settings)
+        file = IterableStream(file_name, blocks)
         skipped = _lines_to_skip(first, _Start(file, first.settings, first.names))
         if not tail.endswith(first.line_end):
             yield (tail := first.line_end)
@@ -46,23 +44,21 @@ def joined(served: Iterator[NamedBlock], name: str, settings: Settings) -> ByteB
             yield block
 
 
+def line_end_byte(settings: Settings) -> int:
+    """The last byte of a line end, as stored. The blocks are rejoined, so any frequent byte would do."""
+    dialect = Dialect.of(settings.dialect, settings.source.format)
+    line_end = (dialect.linesep or b"\n").decode().encode(dialect.encoding, "replace")
+    return (line_end.rstrip(b"\0") or line_end)[-1]
+
+
 def _tail(tail: bytes, block: bytes) -> bytes:
     return (tail + block[-MAX_MARK_BYTES:])[-MAX_MARK_BYTES:]
-
-
-class _File(Stream):
-    def __init__(self, name: str, blocks: Iterable[bytes]) -> None:
-        self._blocks = blocks
-        super().__init__(name)
-
-    def blocks(self) -> ByteBlocks:
-        yield from self._blocks
 
 
 class _Start:
     """How a file begins, as far as can be told without the table's columns."""
 
-    def __init__(self, file: _File, settings: Settings, first_names: Collection[str] = ()) -> None:
+    def __init__(self, file: Stream, settings: Settings, first_names: Collection[str] = ()) -> None:
         given, parse = Layout.given(settings), settings.lines.parse_header_line
         count = header_lines(settings.lines)
         content = Content.of(file, settings, given.encoding)
@@ -125,7 +121,7 @@ def _lines_to_skip(first: _Start, later: _Start) -> int:
     return 0
 
 
-def _after(file: _File, lines: int, line_end: bytes) -> Iterator[bytes]:
+def _after(file: Stream, lines: int, line_end: bytes) -> Iterator[bytes]:
     """A file's bytes, without its byte-order mark and its first lines."""
     with file.open_stream() as stream:
         data, start = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), 0
