@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 class Source(ABC):
-    """Sources are shared between threads. Those that can be read twice are also pickled for Dask workers."""
+    """A file or stream. Threads share it, and if it is `rereadable` it is also pickled for Dask workers."""
 
     name: str
     """For logs and history: an absolute path, or a URI with no secret in it."""

@@ -87,9 +87,8 @@ class OrcReader(FileReader):
             with self._prefetched(file, stripes, read_ahead=chosen is None) as file:
                 decoder = _decoder(file)
                 decoded = (read_stripe(file, decoder, stripe, batch_rows) for stripe in stripes)
-                yield from self._fields.to_batches(
-                    rebatch(chain.from_iterable(decoded)), wanted, fields, start
-                )
+                rebatched = rebatch(chain.from_iterable(decoded))
+                yield from self._fields.to_batches(rebatched, wanted, fields, start)
 
         sized = ((stripe, size * stripe.rows // self.rows) for stripe in self._tail.stripes)
         yield from self.make_units(sized, batches)
