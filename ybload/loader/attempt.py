@@ -7,7 +7,7 @@ from ybload.errors import MismatchError
 from ybload.history import files
 from ybload.loader.commit import begin, commit_nothing, commit_step
 from ybload.loader.context import LoadContext
-from ybload.loader.plan.watch import Unsettled
+from ybload.loader.plan.notation_check import NotationUnknown
 from ybload.loader.prepare import lock_across_steps, reopen_table
 from ybload.loader.retry import Precaution, RetryLoad
 from ybload.loader.table_load import open_table_load
@@ -27,9 +27,9 @@ def run_attempts(load: LoadContext) -> None:
         except RetryLoad as retry:
             load.log.info("again", retry.reason)
             precautions |= retry.precaution
-        except Unsettled as unsettled:
-            load.log.info("again", unsettled.message)
-            precautions |= Precaution.SURVEY
+        except NotationUnknown as unknown:
+            load.log.info("again", unknown.message)
+            precautions |= Precaution.SCAN_NOTATIONS
         load.tally.roll_back()
         retrying = True
 

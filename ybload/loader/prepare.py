@@ -17,9 +17,9 @@ from ybload.history.digests import Digests
 from ybload.history.rewrites import refuse_rewrites
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.mapping import fillable
+from ybload.loader.plan.notation_check import add_notation_checks
 from ybload.loader.plan.plan import Plan, make_plan
 from ybload.loader.plan.target import Target, target_of
-from ybload.loader.plan.watch import add_notation_checks
 from ybload.loader.readers import open_reader
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
@@ -144,7 +144,7 @@ def planning(
 
 
 def prepare(
-    load: LoadContext, session: Session, oid: int | None, wanted: RowRanges, *, survey_first: bool
+    load: LoadContext, session: Session, oid: int | None, wanted: RowRanges, *, scan_first: bool
 ) -> Plan:
     """Open the readers and plan the load. Without an oid, first create the table in this transaction."""
     table = None if oid is None else catalog.read_table(session, oid)
@@ -168,7 +168,7 @@ def prepare(
     target, named_type = planning(session, load.settings, table)
     readers = {index: load.readers[index] for index in indexes}
     plan = make_plan(target, readers, named_type)
-    if survey_first:
+    if scan_first:
         from ybload.loader.plan.notation_scan import scan_notations
 
         load.log_notes(scan_notations(plan, session.cancel_token.check))

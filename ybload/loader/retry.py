@@ -11,7 +11,7 @@ class Precaution(Flag):
     ONE_CONNECTION = auto()
     KEEP_INDEXES = auto()
     CHECK_CONSTRAINTS_EARLY = auto()
-    SURVEY = auto()
+    SCAN_NOTATIONS = auto()
     """Read the sources first, to tell a notation that a value left open."""
 
 

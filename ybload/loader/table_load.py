@@ -38,8 +38,8 @@ def open_table_load(
     wanted = rows_left(load, session, oid, load.uncommitted)
     if not wanted:
         return None
-    survey = Precaution.SURVEY in precautions
-    plan = prepare(load, session, oid, wanted, survey_first=survey)
+    scan_first = Precaution.SCAN_NOTATIONS in precautions
+    plan = prepare(load, session, oid, wanted, scan_first=scan_first)
     if not load.reporter.checked:
         announce(load, plan)
     setup = TableSetup(
@@ -58,7 +58,7 @@ def open_table_load(
             # It may have altered the table, and binary COPY must never meet a type that it does not expect.
             if (reopened := open_table(load, session)) is None:
                 raise no_such_table(session, load.settings)
-            plan = prepare(load, session, reopened, wanted, survey_first=survey)
+            plan = prepare(load, session, reopened, wanted, scan_first=scan_first)
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
         setup.drop_indexes(plan)

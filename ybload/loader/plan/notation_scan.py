@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from ybload.arrow.layouts import as_bytes, plain
 from ybload.convert.notation import NOTATIONS, Clue, Evidence
+from ybload.loader.plan.notation_check import ambiguous_point, clues_for
 from ybload.loader.plan.plan import Input, Plan
-from ybload.loader.plan.watch import ambiguous_point, clues_for
 
 
 def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]:

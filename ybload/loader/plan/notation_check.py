@@ -20,7 +20,7 @@ from ybload.loader.plan.plan import Plan
 from ybload.row_ranges import RowRanges
 
 
-class Unsettled(SourceError):
+class NotationUnknown(SourceError):
     """A value cannot be read until its whole field has been seen. The load scans it, and starts again."""
 
 
@@ -63,14 +63,14 @@ class NotationCheck:
                 continue
             column = columns[self.copy_layout.field_indexes[number]]
             if clues is DATE_CLUES:
-                unsettled = self.rereadable and any(fault.reason == AMBIGUOUS_DATE for fault in faults)
+                unknown = self.rereadable and any(fault.reason == AMBIGUOUS_DATE for fault in faults)
             elif self.rereadable:
-                unsettled = self._marks_matter(as_bytes(plain(column)), faults)
+                unknown = self._marks_matter(as_bytes(plain(column)), faults)
             else:
                 self._guard_stream(number, as_bytes(plain(column)), faults)
                 continue
-            if unsettled:
-                raise Unsettled(
+            if unknown:
+                raise NotationUnknown(
                     f"Field {copy_column.field.name} may not be in the usual notation. "
                     "Reading all its values to find out, and starting again"
                 )
