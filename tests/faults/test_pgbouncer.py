@@ -41,7 +41,7 @@ def test_a_kill_at_the_commit(db, stage, arrived):
         trap = proxy.trap(messages.commit)
         process = scene.start(via=proxy)
         leader = trap.wait()
-        with frozen(scene.at_gate()[0]):
+        with frozen(scene.at_barrier()[0]):
             if arrived:
                 leader.lose_reply()
             process.kill()
@@ -58,7 +58,7 @@ def test_backends_lost_at_the_commit(db, stage):
         scene, trap = stage("append"), proxy.trap(messages.commit)
         process = scene.start(via=proxy)
         leader = trap.wait()
-        scene.terminate(*scene.at_gate())
+        scene.terminate(*scene.at_barrier())
         leader.release()
         scene.succeeds(process, "Loading their rows again")
 

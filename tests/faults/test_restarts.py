@@ -50,7 +50,7 @@ def test_after_the_leader_has_committed(scene, proxy, how, lost):
     trap = proxy.trap(messages.commit)
     process = scene.start("-U", scene.db.name, via=proxy)
     leader = trap.wait()
-    scene.terminate(*scene.at_gate()[:lost])
+    scene.terminate(*scene.at_barrier()[:lost])
     leader.lose_reply()
     restart(scene, how)
     leader.cut()
