@@ -156,8 +156,7 @@ def _paired_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions |
 
 
 def _among(data: Bytes, wanted: bytes) -> Mask:
-    found: Mask = np.logical_or.reduce([data == byte for byte in wanted])
-    return found
+    return np.isin(data, view(wanted), kind="sort")  # For a few bytes, this compares and does not sort.
 
 
 def _starts_row(text: Block, quotes: Positions, skip_blank: bool) -> Mask:

@@ -89,6 +89,8 @@ class Scan:
                 self._find_quoted_anywhere(stops)
             else:
                 self._find_quoted(ends, stops)
+            if len(self.closes) < len(self.opens):
+                self.closes = np.append(self.closes, len(self.text) + 1)
             self.delimiters = self.delimiters[outside(self.delimiters, self.opens, self.closes)]
             unquoted = outside(ends, self.opens, self.closes)
             ends, stops = ends[unquoted], stops[unquoted]
@@ -181,8 +183,6 @@ class Scan:
         closing = (inside[:-1] & leaves) | (opening & ~odd)
         self.opens, self.closes = starts[opening], after[closing]
         self.overrun = (~at_end[closing]).nonzero()[0]
-        if inside[-1]:
-            self.closes = np.append(self.closes, len(self.text) + 1)
 
     def _find_quoted_anywhere(self, stops: Positions) -> None:
         """Each pair of quotes is a range of its own, so a field may have several."""
@@ -194,15 +194,12 @@ class Scan:
             leaves &= enters
         inside = _inside_before(enters, leaves)
         self.opens, self.closes = quotes[~inside[:-1] & enters], quotes[inside[:-1] & leaves] + 1
-        if inside[-1]:
-            self.closes = np.append(self.closes, len(self.text) + 1)
 
     def _among(self, positions: Positions, *known: Positions | int) -> Mask:
         marked = np.zeros(len(self.text) + 1, bool)
         for group in known:
             marked[group] = True
-        found: Mask = marked.take(positions)
-        return found
+        return marked.take(positions)
 
     def _in_comments(self, quotes: Positions, stops: Positions, enters: Mask, leaves: Mask) -> Mask:
         """A line that starts with # is a comment only outside quotes, which depends on those before it."""
