@@ -34,15 +34,15 @@ class Launcher:
         self._count += 1
         output = Path(f"output.{self._count}").absolute()
         output.write_text("")
-        order = {
-            "args": [str(each) for each in args],
+        request = {
+            "args": [str(argument) for argument in args],
             "output": str(output),
             "env": env or {},
             "constants": constants or {},
             "shared": shared,
             "file_limit": file_limit,
         }
-        self._started.append(Process(self, self.ask(order), output))
+        self._started.append(Process(self, self.ask(request), output))
         return self._started[-1]
 
     def end_all(self):

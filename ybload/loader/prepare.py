@@ -118,15 +118,15 @@ def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table
     def columns(keys: tuple[str, ...]) -> list[str] | None:
         return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
-    def opened(some: list[Source]) -> list[Reader]:
-        return [open_reader(each, settings, columns(tuple(dict(each.partitions)))) for each in some]
+    def open_group(group: list[Source]) -> list[Reader]:
+        return [open_reader(source, settings, columns(tuple(dict(source.partitions)))) for source in group]
 
-    every = list(sources.values())
-    threads, step = (REMOTE_OPENERS, 1) if any(each.remote for each in every) else (LOCAL_OPENERS, 100)
-    if len(every) <= step:
-        return dict(zip(sources, opened(every), strict=True))
+    listed = list(sources.values())
+    threads, size = (REMOTE_OPENERS, 1) if any(source.remote for source in listed) else (LOCAL_OPENERS, 100)
+    if len(listed) <= size:
+        return dict(zip(sources, open_group(listed), strict=True))
     with ThreadPoolExecutor(threads) as pool:
-        found = pool.map(opened, (every[start : start + step] for start in range(0, len(every), step)))
+        found = pool.map(open_group, (listed[start : start + size] for start in range(0, len(listed), size)))
         return dict(zip(sources, chain.from_iterable(found), strict=True))
 
 
@@ -189,7 +189,7 @@ def no_such_table(session: Session, settings: Settings) -> MismatchError:
 
 def announce(load: LoadContext, plan: Plan) -> None:
     """Log the plan's warnings and notes and open the `.bad` file. This is done once for each load."""
-    log, target, readers = load.log, plan.target, [each.reader for each in plan.inputs.values()]
+    log, target, zone = load.log, plan.target, plan.target.rules.zone
     for warning in dict.fromkeys(plan.warnings):
         log.warn("columns", warning)
     load.log_notes(plan.notes)
@@ -199,14 +199,12 @@ def announce(load: LoadContext, plan: Plan) -> None:
         for copy_column in copy_layout.copy_columns
     )
     if zoned and not load.settings.values.time_zone:
-        zone = target.rules.zone
-        log.info(
-            "time_zone", f"Times that need a zone get the database's, {zone} (see --time-zone)", zone=zone
-        )
+        message = f"Times that need a zone get the database's, {zone} (see --time-zone)"
+        log.info("time_zone", message, zone=zone)
     table = load.settings.write.table or ""
-    file = BadRowFile(load.settings, load.sources, table, target.keys, target.rules.zone)
+    file = BadRowFile(load.settings, load.sources, table, target.keys, zone)
     load.tally.file = load.resources.enter_context(file)
     log.info("bad_row_file", f"Bad rows will be written to {file.path}", path=file.path)
-    sizes = [reader.source.size for reader in readers]
+    sizes = [planned.reader.source.size for planned in plan.inputs.values()]
     load.reporter.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
-    load.reporter.sources_read = len(readers)
+    load.reporter.sources_read = len(sizes)

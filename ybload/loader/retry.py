@@ -12,7 +12,7 @@ class Precaution(Flag):
     KEEP_INDEXES = auto()
     CHECK_CONSTRAINTS_EARLY = auto()
     SCAN_NOTATIONS = auto()
-    """Read the sources first, to tell a notation that a value left open."""
+    """Read the sources first, to find the notation of an ambiguous value."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from ybload.formats.delimited.reader import DelimitedReader, UnitStart
 from ybload.loader.plan.plan import Input, Plan
 from ybload.row_ranges import END, RowRanges, position
 
-# Opening a file costs about as much as loading this.
+# Opening a file costs about as much as loading this many bytes.
 FILE_BYTES = 32 << 10
 # A source smaller than this fraction of a task's bytes stays whole: splitting it costs more than it gains.
 SMALLEST_SPLIT = 1 / 8
@@ -31,28 +31,25 @@ class SplitPoint(NamedTuple):
 def worth_splitting(plan: Plan, count: int) -> list[Input]:
     """The sources in which the rows of one of `count` tasks should end. There are fewer than `count`."""
     task_size, reached, found = sum(map(_size, plan.inputs.values())) / count, 0, []
-    for each in plan.inputs.values():
-        before, reached = reached, reached + _size(each)
-        seekable = not isinstance(each.reader, DelimitedReader) or each.reader.seekable
-        if (
-            before // task_size < (reached - 1) // task_size
-            and _size(each) > task_size * SMALLEST_SPLIT
-            and seekable
-        ):
-            found.append(each)
+    for planned in plan.inputs.values():
+        before, reached = reached, reached + _size(planned)
+        seekable = not isinstance(planned.reader, DelimitedReader) or planned.reader.seekable
+        ends_here = before // task_size < (reached - 1) // task_size
+        if ends_here and seekable and _size(planned) > task_size * SMALLEST_SPLIT:
+            found.append(planned)
     return found
 
 
-def split_points(each: Input, cancel_token: CancelToken) -> tuple[SplitPoint, ...]:
+def split_points(planned: Input, cancel_token: CancelToken) -> tuple[SplitPoint, ...]:
     """Return a point for each unit. Text has to be read for it, as only that tells where rows start."""
-    reader, points = each.reader, list[SplitPoint]()
+    reader, points = planned.reader, list[SplitPoint]()
     byte = reader.first_byte() if isinstance(reader, DelimitedReader) else 0
-    for unit in reader.units(each.copy_layout.places):
+    for unit in reader.units(planned.copy_layout.places):
         cancel_token.check()
-        points.append(SplitPoint(each.index, unit.start, byte if points else 0, unit.size))
+        points.append(SplitPoint(planned.index, unit.start, byte if points else 0, unit.size))
         byte += unit.size
     # Other sources are weighed with all their fields.
-    scale = _size(each) / (sum(point.size for point in points) or 1)
+    scale = _size(planned) / (sum(point.size for point in points) or 1)
     return tuple(point._replace(size=point.size * scale) for point in points)
 
 
@@ -62,8 +59,8 @@ def divide(
     """Yield the rows of at most `count` tasks, each with a plan that has only their inputs."""
     points = [
         point
-        for index, each in plan.inputs.items()
-        for point in splits.get(index) or [SplitPoint(index, 1, 0, _size(each))]
+        for index, planned in plan.inputs.items()
+        for point in splits.get(index) or [SplitPoint(index, 1, 0, _size(planned))]
     ]
     total, reached = sum(point.size for point in points), 0.0
 
@@ -82,15 +79,15 @@ def divide(
             yield replace(plan, inputs=inputs), ranges
 
 
-def _narrowed(each: Input, start: SplitPoint, stop: SplitPoint) -> Input:
+def _narrowed(planned: Input, start: SplitPoint, stop: SplitPoint) -> Input:
     ends = [
-        UnitStart(point.number, point.byte) if point.source == each.index and point.byte else None
+        UnitStart(point.number, point.byte) if point.source == planned.index and point.byte else None
         for point in (start, stop)
     ]
-    if isinstance(each.reader, DelimitedReader) and any(ends):
-        return replace(each, reader=each.reader.between(*ends))
-    return each
+    if isinstance(planned.reader, DelimitedReader) and any(ends):
+        return replace(planned, reader=planned.reader.between(*ends))
+    return planned
 
 
-def _size(each: Input) -> int:
-    return (each.reader.size or 0) + FILE_BYTES
+def _size(planned: Input) -> int:
+    return (planned.reader.size or 0) + FILE_BYTES
