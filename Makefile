@@ -25,7 +25,7 @@ lint: .venv/has-test  ## Check style, types and the layers of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 kills: .venv/has-test  ## Kill 615 loads and tally what they leave; ARGS goes to `python -m tests.faults.kills`
 	scripts/install postgres

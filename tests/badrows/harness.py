@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tests.storage.harness import find_sources
 from ybload.badrows.reader import reopen
 from ybload.badrows.row import BadRow, Origin
 from ybload.badrows.writer import BadRowFile
 from ybload.options.settings import Settings
-from ybload.storage.find import find_sources
 
 
 def settings(**options):

@@ -1,5 +1,5 @@
 from ybload.options.settings import Settings
-from ybload.storage.find import find_sources
+from ybload.storage.find import Finder
 
 
 def find(*names, **options):
@@ -9,3 +9,7 @@ def find(*names, **options):
 def content(source):
     with source.open_stream() as stream:
         return b"".join(iter(lambda: stream.read(100_000), b""))
+
+
+def find_sources(arguments, settings):
+    return Finder(settings).find(arguments)

@@ -109,7 +109,7 @@ def test_local_sources_do_not_start_the_cloud_libraries():
     write("x")
     program = (
         "import sys; from ybload.options.settings import Settings; "
-        "from ybload.storage.find import find_sources; "
+        "from tests.storage.harness import find_sources; "
         "find_sources(['x'], Settings.of({}))[0].open_file(); print('pyarrow.fs' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"False"

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from ybload.storage.stores import Stores
 
 
-def find_sources(arguments: Sequence[str], settings: Settings) -> list[Source]:
-    return Finder(settings).find(arguments)
-
-
 class Finder:
     """Finds one load's sources, and answers later questions about files by their names."""
 

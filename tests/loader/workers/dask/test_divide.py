@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.storage.harness import find_sources
 from tests.support.loading import parquet
 from ybload.cancel import CancelToken
 from ybload.errors import SourceError
@@ -19,7 +20,6 @@ from ybload.loader.readers import open_reader
 from ybload.loader.workers.dask.divide import divide, split_points, worth_splitting
 from ybload.options.settings import Settings
 from ybload.row_ranges import RowRanges, position, whole
-from ybload.storage.find import find_sources
 
 LINES = ["1,x", '2,"a\nb"', '"\n3,x\n",""""', ",", "", "\ufeff4,x", "5", '6,x"y', "é,\u20ac"]
 

@@ -23,6 +23,7 @@ from tests.support.programs import SCRIPTS
 from ybload.loader import commit
 from ybload.loader.workers.dask import mailbox
 from ybload.loader.workers.dask import workers as dask_workers
+from ybload.loader.workers.dask.serve import serve
 
 SECRET = "hunter2-of-the-test"
 
@@ -120,7 +121,7 @@ def test_a_task_that_runs_twice_loads_once(db, source, cluster):
     with held_load(db, source, cluster) as running:
         # Beside the first run on its own worker, and as if stolen on the other.
         twins = [
-            cluster.client.submit(mailbox.serve, name, workers=[worker], key=f"twin-{name}-{worker}")
+            cluster.client.submit(serve, name, workers=[worker], key=f"twin-{name}-{worker}")
             for name in cluster.tasks()
             for worker in cluster.workers
         ]
@@ -133,8 +134,8 @@ def test_a_task_that_starts_afresh_gets_no_requests(db, source, cluster):
     def afresh():
         from ybload.loader.workers.dask import mailbox
 
-        for name in list(mailbox._open):
-            mailbox._open[name] = mailbox.Mailbox()
+        for name in list(mailbox.open_mailboxes):
+            mailbox.open_mailboxes[name] = mailbox.Mailbox()
 
     with held_load(db, source, cluster) as running:
         cluster.client.run(afresh, workers=[still_loading(cluster)])

@@ -11,8 +11,9 @@ from typing import Any
 
 from ybload.errors import Cancelled, YbloadError, unexpected
 from ybload.loader.workers.dask.client import Client, ClusterError
-from ybload.loader.workers.dask.mailbox import CALL_SECONDS, Call, exchange, serve
+from ybload.loader.workers.dask.mailbox import CALL_SECONDS, Call, exchange
 from ybload.loader.workers.dask.messages import Counted, Failed, Loaded, Message, Refused, Request
+from ybload.loader.workers.dask.serve import serve
 from ybload.threads import in_background
 from ybload.version import __version__
 

@@ -1,4 +1,4 @@
-"""The Dask task, and the mailbox through which the driver talks to it.
+"""The mailbox through which the driver talks to a Dask task.
 
 A task carries nothing but its name. Requests and messages travel in calls that the driver makes to its
 worker, which the scheduler passes on and does not keep. So a task holds no secret, and one that Dask runs
@@ -6,7 +6,6 @@ again has no requests: the calls are numbered, and a new mailbox refuses any but
 """
 
 import asyncio
-import logging
 import pickle
 import queue
 import threading
@@ -14,15 +13,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from ybload.badrows.row import BadRow
 from ybload.cancel import CancelToken
-from ybload.errors import Cancelled, YbloadError, unexpected
-from ybload.loader.workers.dask.messages import Counted, Failed, Message, Refused, Request
+from ybload.errors import Cancelled
+from ybload.loader.workers.dask.messages import Counted, Message, Refused, Request
 from ybload.report.counts import Counts
-from ybload.threads import in_background
 
 SILENCE_TIMEOUT = 60.0
 """After this long without a call, each side takes the other for dead."""
@@ -31,7 +28,7 @@ CALL_SECONDS = 0.25
 # A task waits for the driver to collect this many bad rows, which keeps memory flat on both.
 HELD_BAD_ROWS = 1000
 
-_open: dict[str, "Mailbox"] = {}
+open_mailboxes: dict[str, "Mailbox"] = {}
 
 
 @dataclass(frozen=True)
@@ -100,55 +97,10 @@ class Mailbox:
 async def exchange(name: str, call: Call) -> list[bytes] | None:
     """Runs on the worker's event loop. None if the task is not running, or is not the one last called."""
     deadline = time.monotonic() + CALL_SECONDS * call.wait
-    while not (mailbox := _open.get(name)) and time.monotonic() < deadline:
+    while not (mailbox := open_mailboxes.get(name)) and time.monotonic() < deadline:
         await asyncio.sleep(0.005)
     if not mailbox or not mailbox.accept(call):
         return None
     while not mailbox.messages and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
     return mailbox.collect()
-
-
-def serve(name: str) -> None:
-    """The task. It only watches, so that a read that is stuck cannot keep a thread of the worker's."""
-    from distributed import get_client, get_worker
-
-    worker, mailbox = get_worker(), Mailbox()
-    if _open.setdefault(name, mailbox) is not mailbox:
-        return
-
-    logging.getLogger("distributed.worker").addFilter(_worth_logging)
-
-    def is_wanted() -> bool:
-        return time.monotonic() - mailbox.heard < SILENCE_TIMEOUT and "clos" not in worker.status.name
-
-    def await_release(client: Any) -> None:
-        # The scheduler releases a task whose driver has died, but Dask cannot interrupt a thread.
-        while name in client.processing([worker.address]).get(worker.address, ()):
-            mailbox.cancel_token.sleep(CALL_SECONDS)
-
-    try:
-        work = in_background(partial(_work, mailbox), "ybload-follower")
-        released = in_background(partial(await_release, get_client()))
-        while (mailbox.messages or not work.done()) and not released.done() and is_wanted():
-            time.sleep(0.05)
-    finally:
-        mailbox.cancel_token.request(Cancelled("its task was cancelled, or heard nothing from the driver"))
-        del _open[name]
-
-
-def _worth_logging(record: logging.LogRecord) -> bool:
-    """A worker logs each call that it gets, and ours come several times a second."""
-    return record.args != (exchange.__name__,)
-
-
-def _work(mailbox: Mailbox) -> None:
-    try:
-        # Imported here, since the worker imports this module on its event loop.
-        from ybload.loader.workers.dask.task import follow
-
-        follow(mailbox)
-    except YbloadError as error:
-        mailbox.send(Failed(error))
-    except BaseException as error:
-        mailbox.send(Failed(YbloadError(unexpected(error))))
