@@ -74,6 +74,8 @@ class Clue(Enum):
     DECIMAL_COMMA = _number(_sure_fraction(","), _sure_groups(".", ","))
     THOUSANDS_POINT = _number(_sure_groups(".", ","))
     """1.234,50 or 1.234.567."""
+    THOUSANDS_COMMA = _number(_sure_groups(",", "."))
+    """1,234.50 or 1,234,567."""
     OPEN_POINT = _number(r"[1-9]\d{0,2}\.\d{3}")
     """1.234, the only kind of value that loads as it is and yet may mean another number."""
     GROUPING_COMMA = _number(rf"{grouped(',')}(?:\.\d*)?")
@@ -81,6 +83,7 @@ class Clue(Enum):
 
 
 DATE_CLUES = (Clue.DAY_BEFORE_MONTH, Clue.MONTH_FIRST, Clue.YEAR_FIRST, Clue.YEAR_LAST)
+_SURE_GROUPS = {Clue.THOUSANDS_POINT, Clue.THOUSANDS_COMMA}
 NUMBER_CLUES = tuple(clue for clue in Clue if clue not in DATE_CLUES)
 
 
@@ -135,6 +138,18 @@ class Evidence:
         found = self.found
         contested = Clue.OPEN_POINT in found and Clue.DECIMAL_COMMA in found
         return contested and (Clue.THOUSANDS_POINT in found) == (Clue.DECIMAL_POINT in found)
+
+    def open_comma(self, *, semicolons: bool, integers: bool) -> tuple[str, str] | None:
+        """A value such as 1,234 and the one that would settle it, if that one could be a mere typo.
+
+        It is trusted where the file's delimiter agrees: spreadsheets save semicolons where the comma is the
+        decimal mark. In a column of integers, 1,000 is never taken for 1.
+        """
+        found, proof = self.found, self.proof
+        if not proof or Clue.GROUPING_COMMA not in found or found.keys() & _SURE_GROUPS:
+            return None
+        agrees = not semicolons if Clue.DECIMAL_POINT in found else semicolons and not integers
+        return None if agrees else (found[Clue.GROUPING_COMMA], proof[1])
 
 
 def _suspects(text: pa.Array, clue: Clue) -> pa.Array:

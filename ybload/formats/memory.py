@@ -54,6 +54,7 @@ class _ArrowReader(Reader):
         self.source = source
         self._fields = Fields(schema, schema.metadata, {})
         self.schema, self.index_fields = self._fields.schema, self._fields.index_names
+        self.notes = self._fields.notes
         self.unreadable = self._fields.unreadable
 
     def _read(self, group: Sequence[Sized], fields: Sequence[int], start: int) -> Iterator[Batch]:

@@ -105,6 +105,8 @@ class Reader(ABC):
     """False for text with no header, whose fields go by position."""
     typed: bool = True
     """False where every field is text whatever it holds."""
+    semicolons: bool = False
+    """True for text that is separated by semicolons, which is a sign of decimal commas."""
     index_fields: frozenset[str] = frozenset()
     """Fields that hold a pandas index."""
     unreadable: Mapping[int, str] = {}

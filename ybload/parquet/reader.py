@@ -55,6 +55,7 @@ class ParquetReader(FileReader):
             self.rows, encoded = _totals(footer)
         self._fields = self._file_schema.fields
         self.schema, self.index_fields = self._fields.schema, self._fields.index_names
+        self.notes = self._fields.notes
         self.unreadable = self._fields.unreadable_with(self.rows)
         self.size = max(encoded, self.rows * self._file_schema.row_width)
         if _footers.reserve(footer.serialized_size):

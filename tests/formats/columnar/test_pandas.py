@@ -149,3 +149,18 @@ def test_the_other_types_of_pandas(db, source):
     columns = {"span": pd.interval_range(0, 1), "n": pd.array([7], "Int8"), "label": pd.Categorical(["x"])}
     load(db, SOURCES[source](pa.table(pd.DataFrame(columns))), create_table=True)
     assert db.rows("TABLE t") == [({"left": 0, "right": 1}, 7, "x")]
+
+
+def test_a_stored_field_wins_over_a_range_index_that_matches_the_same_column(db):
+    db.run("CREATE TABLE t (id int)")
+    load(db, pd.DataFrame({"ID": [7, 9, 8]}).rename_axis("id"))
+    assert db.rows("TABLE t") == [(7,), (9,), (8,)]
+
+
+def test_a_period_that_sql_also_uses_reloads_as_it_loads(db):
+    db.run("CREATE TABLE t (m date, label text, v int CONSTRAINT c CHECK (v = 1))")
+    frame = pd.DataFrame({"m": pd.period_range("2024-01", periods=2, freq="M"), "v": [1, 2]})
+    first = load(db, frame, set="label=m", max_bad_rows=1)
+    db.run("ALTER TABLE t DROP CONSTRAINT c")
+    load(db, first.result.bad_row_file, set="label=m")
+    assert db.rows("SELECT m::text, label FROM t") == [("2024-01-01", "2024-01"), ("2024-02-01", "2024-02")]

@@ -38,6 +38,7 @@ HINTS = [
     (TEXTS, "Vorname,Ort\n" + WORDS, "--num-header-lines 1", PEOPLE),
     (TEXTS, "Full Name,Where?\n" + WORDS, "--num-header-lines 1", PEOPLE),
     (TEXTS, "t.name\tt.city\n" + WORDS.replace(",", "\t"), "--num-header-lines 1", PEOPLE),
+    (TEXTS, "Full Name,Line #1\nAl,Unit #3\n", "--num-header-lines 1", [("Al", "Unit #3")]),
     (TEXTS, WORDS, "--num-header-lines 0", PEOPLE),
     (TEXTS, "Report,2024\nwho,age\nAnn,3\nBob,4\n", "--num-header-lines 2", [("Ann", "3"), ("Bob", "4")]),
     (None, "who,pay\n,$\nA,3\nB,4\n", "--num-header-lines 2 --parse-header-line", [("A", 3), ("B", 4)]),
@@ -265,3 +266,26 @@ def test_an_encoding_that_would_not_agree_is_refused_with_pythons_name(module_db
     prepared(module_db, "a int, b text", "")
     name = re.search(r"Give --encoding (\S+)", refusal(module_db, "in.csv", encoding=encoding, code=2))[1]
     assert stored(module_db, "a int, b text", "1,日本".encode(encoding), encoding=name) == [(1, "日本")]
+
+
+def test_hives_header_is_not_stored_as_text(db):
+    prepared(db, TEXTS, "u.city\tu.name\nRome\tAnn\n")
+    assert "line 1 looks like a header" in refusal(db, "in.csv", format="text")
+
+
+def test_a_first_row_of_words_is_no_line_of_units(db):
+    rows = [("host", "localhost"), ("port", "5432"), ("timeout", "30"), ("retries", "3")]
+    assert stored(db, "key text, value text", "key,value\n" + "\n".join(map(",".join, rows))) == rows
+
+
+def test_row_names_of_a_filtered_r_frame_do_not_shift_the_columns(db):
+    prepared(db, "a int, b int", '"a","b"\n"3",5,6\n"7",7,8\n')
+    assert "R's row names" in refusal(db, "in.csv", on_extra_field="REMOVE")
+
+
+def test_the_hint_for_redshifts_quoted_nulls(db):
+    prepared(db, "a int, b text, c int", '"1"|"a\\"b"|""\n"2"|"c"|"3"\n')
+    failure = try_load(db, "in.csv")
+    assert "--null-if-empty both" in str(failure.error) + "".join(failure.told("bad_row"))
+    load(db, "in.csv", format="text", quote_char='"', null_if_empty="both")
+    assert db.rows("TABLE t") == [(1, 'a"b', None), (2, "c", 3)]

@@ -54,8 +54,7 @@ PROVED = [
     ("date", ["14/03/24", "01/02/99"], ["2024-03-14", "1999-02-01"]),
     ("timestamp", ["14-03-2024 10:30"], ["2024-03-14 10:30:00"]),
     ("numeric", ["1,234", "1,234.50"], ["1234", "1234.50"]),
-    ("numeric", ["1,234", "0.5"], ["1234", "0.5"]),
-    ("numeric", ["1,234", "-1234,50"], ["1.234", "-1234.50"]),
+    ("numeric", ["1234,5", "-1234,50"], ["1234.5", "-1234.50"]),
     ("numeric", ["1.234", "1.234,50"], ["1234", "1234.50"]),
     ("float8", [" 1.234 ", "7", "1.234,5"], ["1234", "7", "1234.5"]),
     ("int", ["1.234", "1.000", "1.234.567"], ["1234", "1000", "1234567"]),
@@ -222,3 +221,44 @@ def test_random_values_load_as_they_were_meant(db, seed):
 def test_a_new_table_gets_a_numeric_column(db, option, texts):
     load(db, csv(texts), create_table=True, **{option: True})
     assert db.rows("SELECT v FROM t ORDER BY n") == [(1234,), (Decimal("1234.5"),), (Decimal("2.5"),)]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "sql_type", "texts", "option", "expected"),
+    [
+        (";", "numeric", ["1,234", "2,50"], None, ["1.234", "2.50"]),
+        (",", "numeric", ["1,234", "0.5"], None, ["1234", "0.5"]),
+        (",", "numeric", ["1,234", "2,50"], "decimal_comma", ["1.234", "2.50"]),
+        (";", "numeric", ["1,234", "0.5"], "decimal_point", ["1234", "0.5"]),
+        (";", "int", ["1,000", "12,000", "1,00"], "decimal_point", ["1000", "12000"]),
+    ],
+)
+def test_one_stray_value_does_not_settle_commas_against_the_delimiter(
+    db, delimiter, sql_type, texts, option, expected
+):
+    table(db, sql_type)
+    rows = [f'{n}{delimiter}"{text}"' for n, text in enumerate(texts)]
+    Path("in.csv").write_text("\n".join([f"n{delimiter}v", *rows]))
+    if option:
+        assert f"--{option.replace('_', '-')}" in refusal(db, "in.csv", max_bad_rows=1)
+    load(db, "in.csv", max_bad_rows=1, **({option: True} if option else {}))
+    assert stored(db) == expected
+
+
+def test_a_decimal_comma_casts_doubt_on_the_points_of_other_fields_and_sources(db):
+    table(db, "numeric")
+    Path("both.csv").write_text("n;v\n1.000;2,50\n25.000;1.234,50\n")
+    piped = stream({"n": ["1.000", "3"], "v": ["2,50", "4"]})
+    files = [csv(["1.234,50"], "jan.csv"), csv(["2.500"], "feb.csv")]
+    for source in "both.csv", piped, files:
+        assert "--decimal-comma" in refusal(db, source, max_bad_rows=1)
+    load(db, ["both.csv", "feb.csv"], decimal_comma=True)
+    assert db.rows("SELECT n, v::text FROM t ORDER BY n") == [(0, "2500"), (1000, "2.50"), (25000, "1234.50")]
+
+
+def test_money_beside_decimal_commas(db):
+    db.run("CREATE TABLE t (n money, v numeric)")
+    Path("in.csv").write_text("n;v\n1,50;1,50\n1.234,50;2\n")
+    assert "--decimal-comma" in refusal(db, "in.csv")
+    load(db, "in.csv", decimal_comma=True)
+    assert db.rows("SELECT n::numeric::text FROM t") == [("1.50",), ("1234.50",)]

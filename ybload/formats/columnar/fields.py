@@ -47,8 +47,12 @@ class Fields:
                 field = field.with_type(corrected.type).remove_metadata()  # That described the stored type.
             fields.append(field.with_type(_normalized_type(field.type)))
         self.index_names, self.range_index = pandas_index(metadata, stored.names)
+        self.notes: Sequence[str] = ()
         if self.range_index:
-            fields.append(pa.field(self.range_index.name, pa.int64()))
+            fields.append(pa.field(name := self.range_index.name, pa.int64()))
+            self.notes = (
+                f"Field {name} is a pandas range index, whose values go to the rows in stored order",
+            )
         self.schema = _interned(pa.schema(fields))
 
     def unreadable_with(self, rows: int) -> Mapping[int, str]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import arrow_of
+from ybload.names import name_key
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def pandas_index(metadata: Mapping[bytes, bytes] | None, stored_names: Sequence[
     names = frozenset(level for level in levels if isinstance(level, str))
     index = _range_index(levels[0]) if len(levels) == 1 else None
     # After `set_index("id", drop=False)`, the stored field is the one to load.
-    if index is None or index.name in stored_names:
+    if index is None or name_key(index.name) in map(name_key, stored_names):
         return PandasIndex(names)
     return PandasIndex(frozenset([index.name]), index)
 

@@ -27,7 +27,7 @@ def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows
     line = _words_above_values(rows, headed=bool(header))
     if header and knows_names:
         # The header names the columns, so only a line of units right below it is ambiguous.
-        line = line if line is rows[0] else None
+        line = line if line is rows[0] and not _shares_words(line, rows[1]) else None
     elif not line:
         # A lone word above wider lines of words is as likely a title as a header.
         titled = header and header.used == 1 < rows[0].used and could_be_names(rows[0])
@@ -52,6 +52,13 @@ def _words_above_values(rows: Sequence[Line], *, headed: bool) -> Line | None:
     return None
 
 
+def _shares_words(line: Line, below: Line) -> bool:
+    """Whether both lines have a word in the same field, as rows do. A line of units has none above words."""
+    values = value_indexes(below)
+    pairs = enumerate(zip(line.fields, below.fields, strict=False))
+    return any(upper and lower and index not in values for index, (upper, lower) in pairs)
+
+
 def _could_be_either(line: Line, below: Sequence[Line]) -> bool:
     """Whether a line could be names, and none of its fields recurs below, as it is or as a similar code."""
     if not (could_be_names(line) and all(map(_NAME.fullmatch, line.filled))):
@@ -63,7 +70,7 @@ def _could_be_either(line: Line, below: Sequence[Line]) -> bool:
 def _outline(field: str) -> str:
     """A code such as `AB17` as its pattern, and a word as it is."""
     pattern, numbers = re.subn(r"\d+", "9", field)
-    return re.sub(r"[^\W\d]+", "a", pattern) if numbers else field
+    return re.sub(r"[^\W\d]+", "a", pattern) if numbers and " " not in field else field
 
 
 def lost_value(sample: Sample, start: int, header: Line | None, rows: Sequence[Line]) -> str | None:
@@ -103,7 +110,8 @@ def refuse_row_names(name: str, header: Line, rows: Sequence[Line], layout: Layo
     if any(len(row.fields) != width + 1 or not row.well_quoted for row in rows):
         return
     # R quotes the numbers that name its rows, and no other numbers.
-    by_r = quotes_all(header, layout) and rows[0].text.startswith(layout.quote + b"1" + layout.quote)
+    numbered = all(row.text.startswith(layout.quote) and row.fields[0].isdecimal() for row in rows)
+    by_r = quotes_all(header, layout) and numbered
     if by_r and all(quotes_all(row, layout) for row in rows):
         by_r = not layout.remove_extra
     labelled = len({row.fields[0] for row in rows}) == len(rows) > 1 and any(row.fields[-1] for row in rows)

@@ -23,7 +23,8 @@ class Names:
         self._all = _keys(others).union(*self._lists)
 
     def count_in(self, line: Line) -> int:
-        return len(self._all & _keys(line.filled))
+        """How many of the names the line has. Hive puts a table's name before each, as in `sales.id`."""
+        return len(self._all & _keys([*line.filled, *(name.rpartition(".")[2] for name in line.filled)]))
 
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""

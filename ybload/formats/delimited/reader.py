@@ -60,7 +60,7 @@ class DelimitedReader(Reader):
         layout = sniffed.layout
         if options.force_not_null:
             layout = replace(layout, not_null=_not_null(sniffed.names, settings))
-        self.layout = layout
+        self.layout, self.semicolons = layout, layout.delimiter == b";"
         self._offset, self._first_line = sniffed.offset, sniffed.line
         header = sniffed.header
         self._padding = Padding.of(sniffed, sample, options)

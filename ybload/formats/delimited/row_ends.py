@@ -11,7 +11,8 @@ from ybload.formats.lines.blocks import MAX_ROW_BYTES, Block, BlockCutter
 
 BACKSLASH_HINT = (
     "Where backslashes escape delimiters and line ends too, as in MySQL's and Redshift's files, give "
-    "--format text --quote-char '\"'; where only quotes, as in Spark's, --escape-char '\\'"
+    '--format text --quote-char \'"\' (and --null-if-empty both if "" is NULL); '
+    "where only quotes, as in Spark's, --escape-char '\\'"
 )
 _LOOKBACK_BYTES = 2048
 """Enough text before the last quote to hold the start of its field, nearly always."""

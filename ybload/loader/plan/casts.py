@@ -14,6 +14,8 @@ def through_text(value: str, own: ColumnType, wanted: ColumnType) -> str:
         # 3.0 and 1e+15 are integers.
         digits = f"{value}::text::numeric{'[]' if own.element else ''}::text"
         return f"regexp_replace({digits}, '[.]0*(?![0-9])', '', 'g')::{wanted.input_sql}"
+    if (own.kind, wanted.kind) == ("numeric", "money"):
+        return f"{value}::money"
     if (own.kind, wanted.kind) == ("timetz", "time"):
         return f"({value} AT TIME ZONE current_setting('TimeZone'))::time"
     if wanted.kind in _JSON and own.kind not in (*_JSON, *_TEXTS):

@@ -127,6 +127,9 @@ class FieldMapping:
 
     def _first_type(self, field: Field, column: Column) -> ColumnType:
         """The type that a field is read as: the column's, unless another is declared for it."""
+        if column.type.kind == "money" and self._target.rules.values.decimal_comma and not field.declared:
+            # The server would read the text by its own locale.
+            return self._named_type("numeric")
         remembered_for_sql = not self._target.defs and field in self._operands.values()
         if field.declared is None or remembered_for_sql:
             return column.type
@@ -158,7 +161,8 @@ class FieldMapping:
     def _column_for_sql(self, name: str, field: Field) -> CopyColumn | None:
         own = self._own_type(field)
         kinds = {column_type.kind for column_type in (own, *self._direct_types(field))}
-        if self._reader.typed and len(kinds) > 1 and kinds & _OWN_TEXT_FORM:
+        own_text_form = kinds & _OWN_TEXT_FORM or isinstance(field.type, pa.OpaqueType)
+        if self._reader.typed and len(kinds) > 1 and own_text_form:
             # No one text means the same to both types, so a `.bad` file must hold the field twice.
             field = replace(field, name=field.name + _FOR_SQL)
         return self._copy_column(name, field, own)

@@ -3,7 +3,7 @@
 A load starts out reading dates as ISO and numbers as plain, so that clean sources are read only once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,15 +34,33 @@ def clues_for(copy_column: CopyColumn) -> tuple[Clue, ...]:
     return DATE_CLUES if kind in TEMPORAL and kind != "interval" and not values.date_style else ()
 
 
+def ambiguous_mark(name: str, value: str, beside: str) -> SourceError:
+    return SourceError(
+        f"Field {name} has {value} beside {beside}, so its mark may be the decimal mark "
+        "or may separate thousands",
+        ["Give --decimal-comma if numbers are written like 1.234,56, or --decimal-point if like 1,234.56."],
+    )
+
+
 def ambiguous_point(name: str, evidence: Evidence) -> SourceError:
     found = evidence.found
     comma = found.get(Clue.THOUSANDS_POINT, found[Clue.DECIMAL_COMMA])
     others = f"{comma} and {found[Clue.DECIMAL_POINT]}" if Clue.DECIMAL_POINT in found else comma
-    return SourceError(
-        f"Field {name} has {found[Clue.OPEN_POINT]} beside {others}, so its point may be the decimal mark "
-        "or may separate thousands",
-        ["Give --decimal-comma if numbers are written like 1.234,56, or --decimal-point if like 1,234.56."],
+    return ambiguous_mark(name, found[Clue.OPEN_POINT], others)
+
+
+def decimal_comma_among(fields: Mapping[str, Evidence]) -> str | None:
+    """Return where one of the fields shows a decimal comma. Raises if another has only a 1.234."""
+    shown = (
+        f"{evidence.found[Clue.DECIMAL_COMMA]} in field {name}"
+        for name, evidence in fields.items()
+        if Clue.DECIMAL_COMMA in evidence.found and Clue.DECIMAL_POINT not in evidence.found
     )
+    comma = next(shown, None)
+    for name, evidence in fields.items() if comma else ():
+        if evidence.found.keys() == {Clue.OPEN_POINT}:
+            raise ambiguous_mark(name, evidence.found[Clue.OPEN_POINT], str(comma))
+    return comma
 
 
 @dataclass
@@ -53,8 +71,8 @@ class NotationCheck:
     rereadable: bool
     whole: bool
     """True if every row is converted before any is committed, so that a misread 1.234 can be undone."""
-    streamed: dict[int, Evidence] = field(default_factory=dict)
-    """For sources that cannot be read twice, the evidence so far about each COPY column."""
+    streamed: dict[str, Evidence] = field(default_factory=dict)
+    """For sources that cannot be read twice, the evidence so far about each field."""
 
     def __call__(self, columns: Sequence[pa.Array], converted: Sequence[Converted]) -> None:
         for number, copy_column in enumerate(self.copy_layout.copy_columns):
@@ -67,7 +85,7 @@ class NotationCheck:
             elif self.rereadable:
                 unknown = self._marks_matter(as_bytes(plain(column)), faults)
             else:
-                self._guard_stream(number, as_bytes(plain(column)), faults)
+                self._guard_stream(copy_column.field.name, as_bytes(plain(column)), faults)
                 continue
             if unknown:
                 raise NotationUnknown(
@@ -83,15 +101,17 @@ class NotationCheck:
             evidence.add(text, [Clue.OPEN_POINT])
         return bool(evidence.found)
 
-    def _guard_stream(self, number: int, text: pa.Array, faults: Sequence[Fault]) -> None:
+    def _guard_stream(self, name: str, text: pa.Array, faults: Sequence[Fault]) -> None:
         """A stream's commas are bad rows that name an option, but a 1.234 beside them must not load."""
-        evidence = self.streamed.setdefault(number, Evidence())
+        evidence = self.streamed.setdefault(name, Evidence())
         evidence.add(text, [Clue.OPEN_POINT])
         if faults:
             evidence.add(_faulty(text, faults), NUMBER_CLUES)
+        if faults or Clue.OPEN_POINT in evidence.found:
             evidence.add(text, [Clue.DECIMAL_POINT])
         if evidence.ambiguous or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
-            raise ambiguous_point(self.copy_layout.copy_columns[number].field.name, evidence)
+            raise ambiguous_point(name, evidence)
+        decimal_comma_among(self.streamed)
 
 
 def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from ybload.arrow.layouts import as_bytes, plain
+from ybload.arrow.layouts import as_bytes, is_bytes, plain, plain_type
 from ybload.convert.notation import NOTATIONS, Clue, Evidence
-from ybload.loader.plan.notation_check import ambiguous_point, clues_for
+from ybload.errors import SourceError
+from ybload.loader.plan.casts import INTEGERS
+from ybload.loader.plan.notation_check import ambiguous_mark, ambiguous_point, clues_for, decimal_comma_among
 from ybload.loader.plan.plan import Input, Plan
 
 
@@ -14,12 +16,19 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
     Every source and field is scanned at once, so that a load starts again only once.
     """
     findings: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    fields: dict[str, Evidence] = {}
     for source in plan.inputs.values():
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
+        columns = source.copy_layout.copy_columns
+        integers = {column.field.place for column in columns if column.type.kind in INTEGERS}
         for place, evidence in _evidence(source, check_cancelled).items():
+            name = f"{names[place]} of {reader.source.name}"
+            fields[name] = evidence
             if evidence.ambiguous:
-                raise ambiguous_point(f"{names[place]} of {reader.source.name}", evidence)
+                raise ambiguous_point(name, evidence)
+            if unclear := evidence.open_comma(semicolons=reader.semicolons, integers=place in integers):
+                raise ambiguous_mark(name, *unclear)
             settled[place] = None
             if evidence.proof:
                 settled[place], value = evidence.proof
@@ -30,11 +39,24 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
                 continue
             findings.setdefault((names[place], finding), []).append((reader.source.name, values))
         reader.notations = settled
+    if comma := decimal_comma_among(fields):
+        _refuse_money(plan, comma)
     return [
         f"Field {name} {finding}, as shown by {values} in {first}"
         + (f", and likewise in {len(others)} more source(s)" if others else "")
         for (name, finding), ((first, values), *others) in findings.items()
     ]
+
+
+def _refuse_money(plan: Plan, comma: str) -> None:
+    """The server parses `money` by its own locale, in which 1,50 may be 150."""
+    for copy_layout in plan.copy_layouts:
+        for column in copy_layout.copy_columns:
+            if column.type.kind == "money" and is_bytes(plain_type(column.field.type)):
+                raise SourceError(
+                    f"The server may misread field {column.field.name} as money, since there is {comma}",
+                    ["Give --decimal-comma if all numbers are written like 1.234,56."],
+                )
 
 
 def _evidence(source: Input, check_cancelled: Callable[[], None]) -> dict[int, Evidence]:
