@@ -76,14 +76,14 @@ def _cached_filesystem(bucket: Bucket, retries: bool) -> fs.FileSystem:
         return _azure(bucket)
     if bucket.cloud == "gs":
         return _google(bucket, retries)
-    return _s3(_alibaba(bucket) if bucket.cloud == "oss" else bucket, retries)
+    return _s3(alibaba(bucket) if bucket.cloud == "oss" else bucket, retries)
 
 
 def _s3(bucket: Bucket, retries: bool) -> fs.FileSystem:
     anonymous = bucket.identity == ANONYMOUS and not bucket.credential
     if not anonymous and bool(bucket.identity) != bool(bucket.credential):
         raise UsageError("Give both --object-store-identity and --object-store-credential, or neither")
-    scheme, host, _ = _address(bucket.endpoint)
+    scheme, host, _ = address(bucket.endpoint)
     return fs.S3FileSystem(
         anonymous=anonymous,
         access_key=None if anonymous else bucket.identity,
@@ -101,7 +101,8 @@ def _s3(bucket: Bucket, retries: bool) -> fs.FileSystem:
     )
 
 
-def _alibaba(bucket: Bucket) -> Bucket:
+def alibaba(bucket: Bucket) -> Bucket:
+    """Return the bucket with the endpoint of its region, unless it has one."""
     if not bucket.identity:
         raise UsageError(
             "oss:// needs a key: give --object-store-identity and --object-store-credential, "
@@ -122,7 +123,7 @@ def _google(bucket: Bucket, retries: bool) -> fs.FileSystem:
             "gs:// takes an access token as --object-store-credential, and no --object-store-identity. "
             "For a service account set GOOGLE_APPLICATION_CREDENTIALS; for HMAC keys use s3://"
         )
-    scheme, host, _ = _address(bucket.endpoint)
+    scheme, host, _ = address(bucket.endpoint)
     return fs.GcsFileSystem(
         anonymous=bucket.identity == ANONYMOUS and not bucket.credential,
         access_token=bucket.credential,
@@ -134,8 +135,9 @@ def _google(bucket: Bucket, retries: bool) -> fs.FileSystem:
     )
 
 
-def _azure(bucket: Bucket) -> fs.FileSystem:
-    scheme, host, path = _address(bucket.endpoint, path_allowed=True)
+def azure_address(bucket: Bucket) -> tuple[str, str, str | None, str | None]:
+    """Return the scheme, the account, and the servers of the blob and the Data Lake service."""
+    scheme, host, path = address(bucket.endpoint, path_allowed=True)
     account = path or bucket.identity
     blob = dfs = host
     # The account is the first label of a cloud's host name, and the path of any other server.
@@ -145,6 +147,11 @@ def _azure(bucket: Bucket) -> fs.FileSystem:
         raise UsageError(
             "azure:// needs an account: give --object-store-identity or set AZURE_STORAGE_ACCOUNT"
         )
+    return scheme, account, blob, dfs
+
+
+def _azure(bucket: Bucket) -> fs.FileSystem:
+    scheme, account, blob, dfs = azure_address(bucket)
     is_token = "sig=" in (bucket.credential or "")
     return fs.AzureFileSystem(
         account,
@@ -157,7 +164,7 @@ def _azure(bucket: Bucket) -> fs.FileSystem:
     )
 
 
-def _address(endpoint: str | None, *, path_allowed: bool = False) -> tuple[str, str | None, str]:
+def address(endpoint: str | None, *, path_allowed: bool = False) -> tuple[str, str | None, str]:
     """An endpoint's scheme, host with port, and path."""
     if endpoint is None:
         return "https", None, ""

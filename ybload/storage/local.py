@@ -14,7 +14,7 @@ from ybload.storage.links import Links, real_path
 from ybload.storage.partitions import partitions_of
 from ybload.storage.source import Source
 from ybload.storage.streams import Pipe
-from ybload.storage.tree import Entry, Tree, changed
+from ybload.storage.tree import Entry, Tree, Visit, changed
 
 
 class LocalFile(Source):
@@ -61,8 +61,8 @@ class Disk(Tree):
         self._subdirectories: dict[str, set[str]] = {}
         self._names: dict[str, set[str] | None] = {}
 
-    def files(self, path: str) -> list[Entry]:
-        return super().files(path) if path and "\0" not in path else []
+    def files(self, path: str, visits: list[Visit] | None = None) -> list[Entry]:
+        return super().files(path, visits) if path and "\0" not in path else []
 
     def entry(self, path: str) -> Entry | None:
         with _reading(path):

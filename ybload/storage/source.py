@@ -1,6 +1,7 @@
 """One file or stream to load."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 
 import pyarrow as pa
@@ -24,6 +25,12 @@ class Source(ABC):
     remote: bool = False
     """Each read costs a round trip, so reads should be few, large and concurrent."""
     rereadable: bool = True
+    lake_table: str | None = None
+    """For a data file of a Delta, Iceberg or Paimon table: the table's name."""
+    partition_values: Mapping[str, pa.Scalar] = {}
+    """For such a file: the fields that have one value in all its rows, by the table's metadata."""
+    deletes: str = ""
+    """For such a file, unless its live rows are just the rows in it: a text that changes when they do."""
 
     @cached_property
     def identity(self) -> str:
@@ -32,6 +39,10 @@ class Source(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    def with_deletes(self, fingerprint: str) -> str:
+        """Turn a stamp or digest of the stored bytes into one of the live rows."""
+        return f"{fingerprint}+{self.deletes}" if self.deletes else fingerprint
 
     def head(self, size: int) -> bytes:
         """The first stored bytes. A stream keeps them for its reader."""

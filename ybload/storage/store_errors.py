@@ -46,11 +46,16 @@ def explaining(action: str, bucket: Bucket) -> Iterator[None]:
     try:
         yield
     except STORE_ERRORS as error:
-        known = with_environment(bucket)
-        secrets = [known.credential, known.token, known.identity if bucket.cloud in ("s3", "oss") else None]
-        secrets += map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
-        cause = redact(_cause(error), secrets)[:400]
+        cause = without_keys(_cause(error), bucket)[:400]
         raise SourceError(f"Cannot {action}: {cause}", [_advice(error) or _TRANSIENT_ADVICE]) from None
+
+
+def without_keys(text: str, bucket: Bucket) -> str:
+    """Return a library's message with *** in place of the secrets that may reach the bucket."""
+    known = with_environment(bucket)
+    secrets = [known.credential, known.token, known.identity if bucket.cloud in ("s3", "oss") else None]
+    secrets += map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+    return redact(text, secrets)
 
 
 def retried(call: Callable[[], T], seconds: float | None = None) -> T:

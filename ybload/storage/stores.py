@@ -17,7 +17,7 @@ from ybload.redact import without_secrets
 from ybload.storage import clouds, store_errors, uris
 from ybload.storage.objects import GoogleObject, StoredObject
 from ybload.storage.source import Source
-from ybload.storage.tree import A, Entry, R, Tree
+from ybload.storage.tree import A, Entry, R, Tree, Visit
 from ybload.storage.uris import Bucket
 from ybload.threads import in_background
 
@@ -87,6 +87,8 @@ class Stores:
 class BucketTree(Tree):
     """A bucket as a tree. An object and a directory may share a key, so a directory's identity ends in /."""
 
+    bucket: Bucket
+
     def __init__(self, bucket: Bucket) -> None:
         known = clouds.with_environment(bucket)
         # Dask workers find their own secrets, but must ask the same server for the same account.
@@ -101,8 +103,8 @@ class BucketTree(Tree):
         self._listing_of: dict[str, _Listing] = {}
         self._names: dict[str, set[str] | None] = {}
 
-    def files(self, path: str) -> list[Entry]:
-        if not (files := super().files(path)):
+    def files(self, path: str, visits: list[Visit] | None = None) -> list[Entry]:
+        if not (files := super().files(path, visits)):
             self.check_exists()
         return files
 

@@ -9,6 +9,7 @@ from ybload.errors import SourceError
 from ybload.storage import globs
 from ybload.storage.globs import Pattern
 from ybload.storage.source import Source
+from ybload.storage.uris import Bucket
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -30,11 +31,24 @@ class Entry(NamedTuple):
     """A link that leads nowhere. Asking for its source fails."""
 
 
+class Visit(NamedTuple):
+    """A directory that a search went into, and the patterns that it matched with what lies there."""
+
+    directory: Entry
+    patterns: set[Pattern]
+
+    @property
+    def takes_all(self) -> bool:
+        return _ALL_BELOW in self.patterns
+
+
 class Tree(ABC):
     """A hierarchy of directories and files: the local disk, or a bucket."""
 
     match_underscores = False
     """Wildcards match names that start with `_`, as the shell's do."""
+    bucket: Bucket | None = None
+    """None for the disk."""
 
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
@@ -78,16 +92,28 @@ class Tree(ABC):
         """Raise if one of these sources, by their paths, has changed or gone since it was found."""
         self.map(lambda source: source.check_unchanged(), list(sources.values()))
 
-    def files(self, path: str) -> list[Entry]:
-        """Return the files in order of name, each once. A path that exists is never taken for a glob."""
+    def files(self, path: str, visits: list[Visit] | None = None) -> list[Entry]:
+        """Return the files in order of name, each once. A path that exists is never taken for a glob.
+
+        The directories that were searched are added to `visits`.
+        """
         start = self.entry(path)
         patterns: frozenset[Pattern] = frozenset([()])
         if start is None and globs.is_glob(path):
             directory, patterns = globs.split(path)
             start = self.entry(directory)
-        return sorted(self._walk(start, patterns)) if start else []
+        return sorted(self._walk(start, patterns, [] if visits is None else visits)) if start else []
 
-    def _walk(self, start: Entry, patterns: frozenset[Pattern]) -> Iterator[Entry]:
+    def would_find(self, visit: Visit, path: str) -> bool:
+        """Tell whether the search would have found a file at this path below the directory."""
+        names, patterns = path.split("/"), visit.patterns
+        for depth, name in enumerate(names, 1):
+            entry = Entry(name, name, is_directory=depth < len(names))
+            rest = set(_remainders(list(patterns), name, entry, self.match_underscores))
+            patterns = _reachable(rest)
+        return () in rest
+
+    def _walk(self, start: Entry, patterns: frozenset[Pattern], visits: list[Visit]) -> Iterator[Entry]:
         """Carry down the set of patterns that are still to be matched, so that nothing is tried twice.
 
         Routes through fewer links go first: a file keeps its own name, and with it its partitions.
@@ -105,6 +131,7 @@ class Tree(ABC):
                 if (place := (self.real_path(entry), reachable)) in above:
                     continue
                 seen.add(visit)
+                visits.append(Visit(entry, reachable))
                 above = (*above, place)
                 for child, rest in self._descend(entry, reachable):
                     heapq.heappush(pending, (links + child.is_link, child, rest, above))

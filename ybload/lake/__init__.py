@@ -1,0 +1,1 @@
+"""Delta Lake, Iceberg and Paimon tables: a snapshot to its files and their readers."""
