@@ -146,3 +146,13 @@ def test_a_key_that_comes_from_a_directory_name(db, monkeypatch):
     assert run.connections == [2]
     load(db, fixed(run), write_op="upsert")
     assert sorted(db.rows("SELECT k, v FROM t")) == [(k, 2) for k in range(12)]
+
+
+@pytest.mark.parametrize(("operation", "winner"), [("insert-new", 99), ("upsert", 7)])
+def test_a_key_that_a_later_run_wrote(db, operation, winner):
+    db.run(TABLE)
+    values = ["?7", "5", "5", "?7"] if operation == "insert-new" else ["5", "?7", "?7", "5"]
+    path = fixed(load(db, pa.table({"k": [1, 1, 2, 2], "v": values}), write_op=operation, max_bad_rows=2))
+    load(db, pa.table({"k": [1, 2], "v": [99, 99]}), write_op="upsert")
+    load(db, path, write_op=operation)
+    assert db.rows("SELECT v FROM t ORDER BY k") == [(winner,), (99,)]

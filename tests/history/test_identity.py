@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.history.harness import catch_up, stored, write
-from tests.support.loading import refusal
+from tests.support.loading import load, refusal, try_load
 from tests.support.stores import ACCOUNT, azure
 from ybload.postgres.session import Session
 from ybload.storage.links import Links, real_path
@@ -132,3 +133,52 @@ def test_links_lead_where_the_system_says(targets):
         os.symlink("/".join(target), link := f"{top}/{number}")
         if os.path.exists(link):
             assert real_path(Links().identity(f"{link}/x")) == os.path.realpath(f"{link}/x")
+
+
+@pytest.mark.parametrize("skip_loaded", [True, False])
+def test_the_real_path_is_preferred_to_a_link(db, skip_loaded):
+    write("in/day=1/x.csv", 1)
+    write("in/day=2/x.csv", 2)
+    os.symlink("day=2", "in/current")
+    load(db, ["in/current", "in/day=1", "in/day=2"], skip_loaded=skip_loaded)
+    assert db.rows("TABLE t") == [(1, 1), (2, 2)]
+
+
+def test_a_link_that_moves_on_to_the_next_partition(db):
+    for day, value in enumerate([1, 1, 3]):
+        write(f"in/day={day}/x.csv", value)
+        Path("current").unlink(missing_ok=True)
+        os.symlink(f"in/day={day}", "current")
+        assert [catch_up(db, "current"), catch_up(db, "in")] == [1, 0]
+
+
+@pytest.mark.parametrize(("folder", "deleted"), [("day=1", True), ("day=1", False), ("plain", True)])
+def test_a_link_to_new_content_under_another_name_is_a_change(db, folder, deleted):
+    os.mkdir(folder)
+    os.symlink(write("blobs/aaa", 1), link := f"{folder}/x.csv")
+    catch_up(db, folder)
+    os.unlink(link)
+    os.symlink(write("blobs/bbb", 1, 2), link)
+    if deleted:
+        os.unlink("blobs/aaa")
+    assert "has changed" in refusal(db, folder, skip_loaded=True)
+
+
+@pytest.mark.parametrize("option", ["history", "skip_loaded"])
+def test_a_partly_loaded_file_is_fixed_and_finished(db, option):
+    options = {option: True, "rows_per_transaction": 10}
+    for bad in ({25, 45}, {45}, set()):
+        name = write("x.csv", *("x" if number in bad else number for number in range(50)))
+        if len(bad) < 2:
+            advice = refusal(db, name, skip_loaded=True).rpartition("--only-rows ")[2]
+            options["only_rows"] = shlex.split(advice)
+        assert bool(try_load(db, name, **options).error) == bool(bad)
+    assert (catch_up(db, name), stored(db)) == (0, list(range(50)))
+
+
+def test_new_content_that_is_loaded_from_its_start_is_finished_too(db):
+    catch_up(db, write("x.csv", 1, 2))
+    db.run("ALTER TABLE t ADD CONSTRAINT c CHECK (a <> 4)")
+    refusal(db, write("x.csv", 3, 4), history=True, rows_per_transaction=1, code=3)
+    db.run("ALTER TABLE t DROP CONSTRAINT c")
+    assert (catch_up(db, "x.csv"), stored(db)) == (1, [1, 2, 3, 4])

@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import ybload
 from tests.history.harness import catch_up, stored, write
-from tests.support.loading import load, refusal
+from tests.support.loading import load, refusal, try_load
+from tests.support.programs import ROOT
 from tests.support.stores import store
 
 __all__ = ["store"]
@@ -141,3 +145,73 @@ def test_overlapping_runs_on_a_parent_and_its_partitions(db):
         ]:
             run.result()
     assert db.value("SELECT count(*) FROM p") == 20_000
+
+
+@pytest.mark.parametrize("how", ["created", "replaced"])
+def test_a_new_partition_does_not_skip_its_parents_files(db, how):
+    catch_up(db, write("in/11.csv", 11), "p")
+    if how == "created":
+        db.run("DROP TABLE rest; CREATE TABLE rest PARTITION OF p DEFAULT")
+    else:
+        load(db, write("none.csv"), "rest", truncate_before_insert=True, allow_empty=True)
+    assert "once with --history" in refusal(db, "in", "rest", skip_loaded=True)
+    load(db, "in", "rest", history=True)
+    assert [catch_up(db, "in", "rest"), catch_up(db, "in", "p"), stored(db, "p")] == [0, 0, [11]]
+
+
+def test_sibling_partitions_have_their_own_histories(db):
+    db.run("ALTER TABLE p ADD b int")
+    Path("x.csv").write_text("b\n0\n")
+    for table, value in [("low", 1), ("rest", 11)] * 2:
+        catch_up(db, "x.csv", table, set=f"a = {value}")
+    assert stored(db, "p") == [1, 11]
+
+
+def test_the_manuals_way_to_forget_covers_partitions(db):
+    catch_up(db, write("in/1.csv", 1), "leaf")
+    catch_up(db, write("in/11.csv", 11), "p")
+    recipe = re.search("`(UPDATE ybload.files .*)`", (ROOT / "docs/cron.md").read_text())[1]
+    db.run("TRUNCATE p; " + recipe.replace("events", "p"))
+    assert catch_up(db, "in", "p") == 2
+
+
+def test_replacing_a_partition_settles_the_files_that_it_had(db):
+    catch_up(db, write("in/a=1/old.csv", 1), "p")
+    os.rename("in/a=1/old.csv", "in/a=1/new.csv")
+    load(db, "in/a=1", "low", **REPLACE)
+    write("in/a=1/more.csv", 1)
+    assert catch_up(db, "in", "p") == 1
+    os.rename("in/a=1/more.csv", "in/a=1/again.csv")
+    assert "more.csv is gone" in refusal(db, "in", "p", skip_loaded=True)
+
+
+def test_an_output_that_is_overwritten_with_other_partitions(db):
+    write("lake/_SUCCESS")
+    catch_up(db, [write("lake/day=1/a.csv", 1), write("lake/day=2/a.csv", 2)])
+    os.unlink("lake/day=1/a.csv")
+    write("lake/day=3/a.csv", 3)
+    assert catch_up(db, "lake") == 1
+    for day in (2, 3):
+        os.unlink(f"lake/day={day}/a.csv")
+    write("lake/hour=9/b.csv", 2, 3)
+    assert "is gone" in refusal(db, "lake", skip_loaded=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "steps"),
+    [("p", "leaf", {}), ("leaf", "p", {}), ("rest", "leaf", {"rows_per_transaction": 1})],
+)
+def test_a_parent_and_its_partition_take_turns_and_siblings_do_not(db, first, second, steps):
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(db.uri) as gate:
+        gate.execute("SELECT pg_advisory_lock(1)")
+        source = write("first.csv", 11 if first == "rest" else 1)
+        waits = "SELECT pg_advisory_xact_lock(1)"
+        held = pool.submit(ybload.load, source, first, dbname=db.uri, after_sql=waits, **steps)
+        while not held.done() and not db.value(
+            "SELECT count(*) FROM pg_locks WHERE objid = 1 AND NOT granted"
+        ):
+            time.sleep(0.01)
+        for options in ({"before_sql": "SELECT"}, {"write_op": "insert-new", "key_field_names": "a"}):
+            error = try_load(db, write("second.csv", 2), second, lock_timeout=0.05, **options).error
+            assert error is None if first == "rest" else "Gave up waiting" in str(error)
+    held.result()

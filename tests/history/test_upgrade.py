@@ -60,14 +60,29 @@ def test_looking_changes_nothing(db):
     assert version(db) == 1
 
 
-def test_a_role_that_cannot_upgrade_is_told_how_and_keeps_its_grants(db):
+def test_a_role_that_cannot_upgrade_goes_on_with_version_1_and_keeps_its_grants(db):
     name = role(db, "INSERT ON t")
     db.run(GRANTS.replace("<role>", name))
-    advice = refusal(db, EVERYTHING, skip_loaded=True, username=name).splitlines()[-1]
-    assert "postgres" in advice
-    assert run(*advice.rpartition(": ")[2].split(), "-d", db.uri).code == 0
-    assert catch_up(db, EVERYTHING, username=name) == 2
+    write("in/new.csv", 4, "bad")
+    assert [catch_up(db, EVERYTHING, username=name, max_bad_rows=1) for _ in range(2)] == [3, 0]
+    assert version(db) == 1
+    assert "role postgres" in run("ybjobs", "upgrade", "-d", db.uri, "-U", name).err
+    assert run("ybjobs", "upgrade", "-d", db.uri).code == 0
+    assert (catch_up(db, EVERYTHING, username=name), version(db)) == (0, 2)
     assert show_job(ConnectionOptions(dbname=db.uri, username=name), 4)["state"] == "succeeded"
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_a_partitions_record_may_be_older_than_its_parents_rows(db, held):
+    db.run("CREATE TABLE p (a int) PARTITION BY LIST (a); ALTER TABLE p ATTACH PARTITION t DEFAULT")
+    assert catch_up(db, "in/a.csv") == 0
+    advice = refusal(db, "in/a.csv", "p", skip_loaded=True)
+    if held:
+        db.run(advice.rpartition("SQL: ")[2])
+    else:
+        db.run("TRUNCATE p")
+        load(db, "in/a.csv", "p", history=True)
+    assert (catch_up(db, "in/a.csv", "p"), stored(db).count(1)) == (0, 1)
 
 
 def test_an_upgraded_schema_equals_a_new_one(db):

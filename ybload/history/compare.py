@@ -1,15 +1,16 @@
 """Which sources are new, loaded or changed, and which loaded files are not among them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
 
 from ybload.errors import SourceError
 from ybload.history.digests import Digests
 from ybload.history.files import LoadedFile
-from ybload.row_ranges import RowRanges, range_of
+from ybload.row_ranges import RowRanges, range_of, whole
 from ybload.storage.find import Finder
+from ybload.storage.links import partitions_in, real_path
 from ybload.storage.source import Source
 
 FILES_SHOWN = 20
@@ -23,8 +24,8 @@ class Comparison:
     """The sources' rows that the table has."""
     new: list[Source] = field(default_factory=list)
     """Sources that the table has no row of."""
-    changed: list[tuple[LoadedFile, Source]] = field(default_factory=list)
-    """Sources whose content is not what was loaded."""
+    changed: dict[int, tuple[LoadedFile, Source]] = field(default_factory=dict)
+    """Sources whose content is not what was loaded, by index. `received` has their rows as they were."""
     touched: list[tuple[LoadedFile, Source]] = field(default_factory=list)
     """Sources with the content that was loaded, under another stamp or identity."""
     absent: list[LoadedFile] = field(default_factory=list)
@@ -52,45 +53,109 @@ def compare(
         if latest.stamp == source.stamp or (
             latest.size == source.size and latest.digest == digests.of(index)
         ):
-            same = (file for file in records[index] if file.digest == latest.digest)
-            received += [range_of(index, *rows) for file in same for rows in file.rows]
+            received += _received(index, records[index])
             if (latest.stamp, latest.identity) != (source.stamp, source.identity):
                 comparison.touched.append((latest, source))
         elif all(file.is_empty for file in records[index]):
             comparison.new.append(source)
         else:
-            comparison.changed.append((latest, source))
+            received += _received(index, records[index])
+            comparison.changed[index] = latest, source
     comparison.received = RowRanges(received)
     return comparison
 
 
-def refuse_changed(comparison: Comparison) -> None:
-    if changed := comparison.changed:
-        raise SourceError(
-            f"The content of {len(changed)} file(s) has changed since they were loaded:",
-            [
-                *(f"{source.name} (load {file.load_id})" for file, source in changed[:FILES_SHOWN]),
-                "Give new data a new file name. To load a changed file whole, on top of its old rows, run it "
-                "once with --history in place of --skip-loaded.",
-            ],
+def _received(index: int, records: Sequence[LoadedFile]) -> RowRanges:
+    """Return the rows of a source that the table has, by the numbers of its latest content.
+
+    A load of changed content that began past the first row took up where the earlier loads had stopped.
+    """
+    by_digest: dict[str | None, RowRanges] = {}
+    rows = RowRanges()
+    for file in records:
+        own = RowRanges(range_of(index, *numbers) for numbers in file.rows)
+        if file.digest in by_digest:
+            rows = by_digest[file.digest]
+        elif _overlap(rows, own):
+            rows -= RowRanges([range_of(index, min(first for first, _ in file.rows), None)])
+        rows = by_digest[file.digest] = rows | own
+    return rows
+
+
+def _overlap(ranges: RowRanges, others: RowRanges) -> bool:
+    return any(others.within(*row_range) for row_range in ranges)
+
+
+def refuse_changed(comparison: Comparison, wanted: RowRanges, arguments: Callable[[RowRanges], str]) -> None:
+    """Raise if loaded rows of a changed source are wanted. `arguments` spells rows as --only-rows."""
+    changed = {
+        index: f"{source.name} (load {file.load_id})"
+        for index, (file, source) in comparison.changed.items()
+        if _overlap(RowRanges(comparison.received.within(*whole(index))), wanted)
+    }
+    if not changed:
+        return
+    advice = (
+        "Give new data a new file name. To load a changed file whole, on top of its old rows, run it "
+        "once with --history in place of --skip-loaded."
+    )
+    if left := RowRanges(map(whole, changed)) - comparison.received:
+        advice = (
+            "Only part was loaded. If the loaded rows are as they were, and in the same places, load the "
+            f"rest before the next usual run. To finish, run the same command with: {arguments(left)}"
         )
+    raise SourceError(
+        f"The content of {len(changed)} file(s) has changed since they were loaded:",
+        [*list(changed.values())[:FILES_SHOWN], advice],
+    )
 
 
-def refuse_loaded_via_parent(
-    former: Sequence[LoadedFile], new: Sequence[Source], finder: Finder, digests: Digests
+def refuse_doubtful(
+    doubtful: tuple[Sequence[LoadedFile], Sequence[LoadedFile]],
+    new: Sequence[Source],
+    finder: Finder,
+    digests: Digests,
 ) -> None:
-    """Raise for new sources that were loaded into a parent while the table was its partition."""
-    records, _ = _match([file for file in former if not file.is_empty], new, finder, digests)
-    if names := [f"{new[index].name} (load {files[-1].load_id})" for index, files in records.items()]:
-        raise SourceError(
-            f"{len(names)} file(s) were loaded into a parent from which this table has since been detached, "
-            "so it may already hold their rows:",
-            [
-                *names[:FILES_SHOWN],
-                "If it does, leave those files out. If not, load them once with --history in place of "
-                "--skip-loaded.",
-            ],
+    """Raise for new sources whose rows the table may hold. `doubtful` is from `doubtful_files`."""
+    parents, partitions = (
+        _match([file for file in files if not file.is_empty], new, finder, digests)[0] if files else {}
+        for files in doubtful
+    )
+    if records := parents:
+        where = (
+            "a parent, but this table has since been detached, created or replaced (or history cannot tell)"
         )
+        if_held = "leave those files out."
+    elif records := partitions:
+        where = "a partition under version 1 of the history, which did not note if its parent was replaced"
+        loads = ", ".join(map(str, sorted({file.load_id for files in records.values() for file in files})))
+        if_held = (
+            "run ybjobs upgrade as the history's owner, and then this SQL: "
+            f"UPDATE ybload.files SET counts_for_parents = true WHERE load_id IN ({loads})"
+        )
+    else:
+        return
+    names = [f"{new[index].name} (load {files[-1].load_id})" for index, files in records.items()]
+    raise SourceError(
+        f"The table may or may not hold the rows of {len(names)} file(s). They were loaded into {where}:",
+        [
+            *names[:FILES_SHOWN],
+            "If it lacks their rows, load those files once with --history in place of --skip-loaded.",
+            f"If it holds them, {if_held}",
+        ],
+    )
+
+
+def _has_moved_on(file: LoadedFile, identity: str, now: str, finder: Finder, *, by_name: bool) -> bool:
+    """Tell whether a record's name, which led to `identity`, now leads to another file, not a new edition."""
+    old, new = partitions_in(identity), partitions_in(now)
+    if any(new.get(key, value) != value for key, value in old.items()):
+        return True
+    if basename(identity) in (basename(file.name), basename(now)):
+        return False
+    # A link such as latest.csv stands for the file it leads to. In a partition, or once its old target is
+    # deleted, it may as well be the lasting name of content that is stored by its hash.
+    return not (by_name and (partitions_in(file.name) or finder.stamp_of(real_path(identity)) is None))
 
 
 def _match(
@@ -109,14 +174,13 @@ def _match(
         now = finder.identity_of(file.name) if index is None else sources[index].identity
         index = by_identity.get(now, index)
         if file.identity:
-            # A link such as latest.csv that now leads to a file of another name stands for that file.
-            was_link = basename(file.identity) != basename(file.name)
-            if was_link and basename(file.identity) != basename(now):
+            named = file.name in by_name
+            if now != file.identity and _has_moved_on(file, file.identity, now, finder, by_name=named):
                 index = None
             return {found for found in (by_identity.get(file.identity), index) if found is not None}
         if now != file.name and finder.stamp_of(file.name) not in (None, file.stamp):
             # Version 1 did not record where a link led. If it leads elsewhere now, the stamp still tells.
-            candidates = [*([] if index is None else [index]), *by_stamp.get(file.stamp, ())]
+            candidates = [*by_stamp.get(file.stamp, ()), *([] if index is None else [index])]
             index = next((found for found in candidates if digests.of(found) == file.digest), index)
         return set() if index is None else {index}
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from ybload.history.digests import Digests
 from ybload.history.schema import exists, version_of
-from ybload.postgres.partitions import descendants, partition_tree
+from ybload.postgres.partitions import ancestors, descendants, lineage
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
 from ybload.sql import literal
 from ybload.storage.source import Source
 
 _Row = Sequence[str | int | None]
+
+# When a partition is replaced, a row of `files` with this load id and its oid as `source` notes the `entry`.
+_REPLACED = 0
 
 
 @dataclass(slots=True)
@@ -27,30 +30,64 @@ class LoadedFile:
     digest: str | None
     is_empty: bool
     """True if the load found no row in the file, good or bad."""
+    entry: int
+    """The record's place in the order of all records."""
+    replaced_at: int
+    """The place in that order at which its table, if a partition, was last replaced. Otherwise 0."""
     rows: list[tuple[int, int | None]] = field(default_factory=list)
     """The first and last number of each committed range. None means to the end."""
 
 
 def loaded_files(session: Session, table: int) -> list[LoadedFile]:
-    """Return the records that count for a table, which are those of its partition tree, oldest first."""
-    return _files(session, f"table_id = ANY ({partition_tree(table)})")
+    """Return the records that count for a table, oldest first.
+
+    They are its own, its partitions', and those of loads into a parent whose rows it has kept since.
+    """
+    return _files(session, _counts_for(session, table))
 
 
-def former_parents_files(session: Session, table: int) -> list[LoadedFile]:
-    """Return the records of loads into a parent from which the table has since been detached."""
+def doubtful_files(session: Session, table: int) -> tuple[list[LoadedFile], list[LoadedFile]]:
+    """Return the records of parents, past or present, and of partitions that may no longer hold for a table.
+
+    Version 1 kept a partition's records when its parent was replaced.
+    """
+    below, above = f"table_id = ANY ({descendants(table)})", f"table_id = ANY ({ancestors(table)})"
+    if version_of(session) > 1:
+        above += f" OR {_loaded_through(descendants(table))} AND NOT {below}"
+    uncounted = f"NOT ({_counts_for(session, table)})"
+    return _files(session, f"({above}) AND {uncounted}"), _files(session, f"{below} AND {uncounted}")
+
+
+def _counts_for(session: Session, table: int) -> str:
     if version_of(session) == 1:
-        return []
-    loads = f"SELECT id FROM ybload.load_records WHERE partitions && {descendants(table)}"
-    return _files(session, f"load_id IN ({loads}) AND table_id <> ALL ({partition_tree(table)})")
+        return f"table_id = {table}::oid"
+    return (
+        f"table_id = ANY ({lineage(table)}) AND (table_id = {table}::oid "
+        f"OR counts_for_parents AND table_id = ANY ({descendants(table)}) "
+        f"OR {_loaded_through(f'ARRAY[{table}::oid]')} AND entry > {_replaced_at(table)})"
+    )
+
+
+def _loaded_through(tables: str) -> str:
+    """Return a condition for the records of loads into a table that had one of these as a partition."""
+    return f"load_id IN (SELECT id FROM ybload.load_records WHERE partitions && {tables})"
+
+
+def _replaced_at(table: int | str) -> str:
+    return (
+        f"coalesce((SELECT entry FROM ybload.files AS replaced WHERE replaced.load_id = {_REPLACED} "
+        f"AND replaced.source = {table}::oid::text), 0)"
+    )
 
 
 def _files(session: Session, condition: str) -> list[LoadedFile]:
-    # A dry run does not upgrade the schema.
+    # A dry run does not upgrade the schema, nor does a role that does not own it.
     identity, is_empty = ("identity", "is_empty") if version_of(session) > 1 else ("NULL", "false")
     files: dict[int, LoadedFile] = {}
     for entry, first, last, *values in session.rows(
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
-        f"{is_empty} OR size = 0 FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
+        f"{is_empty} OR size = 0, entry, {_replaced_at('files.table_id')} "
+        "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
     ):
         files.setdefault(entry, LoadedFile(*values)).rows.append((first, last))
@@ -66,19 +103,20 @@ def record_files(
     with_rows: Collection[int],
 ) -> None:
     """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row."""
-    _insert(
-        session,
-        "files AS old (load_id, table_id, source, identity, size, stamp, sha256, is_empty)",
-        [
-            (
-                *(load, table, source.name, source.identity, source.size, source.stamp),
-                *(digests.of(index), index not in with_rows),
-            )
-            for index, source in sources.items()
-        ],
-        "ON CONFLICT (load_id, source) DO UPDATE "
-        "SET entry = DEFAULT, is_empty = old.is_empty AND excluded.is_empty",
-    )
+    columns = "load_id, table_id, source, size, stamp, sha256"
+    again = "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
+    rows = [
+        (
+            *(load, table, source.name, source.size, source.stamp, digests.of(index)),
+            *(source.identity, index not in with_rows),
+        )
+        for index, source in sources.items()
+    ]
+    if version_of(session) == 1:
+        _insert(session, f"files ({columns})", [row[:-2] for row in rows], again)
+        return
+    again += ", is_empty = old.is_empty AND excluded.is_empty"
+    _insert(session, f"files AS old ({columns}, identity, is_empty)", rows, again)
     session.run(
         f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
         f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid)"
@@ -99,17 +137,18 @@ def record_unloaded(session: Session, load: int, sources: Iterable[Source]) -> N
 def restamp(session: Session, files: Iterable[tuple[LoadedFile, Source]]) -> None:
     """Note the stamps and identities that unchanged files have now, so that no later run reads them."""
     if rows := [(file.load_id, file.name, source.stamp, source.identity) for file, source in files]:
+        identity = ", identity = new.identity" if version_of(session) > 1 else ""
         session.run(
-            "UPDATE ybload.files SET stamp = new.stamp, identity = new.identity "
+            f"UPDATE ybload.files SET stamp = new.stamp{identity} "
             f"FROM ({_values(rows)}) AS new (load_id, source, stamp, identity) "
             "WHERE files.load_id = new.load_id AND files.source = new.source"
         )
 
 
 def latest_load(session: Session, table: int) -> int | None:
-    """Return the load that most recently committed rows to the table's partition tree."""
+    """Return the load that most recently committed rows to the table, or to one above or below it."""
     load: int | None = session.value(
-        f"SELECT load_id FROM unnest({partition_tree(table)}) AS member, LATERAL (SELECT load_id, entry "
+        f"SELECT load_id FROM unnest({lineage(table)}) AS member, LATERAL (SELECT load_id, entry "
         "FROM ybload.files WHERE table_id = member ORDER BY entry DESC LIMIT 1) AS latest "
         "ORDER BY entry DESC LIMIT 1"
     )
@@ -120,17 +159,22 @@ def forget(session: Session, table: int) -> bool:
     """Drop the records of a table that is being emptied, and of its partitions.
 
     Return False if there is history that the role cannot change. A parent's records stay, since those
-    files may have rows in other partitions.
+    files may have rows in other partitions, but they stop counting for this one.
     """
     if not exists(session):
         return True
     if not session.value(
         "SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'UPDATE') "
-        "AND has_table_privilege(oid, 'SELECT') FROM pg_class "
+        "AND has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'INSERT') FROM pg_class "
         "WHERE relname = 'files' AND relnamespace = 'ybload'::regnamespace"
     ):
         return False
     session.run(f"UPDATE ybload.files SET table_id = NULL WHERE table_id = ANY ({descendants(table)})")
+    session.run(
+        f"INSERT INTO ybload.files (load_id, source, stamp) SELECT {_REPLACED}, oid::text, '' FROM pg_class "
+        f"WHERE relispartition AND oid = ANY ({descendants(table)}) "
+        "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
+    )
     return True
 
 

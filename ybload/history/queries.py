@@ -8,7 +8,7 @@ from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
-from ybload.history.schema import open_schema, version_of
+from ybload.history.schema import open_schema, upgrade, version_of
 from ybload.options.shared import ConnectionOptions
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.session import Session
@@ -70,11 +70,11 @@ def cancel_job(options: ConnectionOptions, id: int) -> Job:
 
 
 def upgrade_history(options: ConnectionOptions) -> Job:
-    """Bring the history schema to this release's version, as the first recorded load would."""
+    """Bring the history schema to this release's version, as its owner's first recorded load would."""
     with _connect(options) as session:
         if not open_schema(session, create=False):
             raise DatabaseError("This database has no load history to upgrade")
-        open_schema(session, create=True)
+        upgrade(session)
         return {"version": version_of(session)}
 
 

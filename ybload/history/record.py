@@ -7,7 +7,7 @@ from typing import Self
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError
-from ybload.history.schema import explained, open_schema
+from ybload.history.schema import explained, open_schema, version_of
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError
 from ybload.postgres.locks import Lock
@@ -24,6 +24,8 @@ POLLS_PER_UPDATE = 4
 @dataclass(frozen=True)
 class Record:
     id: int
+    version: int
+    """The version of the schema when the load began."""
 
     @classmethod
     def start(cls, session: Session, table: str, label: str | None) -> Self:
@@ -31,7 +33,7 @@ class Record:
         values = f"({literal(table)}, {literal(label)})"
         insert = f"INSERT INTO ybload.load_records (table_name, label) VALUES {values} RETURNING id"
         try:
-            return cls(session.value(insert))
+            return cls(session.value(insert), version_of(session))
         except ServerError as error:
             raise explained(error) from None
 
@@ -53,6 +55,8 @@ class Record:
             "bytes_read": counts.bytes_read,
             "bytes_written": counts.bytes_written,
         } | others
+        if self.version == 1:
+            values.pop("first_bad_row", None)
         changes = ", ".join(f"{name} = {literal(value)}" for name, value in values.items())
         ending, still = ", finished_at = clock_timestamp()", " AND state = 'running'"
         # Only a load that finds part of its commit missing corrects an ending.

@@ -5,25 +5,32 @@ folder, files that go were archived and files that come are new, so only directo
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from ybload.errors import SourceError
 from ybload.history.compare import Comparison
+from ybload.history.files import LoadedFile
 from ybload.storage.find import Finder
 
 FILES_SHOWN = 5
 
 _INNERMOST_PARTITION = re.compile(r".*/[^/=]+=[^/]*", re.S)
+_PARTITION = re.compile(r"/[^/=]+=")
 
 
-def refuse_rewrites(comparison: Comparison, finder: Finder) -> None:
-    """Raise if a new file has come where a loaded one is gone: in its partition, or one above or below."""
+def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder: Finder) -> None:
+    """Raise if a new file has come where a loaded one is gone: in its partition, or one above or below.
+
+    All the partitions of a finished output count as one place if none of its loaded files is left.
+    """
+
+    names_of = cache(finder.names_of_directory)
 
     @cache
     def scopes(directory: str) -> set[str]:
         """Return the partition or finished output that a directory belongs to, by each of its names."""
-        names = finder.names_of_directory(directory)
+        names = names_of(directory)
         if partitions := {found[0] for name in names if (found := _INNERMOST_PARTITION.match(name))}:
             return partitions
         return names if "_SUCCESS" in (finder.names_in(directory) or ()) else set()
@@ -35,10 +42,38 @@ def refuse_rewrites(comparison: Comparison, finder: Finder) -> None:
         return
     above_new = {parent: source for scope, source in new.items() for parent in _upwards(scope)}
 
+    absent = {file.entry for file in comparison.absent}
+    outputs = {scope[: found.start()]: new[scope] for scope in new for found in _PARTITION.finditer(scope)}
+
+    def is_within(name: str, top: str) -> bool:
+        return any(f"{directory}/".startswith(f"{top}/") for directory in names_of(_parent(name)))
+
+    @cache
+    def is_overwritten(output: str) -> bool:
+        return "_SUCCESS" in (finder.names_in(output) or ()) and all(
+            file.entry in absent and finder.is_gone(file.name)
+            for file in reversed(loaded)
+            if is_within(file.name, output)
+        )
+
+    # Replacing a table's partition from a directory settles the files that the directory held before.
+    replaced = {
+        scope: file.replaced_at
+        for file in sorted(loaded, key=lambda file: file.replaced_at)
+        if file.replaced_at
+        for scope in scopes(_parent(file.name))
+    }
+
+    def is_settled(file: LoadedFile) -> bool:
+        return any(replaced.get(scope, 0) > file.entry for scope in scopes(_parent(file.name)))
+
     @cache
     def replacement(directory: str) -> str | None:
         """Return the name of a new file that may hold the rows of the directory's files."""
-        names = finder.names_of_directory(directory)
+        names = names_of(directory)
+        for output in (parent for name in names for parent in _upwards(name) if parent in outputs):
+            if is_overwritten(output):
+                return outputs[output].name
         # This spares unrelated directories a listing.
         if not any(name in above_new or new.keys() & _upwards(name) for name in names):
             return None
@@ -51,7 +86,10 @@ def refuse_rewrites(comparison: Comparison, finder: Finder) -> None:
     gone = {
         file.name: found
         for file in comparison.absent
-        if not file.is_empty and (found := replacement(_parent(file.name))) and finder.is_gone(file.name)
+        if not file.is_empty
+        and (found := replacement(_parent(file.name)))
+        and finder.is_gone(file.name)
+        and not is_settled(file)
     }
     if gone:
         raise SourceError(

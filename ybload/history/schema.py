@@ -63,6 +63,7 @@ CREATE TABLE ybload.files (
   entry int8 GENERATED ALWAYS AS IDENTITY,
   identity text,
   is_empty bool NOT NULL DEFAULT false,
+  counts_for_parents bool NOT NULL DEFAULT true,
   PRIMARY KEY (load_id, source)
 );
 CREATE INDEX ON ybload.files (table_id, entry);
@@ -79,7 +80,9 @@ CREATE TABLE ybload.file_rows (
 # Nothing is dropped or made anew, so grants stay. The locks are taken in the order in which loads take them.
 _UPGRADE = f"""
 LOCK TABLE ybload.files, ybload.loads;
-ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false;
+ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false,
+  ADD counts_for_parents bool NOT NULL DEFAULT false;
+ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);
 ALTER TABLE ybload.load_records ADD first_bad_row text, ADD partitions oid[];
@@ -103,7 +106,10 @@ def version_of(session: Session) -> int:
 
 
 def open_schema(session: Session, *, create: bool) -> bool:
-    """Check the schema, outside a transaction. With `create`, make or upgrade it. False if there is none."""
+    """Check the schema, outside a transaction. False if there is none.
+
+    With `create`, make it, or upgrade it if the role owns it. Other roles go on with the version they find.
+    """
     try:
         if not exists(session):
             if not create:
@@ -117,8 +123,9 @@ def open_schema(session: Session, *, create: bool) -> bool:
             f"The ybload schema is of version {version}, and this ybload knows version {VERSION}",
             ["Upgrade ybload."],
         )
-    if version < VERSION and create:
-        _upgrade(session)
+    owned = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'ybload.files'::regclass"
+    if version < VERSION and create and session.value(owned):
+        upgrade(session)
     return True
 
 
@@ -146,7 +153,8 @@ def _create(session: Session) -> None:
     session.commit()
 
 
-def _upgrade(session: Session) -> None:
+def upgrade(session: Session) -> None:
+    """Bring the schema to this release's version, outside a transaction."""
     owner = session.value(
         "SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'ybload.files'::regclass"
     )

@@ -61,9 +61,12 @@ def finish_step(
         if not constraints_hold:
             _satisfy_constraints(session, after_sql)
             after_sql = ()
-    # A sequence never rolls back, so it moves only once the rows are known to be good.
-    setup.advance_sequences(plan, [result.extremes for result in step.results])
-    run_statements(session, "--after-sql", after_sql)
+    # A sequence never rolls back, so it moves after every check that can come first. --after-sql may use it.
+    extremes = [result.extremes for result in step.results]
+    if after_sql:
+        load.check_sources(step.ranges)
+        setup.advance_sequences(plan, extremes)
+        run_statements(session, "--after-sql", after_sql)
     if step.last:
         setup.analyse(plan)
         rows = counts.rows_loaded - tally.committed.rows_loaded
@@ -81,6 +84,8 @@ def finish_step(
         leader.record(load.record.id, leader.result.ranges)
     # This comes after the digests, which read the sources too.
     load.check_sources(step.ranges)
+    if not after_sql:
+        setup.advance_sequences(plan, extremes)
 
 
 def _satisfy_constraints(session: Session, after_sql: Sequence[str]) -> None:

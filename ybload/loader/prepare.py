@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 from ybload.badrows.writer import BadRowFile
@@ -12,7 +12,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.history import files, schema
-from ybload.history.compare import compare, refuse_changed, refuse_loaded_via_parent
+from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
 from ybload.history.rewrites import refuse_rewrites
 from ybload.loader.context import LoadContext
@@ -21,10 +21,12 @@ from ybload.loader.plan.notation_check import add_notation_checks
 from ybload.loader.plan.plan import Plan, make_plan
 from ybload.loader.plan.target import Target, target_of
 from ybload.loader.readers import open_reader
+from ybload.loader.resume import only_rows_arguments
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Table
-from ybload.postgres.locks import Lock, acquire_load_lock, acquire_tree_lock
+from ybload.postgres.locks import Lock, acquire_load_lock
+from ybload.postgres.partitions import descendants
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
 from ybload.sql import clipped, parse_names, quote, table_name
@@ -51,8 +53,6 @@ def open_table(load: LoadContext, session: Session) -> int | None:
     while found:
         oid, lockable = found
         if exclusive and not write.dryrun:
-            if job.skip_loaded:
-                acquire_tree_lock(session, oid)
             acquire_load_lock(session, oid)
         if lockable and not write.dryrun:
             session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
@@ -74,17 +74,21 @@ def _creation_key(session: Session, name: str) -> int:
 def lock_across_steps(load: LoadContext, session: Session) -> Iterator[None]:
     """Keep other loads' SQL from running between the steps of a load that runs SQL of its own.
 
-    Each commit frees the load's locks, so an idle second connection holds this one. It goes by the table's
-    bare name, since the table may not exist yet.
+    Each commit frees the load's locks, so an idle second connection holds this one. It goes by the bare names
+    of the table and its partitions, since the table may not exist yet.
     """
     write = load.settings.write
-    key = zlib.crc32(parse_names(write.table or "", ".", "--table")[-1].encode(errors="replace"))
     with ExitStack() as stack:
         if write.runs_sql and write.stepwise:
             session = stack.enter_context(Session(load.endpoint, session.cancel_token))
             session.begin()
         if write.runs_sql:
-            session.run(Lock.STEPS.take(key, shared=not write.stepwise))
+            names = {parse_names(write.table or "", ".", "--table")[-1]}
+            if found := catalog.find_table(session, table_name(write.table)):
+                below = f"SELECT relname::text FROM pg_class WHERE oid = ANY ({descendants(found[0])})"
+                names |= {name for (name,) in session.rows(below)}
+            keys = sorted(zlib.crc32(name.encode(errors="replace")) for name in names)
+            session.run("; ".join(Lock.STEPS.take(key, shared=not write.stepwise) for key in keys))
         yield
 
 
@@ -99,15 +103,14 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     """Return the wanted rows, less those that --skip-loaded finds in history."""
     if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
         return wanted
-    comparison = compare(files.loaded_files(session, oid), load.sources, load.finder, load.digests)
+    loaded = files.loaded_files(session, oid)
+    comparison = compare(loaded, load.sources, load.finder, load.digests)
     load.commits.earlier_rows = comparison.received
-    refuse_changed(comparison)
-    if comparison.new and (former := files.former_parents_files(session, oid)):
-        refuse_loaded_via_parent(
-            former, comparison.new, load.finder, Digests(comparison.new, load.cancel_token)
-        )
+    refuse_changed(comparison, wanted, partial(only_rows_arguments, load))
+    if comparison.new and (doubtful := files.doubtful_files(session, oid)):
+        refuse_doubtful(doubtful, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))
     if not load.settings.job.allow_removed_files:
-        refuse_rewrites(comparison, load.finder)
+        refuse_rewrites(loaded, comparison, load.finder)
     if load.record:
         files.restamp(session, comparison.touched)
     return wanted - comparison.received

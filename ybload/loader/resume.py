@@ -64,7 +64,7 @@ def partly_committed(load: LoadContext, cause: YbloadError, left: RowRanges) -> 
 def _how_to_finish(load: LoadContext, left: RowRanges) -> str:
     if load.settings.job.skip_loaded and not load.commits.finished:
         return "run the same command again"
-    return f"run the same command with: {_arguments(load, left)}"
+    return f"run the same command with: {only_rows_arguments(load, left)}"
 
 
 def unknown_commit(
@@ -73,7 +73,7 @@ def unknown_commit(
     """Say how to recover. `pending` has the rows of each transaction that was to follow the leader's."""
     steps = [
         f"If SELECT txid_status({transaction}) says aborted, run the same command with: "
-        f"{_arguments(load, ranges)}"
+        f"{only_rows_arguments(load, ranges)}"
         for transaction, ranges in pending.items()
         if ranges
     ]
@@ -98,7 +98,8 @@ def _described(load: LoadContext, ranges: RowRanges) -> list[str]:
     return [f"{load.sources[index].name}:{first}-{last or ''}" for index, first, last in ranges.by_source()]
 
 
-def _arguments(load: LoadContext, ranges: RowRanges) -> str:
+def only_rows_arguments(load: LoadContext, ranges: RowRanges) -> str:
+    """Return the arguments that, added to the load's command, make it load just these rows."""
     items = [RESET] * bool(load.settings.source.only_rows) + _described(load, ranges)
     arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
     if len(items) > RANGES_SHOWN:

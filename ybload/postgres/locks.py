@@ -1,9 +1,8 @@
 """The advisory locks that ybload takes. All end with their transaction, so a pooler may be in between."""
 
-from collections.abc import Sequence
 from enum import IntEnum
 
-from ybload.postgres.partitions import partition_tree, root
+from ybload.postgres.partitions import ancestors, lineage
 from ybload.postgres.session import Session
 
 
@@ -29,18 +28,14 @@ class Lock(IntEnum):
         )
 
 
-def acquire_tree_lock(session: Session, table: int) -> None:
-    """Like `acquire_load_lock`, for a table's whole partition tree. Take it before the table's own lock."""
-    top, members = session.rows(f"SELECT {root(table)}, {partition_tree(table)}")[0]
-    if len(members) > 1:
-        acquire_load_lock(session, top, members)
-
-
-def acquire_load_lock(session: Session, table: int, members: Sequence[int] = ()) -> None:
-    """Wait until no other load that takes this lock is writing to the table, or to its tree's `members`.
+def acquire_load_lock(session: Session, table: int) -> None:
+    """Wait until no other load that takes this lock is writing to the table, or to one above or below it.
 
     That load's followers are waited for too. Ours will need their lock, and rolling back to a savepoint is
     the only way to release it.
     """
-    followers = "".join(f"{Lock.LOAD_FOLLOWER.take(oid)}; ROLLBACK TO queue; " for oid in members or [table])
-    session.run(f"{Lock.LOAD.take(table)}; SAVEPOINT queue; {followers}RELEASE queue")
+    parents, members = session.rows(f"SELECT {ancestors(table)}, {lineage(table)}")[0]
+    # Sibling partitions share their parents' locks, and so load side by side.
+    above = "".join(f"{Lock.LOAD.take(oid, shared=True)}; " for oid in parents)
+    followers = "".join(f"{Lock.LOAD_FOLLOWER.take(oid)}; ROLLBACK TO queue; " for oid in members)
+    session.run(f"{above}{Lock.LOAD.take(table)}; SAVEPOINT queue; {followers}RELEASE queue")

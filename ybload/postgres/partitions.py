@@ -1,9 +1,12 @@
 """SQL for the relatives of a table that is partitioned or is a partition."""
 
 
-def root(table: int) -> str:
-    """Return SQL for the oid at the top of a partition tree. A table that is in none is its own root."""
-    return f"coalesce(pg_partition_root({table}::oid)::oid, {table}::oid)"
+def ancestors(table: int) -> str:
+    """Return SQL for an array of oids: the tables of which this one is a partition, from the top down."""
+    return (
+        f"ARRAY(SELECT relid::oid FROM pg_partition_ancestors({table}::oid) WITH ORDINALITY "
+        "WHERE ordinality > 1 ORDER BY ordinality DESC)"
+    )
 
 
 def with_tree(table: int | str) -> str:
@@ -19,6 +22,6 @@ def descendants(table: int | str) -> str:
     return f"ARRAY({with_tree(table)} TABLE tree)"
 
 
-def partition_tree(table: int) -> str:
-    """Return SQL for an array of oids: the table's root and all below it."""
-    return descendants(root(table))
+def lineage(table: int) -> str:
+    """Return SQL for an array of oids: the table, and all above and below it. These can share its rows."""
+    return f"({ancestors(table)} || {descendants(table)})"

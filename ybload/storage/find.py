@@ -47,8 +47,14 @@ class Finder:
         missing = []
         for argument, matched in matches.items():
             for source in matched:
-                if source.name not in unwanted:
-                    sources.setdefault(source.identity, source).named |= source.named
+                if source.name in unwanted:
+                    continue
+                known = sources.setdefault(source.identity, source)
+                known.named = source.named = known.named or source.named
+                if _directness(source) > _directness(known):
+                    # It takes its own place in the order too.
+                    del sources[source.identity]
+                    sources[source.identity] = source
             if all(source.name in unwanted and source.name not in self._named for source in matched):
                 missing.append(printable(without_secrets(argument)))
         if missing and not self._settings.source.ignore_missing_path:
@@ -164,3 +170,8 @@ class Finder:
                 self.notes.append(f"Passing over {name}, which is {kind}")
                 sidecars.add(name)
         return sidecars
+
+
+def _directness(source: Source) -> tuple[int, bool]:
+    """Rank the routes to one file: that which passes the most partitions is best, and then the real path."""
+    return len(source.partitions), source.name == source.identity

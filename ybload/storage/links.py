@@ -1,7 +1,7 @@
 """What makes two paths on this machine the same source."""
 
 import os
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 _MAX_LINKS = 40
 """As many as Linux follows."""
@@ -52,6 +52,12 @@ class Links:
 def real_path(identity: str) -> str:
     """Return the path in a local identity. The partitions before it have their slashes encoded."""
     return identity[identity.find("/") :]
+
+
+def partitions_in(identity: str) -> dict[str, str]:
+    """Return the partitions that an identity stands for."""
+    prefix = identity.partition("/")[0].removesuffix(":")
+    return dict(parse_qsl(prefix, keep_blank_values=True)) or _partitions(_parent(identity))
 
 
 def _parent(path: str) -> str:

@@ -2,6 +2,7 @@
 
 A rival, as the `.bad` format calls it, is the good row that won a key which a bad row has too. The file
 records its key, ranking values and position, so that the fixed rows compete with it as they first would have.
+A load that only inserts records all its values, to tell later whether the table still holds that row.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +27,9 @@ class Ranking:
         """`definitions` are the stage's columns, and `same_key` is SQL that compares rows `t` and `s`."""
         self._session, self._target, self._stage, self._same_key = session, plan.target, stage, same_key
         self._definitions = definitions
-        self.columns = [name for name in definitions if name in {*plan.target.keys, *plan.target.ranked_by}]
+        self._compared = [] if plan.target.updates else [column.name for column in plan.given]
+        recorded = {*plan.target.keys, *plan.target.ranked_by, *self._compared}
+        self.columns = [name for name in definitions if name in recorded]
         self._list = quote_all([POSITION, *self.columns])
         self._rivals = self._stage_rivals(plan.rivals) if plan.rivals else None
 
@@ -53,14 +56,21 @@ class Ranking:
     def replacing(self) -> str | None:
         """Return a condition for the rows of an insert-only load that, if they win, replace a stored rival.
 
-        Where the table has several rows with the key, nothing tells which of them is the rival.
+        Where the table has several rows with the key, nothing tells which of them is the rival. A row with
+        other values has been written since, and stays.
         """
         if self._target.updates or not self._rivals:
             return None
+        # Not every type has an equality operator.
+        unchanged = " AND ".join(
+            f"t.{name}::text IS NOT DISTINCT FROM rival.{name}::text" for name in map(quote, self._compared)
+        )
+        rival = f"LATERAL (SELECT * FROM {self._rivals.sql} t WHERE {self._same_key}) rival"
         found = self._session.run(
             f"CREATE TEMPORARY TABLE {_REPLACING} ON COMMIT DROP AS SELECT s.{POSITION} AS place "
             f"FROM {self._stage.sql} s JOIN {self._target.table.sql} t ON {self._same_key} "
-            f"WHERE {self._has_key_in(self._rivals)} GROUP BY 1 HAVING count(*) = 1"
+            f"JOIN {rival} ON true GROUP BY 1 "
+            f"HAVING count(*) = count(DISTINCT rival.{POSITION}) AND bool_or({unchanged})"
         )
         self._session.run(f"CREATE INDEX ON {_REPLACING} (place); ANALYZE {_REPLACING}")
         return f"EXISTS (SELECT 1 FROM {_REPLACING} WHERE place = s.{POSITION})" if found else None
