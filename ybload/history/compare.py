@@ -8,7 +8,7 @@ from posixpath import basename
 from ybload.errors import SourceError
 from ybload.history.digests import Digests
 from ybload.history.files import LoadedFile
-from ybload.row_ranges import RowRanges, range_of, whole
+from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.find import Finder
 from ybload.storage.links import partitions_in, real_path
 from ybload.storage.source import Source
@@ -44,7 +44,7 @@ def compare(
         for index, (*_, latest) in records.items()
         if latest.stamp != sources[index].stamp and latest.size == sources[index].size
     )
-    received = []
+    received: list[RowRange] = []
     for index, source in enumerate(sources):
         if index not in records:
             comparison.new.append(source)
