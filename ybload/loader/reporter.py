@@ -58,11 +58,13 @@ class Reporter:
             done = f"SUCCESSFUL DRY RUN: Checked {counts.good_rows}"
         else:
             done = f"SUCCESSFUL BULK LOAD: Loaded {counts.rows_loaded}"
+            same = f"; {counts.rows_unchanged} of the updated were unchanged" if counts.rows_unchanged else ""
             log.info(
                 "accounting",
                 f"{counts.rows_read} rows read = {counts.rows_loaded} loaded "
                 f"({counts.rows_inserted} inserted, {counts.rows_updated} updated, "
-                f"{counts.rows_deleted} deleted) + {counts.bad_rows} bad + {counts.rows_skipped} skipped",
+                f"{counts.rows_deleted} deleted) + {counts.bad_rows} bad + "
+                f"{counts.rows_skipped} skipped{same}",
             )
         self.meter.final()
         result = self._result(counts)

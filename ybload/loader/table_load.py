@@ -14,6 +14,7 @@ from ybload.loader.retry import Precaution, RetryLoad
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import FollowerConfig, Workers
 from ybload.loader.workers.threads import ThreadWorkers
+from ybload.loader.write.fingerprints import may_share
 from ybload.loader.write.table_setup import IndexRefused, TableSetup, run_statements
 from ybload.postgres.barrier import CommitBarrier, SelfDeadlock
 from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, ServerError
@@ -142,6 +143,8 @@ class TableLoad:
         self._leader.load(self._steps.next_step(), barrier)
         followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
         step = Step(self._plan, self._leader, followers, barrier, last=not self._steps.more)
+        if followers and may_share([result.fingerprints for result in step.results if result.fingerprints]):
+            raise SelfDeadlock("Two of the load's connections have the same key")
         finish_step(load, session, step, self._setup, self._emptied_by)
         return step
 

@@ -103,10 +103,8 @@ class Tally:
 
     def after_failure(self) -> Counts:
         """Return the counts with only what has been committed as loaded or skipped."""
-        kept = {
-            name: getattr(self.committed, name) for name in ("rows_inserted", "rows_updated", "rows_deleted")
-        }
-        return replace(self.counts, rows_skipped=self.committed.rows_skipped, **kept)
+        names = ("rows_inserted", "rows_updated", "rows_unchanged", "rows_deleted", "rows_skipped")
+        return replace(self.counts, **{name: getattr(self.committed, name) for name in names})
 
     def _over_limit(self, count: str) -> TooManyBadRows:
         return TooManyBadRows(

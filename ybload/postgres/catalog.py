@@ -42,6 +42,7 @@ class Table:
     """The role's privileges on the whole table, with OWNER, and TEMP for the database."""
     row_security: bool
     triggers: bool
+    update_triggers: bool
     rules: bool
     """True if the table has a rule on INSERT."""
     has_foreign: bool
@@ -83,6 +84,7 @@ JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, refer
 WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree) GROUP BY k.oid
 """
 
+# Bit 16 of a trigger's type stands for UPDATE.
 _TABLE = """
 SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   ARRAY(SELECT p FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p
@@ -90,6 +92,8 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
         UNION ALL SELECT 'OWNER' WHERE pg_has_role(relowner, 'USAGE')
         UNION ALL SELECT 'TEMP' WHERE has_database_privilege(current_database(), 'TEMP')),
   EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'),
+  EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'
+          AND tgtype & 16 <> 0),
   EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND ev_enabled <> 'D'),
   EXISTS (SELECT 1 FROM pg_foreign_table WHERE ftrelid IN (TABLE tree)),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
@@ -156,8 +160,8 @@ def revision_of(session: Session, name: str) -> str:
 
 def read_table(session: Session, oid: int) -> Table:
     [facts] = session.rows(with_tree(oid) + _TABLE.format(oid=oid))
-    schema, name, kind, row_security, privileges, triggers, rules, has_foreign, *references = facts
-    self_referencing, referenced_by = references
+    schema, name, kind, row_security, privileges, triggers, update_triggers, *others = facts
+    rules, has_foreign, self_referencing, referenced_by = others
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     rows = session.rows(_COLUMNS.format(oid=oid))
@@ -180,6 +184,7 @@ def read_table(session: Session, oid: int) -> Table:
         privileges=frozenset(privileges),
         row_security=row_security,
         triggers=triggers,
+        update_triggers=update_triggers,
         rules=rules,
         has_foreign=has_foreign,
         self_referencing=self_referencing,

@@ -18,6 +18,8 @@ class Counts:
     bytes_written: int = 0
     empty_rows: int = 0
     """Lines of only delimiters, which count as read and skipped."""
+    rows_unchanged: int = 0
+    """The updated rows that the table held already, and that were not written again."""
 
     @property
     def filled_rows(self) -> int:

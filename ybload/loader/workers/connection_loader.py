@@ -60,6 +60,7 @@ class ConnectionLoader:
         finally:
             self._replay_buffer.close()
         self._listener.count(self.result.counts)
+        self.result.fingerprints = self.merge.fingerprints if self.merge else None
         self.result.ranges = RowRanges(ranges)
         self.result.extremes = stored_extremes(self._session, self._plan, extremes, sent, self.result.counts)
         return self.result

@@ -9,6 +9,7 @@ from ybload.badrows.row import BadRow
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.parallelism import Parallelism
 from ybload.loader.plan.plan import Plan
+from ybload.loader.write.fingerprints import Fingerprints
 from ybload.loader.write.sequences import Extremes
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.endpoint import Endpoint
@@ -40,6 +41,8 @@ class TransactionResult:
     extremes: Extremes = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     """What the write operation did."""
+    fingerprints: Fingerprints | None = None
+    """The fingerprints of the keys of an update or upsert."""
 
     @property
     def good(self) -> RowRanges:

@@ -6,6 +6,7 @@ from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
+from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.groups import SOURCE, group_sources
 from ybload.loader.write.isolate import attempt
 from ybload.loader.write.ordering import parents_first, swap_sets
@@ -18,8 +19,9 @@ from ybload.report.counts import Counts
 from ybload.sql import literal, quote
 
 _LOSERS = "pg_temp.ybload$losers"
-_TWICE = "21000"
 _MATCHES = "pg_temp.ybload$matches"
+# The join that finds equal rows is wasted on a large upsert that has none.
+ALWAYS_SCREENED_ROWS, SAMPLE_ROWS = 20_000, 4_000
 
 
 class Merge:
@@ -28,6 +30,7 @@ class Merge:
         self.counts = Counts()
         self.refused: list[int] = []
         """The positions of the staged rows that the table refused."""
+        self.fingerprints: Fingerprints | None = None
         self._deferrable = deferrable
         self._replacing: str | None = None
         self._located = False
@@ -57,28 +60,26 @@ class Merge:
         for place, error in self._apply(also, rivals_wanted):
             self.refused.append(place)
             yield place, error
+        if self.fingerprints and self.refused:
+            # A refused row does not compete with another connection's.
+            refused = f"unnest({int8_array(self.refused)}) ybload$bad"
+            good = f"NOT EXISTS (SELECT 1 FROM {refused} WHERE ybload$bad = s.{POSITION})"
+            self.fingerprints = self._take_fingerprints(good)
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
-        # ON CONFLICT fails if a key comes twice, so the usual load, with none that does, needs no ranking.
-        on_conflict = len(self._groups) == 1 and self._sql.is_plain_upsert(self._groups[0])
-        if on_conflict and not attempt(self._session, self._move, "true", also=(*also, _TWICE)):
-            return
-        # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
-        self._session.allow_memory("work_mem", 64)
-        self._session.run("SET LOCAL jit = off")
-        if len(self._groups) > 1:
-            self._session.run(f"CREATE INDEX ON {self.stage.sql} ({SOURCE})")
-        # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.
-        usual = self._session.value("SHOW default_statistics_target")
-        self._session.run(
-            f"SET LOCAL default_statistics_target = 20; ANALYZE {self.stage.sql}; "
-            f"SET LOCAL default_statistics_target = {usual}"
-        )
+        ranked = True
+        if self._target.updates:
+            self.fingerprints = self._take_fingerprints("true")
+            ranked = bool(self._plan.rivals) or may_repeat(self.fingerprints)
+            self._sql.screened = self._worth_screening(self.fingerprints.count)
+        if ranked or self._sql.screened:
+            self._prepare_joins()
         if rivals_wanted:
             self._drop_existing()
         self._replacing = self.ranking.replacing()
         winners = "true"
-        if self._session.run(f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"):
+        find_losers = f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"
+        if ranked and self._session.run(find_losers):
             self._session.run(f"CREATE INDEX ON {_LOSERS} (loser); CREATE INDEX ON {_LOSERS} (winner, rank)")
             self._session.run(f"ANALYZE {_LOSERS}")
             winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
@@ -94,6 +95,30 @@ class Merge:
             yield place, error
             if winners != "true":
                 yield from self._runners_up(place, also)
+
+    def _take_fingerprints(self, where: str) -> Fingerprints:
+        keys = [self._table.column(name) for name in self._target.keys]
+        return take_fingerprints(self._session, self.stage, keys, where)
+
+    def _prepare_joins(self) -> None:
+        # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
+        self._session.allow_memory("work_mem", 64)
+        self._session.run("SET LOCAL jit = off")
+        if len(self._groups) > 1:
+            self._session.run(f"CREATE INDEX ON {self.stage.sql} ({SOURCE})")
+        # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.
+        usual = self._session.value("SHOW default_statistics_target")
+        self._session.run(
+            f"SET LOCAL default_statistics_target = 20; ANALYZE {self.stage.sql}; "
+            f"SET LOCAL default_statistics_target = {usual}"
+        )
+
+    def _worth_screening(self, staged: int) -> bool:
+        """Whether to look for equal rows before ON CONFLICT, which would lock them. A sample tells."""
+        group, *others = self._groups
+        if staged <= ALWAYS_SCREENED_ROWS or others or not self._sql.is_plain_upsert(group):
+            return True
+        return bool(self._session.value(self._sql.any_unchanged(group, SAMPLE_ROWS / staged)))
 
     def _runners_up(self, winner: int, also: Collection[str]) -> Iterator[Refusal]:
         """After the winner of a key is refused, try the key's other rows in order of rank."""
@@ -160,9 +185,11 @@ class Merge:
         done = [self._session.rows(statement)[0] for statement in statements]
         if together:
             self._session.run(set_constraints(together, "IMMEDIATE"))
-        for changed, inserted in done:
+        for changed, inserted, unchanged in done:
             kind = "rows_deleted" if self._target.deletes else "rows_updated"
-            self.counts += Counts(rows_inserted=inserted, **{kind: changed})
+            self.counts += Counts(
+                rows_inserted=inserted, rows_unchanged=unchanged, **{kind: changed + unchanged}
+            )
 
     def _statements(self, where: str, located: str, operation: Operation) -> Iterator[str]:
         """Yield one statement for each group of sources that has rows which meet the condition."""

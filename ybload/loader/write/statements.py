@@ -1,4 +1,10 @@
-"""The SQL of each keyed write operation."""
+"""The SQL of each keyed write operation.
+
+Each statement gives three counts of source rows: those that changed or deleted a row of the table, those that
+were inserted, and those that the table held already.
+"""
+
+from collections.abc import Iterable, Mapping
 
 from ybload.loader.plan.copy_layout import POSITION, raw_name
 from ybload.loader.plan.plan import Plan
@@ -9,23 +15,44 @@ from ybload.postgres.catalog import equality, has_arbiter
 from ybload.postgres.session import Session
 from ybload.sql import quote, quote_all
 
+_NO_ROWS = f"SELECT 0::int8 AS {POSITION} WHERE false"
+
+
+def same_image(left: Iterable[str], right: Iterable[str]) -> str:
+    """SQL that two lists of values are stored alike. It works for json and NULL, and tells 1.0 from 1.00."""
+    return f"ROW({', '.join(left)})::record *= ROW({', '.join(right)})::record"
+
 
 class MergeStatements:
     def __init__(self, session: Session, plan: Plan, stage: Stage) -> None:
         target, table = plan.target, plan.target.table
-        self._plan, self._stage = plan, stage
+        self.screened = True
+        """Whether equal rows are left out before ON CONFLICT, which locks even those that it leaves alone."""
+        self._plan, self._stage, self._table = plan, stage, table.sql
         self._generated = {column.name for column in table.columns if column.generated}
         self._equals = {key: equality(session, table.column(key).type) for key in target.keys}
         self.same_key = " AND ".join(
             f"t.{quote(key)} {sql} s.{quote(key)}" for key, sql in self._equals.items()
         )
+        # Renamed, so that a bare name in the update condition can only mean the table's row.
+        self._alias = {column.name: raw_name(number) for number, column in enumerate(plan.given)}
+        self._condition = target.settings.write.update_condition
         self._changes_every_match = table.is_plain and not table.row_security
+        arbiter = target.updates and has_arbiter(session, table, target.keys)
+        self._one_match = arbiter or (table.kind == "p" and table.is_unique(target.keys))
         self._arbitrated = (
-            target.operation == OPERATIONS["upsert"]
+            arbiter
+            and target.operation == OPERATIONS["upsert"]
             and not plan.rivals
             and self._changes_every_match
             and "SELECT" in table.privileges
-            and has_arbiter(session, table, target.keys)
+        )
+        # Behind a view or a foreign table there may be a trigger, and a policy may refuse even an equal row.
+        self._compares = (
+            target.updates
+            and table.kind in "rp"
+            and not (table.update_triggers or table.has_foreign or table.row_security)
+            and all("SELECT" in table.column(name).privileges for name in plan.updated())
         )
 
     def is_plain_upsert(self, group: SourceGroup) -> bool:
@@ -35,61 +62,109 @@ class MergeStatements:
         target, columns = self._plan.target, group.columns
         others = {*target.table.column_names} - self._generated - {*target.keys}
         whole = {*self._plan.updated(columns)} == others and not self._generated & {*columns}
-        conditional = target.settings.write.update_condition or group.present
+        conditional = self._condition or group.present
         return self._arbitrated and bool(others) and whole and others <= {*columns} and not conditional
 
+    def any_unchanged(self, group: SourceGroup, fraction: float) -> str:
+        """A query for whether the table holds any row of a sample of the staged rows."""
+        sample = self._source(group, "true", f"TABLESAMPLE SYSTEM ({100 * fraction}) REPEATABLE (0)")
+        # A subquery in the select list is looked up in the index for each row, and never made a join.
+        same = f"SELECT {self._same(self._values(group))} FROM {self._table} WHERE {self._matching('')}"
+        return f"SELECT bool_or(({same})) FROM {sample}"
+
     def statement(self, group: SourceGroup, where: str, located: str, operation: Operation) -> str:
-        """Return SQL that writes the staged rows that meet `where`, and counts the changed and the inserted.
+        """Return SQL that writes the staged rows that meet `where`, and counts them.
 
         As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
         """
-        target, table, columns = self._plan.target, self._plan.target.table.sql, group.columns
-        # Renamed, so that a bare name in the update condition can only mean the table's row.
-        alias = {name: raw_name(number) for number, name in enumerate(columns)}
-        renamed = ", ".join(f"{quote(name)} AS {alias[name]}" for name in columns)
-        source = f"(SELECT {POSITION}, {renamed} FROM {self._stage.sql} s WHERE {where}) ybload$source"
-        updated = [name for name in self._plan.updated(columns) if name in alias]
+        table, source, matching = self._table, self._source(group, where), self._matching(located)
         if self.is_plain_upsert(group):
-            values = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in updated)
-            # Only a row version that replaces another carries the lock that was taken for that.
-            return (
-                f"WITH done AS (INSERT INTO {table} AS ybload$target ({quote_all(columns)}) "
-                "OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(alias.values())} FROM {source} ON CONFLICT ({quote_all(target.keys)}) "
-                f"DO UPDATE SET {values} RETURNING xmax = 0 AS new) "
-                "SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new) FROM done"
-            )
-        comparisons = (f"{table}.{quote(key)} {sql} {alias[key]}" for key, sql in self._equals.items())
-        same_key = " AND ".join(comparisons) + located
-        insert = change = f"SELECT 0 AS {POSITION} WHERE false"
-        new = f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
+            return self._on_conflict(group, source)
+        change, unchanged, steps = _NO_ROWS, "0", []
+        new = f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {matching})"
         if operation.if_present == "insert":
             new = ""
         elif operation.if_present == "delete":
-            change = f"DELETE FROM {table} USING {source} WHERE {same_key} RETURNING {POSITION}"
-        elif operation.if_present == "update" and updated:
-            values = ", ".join(
-                f"{quote(name)} = {group.value(name, alias[name], f'{table}.{quote(name)}')}"
-                for name in updated
-            )
-            condition = target.settings.write.update_condition
-            change = (
-                f"UPDATE {table} SET {values} FROM {source} WHERE {same_key} AND ({condition or 'true'}\n) "
-                f"RETURNING {POSITION}"
-            )
-            if not condition and self._changes_every_match:
+            change = f"DELETE FROM {table} USING {source} WHERE {matching} RETURNING {POSITION}"
+        elif operation.if_present == "update" and (values := self._values(group)):
+            updating = f"{matching} AND ({self._condition or 'true'}\n)"
+            updates_every_match = not self._condition and self._changes_every_match
+            if self._compares and self._one_match:
+                steps.append(f"ybload$differing AS ({self._differing(source, updating, values)})")
+                unchanged = f"(SELECT count(*) FROM {source}) - (SELECT count(*) FROM ybload$differing)"
+                source = "ybload$differing"
+            elif self._compares:
+                unchanged = (
+                    f"(SELECT count(*) FROM (SELECT FROM {table}, {source} WHERE {updating} "
+                    f"GROUP BY {POSITION} HAVING bool_and({self._same(values)})) same)"
+                )
+                updating, updates_every_match = f"{updating} AND NOT {self._same(values)}", False
+            assignments = ", ".join(f"{quote(name)} = {sql}" for name, sql in values.items())
+            change = f"UPDATE {table} SET {assignments} FROM {source} WHERE {updating} RETURNING {POSITION}"
+            if updates_every_match:
                 # That spares a second look at the table. A full join is never planned as a nested loop,
                 # which a wrong guess at the number of matches would make quadratic.
                 new = f"FULL JOIN changed USING ({POSITION}) WHERE changed.{POSITION} IS NULL"
-        if operation.if_absent == "insert":
-            # A generated column is here only as a key.
-            stored = [name for name in columns if name not in self._generated]
-            row = (group.value(name, alias[name], group.defaults.get(name, "")) for name in stored)
-            insert = (
-                f"INSERT INTO {table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-                f"SELECT {', '.join(row)} FROM {source} {new} ORDER BY {POSITION} RETURNING 1"
-            )
+        insert = self._insert(group, f"{source} {new}") if operation.if_absent == "insert" else _NO_ROWS
+        steps += [f"changed AS ({change})", f"inserted AS ({insert})"]
         return (
-            f"WITH changed AS ({change}), inserted AS ({insert}) "
-            f"SELECT (SELECT count(DISTINCT {POSITION}) FROM changed), (SELECT count(*) FROM inserted)"
+            f"WITH {', '.join(steps)} SELECT (SELECT count(DISTINCT {POSITION}) FROM changed), "
+            f"(SELECT count(*) FROM inserted), {unchanged}"
         )
+
+    def _on_conflict(self, group: SourceGroup, source: str) -> str:
+        values = self._values(group)
+        rows = source
+        if self.screened:
+            rows = f"({self._differing(source, self._matching(''), values)}) ybload$differing"
+        names = [quote(name) for name in values]
+        same = same_image((f"ybload$target.{name}" for name in names), (f"excluded.{name}" for name in names))
+        # Only a row version that replaces another carries the lock that was taken for that.
+        return (
+            f"WITH done AS (INSERT INTO {self._table} AS ybload$target ({quote_all(group.columns)}) "
+            f"OVERRIDING SYSTEM VALUE SELECT {', '.join(self._alias[name] for name in group.columns)} "
+            f"FROM {rows} ON CONFLICT ({quote_all(self._equals)}) "
+            f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)} WHERE NOT {same} "
+            "RETURNING xmax = 0 AS new) SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new), "
+            f"(SELECT count(*) FROM {source}) - count(*) FROM done"
+        )
+
+    def _insert(self, group: SourceGroup, rows: str) -> str:
+        # A generated column is here only as a key.
+        stored = [name for name in group.columns if name not in self._generated]
+        row = (group.value(name, self._alias[name], group.defaults.get(name, "")) for name in stored)
+        return (
+            f"INSERT INTO {self._table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(row)} FROM {rows} ORDER BY {POSITION} RETURNING 1"
+        )
+
+    def _differing(self, source: str, updating: str, values: Mapping[str, str]) -> str:
+        """A query for the source rows that the table does not hold already. Each has at most one match.
+
+        For an outer join, unlike NOT EXISTS, the server may hash whichever side is smaller.
+        """
+        key = f"{self._table}.{quote(next(iter(self._equals)))}"
+        return (
+            f"SELECT ybload$source.* FROM {source} LEFT JOIN {self._table} ON {updating} "
+            f"WHERE ({key} IS NOT DISTINCT FROM NULL OR NOT {self._same(values)})"
+        )
+
+    def _source(self, group: SourceGroup, where: str, sampling: str = "") -> str:
+        renamed = ", ".join(f"{quote(name)} AS {self._alias[name]}" for name in group.columns)
+        return (
+            f"(SELECT {POSITION}, {renamed} FROM {self._stage.sql} s {sampling} WHERE {where}) ybload$source"
+        )
+
+    def _matching(self, located: str) -> str:
+        keys = (f"{self._table}.{quote(key)} {sql} {self._alias[key]}" for key, sql in self._equals.items())
+        return " AND ".join(keys) + located
+
+    def _values(self, group: SourceGroup) -> dict[str, str]:
+        """For each column that an update sets, the SQL for its new value."""
+        updated = (name for name in self._plan.updated(group.columns) if name in group.columns)
+        return {
+            name: group.value(name, self._alias[name], f"{self._table}.{quote(name)}") for name in updated
+        }
+
+    def _same(self, values: Mapping[str, str]) -> str:
+        return same_image((f"{self._table}.{quote(name)}" for name in values), values.values())
