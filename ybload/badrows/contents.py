@@ -101,8 +101,11 @@ class _Parser:
             raise self.damaged(number, "the #options: line is missing")
         if not self._fields or not self.sections:
             raise self.damaged(number, "a row has no #transaction: and #fields: lines above it")
-        if not self._block or self._block.size > _BLOCK_BYTES:
-            self._block = RowBlock(self._fields, self._layout, number, number, offset)
+        fields, layout = self._fields, self._layout
+        if layout and is_json(layout) and line.startswith(syntax.UNSPLIT):
+            fields, layout = _with_new_keys(fields, layout, line)
+        if not self._block or self._block.size > _BLOCK_BYTES or self._block.layout != layout:
+            self._block = RowBlock(fields, layout, number, number, offset)
             self.sections[-1].blocks.append(self._block)
         block = self._block
         block.last_line, block.size = number, offset + len(line) - block.offset
@@ -140,6 +143,33 @@ class _Parser:
             self._layout = {**value, "text": dict(value["text"]) | self._repairs}
 
 
+def is_json(layout: dict[str, Any]) -> bool:
+    return bool(layout["text"].get("format") == "jsonl")
+
+
+def _with_new_keys(
+    fields: DeclaredFields, layout: dict[str, Any], line: bytes
+) -> tuple[DeclaredFields, dict[str, Any]]:
+    """The declarations for a fixed line of JSON, which may have keys that no other line had."""
+    from ybload.formats.jsonl.layout import keys_with_those_of
+
+    known = layout["text"]["keys"]
+    try:
+        keys = keys_with_those_of(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), known)
+    except ValueError:
+        return fields, layout
+    new = keys[len(known) :]
+    blank = (None,) * len(new)
+    fields = DeclaredFields(
+        (*fields.names, *new), fields.types + blank, fields.typed, fields.notations + blank
+    )
+    return fields, {
+        "places": [*layout["places"], *range(len(known), len(keys))],
+        "constants": [*layout["constants"], *blank],
+        "text": layout["text"] | {"keys": keys},
+    }
+
+
 def _fields(declared: dict[str, Any]) -> DeclaredFields:
     names = tuple(declared["names"])
     types = tuple(declared.get("types") or [None] * len(names))
@@ -153,6 +183,8 @@ def _fields(declared: dict[str, Any]) -> DeclaredFields:
 
 def _check_layout(declared: dict[str, Any], fields: DeclaredFields | None) -> None:
     names = fields.names if fields else ()
+    if is_json(declared):
+        "".join(declared["text"]["keys"]).encode()  # Raises unless all are text.
     for _, index, constant in zip(names, declared["places"], declared["constants"], strict=True):
         if not isinstance(index, int | None) or not isinstance(constant, str | None):
             raise TypeError

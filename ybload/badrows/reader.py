@@ -1,7 +1,8 @@
 """Loading a `.bad` file again: which of its rows may load, with which options, and their batches."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.badrows import syntax
-from ybload.badrows.contents import RowBlock, Section, read_sections
+from ybload.badrows.contents import RowBlock, Section, is_json, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import conflicts, line_repairs, reload_command, with_recorded
 from ybload.badrows.row import BadFileLayout, DeclaredFields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
-from ybload.formats.reader import Batch, Malformed, Reader, Rival, Unit
+from ybload.formats.reader import Batch, FieldUse, Malformed, Reader, Rival, TableNeeds, Unit
 from ybload.options.settings import Settings
 from ybload.row_ranges import position
 from ybload.storage.source import Source
+
+Splitter = Callable[[bytes, Mapping[str, Any]], list[bytes | None]]
+"""Splits a malformed line by its recorded layout, or raises ValueError."""
 
 
 def is_bad_file(source: Source) -> bool:
@@ -76,7 +80,7 @@ def reopen(
 
 def lenient_readers(source: Source) -> Sequence[Reader]:
     """Readers of all the rows of a `.bad` file, which split a line with too many or few fields anyway."""
-    sections = read_sections(source, {"remove_extra": True, "supply_missing": True})
+    sections = read_sections(source, {"remove_extra": True, "supply_missing": True, "lenient": True})
     return _readers(source, sections, sections)
 
 
@@ -193,10 +197,14 @@ class BadFileReader(Reader):
             if notation
         ]
         self._blocks = blocks
+        self._uses: Mapping[int, FieldUse] = {}
         self.first_line = blocks[0].first_line if blocks else 1
         split = [block for block in blocks if block.layout]
         starts = [block.first_line for block in split]
         self.layout = BadFileLayout(fields, starts, [block.layout for block in split])
+
+    def adapt_to(self, needs: TableNeeds) -> None:
+        self._uses = needs.uses
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         start = 1
@@ -212,39 +220,66 @@ class BadFileReader(Reader):
         except OSError as error:
             raise SourceError(f"Cannot read {self.source.name}: {error}") from None
         rows, numbers, malformed = [], [], []
-        for number, line in enumerate(data.split(b"\n"), block.first_line):
-            if syntax.is_row(line):
-                line = line.removesuffix(b"\r")
-                try:
-                    rows.append(_values(line, block))
-                    numbers.append(number)
-                except ValueError as error:
-                    malformed.append(Malformed(number, line, str(error)))
+        numbered = enumerate(data.split(b"\n"), block.first_line)
+        lines = {number: line.removesuffix(b"\r") for number, line in numbered if syntax.is_row(line)}
+        split = _json_splitter(list(lines.values()), block, self._uses) or _split_delimited
+        for number, line in lines.items():
+            try:
+                rows.append(_values(line, block, split))
+                numbers.append(number)
+            except ValueError as error:
+                malformed.append(Malformed(number, line, str(error)))
         if len(data) != block.size or len(rows) + len(malformed) != block.rows:
             raise SourceError(f"{self.source.name} changed during the load")
         columns = [pa.array([row[index] for row in rows], pa.binary()).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
 
 
-def _values(line: bytes, block: RowBlock) -> list[bytes | None]:
+def _values(line: bytes, block: RowBlock, split: Splitter) -> list[bytes | None]:
     if line.startswith(syntax.UNSPLIT):
-        return _split_again(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), block.layout)
+        return _split_again(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), block.layout, split)
     values = syntax.row_values(line)
     if len(values) != len(block.fields.names):
         raise ValueError(f"{len(values)} value(s) between tabs, for {len(block.fields.names)} field(s)")
     return values
 
 
-def _split_again(text: bytes, layout: dict[str, Any] | None) -> list[bytes | None]:
-    from ybload.formats.delimited.reader import split_again
-
+def _split_again(text: bytes, layout: dict[str, Any] | None, split: Splitter) -> list[bytes | None]:
     if layout is None:
         raise ValueError("no #layout: line above it says how to split it")
     try:
-        own = split_again(text, layout["text"])
+        own = split(text, layout["text"])
         return [
             own[index] if index is not None else None if constant is None else constant.encode()
             for index, constant in zip(layout["places"], layout["constants"], strict=True)
         ]
     except (TypeError, LookupError, AttributeError):
         raise ValueError("the #layout: line above it is damaged") from None
+
+
+def _split_delimited(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
+    from ybload.formats.delimited.reader import split_again
+
+    return split_again(text, layout)
+
+
+def _json_splitter(lines: list[bytes], block: RowBlock, uses: Mapping[int, FieldUse]) -> Splitter | None:
+    """Split a block's lines of JSON all at once, which takes about as long as one of them."""
+    if not block.layout or not is_json(block.layout):
+        return None
+    from ybload.formats.jsonl.layout import split_again
+
+    texts, places = [], block.layout["places"]
+    for line in lines:
+        if line.startswith(syntax.UNSPLIT):
+            with suppress(ValueError):
+                texts.append(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)))
+    by_place = {places[index]: use for index, use in uses.items() if places[index] is not None}
+    found = dict(zip(texts, split_again(texts, block.layout["text"], by_place) if texts else (), strict=True))
+
+    def split(text: bytes, _: Mapping[str, Any]) -> list[bytes | None]:
+        if isinstance(values := found[text], str):
+            raise ValueError(values)
+        return values
+
+    return split

@@ -190,7 +190,7 @@ def _declared(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) ->
         recorded = layout.recorded(row.number)
         return syntax.fields_line(layout.fields), syntax.directive("layout", recorded) if recorded else b""
     if (id(origin), malformed) not in made:
-        typed = layout.fields.typed if isinstance(layout, BadFileLayout) else layout is None
+        typed = layout.fields.typed if isinstance(layout, BadFileLayout) else not layout or layout.typed
         fields = syntax.fields_line(DeclaredFields(origin.fields, origin.types, typed, origin.notations))
         text = layout.recorded(row.number) if layout else None
         split = {"places": origin.places, "constants": origin.constants, "text": text}

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Fault
+from ybload.errors import SourceError
 from ybload.storage.source import Source
 
 BATCH_BYTES = 5 << 20
@@ -45,6 +47,9 @@ class Batch:
 class LineLayout(ABC):
     """How the reader of a text format splits lines into fields."""
 
+    typed = False
+    """True if the format itself says how numbers are written."""
+
     @abstractmethod
     def recorded(self, line: int) -> Mapping[str, Any] | None:
         """What a `.bad` file must record, as JSON, to split this malformed line again."""
@@ -59,6 +64,17 @@ class Rival:
     """Its key and the columns that rows are ranked by, as the server writes them."""
 
 
+class FieldsUnknown(SourceError):
+    """A row has a field that the schema lacks. The load calls `find_all_fields`, and starts again."""
+
+
+class FieldUse(NamedTuple):
+    """The type that a field is converted to, and the rules for that."""
+
+    type: ColumnType
+    rules: Rules
+
+
 @dataclass(frozen=True)
 class TableNeeds:
     """What the table requires of a source's fields, which settles some ambiguities of text."""
@@ -69,6 +85,8 @@ class TableNeeds:
     """The indexes of the fields whose type has no empty value."""
     needs_a_value: bool
     """A row of NULLs would be a bad row."""
+    uses: Mapping[int, FieldUse] = field(default_factory=dict)
+    """By the index of each field that is loaded."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +129,8 @@ class Reader(ABC):
     """Fields that hold a pandas index."""
     unreadable: Mapping[int, str] = {}
     """By a field's index: why its true values cannot be read. A load that would use the field is refused."""
+    nested: Mapping[int, int] = {}
+    """By the index of each text field that holds only JSON objects or arrays: which of the two it has."""
     notes: Sequence[str] = ()
     """What the reader decided that the log should tell, such as a skipped title."""
     layout: LineLayout | None = None
@@ -125,6 +145,13 @@ class Reader(ABC):
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         """The source in order, from row number 1, reading only the fields at these indexes."""
+
+    def find_all_fields(self) -> bool:
+        """Complete a schema that was taken from the first rows. Return whether that changed it."""
+        return False
+
+    def check_use(self, index: int, use: FieldUse) -> None:  # noqa: B027
+        """Raise Unconvertible for a field that makes no sense in a column, though its type would."""
 
     def adapt_to(self, needs: TableNeeds) -> None:  # noqa: B027
         """Called once the fields are matched with columns, before any unit is read. Raises SourceError."""

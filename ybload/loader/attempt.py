@@ -4,6 +4,7 @@ import time
 
 from ybload.cancel import CancelToken
 from ybload.errors import MismatchError
+from ybload.formats.reader import FieldsUnknown
 from ybload.history import files
 from ybload.loader.commit import begin, commit_nothing, commit_step
 from ybload.loader.context import LoadContext
@@ -30,8 +31,20 @@ def run_attempts(load: LoadContext) -> None:
         except NotationUnknown as unknown:
             load.log.info("again", unknown.message)
             precautions |= Precaution.SCAN_NOTATIONS
+        except FieldsUnknown as unknown:
+            load.log.info("again", unknown.message)
+            _find_all_fields(load)
+        except MismatchError:
+            # The user's SQL may name a field that a source's first rows lack.
+            if load.commits.count or not _find_all_fields(load):
+                raise
         load.tally.roll_back()
         retrying = True
+
+
+def _find_all_fields(load: LoadContext) -> bool:
+    changed = [reader.find_all_fields() for reader in load.readers.values()]
+    return any(changed)
 
 
 def _attempt(load: LoadContext, precautions: Precaution, *, connected_before: bool) -> None:

@@ -39,6 +39,8 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
             table = catalog.read_table(session, found[0]) if found else None
         readers = open_readers(dict(enumerate(sources)), settings, table)
         all_readers = list(readers.values())
+        for reader in all_readers:
+            reader.find_all_fields()
         notes = dict.fromkeys(note for reader in all_readers for note in reader.notes)
         lines = [*finder.notes, *source_lines(all_readers), *notes, ""]
         try:

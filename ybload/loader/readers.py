@@ -1,5 +1,6 @@
 """Which reader a source gets. A new format needs a case in `open_reader` and a rule in `_format_of`."""
 
+import re
 from collections.abc import Sequence
 
 from ybload.formats.reader import Reader
@@ -8,6 +9,7 @@ from ybload.storage.find import Finder
 from ybload.storage.source import Source
 
 _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "orc": "orc"}
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson|json)(?:\.(?:gz|gzip|bz2|zstd?|lz4))?$", re.IGNORECASE)
 _MAGIC = {b"PAR1": "parquet", b"PARE": "parquet", b"ORC": "orc"}
 _HEAD_BYTES = 4096
 
@@ -28,7 +30,7 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
     """Open and check a source. `columns` are the names of the table's columns, if there is a table."""
     options = settings.source
     reader: Reader
-    match options.format or _format_of(source):
+    match options.format or _format_of(source, settings):
         case "parquet":
             from ybload.parquet.reader import ParquetReader
 
@@ -40,6 +42,13 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
             from ybload.formats.orc.reader import OrcReader
 
             reader = OrcReader(source.spooled(), options.calendar)
+        case "jsonl":
+            from ybload.formats.delimited.dialect import Dialect
+            from ybload.formats.jsonl.reader import JsonLinesReader
+
+            encoding = Dialect.of(settings.dialect, None).encoding
+            reader = JsonLinesReader(source.spooled(), settings, columns, encoding)
+            return _noting(reader, _delimited_flags(settings) + ["--calendar"] * (options.calendar != "auto"))
         case _:
             from ybload.formats.delimited.reader import DelimitedReader
 
@@ -49,7 +58,15 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
     return _noting(reader, [*settings.dialect.given(), *settings.lines.given(), *compression])
 
 
-def _format_of(source: Source) -> str:
+def _delimited_flags(settings: Settings) -> list[str]:
+    return [flag for flag in (*settings.dialect.given(), *settings.lines.given()) if flag != "--encoding"]
+
+
+def _format_of(source: Source, settings: Settings) -> str:
+    json_name = _JSON_NAME.search(source.name)
+    # With options for delimited text, a .json file may be meant as one value a line.
+    if json_name and (json_name[1].lower() != "json" or not _delimited_flags(settings)):
+        return "jsonl"
     _, dot, extension = source.name.rpartition(".")
     if dot and extension.lower() in _EXTENSIONS:
         return _EXTENSIONS[extension.lower()]

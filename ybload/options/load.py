@@ -11,8 +11,8 @@ class SourceOptions(Group):
 
     format: str | None = option(
         None,
-        "--format parquet|csv|text|orc",
-        "Default: parquet or orc by magic bytes or extension, anything else csv.",
+        "--format parquet|csv|text|orc|jsonl",
+        "Default: parquet or orc by magic bytes or extension, jsonl by extension, anything else csv.",
     )
     ignore_missing_path: bool = option(
         False, "--ignore-missing-path", "A source that matches nothing is not an error."
@@ -20,7 +20,7 @@ class SourceOptions(Group):
     source_compression: str | None = option(
         None,
         "--source-compression none|gzip|bzip2|zstd|lz4",
-        "Compression of delimited text. Default: by extension.",
+        "Compression of delimited text and JSON Lines. Default: by extension.",
     )
     calendar: str = option(
         "auto",

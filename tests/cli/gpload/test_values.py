@@ -12,7 +12,8 @@ from tests.formats.delimited.harness import read
 from tests.support.loading import load, try_load
 from ybload.cli.gpload.control import read_control
 from ybload.errors import SourceError
-from ybload.formats.delimited import positions, row_ends
+from ybload.formats.delimited import row_ends
+from ybload.formats.lines import positions
 
 
 def run_control(db, files="a.dat", keys="", output=""):

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from tests.formats.delimited.harness import read
 from ybload.errors import SourceError, YbloadError
-from ybload.formats.delimited import fast_path, positions, row_ends
+from ybload.formats.delimited import fast_path, row_ends
 from ybload.formats.delimited.reader import split_again
+from ybload.formats.lines import positions
 
 PIECES = [*"ab1 ,;|\t\"'\\\n\r#N.é⟼\x01\ufeff", "\r\n", '""', "\\N", "||", "~"]
 texts = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)

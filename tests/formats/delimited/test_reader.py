@@ -207,8 +207,8 @@ def test_an_empty_file_has_the_columns_and_no_rows(data):
 @pytest.mark.parametrize("before", [0, 100])
 @pytest.mark.parametrize("long", ["x" * 50_000, '"' + "x\n" * 25_000])
 def test_a_row_past_the_limit_is_refused(monkeypatch, before, long):
-    for module in (blocks, sample):
-        monkeypatch.setattr(module, "MAX_ROW_BYTES", 20_000)
+    monkeypatch.setattr(blocks.BlockCutter, "max_row_bytes", 20_000)
+    monkeypatch.setattr(sample, "MAX_ROW_BYTES", 20_000)
     with pytest.raises(SourceError, match=f"starts on line {before + 1} is longer than the limit"):
         read("1,2,3\n" * before + "1,2," + long, block=1000)
 

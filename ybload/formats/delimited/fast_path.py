@@ -17,9 +17,9 @@ from pyarrow import csv
 from ybload.arrow.buffers import Bytes, binary, offsets_of, only, split, valid_of
 from ybload.convert.result import Mask
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
 from ybload.formats.delimited.values import empty_as_null, without_escapes
 from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
 from ybload.formats.reader import Batch
 
 _STAND_IN = b"\x1f"

@@ -1,12 +1,10 @@
 """The reader of delimited text."""
 
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,40 +15,30 @@ from ybload.errors import SourceError, UsageError
 from ybload.formats.delimited import fast_path
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.padding import Padding
-from ybload.formats.delimited.positions import LONG_BYTES, find
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.sniff import sniff
 from ybload.formats.delimited.split import Rows, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
-from ybload.formats.reader import Batch, Reader, TableNeeds, Unit
+from ybload.formats.lines.positions import LONG_BYTES, find
+from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
+from ybload.formats.reader import Batch, TableNeeds
 from ybload.options.field_defs import parse_field_defs
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
-from ybload.storage.tree import changed
 
 BLOCK_BYTES = 4 << 20
 """With their offsets, the strings of this much text come to about BATCH_BYTES."""
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
-_USUAL_COMPRESSION = 4
 _SURROGATE_START = b"\xed"
 
 
-class UnitStart(NamedTuple):
-    """Where a unit starts in a file whose text is stored as it is."""
-
-    line: int
-    byte: int
-
-
-class DelimitedReader(Reader):
+class DelimitedReader(LineReader):
     """`columns` are the names of the table's columns in order, or None if there is no table yet."""
 
-    typed = False
     layout: Layout
-    _stop: UnitStart | None = None
 
     def __init__(self, source: Source, settings: Settings, columns: Sequence[str] | None) -> None:
         given, options = Layout.given(settings), settings.lines
@@ -81,7 +69,7 @@ class DelimitedReader(Reader):
             self.index_fields = frozenset(sniffed.names[:1])
         self.size = source.size
         if source.size is not None and self._content.compression != "none":
-            self.size = len(sample.text) if sample.ended else source.size * _USUAL_COMPRESSION
+            self.size = len(sample.text) if sample.ended else source.size * USUAL_COMPRESSION
 
     def adapt_to(self, needs: TableNeeds) -> None:
         if self._header_error and not needs.typed:
@@ -95,41 +83,8 @@ class DelimitedReader(Reader):
     def _quoted_empty_may_be_null(self) -> bool:
         return self.layout.format == "csv" and not self._says_what_is_null
 
-    @property
-    def seekable(self) -> bool:
-        """Whether the units are the stored bytes themselves, so that `between` can be used."""
-        return self._content.compression == "none" and self._content.encoding == "utf-8"
-
-    def first_byte(self) -> int:
-        """Where the first unit starts in a seekable file."""
-        if (byte_range := self._content.byte_range) and byte_range.start:
-            return byte_range.start + self._offset
-        return self._offset + len(BOM_UTF8) * (self.source.head(3) == BOM_UTF8)
-
-    def between(self, start: UnitStart | None, stop: UnitStart | None) -> Self:
-        """A reader of only these units, which reads no bytes before them. None is that end of the file."""
-        reader, first = copy(self), 0
-        if start:
-            # One byte early, or a row that starts with U+FEFF would lose it as a byte-order mark.
-            first, reader._offset, reader._first_line = start.byte - 1, 1, start.line
-        byte_range = range(first, stop.byte if stop else self.source.size or 0)
-        reader._content, reader._stop = replace(self._content, byte_range=byte_range), stop
-        return reader
-
-    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
-        start, stored, stop = 1, 0, self._stop
-        byte = self.first_byte() if stop else 0
-        with self._content.open() as text:
-            for block, lines in self._blocks(text):
-                byte += len(block)
-                # Another worker counted the lines up to `stop`. With another count, rows would be lost.
-                if stop and lines.stop >= stop.line and (lines.stop, byte) != stop:
-                    raise changed(self.source.name)
-                read = partial(self._read, block, lines, fields, self._padding)
-                yield Unit(start, lines.stop, len(block), text.stored_bytes - stored, read)
-                start, stored = lines.stop, text.stored_bytes
-        if stop and (start, byte) != stop:
-            raise changed(self.source.name)
+    def _parser(self, fields: Sequence[int]) -> BlockParser:
+        return partial(self._read, fields=fields, padding=self._padding)
 
     def inferred_schema(self) -> pa.Schema:
         """Types are inferred from every row, so a stream must have been spooled."""

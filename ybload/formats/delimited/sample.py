@@ -15,6 +15,7 @@ from ybload.formats.delimited.split import Rows
 from ybload.formats.delimited.values import values_at
 from ybload.formats.lines.blocks import MAX_ROW_BYTES
 from ybload.formats.lines.content import FIRST_BYTES, Content
+from ybload.formats.lines.magic import refuse_other_format
 
 DELIMITERS = (b",", b";", b"|", b"\t")
 _SAMPLE_ROWS = 16
@@ -23,19 +24,6 @@ _ENOUGH_BYTES = 1 << 20
 """A sample this long needs only one row."""
 _JUDGED_BYTES = 1024
 """How much of a field is looked at: far more than a column's name can have."""
-_NOT_TEXT = {
-    rb"\x1f\x8b": "is compressed; give --source-compression gzip",
-    rb"BZh\d1AY&SY": "is compressed; give --source-compression bzip2",
-    rb"\x28\xb5\x2f\xfd": "is compressed; give --source-compression zstd",
-    rb"\x04\x22\x4d\x18": "is compressed; give --source-compression lz4",
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a spreadsheet or a zip archive; save it as CSV, or unpack it",
-    rb"\xfd7zXZ\0": "is compressed with xz; pipe it through xzcat",
-    rb"\xff\xfe|\xfe\xff": "is not UTF-8; name its encoding, as in --encoding UTF-16",
-    rb"(?:[^\0]\0){6}": "is not UTF-8; name its encoding, as in --encoding UTF-16LE",
-    rb"(?:\0[^\0]){6}": "is not UTF-8; name its encoding, as in --encoding UTF-16BE",
-}
-"""Such files would pass for bad rows, which --max-bad-rows lets through, and some of their lines for good."""
-_NOT_TEXT_PATTERN = re.compile(b"|".join(b"(%b)" % magic for magic in _NOT_TEXT))
 
 
 @dataclass(frozen=True)
@@ -74,9 +62,8 @@ class Sample:
         self.name, self.text, self.ended = name, text, ended
         self._skipped, self._wanted = skipped, skipped + _SAMPLE_ROWS
         self._scanned: tuple[Layout, Rows] | None = None
-        found = _NOT_TEXT_PATTERN.match(text)
-        if found and b"\0" not in layout.delimiter + layout.linesep:
-            raise SourceError(f"{name} {list(_NOT_TEXT.values())[(found.lastindex or 0) - 1]}")
+        if b"\0" not in layout.delimiter + layout.linesep:
+            refuse_other_format(name, text)
         self.has_byte_order_mark = False
         self.layout = replace(layout, bare_cr=True) if self._has_bare_cr(layout) else layout
 

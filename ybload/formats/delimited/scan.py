@@ -7,7 +7,8 @@ import numpy as np
 from ybload.arrow.buffers import Bytes
 from ybload.convert.result import Mask
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.positions import (
+from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.positions import (
     CR,
     FILLER,
     LF,
@@ -24,7 +25,6 @@ from ybload.formats.delimited.positions import (
     unescaped,
     view,
 )
-from ybload.formats.lines.blocks import Block
 
 
 def line_ends(data: Bytes, layout: Layout) -> tuple[Positions, Positions]:

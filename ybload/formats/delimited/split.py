@@ -9,10 +9,10 @@ import pyarrow as pa
 from ybload.convert.result import Mask
 from ybload.formats.delimited.dialect import shown
 from ybload.formats.delimited.layout import MAX_FIELDS, Layout
-from ybload.formats.delimited.positions import NOWHERE, Blanks, Positions, equal_to, gaps, holds
 from ybload.formats.delimited.row_ends import BACKSLASH_HINT
 from ybload.formats.delimited.scan import Scan
 from ybload.formats.delimited.values import empty_as_null, values_at
+from ybload.formats.lines.positions import NOWHERE, Blanks, Positions, equal_to, gaps, holds
 from ybload.formats.reader import Batch, Malformed
 
 _OVERRUN = (

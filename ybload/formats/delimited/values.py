@@ -9,9 +9,9 @@ from ybload.arrow.buffers import Bytes, binary, lengths_of, offsets_for, only, r
 from ybload.convert.result import Mask
 from ybload.formats.delimited.dialect import CONTROLS
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.positions import Positions, equal_to, find, holds, slices, unescaped
 from ybload.formats.delimited.scan import Scan
 from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.positions import Positions, equal_to, find, holds, slices, unescaped
 
 _IN_NUMERIC_ESCAPES = b"x0123456789abcdefABCDEF"
 _CONTROL_OF = np.frombuffer(bytes.maketrans(b"".join(CONTROLS), b"".join(CONTROLS.values())), np.uint8)

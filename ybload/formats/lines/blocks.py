@@ -13,6 +13,8 @@ MAX_ROW_BYTES = 128 << 20
 class BlockCutter(ABC):
     """A format's rules for where rows end. One thread cuts for all, so they must look at little text."""
 
+    max_row_bytes = MAX_ROW_BYTES
+
     @abstractmethod
     def last_row_stop(self, text: Block) -> int:
         """Where the last whole row stops, or one near it; 0 if there is none."""
@@ -33,14 +35,14 @@ class BlockCutter(ABC):
             offset -= skipped
         while True:
             # Reading as much again as is held keeps the time linear in the length of a row.
-            text.extend(held, max(size, min(len(held) + 1, MAX_ROW_BYTES + 1 - len(held))))
+            text.extend(held, max(size, min(len(held) + 1, self.max_row_bytes + 1 - len(held))))
             if stop := len(held) if text.ended else self.last_row_stop(held):
                 block, held = held, held[stop:]
                 del block[stop:]
                 lines = range(line, line + self.count_lines(block))
                 yield block, lines
                 line = lines.stop
-            elif len(held) > MAX_ROW_BYTES:
+            elif len(held) > self.max_row_bytes:
                 raise self.too_long(line)
             if text.ended:
                 break

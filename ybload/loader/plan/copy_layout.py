@@ -10,7 +10,7 @@ import pyarrow as pa
 from ybload.convert.choose import TEXTUAL, choose
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted
-from ybload.formats.reader import TableNeeds
+from ybload.formats.reader import FieldUse, TableNeeds
 from ybload.loader.plan.fields import Field
 
 # The names that share a statement with the user's have a $, which needs no quotes and keeps them apart.
@@ -33,6 +33,8 @@ class CopyColumn:
     """Why NULL makes a bad row, if it does."""
     sequenced: bool = False
     """True if the field gives its own values to a column that has a sequence."""
+    for_sql: bool = False
+    """True if the user's SQL reads the value, rather than a column of the table."""
 
     @cached_property
     def conversion(self) -> Conversion:
@@ -82,6 +84,12 @@ class CopyLayout:
             typed=any(column.type.kind not in _ANY_TEXT for column in own),
             never_empty=tuple(place for place in self.places if place not in may_be_empty),
             needs_a_value=any(column.null_reason for column in own),
+            uses={
+                column.field.place: FieldUse(column.type, column.rules)
+                # Of a field's two uses, the one for its own column comes last, and counts.
+                for column in sorted(own, key=lambda column: not column.for_sql)
+                if column.field.place is not None
+            },
         )
 
     def to_text(self, index: int, values: pa.Array) -> pa.Array:

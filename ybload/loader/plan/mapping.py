@@ -13,7 +13,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.convert.notation import with_notation
 from ybload.convert.result import Unconvertible
 from ybload.errors import MismatchError
-from ybload.formats.reader import Reader
+from ybload.formats.reader import FieldUse, Reader
 from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
 from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
@@ -165,9 +165,11 @@ class FieldMapping:
         if self._reader.typed and len(kinds) > 1 and own_text_form:
             # No one text means the same to both types, so a `.bad` file must hold the field twice.
             field = replace(field, name=field.name + _FOR_SQL)
-        return self._copy_column(name, field, own)
+        return self._copy_column(name, field, own, for_sql=True)
 
-    def _copy_column(self, name: str, field: Field, column_type: ColumnType) -> CopyColumn | None:
+    def _copy_column(
+        self, name: str, field: Field, column_type: ColumnType, *, for_sql: bool = False
+    ) -> CopyColumn | None:
         if field.place is not None and (cause := self._reader.unreadable.get(field.place)):
             self._ignored[name] = field
             if self._options.ignore_unsupported_types:
@@ -179,11 +181,14 @@ class FieldMapping:
                 )
             return None
         rules = replace(self._target.rules, values=with_notation(self._target.rules.values, field.notation))
-        copy_column = CopyColumn(name, field, column_type, rules)
+        rules = replace(rules, nested_as_text=rules.nested_as_text or for_sql)
+        copy_column = CopyColumn(name, field, column_type, rules, for_sql=for_sql)
         try:
             copy_column.conversion  # noqa: B018
+            if field.place is not None:
+                self._reader.check_use(field.place, FieldUse(column_type, rules))
         except Unconvertible as why:
-            nested = pa.types.is_nested(plain_type(field.type))
+            nested = pa.types.is_nested(plain_type(field.type)) or field.place in self._reader.nested
             flag = "--ignore-unsupported-schema" if nested else "--ignore-unsupported-types"
             self._ignored[name] = field
             if self._options.ignore_unsupported_schema if nested else self._options.ignore_unsupported_types:

@@ -95,13 +95,17 @@ def group_by_schema(readers: Mapping[int, Reader]) -> list[list[int]]:
             known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
         keys = tuple(key for key, _ in reader.source.partitions)
         traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
-        by_field = (frozenset(reader.notations.items()), frozenset(reader.unreadable))
+        by_field = (frozenset(reader.notations.items()), frozenset(reader.unreadable), *reader.nested.items())
         groups.setdefault((known[id(schema)], traits, by_field), []).append(index)
     return list(groups.values())
 
 
 def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callable[[str], ColumnType]) -> Plan:
     """Plan a load, or raise one MismatchError that holds every problem."""
+    if not all(reader.source.rereadable for reader in readers.values()):
+        # Such a load cannot start again when it meets a new field.
+        for reader in readers.values():
+            reader.find_all_fields()
     plan = Plan(target, {}, [], [], [])
     problems: list[MismatchError] = []
     failed = 0

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ybload.cancel import CancelToken
-from ybload.formats.delimited.reader import DelimitedReader, UnitStart
+from ybload.formats.lines.reader import LineReader, UnitStart
 from ybload.loader.plan.plan import Input, Plan
 from ybload.row_ranges import END, RowRanges, position
 
@@ -33,7 +33,7 @@ def worth_splitting(plan: Plan, count: int) -> list[Input]:
     task_size, reached, found = sum(map(_size, plan.inputs.values())) / count, 0, []
     for planned in plan.inputs.values():
         before, reached = reached, reached + _size(planned)
-        seekable = not isinstance(planned.reader, DelimitedReader) or planned.reader.seekable
+        seekable = not isinstance(planned.reader, LineReader) or planned.reader.seekable
         ends_here = before // task_size < (reached - 1) // task_size
         if ends_here and seekable and _size(planned) > task_size * SMALLEST_SPLIT:
             found.append(planned)
@@ -43,7 +43,7 @@ def worth_splitting(plan: Plan, count: int) -> list[Input]:
 def split_points(planned: Input, cancel_token: CancelToken) -> tuple[SplitPoint, ...]:
     """Return a point for each unit. Text has to be read for it, as only that tells where rows start."""
     reader, points = planned.reader, list[SplitPoint]()
-    byte = reader.first_byte() if isinstance(reader, DelimitedReader) else 0
+    byte = reader.first_byte() if isinstance(reader, LineReader) else 0
     for unit in reader.units(planned.copy_layout.places):
         cancel_token.check()
         points.append(SplitPoint(planned.index, unit.start, byte if points else 0, unit.size))
@@ -84,7 +84,7 @@ def _narrowed(planned: Input, start: SplitPoint, stop: SplitPoint) -> Input:
         UnitStart(point.number, point.byte) if point.source == planned.index and point.byte else None
         for point in (start, stop)
     ]
-    if isinstance(planned.reader, DelimitedReader) and any(ends):
+    if isinstance(planned.reader, LineReader) and any(ends):
         return replace(planned, reader=planned.reader.between(*ends))
     return planned
 

@@ -1,0 +1,59 @@
+"""What a `.bad` file records about malformed lines of JSON, and splitting them again once they are fixed."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from ybload.formats.jsonl.rows import AS_TEXT, batch_of, split_objects
+from ybload.formats.reader import FieldUse, LineLayout
+from ybload.names import match_names
+
+
+@dataclass(frozen=True)
+class JsonLayout(LineLayout):
+    keys: Sequence[str]
+    """The source's fields, loaded or not."""
+    typed = True
+
+    def recorded(self, line: int) -> dict[str, Any]:
+        return {"format": "jsonl", "keys": list(self.keys)}
+
+
+def keys_with_those_of(line: bytes, keys: Sequence[str]) -> list[str]:
+    """The recorded keys, then any that only this line has, as it was malformed when the keys were found."""
+    try:
+        found = json.loads(line.decode(errors="replace"), parse_int=str)
+    except (ValueError, RecursionError):
+        return list(keys)
+    own = [key for key in found if key.isprintable()] if isinstance(found, dict) else []
+    known = set(keys)
+    new = [key for key in own if key not in known]
+    # The line may spell a recorded key in another way.
+    claims = match_names(new, known.difference(own)) if new else {}
+    respelt = [new[claims[key][0]] if key in claims else key for key in keys]
+    return [*respelt, *(key for key in new if key not in respelt)]
+
+
+def split_again(
+    lines: Sequence[bytes], layout: Mapping[str, Any], uses: Mapping[int, FieldUse]
+) -> list[list[bytes | None] | str]:
+    """For each line, the value of each of the layout's keys, or else why it is still malformed."""
+    fields = [(key, uses.get(place, AS_TEXT)) for place, key in enumerate(layout["keys"])]
+    # Like a line feed, a carriage return is a blank between tokens and an error within a string.
+    text = b"".join(line.replace(b"\n", b"\r") + b"\n" for line in lines)
+    objects = split_objects(text, next(iter(uses.values()), AS_TEXT).rules.values)
+    if layout.get("lenient"):
+        objects = replace(objects, errors={})
+    else:
+        # No value is dropped unseen, even under a key that `keys_with_those_of` could not name.
+        for key in objects.values.keys() - set(layout["keys"]):
+            reason = f"key {key!r} cannot be a field; rename or remove it"
+            objects.errors |= dict.fromkeys(objects.values[key].lines.tolist(), reason)
+    batch = batch_of(text, objects, 0, fields)
+    columns = [column.view(pa.binary()).to_pylist() for column in batch.columns]
+    found: dict[int, list[bytes | None] | str] = {line.number: line.reason for line in batch.malformed}
+    found |= {line: [column[row] for column in columns] for row, line in enumerate(batch.numbers.tolist())}
+    return [found.get(line, "the line is blank; delete it") for line in range(len(lines))]

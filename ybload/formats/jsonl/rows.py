@@ -1,0 +1,126 @@
+"""Lines of JSON to batches: each key's values as the text that its column's conversion reads."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ybload.arrow.buffers import arrow_of, only, replace_rows, take
+from ybload.convert.choose import JSON, NUMERIC, TEXTUAL
+from ybload.convert.column_type import ColumnType, Rules
+from ybload.convert.result import Mask, Unconvertible
+from ybload.formats.jsonl import fast_path
+from ybload.formats.jsonl.escapes import Escapes, decoded
+from ybload.formats.jsonl.scan import scan, shown
+from ybload.formats.jsonl.values import ARRAY, NESTED, NULL, NUMBER, STRING, Objects, Values
+from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.positions import view
+from ybload.formats.reader import Batch, FieldUse, Malformed
+from ybload.options.load import ValueOptions
+
+AS_TEXT = FieldUse(ColumnType("text", "text"), Rules(nested_as_text=True))
+_LISTS = ("array", "vector")
+
+
+def split_objects(text: Block, options: ValueOptions) -> Objects:
+    data = view(text if text.endswith(b"\n") else text + b"\n")
+    escapes, first_stop = Escapes(data), text.find(b"\n") + 1
+    if 0 < first_stop <= len(data) // fast_path.MIN_LINES:
+        first = scan(Escapes(data[:first_stop]), options)
+        if objects := fast_path.split_like(first, escapes):
+            return objects
+    return scan(escapes, options)
+
+
+def check_nested(kinds: int, use: FieldUse) -> None:
+    """Raise Unconvertible if a column takes none of these kinds of nested value."""
+    if not kinds & _nested_kinds_for(*use):
+        raise Unconvertible(_nested_refusal(use.type))
+
+
+def _nested_kinds_for(column: ColumnType, rules: Rules) -> int:
+    """The kinds of nested value that a column takes."""
+    if column.kind in JSON or (column.kind in TEXTUAL and rules.nested_as_text):
+        return NESTED
+    return ARRAY if column.kind in _LISTS else 0
+
+
+def batch_of(text: Block, objects: Objects, first_line: int, fields: Sequence[tuple[str, FieldUse]]) -> Batch:
+    """A row whose value is refused here counts as malformed, so that a reload checks its line again."""
+    errors = dict(_refused(objects, dict(fields))) | objects.errors
+    good = objects.valid.copy()
+    good[list(errors)] = False
+    malformed = []
+    for line, reason in sorted(errors.items()):
+        written = text[objects.bounds[line] : objects.bounds[line + 1] - 1]
+        malformed.append(Malformed(first_line + line, bytes(written.removesuffix(b"\r")), reason))
+    columns = [_column(objects, key, use, good) for key, use in fields]
+    return Batch(columns, np.flatnonzero(good) + first_line, malformed)
+
+
+def _column(objects: Objects, key: str, use: FieldUse, lines: Mask) -> pa.Array:
+    """A key's value on each of these lines, as strings. It is NULL where it is null or absent."""
+    values = objects.values.get(key)
+    if values is None:
+        return pa.nulls(np.count_nonzero(lines), pa.string())
+    texts = values.json() if use.type.kind in JSON else _texts(values, use, objects.escaped)
+    if values.all_kinds & NULL:
+        texts = only(texts, values.kinds != NULL)
+    if objects.errors or len(texts) != len(lines) or not lines.all():
+        indexes = np.full(len(lines), -1)
+        indexes[values.lines] = np.arange(len(texts))
+        texts = texts.take(arrow_of(indexes[lines], indexes[lines] >= 0))
+    return texts.view(pa.string())
+
+
+def _texts(values: Values, use: FieldUse, escaped: bool) -> pa.Array:
+    (column, rules), texts = use, values.unquoted
+
+    def changed(kinds: int, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+        if not values.all_kinds & kinds:
+            return texts
+        if not values.all_kinds & ~(kinds | NULL):
+            return change(texts)
+        rows = np.flatnonzero(values.kinds & kinds)
+        return replace_rows(texts, rows, change(take(texts, rows)))
+
+    if escaped:
+        texts = changed(STRING, decoded)
+    if column.kind in TEXTUAL:
+        texts = changed(NESTED, _compact)
+    # The decimal mark is that of the field's strings. A JSON number has a point whatever they have.
+    if column.kind in NUMERIC and rules.values.decimal_comma:
+        texts = changed(NUMBER, lambda numbers: pc.replace_substring(numbers, ".", ","))
+    return texts
+
+
+def _compact(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r'((?:[^" \t\r]|"(?:[^"\\]|\\.)*")+)[ \t\r]*', r"\1")
+
+
+def _refused(objects: Objects, uses: Mapping[str, FieldUse]) -> Iterator[tuple[int, str]]:
+    """The lines with a nested value that its column cannot hold, or not whole."""
+    inner_repeats = cache(objects.inner_repeats)
+    for key, (column, rules) in uses.items():
+        if not (values := objects.values.get(key)) or not values.all_kinds & NESTED:
+            continue
+        if unfit := values.all_kinds & NESTED & ~_nested_kinds_for(column, rules):
+            reason = f"key {shown(key)}: {_nested_refusal(column)}"
+            yield from ((line, reason) for line in values.only(unfit).lines.tolist())
+        if "jsonb" in (column.kind, column.element and column.element.kind):
+            positions = np.fromiter(inner_repeats(), np.intp)
+            rows = values.starts.searchsorted(positions, "right") - 1
+            within = (rows >= 0) & (positions < values.ends[rows])
+            for position, row in zip(positions[within].tolist(), rows[within].tolist(), strict=True):
+                repeated = shown(inner_repeats()[position])
+                reason = f"key {shown(key)}: {repeated} is repeated in it; jsonb keeps one, json keeps both"
+                yield int(values.lines[row]), reason
+
+
+def _nested_refusal(column: ColumnType) -> str:
+    if column.kind in TEXTUAL:
+        return f"a nested value goes into {column.sql} only with --serialize-nested-as-json"
+    value = "an object" if column.kind in _LISTS else "a nested value"
+    return f"{value} makes no sense as {column.sql}"
