@@ -17,7 +17,7 @@ from ybload.sql import literal, shown_table
 Job = dict[str, Any]
 COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
-    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row"
+    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, rows_unchanged"
 )
 CANCEL_TIMEOUT = 15.0
 

@@ -52,11 +52,13 @@ class Record:
             "rows_bad": counts.bad_rows,
             "rows_loaded": counts.rows_loaded,
             "rows_skipped": counts.rows_skipped,
+            "rows_unchanged": counts.rows_unchanged,
             "bytes_read": counts.bytes_read,
             "bytes_written": counts.bytes_written,
         } | others
         if self.version == 1:
             values.pop("first_bad_row", None)
+            del values["rows_unchanged"]
         changes = ", ".join(f"{name} = {literal(value)}" for name, value in values.items())
         ending, still = ", finished_at = clock_timestamp()", " AND state = 'running'"
         # Only a load that finds part of its commit missing corrects an ending.

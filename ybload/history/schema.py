@@ -22,7 +22,7 @@ SELECT id, label, table_name, user_name,
        WHEN EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.ALIVE.listed("id")}) THEN 'running'
        ELSE 'killed' END AS state,
   progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, bytes_read, bytes_written,
-  started_at, finished_at, error, bad_row_file, first_bad_row
+  started_at, finished_at, error, bad_row_file, first_bad_row, rows_unchanged
 FROM ybload.load_records"""
 
 _CREATE = f"""
@@ -48,7 +48,8 @@ CREATE TABLE ybload.load_records (
   handed_over_at timestamptz NOT NULL DEFAULT now(),
   cancel_requested bool NOT NULL DEFAULT false,
   first_bad_row text,
-  partitions oid[]
+  partitions oid[],
+  rows_unchanged int8 NOT NULL DEFAULT 0
 );
 
 {_LOADS_VIEW};
@@ -85,7 +86,8 @@ ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT f
 ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);
-ALTER TABLE ybload.load_records ADD first_bad_row text, ADD partitions oid[];
+ALTER TABLE ybload.load_records ADD first_bad_row text, ADD partitions oid[],
+  ADD rows_unchanged int8 NOT NULL DEFAULT 0;
 {_LOADS_VIEW};
 UPDATE ybload.version SET version = {VERSION}
 """

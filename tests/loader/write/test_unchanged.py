@@ -51,8 +51,9 @@ def test_an_update_trigger_sees_every_row(db, event, unchanged):
     db.run(f"CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1); {NOTHING}")
     db.run(f"CREATE TRIGGER f BEFORE {event} ON t FOR EACH ROW EXECUTE FUNCTION f()")
     before = versions(db)
-    run = load(db, parquet("a.parquet", {"id": [1], "v": [1]}), write_op="upsert")
+    run = load(db, parquet("a.parquet", {"id": [1], "v": [1]}), write_op="upsert", history=True)
     assert (run.result.rows_updated, run.result.rows_unchanged) == (1, unchanged)
+    assert db.rows("SELECT rows_unchanged FROM ybload.loads") == [(unchanged,)]
     assert (versions(db) == before) == bool(unchanged)
 
 
