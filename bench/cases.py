@@ -38,6 +38,7 @@ LINEITEM = {
     "l_comment": "varchar(44)",
 }
 KEY = "ALTER TABLE t ADD PRIMARY KEY (l_orderkey, l_linenumber)"
+VALUES = [name for name in LINEITEM if name not in KEY]
 TYPED = {
     "id": "bigint",
     "quantity": "integer",
@@ -99,6 +100,30 @@ def duckdb_csv(source: str, options: str) -> Command:
     return duckdb(f"INSERT INTO pg.t FROM {read}")
 
 
+def pgpq_upsert(source: str) -> Command:
+    return pgpq(
+        source,
+        into="changes",
+        before="CREATE TEMP TABLE changes (LIKE t)",
+        after="INSERT INTO t SELECT * FROM changes ON CONFLICT (l_orderkey, l_linenumber) DO UPDATE SET "
+        + ", ".join(f"{name} = excluded.{name}" for name in VALUES),
+    )
+
+
+def duckdb_merge(source: str) -> Command:
+    """Fills an unlogged staging table, from which a MERGE writes only the rows that differ."""
+    old, new = (", ".join(f"{table}.{name}" for name in VALUES) for table in "ts")
+    merge = (
+        "MERGE INTO t USING staged s ON (t.l_orderkey, t.l_linenumber) = (s.l_orderkey, s.l_linenumber) "
+        f"WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE SET ({', '.join(VALUES)}) = ({new}) "
+        "WHEN NOT MATCHED THEN INSERT VALUES (s.*)"
+    )
+    return duckdb(
+        "CALL postgres_execute('pg', 'CREATE UNLOGGED TABLE staged (LIKE t)'); CALL pg_clear_cache(); "
+        f"INSERT INTO pg.staged FROM '{source}'; CALL postgres_execute('pg', '{merge}; DROP TABLE staged')"
+    )
+
+
 def headline(case: Case, target: float) -> Case:
     commands = case.commands if case.existing else {**case.commands, FLOOR: floor()}
     return replace(case, commands=commands, target=target)
@@ -120,15 +145,11 @@ REPLACE = {
     ),
     "pgpq": pgpq("{second_half}", before="TRUNCATE t"),
 }
-UPSERT = {
-    OURS: ybload("--write-op", "upsert", "{changes}"),
-    "pgpq": pgpq(
-        "{changes}",
-        into="changes",
-        before="CREATE TEMP TABLE changes (LIKE t)",
-        after="INSERT INTO t SELECT * FROM changes ON CONFLICT (l_orderkey, l_linenumber) DO UPDATE SET "
-        + ", ".join(f"{name} = excluded.{name}" for name in LINEITEM if name not in KEY),
-    ),
+UPSERT = {OURS: ybload("--write-op", "upsert", "{changes}"), "pgpq": pgpq_upsert("{changes}")}
+SNAPSHOT = {
+    OURS: ybload("--write-op", "upsert", "{snapshot}"),
+    "DuckDB": duckdb_merge("{snapshot}"),
+    "pgpq": pgpq_upsert("{snapshot}"),
 }
 HEADLINE = [
     headline(lineitem("lineitem", "TPC-H lineitem", "lineitem", everyone("{lineitem}")), 1.35),
@@ -153,6 +174,14 @@ HEADLINE = [
             counted="changes",
         ),
         1.3,
+    ),
+    headline(
+        replace(
+            lineitem("snapshot", "Upsert of a snapshot, 2% changed", "snapshot", SNAPSHOT),
+            existing="first_half",
+            after_create=KEY,
+        ),
+        1.0,
     ),
     headline(replace(shape("match", "One small file"), repeat=3), 0.55),
 ]

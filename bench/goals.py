@@ -80,6 +80,12 @@ GOALS = [
         _growth(_time_a_row, ("upsert-500-files", "upsert-50-files")),
         1,
     ),
+    Goal(
+        "Upsert of a snapshot: pgpq with ON CONFLICT / ybload",
+        _ratio("snapshot", "pgpq", OURS),
+        2.5,
+        at_least=True,
+    ),
     Goal('`--help` / `python -c "import click"`', _ratio("start-up", "--help", "import click"), 3),
     Goal('`--version` / `python -c "import click"`', _ratio("start-up", "--version", "import click"), 3),
     Goal("lineitem on one connection / DuckDB", _ratio("one-connection", OURS, "DuckDB"), 1.15),

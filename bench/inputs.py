@@ -166,6 +166,13 @@ def merged(inputs: Inputs) -> pa.Table:
     return pa.concat_tables([old.filter(pc.invert(_one_in(6, old))), changes(inputs)])
 
 
+def snapshot(inputs: Inputs) -> pa.Table:
+    """The first half of lineitem again, with one row in fifty changed."""
+    old = inputs.lineitem(1_500_000)
+    comments = old["l_comment"]
+    return _replace(old, "l_comment", pc.if_else(_one_in(50, old), pc.utf8_upper(comments), comments))
+
+
 def spoiled(column: str, value: object) -> Rows:
     def rows(inputs: Inputs) -> pa.Table:
         table = inputs.lineitem()
@@ -191,6 +198,7 @@ RECIPES: dict[str, tuple[str, Make]] = {
     "second_half": parquet(lambda inputs: inputs.lineitem(skip=1_500_000)),
     "changes": parquet(changes),
     "merged": parquet(merged),
+    "snapshot": parquet(snapshot),
     "too_long": parquet(spoiled("l_shipmode", "CARRIER PIGEON")),
     "fails_check": parquet(spoiled("l_linenumber", 0)),
     "unspoiled": parquet(unspoiled),
