@@ -1,4 +1,8 @@
+import time
+
 from tests.support.loading import load, parquet
+from ybload.loader.workers.dask.link import Link
+from ybload.loader.workers.dask.mailbox import Call
 
 
 def test_proof_in_one_workers_rows_counts_for_all(db, cluster):
@@ -10,3 +14,12 @@ def test_proof_in_one_workers_rows_counts_for_all(db, cluster):
         ("1234", 30_000),
         ("1234.5", 1),
     ]
+
+
+def test_a_task_that_fails_waits_for_a_slow_driver_to_hear_why(db, cluster, monkeypatch):
+    call = Link._call
+    monkeypatch.setattr(Link, "_call", lambda *arguments: (call(*arguments), time.sleep(0.15))[0])
+    monkeypatch.setattr("ybload.loader.workers.dask.link.Call", lambda n, r, _, d: Call(n, r, False, d))
+    db.run("CREATE TABLE t (v numeric)")
+    load(db, parquet("in.parquet", {"v": ["1.234,5"]}), dask_client=cluster.client)
+    assert db.value("SELECT v::text FROM t") == "1234.5"

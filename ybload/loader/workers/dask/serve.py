@@ -30,10 +30,13 @@ def serve(name: str) -> None:
     def is_wanted() -> bool:
         return time.monotonic() - mailbox.heard < SILENCE_TIMEOUT and "clos" not in worker.status.name
 
+    def is_processing(client: Any) -> bool:
+        return name in client.processing([worker.address]).get(worker.address, ())
+
     def await_release(client: Any) -> None:
         # The scheduler releases a task whose driver has died, but Dask cannot interrupt a thread.
-        while name in client.processing([worker.address]).get(worker.address, ()):
-            mailbox.cancel_token.sleep(CALL_SECONDS)
+        while open_mailboxes.get(name) is mailbox and is_processing(client):
+            time.sleep(CALL_SECONDS)
 
     try:
         work = in_background(partial(_work, mailbox), "ybload-follower")
