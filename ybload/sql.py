@@ -1,7 +1,7 @@
 """Users' names and text, into and out of SQL."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ybload.errors import UsageError
 
@@ -67,6 +67,12 @@ def table_name(text: str | None) -> str:
 def shown_table(text: str) -> str:
     """The value of --table in the one form that history records and searches by."""
     return ".".join(map(shown, parse_names(text, ".", "--table")))
+
+
+def tokens_in(expression: str) -> Iterator[re.Match[str]]:
+    """The strings, names, numbers and marks of an SQL expression, without its comments."""
+    found = re.finditer(rf"{_NOT_NAMES}|{NAME}|\d+\.?|\S", expression, re.S)
+    return (token for token in found if not token[0].startswith(("--", "/*")))
 
 
 def names_in(expression: str) -> set[str]:

@@ -13,6 +13,7 @@ from ybload.loader.reporter import Reporter
 from ybload.loader.tally import Tally
 from ybload.options.settings import Settings
 from ybload.postgres.endpoint import Endpoint
+from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges
 from ybload.storage.find import Finder
@@ -66,6 +67,11 @@ class LoadContext:
     @property
     def uncommitted(self) -> RowRanges:
         return self.wanted - self.commits.rows
+
+    def limit_after(self, done: Counts) -> int | None:
+        """Return what is left of --limit once these rows are committed."""
+        limit = self.settings.rows.limit
+        return None if limit is None else limit - done.chosen_rows
 
     def sources_of(self, ranges: RowRanges) -> dict[int, Source]:
         return {index: self.sources[index] for index, _, _ in ranges.by_source()}

@@ -1,32 +1,42 @@
 """--dryrun: reading and converting, with nowhere to send the rows."""
 
+import threading
 from concurrent.futures import wait
+from itertools import chain
 
 from ybload.cancel import CancelToken
 from ybload.loader.context import LoadContext
+from ybload.loader.pipeline.chunk import Chunk
+from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.scheduler import Scheduler
 from ybload.loader.plan.plan import Plan
-from ybload.loader.workers.connection_loader import read_counts
+from ybload.loader.workers.connection_loader import ConnectionLoader, read_counts
 from ybload.row_ranges import RowRanges
 from ybload.threads import in_background
 
 
-def dry_run(load: LoadContext, plan: Plan, wanted: RowRanges, threads: int) -> None:
+def dry_run(load: LoadContext, plan: Plan, wanted: RowRanges, threads: int, leader: ConnectionLoader) -> None:
+    limit = load.settings.rows.limit
+    threads = threads if limit is None else 1
     scheduler = Scheduler(plan, wanted, threads)
+    connection_lock = threading.Lock()
+
+    def tested(chunk: Chunk) -> Chunk:
+        with connection_lock:
+            return leader.tested(chunk)
 
     # A failure here ends the attempt, but not always the load.
     failed = CancelToken()
 
     def convert() -> None:
         try:
-            for chunks in scheduler.work():
-                for chunk in chunks:
-                    load.cancel_token.check()
-                    failed.check()
-                    load.tally.count(read_counts(chunk))
-                    if chunk.bad:
-                        load.tally.refuse(chunk.bad)
-                    del chunk
+            for chunk in first_rows(map(tested, chain.from_iterable(scheduler.work())), limit):
+                load.cancel_token.check()
+                failed.check()
+                load.tally.count(read_counts(chunk))
+                if chunk.bad:
+                    load.tally.refuse(chunk.bad)
+                del chunk
         except BaseException as error:
             failed.request(error)
 

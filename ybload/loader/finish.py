@@ -52,8 +52,9 @@ def finish_step(
     after_sql = write.after_sql if step.last else ()
     if step.last:
         if emptied_by and not write.allow_empty and not counts.bytes_written:
+            cause = "No row meets --where" if counts.rows_ruled_out else "The sources hold no rows to load"
             raise SourceError(
-                f"The sources hold no rows to load, so {emptied_by} would empty the table",
+                f"{cause}, so {emptied_by} would empty the table",
                 ["Give --allow-empty if that is meant."],
             )
         constraints_hold = setup.check_deferred(plan)

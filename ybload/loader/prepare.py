@@ -199,7 +199,7 @@ def announce(load: LoadContext, plan: Plan) -> None:
     zoned = any(
         copy_column.conversion.uses_zone
         for copy_layout in plan.copy_layouts
-        for copy_column in copy_layout.copy_columns
+        for copy_column in copy_layout.converted_columns
     )
     if zoned and not load.settings.values.time_zone:
         message = f"Times that need a zone get the database's, {zone} (see --time-zone)"

@@ -35,8 +35,9 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
             from ybload.parquet.reader import ParquetReader
 
             limits = settings.bad_rows
+            some_rows = options.only_rows or settings.rows.given()
             # Then one bad row anywhere in the file fails the load.
-            strict = not (limits.max_bad_rows or limits.max_bad_ratio or options.only_rows)
+            strict = not (limits.max_bad_rows or limits.max_bad_ratio or some_rows)
             reader = ParquetReader(source.spooled(), options.calendar, refuse_over_limit=strict)
         case "orc":
             from ybload.formats.orc.reader import OrcReader

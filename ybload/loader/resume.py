@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
 from ybload.loader.context import LoadContext
 from ybload.redact import without_secrets
+from ybload.report.counts import Counts
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.source import Source
 from ybload.storage.tree import SourceChanged
@@ -56,15 +57,18 @@ def partly_committed(load: LoadContext, cause: YbloadError, left: RowRanges) -> 
             *more,
             *(["--before-sql is committed too, so leave it out from now on."] if repeats else []),
             *([_AS_IT_WAS] if isinstance(cause, SourceChanged) else []),
-            f"To finish, {_how_to_finish(load, left)}",
+            f"To finish, {_how_to_finish(load, left, load.tally.committed)}",
         ],
     )
 
 
-def _how_to_finish(load: LoadContext, left: RowRanges) -> str:
+def _how_to_finish(load: LoadContext, left: RowRanges, done: Counts) -> str:
     if load.settings.job.skip_loaded and not load.commits.finished:
         return "run the same command again"
-    return f"run the same command with: {only_rows_arguments(load, left)}"
+    limit = load.limit_after(done)
+    return f"run the same command with: {only_rows_arguments(load, left)}" + f" --limit {limit}" * (
+        limit is not None
+    )
 
 
 def unknown_commit(
@@ -89,7 +93,7 @@ def unknown_commit(
 
 def unknown_step(load: LoadContext, unknown: UnknownOutcome, step: RowRanges) -> UnknownOutcome:
     """Say how to go on if a step that is not the last did commit."""
-    finish = _how_to_finish(load, load.uncommitted - step)
+    finish = _how_to_finish(load, load.uncommitted - step, load.tally.counts)
     without = " leave out --before-sql and" if load.settings.write.before_sql else ""
     return UnknownOutcome(unknown.message, [*unknown.details, f"If that step committed,{without} {finish}"])
 

@@ -44,6 +44,7 @@ def _keys_plan(session: Session, plan: Plan, file: BadRowFile) -> Plan:
         target,
         settings=replace(target.settings, write=replace(target.settings.write, write_op="delete")),
         defs=[],
+        where=[],
         expressions={name: sql for name, sql in target.expressions.items() if name in target.keys},
         ranking=None,
     )
@@ -60,7 +61,7 @@ def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
     """The plan, reading only these columns where no SQL needs the rest."""
 
     def narrow(copy_layout: CopyLayout) -> CopyLayout:
-        if copy_layout.computed:
+        if copy_layout.computed or copy_layout.conditions:
             return copy_layout
         pairs = zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
         used = sorted({index for column, index in pairs if column.name in columns})

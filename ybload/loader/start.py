@@ -19,6 +19,7 @@ from ybload.loader.reporter import Reporter
 from ybload.loader.resume import requested_rows
 from ybload.options.field_defs import parse_set
 from ybload.options.settings import Settings
+from ybload.options.where import parse_where
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
 from ybload.postgres.session import Session
@@ -31,6 +32,7 @@ def check_options(settings: Settings) -> None:
     table_name(settings.write.table)
     named_keys(settings)
     parse_set(settings.columns.set)
+    parse_where(settings.rows.where)
     thread_count(settings.parallel)
     if settings.values.time_zone is not None:
         from ybload.convert.temporal.zones import check_zone

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from ybload.loader.context import LoadContext
 from ybload.loader.dry_run import dry_run
 from ybload.loader.finish import Step, finish_step
+from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.steps import TransactionSplitter
 from ybload.loader.plan.parallelism import choose_parallelism
 from ybload.loader.plan.plan import Plan
@@ -97,7 +98,7 @@ class TableLoad:
 
     def dry_run(self) -> None:
         self._load.reporter.passed_checks()
-        dry_run(self._load, self._plan, self._wanted, self._workers.parallelism.threads)
+        dry_run(self._load, self._plan, self._wanted, self._workers.parallelism.threads, self._leader)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -120,7 +121,10 @@ class TableLoad:
                     self._barrier.open(self._session)
                     config = FollowerConfig(load.endpoint, self._plan, self._barrier, load.reporter.job_id)
                     workers.start_followers(config, load.tally, load.log)
-                self._steps = TransactionSplitter(workers.leader_chunks(), load.settings.write)
+                # Each step has a new leader, so it is looked up for each chunk.
+                chunks = map(lambda chunk: self._leader.tested(chunk), workers.leader_chunks())  # noqa: C417
+                chosen = first_rows(chunks, load.limit_after(load.tally.committed))
+                self._steps = TransactionSplitter(chosen, load.settings.write)
                 yield
         except IndexRefused as refusal:
             reason = f"{refusal}. Loading again with the indexes in place"

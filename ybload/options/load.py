@@ -88,6 +88,18 @@ class LineOptions(Group):
 
 
 @dataclass(frozen=True)
+class RowOptions(Group):
+    """Rows"""
+
+    where: tuple[str, ...] = option(
+        (), "--where SQL", "Load only the rows whose fields meet this condition. The others count as skipped."
+    )
+    limit: int | None = option(
+        None, "--limit N", "Load only the first N rows that pass, and stop reading there.", minimum=0
+    )
+
+
+@dataclass(frozen=True)
 class ColumnOptions(Group):
     """Columns"""
 

@@ -12,6 +12,7 @@ from ybload.options.load import (
     JobOptions,
     LineOptions,
     ParallelOptions,
+    RowOptions,
     SourceOptions,
     ValueOptions,
     WriteOptions,
@@ -24,6 +25,7 @@ class Settings(Groups):
     connection: ConnectionOptions
     write: WriteOptions
     source: SourceOptions
+    rows: RowOptions
     columns: ColumnOptions
     values: ValueOptions
     bad_rows: BadRowOptions
@@ -56,6 +58,8 @@ class Settings(Groups):
             "--allow-removed-files needs --skip-loaded": (
                 self.job.allow_removed_files and not self.job.skip_loaded
             ),
+            "--limit cannot be used with --skip-loaded": self.rows.limit is not None and self.job.skip_loaded,
+            "--where cannot be used with --skip-loaded": self.rows.where and self.job.skip_loaded,
             "--decimal-comma cannot be used with --decimal-point": (
                 self.values.decimal_comma and self.values.decimal_point
             ),

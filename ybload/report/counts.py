@@ -18,6 +18,8 @@ class Counts:
     bytes_written: int = 0
     empty_rows: int = 0
     """Lines of only delimiters, which count as read and skipped."""
+    rows_ruled_out: int = 0
+    """Rows that do not meet --where, which count as read and skipped."""
     rows_unchanged: int = 0
     """The updated rows that the table held already, and that were not written again."""
 
@@ -27,8 +29,13 @@ class Counts:
         return self.rows_read - self.empty_rows
 
     @property
+    def chosen_rows(self) -> int:
+        """The rows, good or bad, that --where has not ruled out."""
+        return self.filled_rows - self.rows_ruled_out
+
+    @property
     def good_rows(self) -> int:
-        return self.filled_rows - self.bad_rows
+        return self.chosen_rows - self.bad_rows
 
     @property
     def rows_loaded(self) -> int:

@@ -1,7 +1,8 @@
 """Batches to COPY data: converted, cleared of the rows that do not fit, and encoded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from ybload.arrow.layouts import plain
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import encode_rows, payload
-from ybload.convert.result import Converted, Fault, faults_where
+from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.formats.reader import Batch
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.plan import Input
@@ -20,6 +21,8 @@ from ybload.row_ranges import END, ROW_BITS, RowRange, RowRanges, position
 Positions = NDArray[np.int64]
 Blame = tuple[str | None, str]
 """The column at fault, if one is, and the reason."""
+ColumnFault = tuple[int | None, Fault]
+"""A fault, and the index of its converted column if it has one."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,18 @@ class SelectedBatch:
     complete: bool
     """False if the batch may hold rows outside `ranges`."""
     stored: int
+
+
+@dataclass(frozen=True)
+class Untested:
+    """What a chunk holds until the server has said which of its rows meet --where."""
+
+    wanted: Mask
+    operands: list[tuple[pa.Array, Mask]]
+    """For each condition, a COPY tuple of each row's position and operands, and whether those are sound."""
+    faults: list[ColumnFault]
+    select: Callable[[list[ColumnFault], Mask], "Chunk"]
+    """Makes a chunk of some of the rows."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,10 @@ class Chunk:
     """The least and greatest value given to each column that has a sequence."""
     padding: Positions = field(default_factory=lambda: np.empty(0, np.int64))
     """The positions of skipped lines that held only delimiters."""
+    ruled_out: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    """The positions of the rows that do not meet --where."""
+    untested: Untested | None = None
+    """While this is set, `rows` and `positions` still include the bad and unwanted rows."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -64,26 +83,46 @@ class Chunk:
     def split(self, count: int) -> tuple["Chunk", "Chunk"]:
         """Split the chunk after `count` good rows."""
         cut = int(self.positions[count])
-        ranges = RowRanges(self.ranges)
+        return self.between(0, cut), self.between(cut, self.ranges[-1][1])
 
-        def side(rows: slice, start: int, stop: int) -> Chunk:
-            return replace(
-                self,
-                rows=self.rows[rows],
-                positions=self.positions[rows],
-                offsets=self.offsets[rows],
-                ranges=ranges.within(start, stop),
-                bad=[row for row in self.bad if start <= position_of(row) < stop],
-                padding=self.padding[(start <= self.padding) & (self.padding < stop)],
-                stored=self.stored * len(self.positions[rows]) // len(self),
-                extremes=self._extremes_of(self.offsets[rows]),
-            )
+    def between(self, start: int, stop: int) -> "Chunk":
+        """Return the part of the chunk from one position up to another."""
 
-        return side(slice(count), 0, cut), side(slice(count, None), cut, self.ranges[-1][1])
+        def within(positions: Positions) -> slice:
+            return slice(*positions.searchsorted([start, stop]).tolist())
+
+        rows = within(self.positions)
+        return replace(
+            self,
+            rows=self.rows[rows],
+            positions=self.positions[rows],
+            offsets=self.offsets[rows],
+            ranges=RowRanges(self.ranges).within(start, stop),
+            bad=[row for row in self.bad if start <= position_of(row) < stop],
+            padding=self.padding[within(self.padding)],
+            ruled_out=self.ruled_out[within(self.ruled_out)],
+            stored=self.stored * len(self.positions[rows]) // max(len(self), 1),
+            extremes=self._extremes_of(self.offsets[rows]),
+        )
+
+    def with_only(self, passing: Mask, errors: Mapping[int, str]) -> "Chunk":
+        """Complete an untested chunk. `errors` says, by a row's index, why it could not be tested."""
+        assert self.untested
+        failures = [(None, Fault(np.array([row]), reason)) for row, reason in errors.items()]
+        chunk = self.untested.select([*self.untested.faults, *failures], passing & self.untested.wanted)
+        return replace(
+            chunk,
+            ranges=self.ranges,
+            bad=sorted(chunk.bad + self.bad, key=position_of),
+            stored=self.stored,
+            padding=self.padding,
+            ruled_out=self.positions[self.untested.wanted & ~passing],
+        )
 
     def _extremes_of(self, offsets: NDArray[np.intp]) -> dict[str, tuple[int, int]]:
         ids = {}
-        for column, index in zip(self.copy_layout.copy_columns, self.copy_layout.field_indexes, strict=True):
+        layout = self.copy_layout
+        for column, index in zip(layout.converted_columns, layout.field_indexes, strict=True):
             if column.sequenced and len(offsets):
                 ids[column.name] = _present(column.conversion.convert(pick(self.columns[index], offsets)))
         return _extremes(ids)
@@ -137,20 +176,51 @@ def encode_chunk(
         return Chunk(layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
     converted = [
         column.conversion.convert(columns[index])
-        for column, index in zip(layout.copy_columns, layout.field_indexes, strict=True)
+        for column, index in zip(layout.converted_columns, layout.field_indexes, strict=True)
     ]
     if layout.check_notation:
         layout.check_notation(columns, converted)
-    faults = [(layout.field_indexes.index(index), fault) for index, fault in read_faults]
-    for number, (column, result) in enumerate(zip(layout.copy_columns, converted, strict=True)):
+    faults: list[ColumnFault] = [(layout.field_indexes.index(index), fault) for index, fault in read_faults]
+    for number, (column, result) in enumerate(zip(layout.converted_columns, converted, strict=True)):
         faults += [(number, fault) for fault in result.faults]
         if column.null_reason and result.valid is not None:
             faults += [(number, fault) for fault in faults_where(~result.valid, column.null_reason)]
-    rows = encode_rows([Converted(positions), *converted] if layout.positioned else converted, count)
+    copied = converted[: len(layout.copy_columns)]
+    rows = encode_rows([Converted(positions), *copied] if layout.positioned else copied, count)
+    chunk = Chunk(layout, inputs, rows, positions, columns, np.arange(count))
+    select = partial(_select, chunk, copied)
+    if not layout.conditions:
+        return select(faults, wanted)
+    operands = list(_encode_operands(layout, converted, positions, read_faults))
+    wanted = np.ones(count, np.bool_) if wanted is None else wanted
+    return replace(chunk, untested=Untested(wanted, operands, faults, select))
+
+
+def _encode_operands(
+    layout: CopyLayout,
+    converted: Sequence[Converted],
+    positions: Positions,
+    read_faults: Sequence[tuple[int, Fault]],
+) -> Iterator[tuple[pa.Array, Mask]]:
+    start = len(layout.copy_columns)
+    for condition in layout.conditions:
+        own = slice(start, start := start + len(condition.operands))
+        faults = [fault for index, fault in read_faults if index in layout.field_indexes[own]]
+        readable = np.ones(len(positions), np.bool_)
+        for fault in faults + [fault for operand in converted[own] for fault in operand.faults]:
+            readable[fault.rows] = False
+        yield encode_rows([Converted(positions), *converted[own]], len(positions)), readable
+
+
+def _select(
+    chunk: Chunk, copied: Sequence[Converted], faults: list[ColumnFault], wanted: Mask | None
+) -> Chunk:
+    """Keep the wanted rows of a chunk that still has all those of its batches, and set the faulty aside."""
+    layout, inputs, columns, positions = chunk.copy_layout, chunk.inputs, chunk.columns, chunk.positions
     good, bad = wanted, []
     if faults:
         # Each row is blamed on its first fault.
-        blame = np.full(count, -1, np.intp)
+        blame = np.full(len(chunk), -1, np.intp)
         for number in reversed(range(len(faults))):
             blame[faults[number][1].rows] = number
         faulty = np.flatnonzero(blame >= 0 if wanted is None else (blame >= 0) & wanted)
@@ -159,14 +229,13 @@ def encode_chunk(
         first_faults = (faults[number] for number in blame[faulty].tolist())
         blames = [_blame(layout, found, row) for found, row in zip(first_faults, values, strict=True)]
         bad = _bad_rows(inputs, positions[faulty], blames, values)
-    pairs = zip(layout.copy_columns, converted, strict=True)
+    pairs = zip(layout.copy_columns, copied, strict=True)
     extremes = _extremes({column.name: _present(ids, good) for column, ids in pairs if column.sequenced})
     if good is None:
-        return Chunk(layout, inputs, rows, positions, columns, np.arange(count), extremes=extremes)
+        return replace(chunk, extremes=extremes)
     kept = np.flatnonzero(good)
-    return Chunk(
-        layout, inputs, rows.filter(good), positions[kept], columns, kept, bad=bad, extremes=extremes
-    )
+    rows = chunk.rows.filter(good)
+    return replace(chunk, rows=rows, positions=positions[kept], offsets=kept, bad=bad, extremes=extremes)
 
 
 def pick(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
@@ -225,9 +294,11 @@ def _texts(
     return list(zip(*texts, strict=True))
 
 
-def _blame(layout: CopyLayout, found: tuple[int, Fault], values: Sequence[bytes | None]) -> Blame:
+def _blame(layout: CopyLayout, found: ColumnFault, values: Sequence[bytes | None]) -> Blame:
     number, fault = found
-    name, value = layout.copy_columns[number].name, values[layout.field_indexes[number]]
+    if number is None:
+        return None, fault.reason
+    name, value = layout.converted_columns[number].name, values[layout.field_indexes[number]]
     if value is None:
         return name, f"NULL, but {fault.reason}"
     shown = value[:60].decode(errors="backslashreplace") + "..." * (len(value) > 60)

@@ -1,12 +1,15 @@
 """Producing rows again after they were sent, for when the server refuses some of them."""
 
 import tempfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ybload.errors import SourceError
-from ybload.loader.pipeline.chunk import Chunk, encode_chunk, pick
+from ybload.loader.pipeline.chunk import Chunk, Positions, encode_chunk, pick
 from ybload.loader.pipeline.scheduler import replay
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.plan import Plan
@@ -15,19 +18,33 @@ from ybload.row_ranges import RowRanges
 MEMORY_BYTES = 16 << 20
 
 
+class _Kept(NamedTuple):
+    """A chunk's first and last position, and where it is in the temporary file."""
+
+    copy_layout: CopyLayout
+    first: int
+    last: int
+    start: int
+    size: int
+
+
 class ReplayBuffer:
-    """Reads files again, and keeps a pipe's rows in a temporary file until they are stored."""
+    """Reads files again, and keeps a pipe's rows in a temporary file until they are stored.
+
+    It also keeps the positions of the rows that met --where, since a second test could choose others.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._spool = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
-        self._kept: list[tuple[CopyLayout, int, int]] = []
+        self._kept: list[_Kept] = []
 
     def keep(self, chunk: Chunk) -> None:
-        if self._plan.rereadable:
+        if self._plan.rereadable and not chunk.copy_layout.conditions:
             return
         whole = len(chunk.columns[0]) == len(chunk)
-        columns = [column if whole else pick(column, chunk.offsets) for column in chunk.columns]
+        values = () if self._plan.rereadable else chunk.columns
+        columns = [column if whole else pick(column, chunk.offsets) for column in values]
         batch = pa.record_batch([pa.array(chunk.positions), *columns], [""] * (len(columns) + 1))
         start = self._spool.seek(0, 2)
         try:
@@ -35,20 +52,36 @@ class ReplayBuffer:
                 stream.write_batch(batch)
         except OSError as error:
             raise SourceError(
-                f"Cannot keep the stream's latest rows in {tempfile.gettempdir()}: {error.strerror or error}",
+                f"Cannot keep the latest rows in {tempfile.gettempdir()}: {error.strerror or error}",
                 ["Free some space there, or set TMPDIR."],
             ) from None
-        self._kept.append((chunk.copy_layout, start, self._spool.tell() - start))
+        first, last = chunk.positions[[0, -1]].tolist()
+        self._kept.append(_Kept(chunk.copy_layout, first, last, start, self._spool.tell() - start))
 
     def chunks(self, ranges: RowRanges) -> Iterator[Chunk]:
-        if self._plan.rereadable:
-            yield from replay(self._plan, ranges)
-        for copy_layout, start, size in self._kept:
-            self._spool.seek(start)
-            numbers, *columns = pa.ipc.open_stream(self._spool.read(size)).read_next_batch().columns
+        chunks = replay(self._plan, ranges) if self._plan.rereadable else self._spooled_chunks(ranges)
+        for chunk in chunks:
+            yield (
+                chunk.with_only(np.isin(chunk.positions, self._sent(chunk)), {}) if chunk.untested else chunk
+            )
+
+    def _sent(self, chunk: Chunk) -> Positions:
+        """The positions that were kept, from the first of this chunk's to the last."""
+        start = bisect_left(self._kept, chunk.positions[0], key=lambda kept: kept.last)
+        stop = bisect_right(self._kept, chunk.positions[-1], key=lambda kept: kept.first)
+        found = (self._read(kept)[0].to_numpy() for kept in self._kept[start:stop])
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    def _read(self, kept: _Kept) -> list[pa.Array]:
+        self._spool.seek(kept.start)
+        return list(pa.ipc.open_stream(self._spool.read(kept.size)).read_next_batch().columns)
+
+    def _spooled_chunks(self, ranges: RowRanges) -> Iterator[Chunk]:
+        for kept in self._kept:
+            numbers, *columns = self._read(kept)
             positions = numbers.to_numpy()
             if (wanted := ranges.holds(positions)).any():
-                yield encode_chunk(copy_layout, self._plan.inputs, columns, positions, wanted=wanted)
+                yield encode_chunk(kept.copy_layout, self._plan.inputs, columns, positions, wanted=wanted)
 
     def forget(self) -> None:
         self._kept = []

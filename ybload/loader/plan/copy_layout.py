@@ -45,6 +45,15 @@ class CopyColumn:
         return CopyColumn, tuple(getattr(self, member.name) for member in fields(self))
 
 
+@dataclass(frozen=True)
+class Condition:
+    """The parts of --where that use the same fields."""
+
+    parts: list[str]
+    operands: list[CopyColumn]
+    """Those fields, each under the name that the SQL has for it."""
+
+
 @dataclass(eq=False)
 class CopyLayout:
     fields: list[Field]
@@ -60,6 +69,7 @@ class CopyLayout:
     """The names by which --set knows fields, each with its SQL over that table."""
     carried: Mapping[str, str] = field(default_factory=dict)
     """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
+    conditions: Sequence[Condition] = ()
     positioned: bool = False
     """True if each COPY row starts with its position."""
     check_notation: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None
@@ -71,14 +81,19 @@ class CopyLayout:
         return [field.place for field in self.fields if field.place is not None]
 
     @cached_property
+    def converted_columns(self) -> list[CopyColumn]:
+        """The COPY columns, then the operands of each condition."""
+        return self.copy_columns + [operand for test in self.conditions for operand in test.operands]
+
+    @cached_property
     def field_indexes(self) -> list[int]:
-        """For each COPY column, the index of its field."""
+        """For each converted column, the index of its field."""
         index = {id(field): number for number, field in enumerate(self.fields)}
-        return [index[id(column.field)] for column in self.copy_columns]
+        return [index[id(column.field)] for column in self.converted_columns]
 
     @cached_property
     def needs(self) -> TableNeeds:
-        own = [column for column in self.copy_columns if column.field.place is not None]
+        own = [column for column in self.converted_columns if column.field.place is not None]
         may_be_empty = {column.field.place for column in own if column.type.kind in (*_ANY_TEXT, "enum")}
         return TableNeeds(
             typed=any(column.type.kind not in _ANY_TEXT for column in own),
@@ -93,7 +108,7 @@ class CopyLayout:
         )
 
     def to_text(self, index: int, values: pa.Array) -> pa.Array:
-        return self.copy_columns[self.field_indexes.index(index)].conversion.to_text(values)
+        return self.converted_columns[self.field_indexes.index(index)].conversion.to_text(values)
 
 
 def raw_name(number: int) -> str:

@@ -16,6 +16,7 @@ from ybload.errors import MismatchError
 from ybload.formats.reader import FieldUse, Reader
 from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
 from ybload.loader.plan.column_types import sql_type
+from ybload.loader.plan.conditions import conditions_over
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.fields import Field, fields_of
 from ybload.loader.plan.target import Target
@@ -53,7 +54,8 @@ class FieldMapping:
         keys = [key for key, _ in reader.source.partitions]
         columns = fillable(self._table.columns, keys, not self._options.skip_serials)
         unset = [name for name in columns if name not in target.expressions]
-        words = set().union(*map(names_in, target.expressions.values()))
+        self._set_words = set().union(*map(names_in, target.expressions.values()))
+        words = self._set_words.union(*map(names_in, target.where))
         by_position = [columns, unset, fillable(self._table.columns, ())] if self._by_position(words) else []
         self.fields = fields_of(reader, reader.schema, target.defs, by_position)
         if by_position and reader.named and not target.defs:
@@ -213,7 +215,9 @@ class FieldMapping:
     def _copy_layout(self) -> CopyLayout:
         target, table = self._target, self._table
         named = (self._operands | self._ranking).items()
-        for_sql = {name: column for name, field in named if (column := self._column_for_sql(name, field))}
+        operands = {name: column for name, field in named if (column := self._column_for_sql(name, field))}
+        staged_names = self._set_words | self._ranking.keys()
+        for_sql = {name: column for name, column in operands.items() if name in staged_names}
         copy_columns = [*self._direct.values(), *for_sql.values()]
         copy_columns.sort(key=lambda column: not column.conversion.fixed_width)
         number = {id(column): index for index, column in enumerate(copy_columns)}
@@ -235,8 +239,8 @@ class FieldMapping:
         # to each other must arrive in one statement.
         needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
         staged = needs_sql or (needs_insert and not target.keys)
-        own_types = {id(column.field): column.type.sql for column in for_sql.values()}
-        used = {id(column.field): column.field for column in copy_columns}.values()
+        own_types = {id(column.field): column.type.sql for column in operands.values()}
+        used = {id(column.field): column.field for column in (*copy_columns, *operands.values())}.values()
         fields = sorted(used, key=lambda field: (field.place is None, field.place or 0, field.name))
         return CopyLayout(
             fields=fields,
@@ -246,6 +250,7 @@ class FieldMapping:
             computed=values if staged else {},
             aliases=aliases,
             carried=carried,
+            conditions=conditions_over(target.where, operands),
             positioned=staged or bool(target.keys),
         )
 
@@ -261,7 +266,7 @@ class FieldMapping:
 
     def _check_sql_names(self) -> None:
         target = self._target
-        for sql in (*target.expressions.values(), target.ranking or ""):
+        for sql in (*target.expressions.values(), *target.where, target.ranking or ""):
             for word in self._named_in(names_in(sql) & _SQL_VALUES):
                 if quote(word) not in sql:
                     self._refuse(

@@ -75,7 +75,7 @@ class NotationCheck:
     """For sources that cannot be read twice, the evidence so far about each field."""
 
     def __call__(self, columns: Sequence[pa.Array], converted: Sequence[Converted]) -> None:
-        for number, copy_column in enumerate(self.copy_layout.copy_columns):
+        for number, copy_column in enumerate(self.copy_layout.converted_columns):
             faults = converted[number].faults
             if (self.rereadable and self.whole and not faults) or not (clues := clues_for(copy_column)):
                 continue
@@ -118,7 +118,7 @@ def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
     whole = not (some_rows or plan.target.settings.write.stepwise)
     for copy_layout in plan.copy_layouts:
-        if any(map(clues_for, copy_layout.copy_columns)):
+        if any(map(clues_for, copy_layout.converted_columns)):
             copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)
 
 

@@ -20,7 +20,7 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
     for source in plan.inputs.values():
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
-        columns = source.copy_layout.copy_columns
+        columns = source.copy_layout.converted_columns
         integers = {column.field.place for column in columns if column.type.kind in INTEGERS}
         for place, evidence in _evidence(source, check_cancelled).items():
             name = f"{names[place]} of {reader.source.name}"
@@ -51,7 +51,7 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
 def _refuse_money(plan: Plan, comma: str) -> None:
     """The server parses `money` by its own locale, in which 1,50 may be 150."""
     for copy_layout in plan.copy_layouts:
-        for column in copy_layout.copy_columns:
+        for column in copy_layout.converted_columns:
             if column.type.kind == "money" and is_bytes(plain_type(column.field.type)):
                 raise SourceError(
                     f"The server may misread field {column.field.name} as money, since there is {comma}",
@@ -62,7 +62,7 @@ def _refuse_money(plan: Plan, comma: str) -> None:
 def _evidence(source: Input, check_cancelled: Callable[[], None]) -> dict[int, Evidence]:
     """Read a source, and return what its values show about each field, by the field's place."""
     clues: dict[int, tuple[Clue, ...]] = {}
-    for copy_column in source.copy_layout.copy_columns:
+    for copy_column in source.copy_layout.converted_columns:
         if copy_column.field.place is not None and clues_for(copy_column):
             clues[copy_column.field.place] = clues_for(copy_column)
     found = {place: Evidence() for place in sorted(clues)}

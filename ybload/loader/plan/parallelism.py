@@ -55,6 +55,7 @@ def one_connection_reason(plan: Plan) -> str | None:
     reasons = {
         "replacing the rows locks the table": write.truncate_before_insert,
         "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,
+        "--limit counts the rows in source order": target.settings.rows.limit is not None,
         "it commits in steps": write.stepwise,
         "a source cannot be read twice": not plan.rereadable,
         "the table has triggers": table.triggers,

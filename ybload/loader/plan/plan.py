@@ -205,7 +205,8 @@ def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
         if needed and privilege not in table.privileges:
             lacking.append(f"{privilege} on {table.name}")
     lacking += [f"USAGE on sequence {column.sequence}" for column in plan.defaulted if not column.may_default]
-    if any(copy_layout.positioned for copy_layout in plan.copy_layouts) and "TEMP" not in table.privileges:
+    staged = target.where or any(copy_layout.positioned for copy_layout in plan.copy_layouts)
+    if staged and "TEMP" not in table.privileges:
         lacking.append("TEMPORARY on the database, since these rows go through a staging table")
     if lacking:
         message, *details = listing("Permission denied: the role needs these privileges:", lacking)

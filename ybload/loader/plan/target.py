@@ -9,6 +9,7 @@ from ybload.loader.plan.fields import listing
 from ybload.names import match_names
 from ybload.options.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
 from ybload.options.settings import Settings
+from ybload.options.where import parse_where
 from ybload.postgres.catalog import Table
 from ybload.sql import names_in, parse_names
 
@@ -38,6 +39,8 @@ class Target:
     defs: list[FieldDef]
     expressions: dict[str, str]
     """The SQL that --set gives to each column."""
+    where: list[str]
+    """The parts of --where, all of which must hold."""
     keys: list[str]
     update_columns: list[str]
     ranking: str | None
@@ -91,6 +94,7 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
         rules=Rules(zone, settings.values, settings.columns.serialize_nested_as_json),
         defs=field_defs(settings),
         expressions=dict(zip(_columns(table, list(expressions), "--set"), expressions.values(), strict=True)),
+        where=parse_where(settings.rows.where),
         keys=keys,
         update_columns=_columns(table, list(write.update_columns), "updated"),
         ranking=parse_ranking(write.duplicate_handler),

@@ -56,7 +56,7 @@ class Unmatched:
                 "No source field found for the following destination columns:",
                 [*(f"   {name}" for name in dict.fromkeys(missing)), *self._both_lists(), *fix],
             )
-        elif not self.copy_layout.fields and not refused_already:
+        elif not self.copy_layout.copy_columns and not refused_already:
             yield MismatchError(f"No source field matches a column of {table.name}", self._both_lists() + fix)
         elif fix and target.inserts and not options.allow_unmatched_fields:
             anyway = (

@@ -32,13 +32,17 @@ class ConnectionLoader:
         self._writer = Writer(session, plan, self._replay_buffer, self._refuse, defer=defer)
         self.merge = self._writer.merge
 
+    def tested(self, chunk: Chunk) -> Chunk:
+        """Apply --where, for a caller that counts the rows before it gives them to `load`."""
+        return self._writer.tested(chunk)
+
     def load(self, chunks: Iterable[Chunk], barrier: CommitBarrier | None = None) -> TransactionResult:
         self._follows = barrier is not None and barrier.transaction != self.result.transaction
         ranges, sent = [], 0
         extremes: Extremes = {}
         checked = time.monotonic()
         try:
-            for chunk in chunks:
+            for chunk in map(self.tested, chunks):
                 self._listener.count(read_counts(chunk))
                 if chunk.bad:
                     self._refuse(chunk.bad)
@@ -80,17 +84,19 @@ class ConnectionLoader:
 def _sources_with_rows(chunk: Chunk) -> set[int]:
     found = {row.origin.index for row in chunk.bad}
     for index in chunk.inputs:
-        first, stop = chunk.positions.searchsorted(whole(index))
-        if first < stop:
-            found.add(index)
+        for positions in (chunk.positions, chunk.ruled_out):
+            first, stop = positions.searchsorted(whole(index))
+            if first < stop:
+                found.add(index)
     return found
 
 
 def read_counts(chunk: Chunk) -> Counts:
-    empty = len(chunk.padding)
+    empty, ruled_out = len(chunk.padding), len(chunk.ruled_out)
     return Counts(
-        rows_read=len(chunk) + len(chunk.bad) + empty,
-        rows_skipped=empty,
+        rows_read=len(chunk) + len(chunk.bad) + empty + ruled_out,
+        rows_skipped=empty + ruled_out,
+        rows_ruled_out=ruled_out,
         empty_rows=empty,
         bytes_read=chunk.stored,
         bytes_written=len(chunk.data()),

@@ -4,15 +4,13 @@ from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
+from ybload.loader.write.isolate import NOT_OF_ONE_ROW
 from ybload.loader.write.ordering import parents_first
 from ybload.loader.write.stage import Stage
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import quote, quote_all
-
-# An aggregate, a window function and a function that returns a set, each where it may not be.
-_NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
 
 
 class ComputedInsert:
@@ -59,7 +57,7 @@ class ComputedInsert:
             try:
                 return self._session.types_of(query)[0]
             except ServerError as error:
-                if error.code not in _NOT_OF_ONE_ROW:
+                if error.code not in NOT_OF_ONE_ROW:
                     raise
                 raise MismatchError(
                     f"--set {name} must give one value from one row, so it cannot use an aggregate, "

@@ -72,10 +72,10 @@ class Copier:
             self._limit = min(self._limit * GROWTH, self._largest)
             self.settle()
         elif time.monotonic() - self._copying_since > COPY_SECONDS:
-            self._end_copy()
+            self.end_copy()
 
     def settle(self) -> None:
-        self._end_copy()
+        self.end_copy()
         if self._pending:
             self._session.release()
             self.stored += self._pending_rows
@@ -89,7 +89,8 @@ class Copier:
         self._session.put(TRAILER)
         return self._session.end_copy()
 
-    def _end_copy(self) -> None:
+    def end_copy(self) -> None:
+        """Leave the connection free to take a query."""
         if self._copying_since is None:
             return
         self._copying_since = None

@@ -15,6 +15,11 @@ from ybload.postgres.session import Session
 Store = Callable[[int, int], ServerError | None]
 """Stores the rows in [start, stop), or none of them and says why."""
 
+INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
+"""Some types' input functions report bad text as a syntax error, an unknown name or an internal error."""
+NOT_OF_ONE_ROW = ("42803", "42P20", "0A000")
+"""An aggregate, a window function and a function that returns a set, each where it may not be."""
+
 
 def attempt(
     session: Session, action: Callable[..., object], *arguments: object, also: Collection[str] = ()

@@ -18,7 +18,9 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
+from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
+from ybload.loader.write.row_filter import check_conditions, tested
 from ybload.loader.write.stage import Refusal, Stage
 from ybload.postgres.barrier import SelfDeadlock
 from ybload.postgres.catalog import deferrable_constraints
@@ -30,8 +32,6 @@ from ybload.sql import literal, quote_all
 
 # A pipe's rows are kept on disk until their savepoint is released.
 PIPE_SAVEPOINT_BYTES = 256 << 20
-# Some types' input functions report bad text as a syntax error, an unknown name or an internal error.
-INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
 NOT_NULL = "23502"
 
 
@@ -57,6 +57,7 @@ class Writer:
         self._sent = self._refused = self._inserted = 0
         if plan.target.settings.values.time_zone:
             session.run(f"SET LOCAL TimeZone = {literal(plan.target.rules.zone)}")
+        check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
         self.merge = Merge(session, plan, early) if plan.target.keys and not into else None
@@ -75,7 +76,14 @@ class Writer:
     def idle(self) -> bool:
         return self._copier.idle
 
+    def tested(self, chunk: Chunk) -> Chunk:
+        """Return the chunk without the rows that --where rules out. Only such a chunk may be sent."""
+        if chunk.untested:
+            self._copier.end_copy()
+        return tested(self._session, chunk)
+
     def send(self, chunk: Chunk) -> None:
+        assert not chunk.untested
         if chunk.copy_layout is not self._copy_layout:
             self._flush_layout()
             self._copy_layout, self._statement = chunk.copy_layout, self._copy_statement(chunk.copy_layout)
@@ -151,7 +159,7 @@ def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Sta
     """Put the rows of rereadable sources in a staging table, skipping those that do not fit."""
     with closing(ReplayBuffer(plan)) as replay_buffer:
         writer = Writer(session, plan, replay_buffer, lambda _: None, into=stage)
-        for chunk in filter(len, chunks):
+        for chunk in filter(len, map(writer.tested, chunks)):
             writer.send(chunk)
         writer.finish()
 

@@ -1,0 +1,25 @@
+"""The conditions of --where, over the fields of one schema."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ybload.loader.plan.copy_layout import Condition, CopyColumn
+from ybload.sql import names_in
+
+
+def conditions_over(parts: Sequence[str], operands: Mapping[str, CopyColumn]) -> list[Condition]:
+    """Join the parts that use the same fields. `operands` has a COPY column for each field that SQL names."""
+    by_names: dict[tuple[str, ...], list[str]] = {}
+    for part in parts:
+        by_names.setdefault(tuple(sorted(names_in(part) & operands.keys())), []).append(part)
+    return [
+        Condition(alike, [_without_length(operands[name]) for name in names])
+        for names, alike in by_names.items()
+    ]
+
+
+def _without_length(operand: CopyColumn) -> CopyColumn:
+    """Text that is too long for its column can still be tested, and so be ruled out."""
+    if operand.type.kind not in ("varchar", "bpchar") or operand.rules.values.on_string_too_long != "ERROR":
+        return operand
+    return replace(operand, type=replace(operand.type, typmod=-1))
