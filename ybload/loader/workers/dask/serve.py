@@ -1,6 +1,7 @@
 """The function that Dask runs as a task. It starts the work on a thread, and watches for its end."""
 
 import logging
+import threading
 import time
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ def serve(name: str) -> None:
     """The task. It only watches, so that a read that is stuck cannot keep a thread of the worker's."""
     from distributed import get_client, get_worker
 
-    worker, mailbox = get_worker(), Mailbox()
+    worker, mailbox, ended = get_worker(), Mailbox(), threading.Event()
     if open_mailboxes.setdefault(name, mailbox) is not mailbox:
         return
 
@@ -35,8 +36,8 @@ def serve(name: str) -> None:
 
     def await_release(client: Any) -> None:
         # The scheduler releases a task whose driver has died, but Dask cannot interrupt a thread.
-        while open_mailboxes.get(name) is mailbox and is_processing(client):
-            time.sleep(CALL_SECONDS)
+        while not ended.wait(CALL_SECONDS) and is_processing(client):
+            pass
 
     try:
         work = in_background(partial(_work, mailbox), "ybload-follower")
@@ -44,6 +45,7 @@ def serve(name: str) -> None:
         while (mailbox.messages or not work.done()) and not released.done() and is_wanted():
             time.sleep(0.05)
     finally:
+        ended.set()
         mailbox.cancel_token.request(Cancelled("its task was cancelled, or heard nothing from the driver"))
         del open_mailboxes[name]
 
