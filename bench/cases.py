@@ -94,34 +94,10 @@ def to_jsonb(name: str, title: str, *nested: str) -> Case:
     return Case(name, title, name, {OURS: ybload(f"{{{name}}}"), "DuckDB": peer})
 
 
-def duckdb_csv(source: str, options: str) -> Command:
+def duckdb_text(function: str, source: str, options: str) -> Command:
     types = ", ".join(f"'{name}': '{kind}'" for name, kind in LINEITEM.items())
-    read = f"read_csv('{source}', auto_detect = false, columns = {{{{{types}}}}}, {options})"
+    read = f"{function}('{source}', auto_detect = false, columns = {{{{{types}}}}}, {options})"
     return duckdb(f"INSERT INTO pg.t FROM {read}")
-
-
-def pgpq_upsert(source: str) -> Command:
-    return pgpq(
-        source,
-        into="changes",
-        before="CREATE TEMP TABLE changes (LIKE t)",
-        after="INSERT INTO t SELECT * FROM changes ON CONFLICT (l_orderkey, l_linenumber) DO UPDATE SET "
-        + ", ".join(f"{name} = excluded.{name}" for name in VALUES),
-    )
-
-
-def duckdb_merge(source: str) -> Command:
-    """Fills an unlogged staging table, from which a MERGE writes only the rows that differ."""
-    old, new = (", ".join(f"{table}.{name}" for name in VALUES) for table in "ts")
-    merge = (
-        "MERGE INTO t USING staged s ON (t.l_orderkey, t.l_linenumber) = (s.l_orderkey, s.l_linenumber) "
-        f"WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE SET ({', '.join(VALUES)}) = ({new}) "
-        "WHEN NOT MATCHED THEN INSERT VALUES (s.*)"
-    )
-    return duckdb(
-        "CALL postgres_execute('pg', 'CREATE UNLOGGED TABLE staged (LIKE t)'); CALL pg_clear_cache(); "
-        f"INSERT INTO pg.staged FROM '{source}'; CALL postgres_execute('pg', '{merge}; DROP TABLE staged')"
-    )
 
 
 def headline(case: Case, target: float) -> Case:
@@ -135,7 +111,7 @@ SMALL_FILES = {
 }
 CSV = {
     OURS: ybload("{csv}"),
-    "DuckDB": duckdb_csv("{csv}", "header = true"),
+    "DuckDB": duckdb_text("read_csv", "{csv}", "header = true"),
     "psql": psql(r"\copy t FROM '{csv}' (FORMAT csv, HEADER)"),
 }
 REPLACE = {
@@ -252,12 +228,16 @@ SHAPES = [
 
 GZIP = {
     OURS: ybload("{gzip}"),
-    "DuckDB": duckdb_csv("{gzip}", "header = true"),
+    "DuckDB": duckdb_text("read_csv", "{gzip}", "header = true"),
     "psql": psql(r"""\copy t FROM PROGRAM 'gzip -dc "{gzip}"' (FORMAT csv, HEADER)"""),
 }
 DELIMITER = {
     OURS: ybload("--delimiter", "|~|", "{long_delimiter}"),
-    "DuckDB": duckdb_csv("{long_delimiter}", "delim = '|~|'"),
+    "DuckDB": duckdb_text("read_csv", "{long_delimiter}", "delim = '|~|'"),
+}
+JSON_LINES = {
+    OURS: ybload("{jsonl}"),
+    "DuckDB": duckdb_text("read_json", "{jsonl}", "format = 'newline_delimited'"),
 }
 # DuckDB reads S3 only with a further extension, so the peers are those that read through pyarrow.
 S3 = {
@@ -268,6 +248,7 @@ S3 = {
 SOURCES = [
     lineitem("gzip", "lineitem as gzipped CSV", "million", GZIP),
     lineitem("delimiter", "lineitem with a 3-byte delimiter", "million", DELIMITER),
+    lineitem("jsonl", "lineitem as JSON Lines", "million", JSON_LINES),
     lineitem("orc", "lineitem as ORC", "million", only(everyone("{orc}"), "pgpq", "ADBC")),
     lineitem("s3", "lineitem from S3 (moto on loopback)", "million", S3),
 ]

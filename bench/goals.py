@@ -89,6 +89,8 @@ GOALS = [
     Goal('`--help` / `python -c "import click"`', _ratio("start-up", "--help", "import click"), 3),
     Goal('`--version` / `python -c "import click"`', _ratio("start-up", "--version", "import click"), 3),
     Goal("lineitem on one connection / DuckDB", _ratio("one-connection", OURS, "DuckDB"), 1.15),
+    Goal("lineitem as JSON Lines / DuckDB", _ratio("jsonl", OURS, "DuckDB"), 1),
+    Goal("lineitem as JSON Lines: peak memory, MB", _peak_of("jsonl"), 400),
     Goal("0.1% bad rows that the client sees / clean", _ratio("bad-rows", "client", "clean"), 1.15),
     Goal("0.1% bad rows that only the server sees / clean", _ratio("bad-rows", "server", "clean"), 3),
     Goal(r"`ybunload` as text / psql's `\copy`", _ratio("unload-text", OURS, "psql"), 1.2),

@@ -145,6 +145,17 @@ def long_delimiter(inputs: Inputs, path: Path) -> None:
     path.write_bytes(path.read_bytes().replace(b"\t", b"|~|"))
 
 
+def json_lines(inputs: Inputs, path: Path) -> None:
+    """No string of lineitem needs an escape."""
+    with open(path, "wb") as file:
+        for batch in million(inputs).to_batches():
+            pieces = []
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                quote = "" if pa.types.is_integer(field.type) or pa.types.is_decimal(field.type) else '"'
+                pieces += [f'{"," if pieces else "{"}"{field.name}":{quote}', column.cast(pa.string()), quote]
+            file.write("".join(pc.binary_join_element_wise(*pieces, "}\n", "").to_pylist()).encode())
+
+
 def _replace(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
     return table.set_column(table.schema.get_field_index(name), name, values)
 
@@ -207,6 +218,7 @@ RECIPES: dict[str, tuple[str, Make]] = {
     "small_files": ("", small_files),
     "csv": (".csv", lambda inputs, path: write_csv(inputs.lineitem(2_000_000), path)),
     "gzip": (".csv.gz", lambda inputs, path: write_csv(million(inputs), path)),
+    "jsonl": (".jsonl", json_lines),
     "long_delimiter": (".txt", long_delimiter),
     "orc": (
         ".orc",

@@ -22,9 +22,10 @@ RECONNECT_TIMEOUT = 2.0
 
 def run_attempts(load: LoadContext) -> None:
     precautions, retrying = Precaution.NONE, False
+    warned: set[str] = set()
     while True:
         try:
-            return _attempt(load, precautions, connected_before=bool(retrying or load.record))
+            return _attempt(load, precautions, warned, connected_before=bool(retrying or load.record))
         except RetryLoad as retry:
             load.log.info("again", retry.reason)
             precautions |= retry.precaution
@@ -47,7 +48,7 @@ def _find_all_fields(load: LoadContext) -> bool:
     return any(changed)
 
 
-def _attempt(load: LoadContext, precautions: Precaution, *, connected_before: bool) -> None:
+def _attempt(load: LoadContext, precautions: Precaution, warned: set[str], *, connected_before: bool) -> None:
     # A follower's failure ends this attempt, but not always the load.
     cancel_token = CancelToken()
     with (
@@ -58,7 +59,7 @@ def _attempt(load: LoadContext, precautions: Precaution, *, connected_before: bo
             load.record.hand_over(session)
         transaction = begin(load, session)
         with lock_across_steps(load, session):
-            table_load = open_table_load(load, session, transaction.id, precautions)
+            table_load = open_table_load(load, session, transaction.id, precautions, warned)
             if table_load is None:
                 commit_nothing(load, session, transaction)
             elif load.settings.write.dryrun:

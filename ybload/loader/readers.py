@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from ybload.formats.reader import Reader
 from ybload.options.settings import Settings
@@ -15,7 +16,14 @@ _HEAD_BYTES = 4096
 
 
 def source_finder(settings: Settings) -> Finder:
-    return Finder(settings, {"gpfdist": _find_gpfdist})
+    find_url = partial(_find_url, found={})
+    return Finder(settings, {"gpfdist": _find_gpfdist, "http": find_url, "https": find_url})
+
+
+def _find_url(url: str, settings: Settings, found: dict[str, Source]) -> list[Source]:
+    from ybload.storage.web.files import find_url
+
+    return find_url(url, settings, found)
 
 
 def _find_gpfdist(uri: str, settings: Settings) -> list[Source]:
@@ -64,11 +72,11 @@ def _delimited_flags(settings: Settings) -> list[str]:
 
 
 def _format_of(source: Source, settings: Settings) -> str:
-    json_name = _JSON_NAME.search(source.name)
+    json_name = _JSON_NAME.search(source.file_name)
     # With options for delimited text, a .json file may be meant as one value a line.
     if json_name and (json_name[1].lower() != "json" or not _delimited_flags(settings)):
         return "jsonl"
-    _, dot, extension = source.name.rpartition(".")
+    _, dot, extension = source.file_name.rpartition(".")
     if dot and extension.lower() in _EXTENSIONS:
         return _EXTENSIONS[extension.lower()]
     head = source.head(4)

@@ -24,9 +24,12 @@ from ybload.row_ranges import RowRanges
 
 
 def open_table_load(
-    load: LoadContext, session: Session, transaction: int, precautions: Precaution
+    load: LoadContext, session: Session, transaction: int, precautions: Precaution, warned: set[str]
 ) -> "TableLoad | None":
-    """Lock the table, plan the load and do what comes before the rows. None if no row is left to load."""
+    """Lock the table, plan the load and do what comes before the rows. None if no row is left to load.
+
+    `warned` has the warnings of earlier attempts, and gains this one's.
+    """
     write = load.settings.write
     first_step = not load.commits.count and not write.dryrun
     before_sql = write.before_sql if first_step else ()
@@ -44,6 +47,12 @@ def open_table_load(
     plan = prepare(load, session, oid, wanted, scan_first=scan_first)
     if not load.reporter.checked:
         announce(load, plan)
+    else:
+        # An earlier attempt may not have known all the fields.
+        for warning in dict.fromkeys(plan.warnings):
+            if warning not in warned:
+                load.log.warn("columns", warning)
+    warned.update(plan.warnings)
     setup = TableSetup(
         session,
         load.log,

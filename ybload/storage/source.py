@@ -37,6 +37,11 @@ class Source(ABC):
         """The same for every name of one source, such as the links to a file."""
         return self.name
 
+    @cached_property
+    def file_name(self) -> str:
+        """A name whose extension tells the format and the compression."""
+        return self.name
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 

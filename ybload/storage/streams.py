@@ -148,7 +148,7 @@ class SpooledStream(Source):
     def __init__(self, stream: Stream) -> None:
         import tempfile
 
-        self.name = stream.name
+        self.name, self.file_name = stream.name, stream.file_name
         self.partitions = stream.partitions
         try:
             self._file = tempfile.TemporaryFile(prefix="ybload-")  # noqa: SIM115

@@ -23,6 +23,7 @@ from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.magic import refuse_other_format
 from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
 from ybload.formats.reader import Batch, FieldsUnknown, FieldUse, TableNeeds
+from ybload.names import match_names
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
 from ybload.storage.tree import changed
@@ -60,7 +61,9 @@ class JsonLinesReader(LineReader):
         if not text.ended:
             del head[self._cutter.last_row_stop(head) :]
         self._find_keys([(head, range(1, 1 + self._cutter.count_lines(head)))] if head else [])
-        self.find_all_fields()
+        fills_all = columns and len(match_names(list(self._kinds), columns)) == len(columns)
+        if not fills_all or _needs_all_fields(settings):
+            self.find_all_fields()
 
     def find_all_fields(self) -> bool:
         before = self.schema, self.nested
@@ -138,6 +141,13 @@ class JsonLinesReader(LineReader):
             batch = batch_of(text, objects, first_line, fields)
             if len(batch.numbers) or batch.malformed:
                 yield batch
+
+
+def _needs_all_fields(settings: Settings) -> bool:
+    """Whether starting again would come too late, or a field could be misjudged from the first lines."""
+    options = settings.columns
+    some_rows = settings.write.stepwise or settings.source.only_rows
+    return bool(some_rows or options.ignore_unsupported_schema or options.field_defs)
 
 
 @lru_cache(maxsize=8)

@@ -36,7 +36,7 @@ class Content:
 
     @classmethod
     def of(cls, source: Source, settings: Settings, encoding: str) -> "Content":
-        extension = source.name.rpartition(".")[2].lower()
+        extension = source.file_name.rpartition(".")[2].lower()
         compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
         # An escape may take half of a UTF-16 unit, and all that follows would be read out of step.
         keep = "strict" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"

@@ -95,7 +95,11 @@ def group_by_schema(readers: Mapping[int, Reader]) -> list[list[int]]:
             known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
         keys = tuple(key for key, _ in reader.source.partitions)
         traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
-        by_field = (frozenset(reader.notations.items()), frozenset(reader.unreadable), *reader.nested.items())
+        by_field = (
+            frozenset(reader.notations.items()),
+            frozenset(reader.unreadable),
+            frozenset(reader.nested.items()),
+        )
         groups.setdefault((known[id(schema)], traits, by_field), []).append(index)
     return list(groups.values())
 

@@ -1,0 +1,1 @@
+"""One file at an http:// or https:// URL."""
