@@ -10,11 +10,11 @@ demo: .venv/has-ybload  ## Load a fixture into an embedded database and show som
 	$(BIN)/python scripts/embedded_psql.py .demo -c 'SELECT * FROM match LIMIT 5' -c 'SELECT count(*) FROM match'
 
 test: .venv/has-test  ## Run the tests; ARGS goes to pytest
-	scripts/install postgres pgvector pgbouncer azurite
+	scripts/install postgres postgis pgvector pgbouncer azurite
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-lowest: .venv/has-test  ## Run the tests with the oldest declared version of each dependency
-	scripts/install postgres pgvector pgbouncer azurite
+	scripts/install postgres postgis pgvector pgbouncer azurite
 	$(PYTHON) -m venv --clear .venv-lowest
 	$(BIN)/uv pip compile pyproject.toml --quiet --resolution lowest-direct --extra dask --no-deps \
 		--output-file .venv-lowest/lowest.txt

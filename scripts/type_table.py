@@ -30,6 +30,7 @@ FIELDS = {
 }
 SAME_IN_SQL = """numeric varchar text name bytea uuid inet cidr macaddr
     date time timetz timestamp timestamptz interval json jsonb vector"""
+FAMILIES = ("halfvec", "hstore", "geometry", "geography")
 COLUMNS = {
     "`smallint`": "int2",
     "`integer`": "int4",
@@ -39,16 +40,22 @@ COLUMNS = {
     "`boolean`": "bool",
     "`char`": "bpchar",
     **{f"`{kind}`": kind for kind in SAME_IN_SQL.split()},
+    **{f"`{family}`": family for family in FAMILIES},
+    "a composite type": "composite",
     "an array": "array",
     "an enum": "enum",
     "any other type": "other",
 }
+BIGINT = ColumnType("int8", "bigint")
 
 
 def accepts(kind: str, field_type: pa.DataType) -> bool:
-    element = ColumnType("int8", "bigint") if kind == "array" else None
+    element = BIGINT if kind == "array" else None
+    column = ColumnType(kind, kind, element=element)
+    if kind in (*FAMILIES, "composite"):
+        column = ColumnType("other", kind, family=kind, attributes=(("a", BIGINT),))
     try:
-        choose(field_type, ColumnType(kind, kind, element=element), Rules())
+        choose(field_type, column, Rules())
     except Unconvertible:
         return False
     return True

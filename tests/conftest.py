@@ -44,23 +44,32 @@ def module_db(server):
 
 
 @pytest.fixture(scope="session")
-def vector_server(server, tmp_path_factory):
-    if server.rows("SELECT FROM pg_available_extensions WHERE name = 'vector'"):
-        yield server
-        return
-    assert binaries.IN_CHECKOUT.exists(), "pgvector is not installed: run `make test`, which installs it"
+def checkout_server(tmp_path_factory):
+    """The build that scripts/install fetches for the extensions that the usual server lacks."""
+    assert binaries.IN_CHECKOUT.exists(), "An extension is not installed: run `make test`, which installs it"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(binaries.VARIABLE, str(binaries.IN_CHECKOUT))
-        second = ScratchServer(tmp_path_factory.mktemp("vector")).start()
+        second = ScratchServer(tmp_path_factory.mktemp("checkout")).start()
     yield second
     second.stop()
 
 
-@pytest.fixture(scope="session")
-def vector_db(vector_server):
-    with vector_server.database() as database:
-        database.run("CREATE EXTENSION vector")
+def _database_with(extension, server, request):
+    if not server.rows("SELECT FROM pg_available_extensions WHERE name = %s", [extension]):
+        server = request.getfixturevalue("checkout_server")
+    with server.database() as database:
+        database.run(f"CREATE EXTENSION {extension}")
         yield database
+
+
+@pytest.fixture(scope="session")
+def vector_db(server, request):
+    yield from _database_with("vector", server, request)
+
+
+@pytest.fixture(scope="session")
+def postgis_db(server, request):
+    yield from _database_with("postgis", server, request)
 
 
 @pytest.fixture

@@ -30,6 +30,16 @@ def split(array: pa.Array) -> tuple[NDArray[Any], Bytes]:
     return (offsets - offsets[0] if offsets[0] else offsets), data
 
 
+def padded(array: pa.Array) -> tuple[Bytes, NDArray[np.int64], NDArray[np.int64]]:
+    """A binary array's bytes, and where each value starts and ends.
+
+    32 zeros follow, so that a decoder can read any header before it checks that the header fits.
+    """
+    offsets, data = split(array)
+    offsets = offsets.astype(np.int64)
+    return np.concatenate([data, np.zeros(32, np.uint8)]), offsets[:-1], offsets[1:]
+
+
 def numbers_of(array: pa.Array, dtype: Any = None) -> NDArray[Any]:
     """The values of a fixed-width array, with whatever lies under its NULLs."""
     dtype = np.dtype(array.type.to_pandas_dtype() if dtype is None else dtype)
@@ -88,6 +98,12 @@ def offsets_for(lengths: NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def members_of(counts: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For groups of these sizes laid end to end, each member's group and its index there."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - offsets_for(counts)[owners]
 
 
 def binary(offsets: NDArray[Any], data: Any, valid: NDArray[np.bool_] | None = None) -> pa.Array:

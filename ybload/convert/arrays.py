@@ -1,14 +1,25 @@
-"""Array columns and pgvector's `vector`, from lists and from text."""
+"""Array columns and pgvector's `vector` and `halfvec`, from lists and from text."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ybload.arrow.buffers import as_binary, binary, cut, join, offsets_for, offsets_of, only, valid_of
+from ybload.arrow.buffers import (
+    as_binary,
+    binary,
+    cut,
+    join,
+    numbers_of,
+    offsets_for,
+    offsets_of,
+    only,
+    valid_of,
+)
 from ybload.arrow.layouts import as_bytes, is_number, plain, plain_type
 from ybload.convert import array_dimensions
 from ybload.convert.array_dimensions import MAX_RANK, WHOLE_ELEMENTS, ArrayRows
@@ -19,7 +30,7 @@ from ybload.convert.digits import MARK_HINTS
 from ybload.convert.numbers import UNDERFLOW
 from ybload.convert.result import Conversion, Converted, Fault, Unconvertible, faults_where
 from ybload.convert.text.columns import to_text_column
-from ybload.convert.text.from_bytes import concat
+from ybload.convert.text.from_bytes import concat, quoted, separated
 
 _MAX_VECTOR_SIZE = 16_000
 _VECTOR_ELEMENT = ColumnType("float4", "real")
@@ -30,10 +41,10 @@ Choose = Callable[[pa.DataType, ColumnType, Rules], Conversion]
 def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Choose) -> Conversion:
     """`kind` is a plain list, string or binary. `choose` picks the conversion of the elements."""
     target = column.element or _VECTOR_ELEMENT
-    # Within an array a comma separates elements, so numbers have points whatever the options say.
-    rules = replace(rules, values=replace(rules.values, decimal_comma=False, decimal_point=False))
+    element_kind = "vector" if target.family == "halfvec" else target.kind
+    rules = with_plain_numbers(rules)
     rank, leaf = 0, kind
-    while pa.types.is_list(leaf) and not (rank and target.kind in WHOLE_ELEMENTS):
+    while pa.types.is_list(leaf) and not (rank and element_kind in WHOLE_ELEMENTS):
         rank, leaf = rank + 1, plain_type(leaf.value_type)
     if rank > (most := MAX_RANK if column.element else 1):
         raise Unconvertible(f"it has {rank} dimensions, and the limit for {column.sql} is {most}")
@@ -49,13 +60,13 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
         return Converted(converted.values, valid, faults_among(converted.faults, valid))
 
     def from_any_text(text: pa.Array) -> Converted:
-        return encode(array_dimensions.split_any_text(text, target.kind))
+        return encode(array_dimensions.split_any_text(text, element_kind))
 
     def from_text(array: pa.Array) -> Converted:
         text = as_bytes(array)
         if element.parsed_by_server:
             return to_text_column(text, column, rules.values)
-        flat = array_dimensions.flat_rows(text, json_too=target.kind not in ("bytea", *WHOLE_ELEMENTS))
+        flat = array_dimensions.flat_rows(text, json_too=element_kind not in ("bytea", *WHOLE_ELEMENTS))
         converted = encode(array_dimensions.split_flat_text(text, flat))
         quick = Converted(converted.values, valid_of(text), faults_among(converted.faults, flat))
         return redone(quick, ~flat, text, from_any_text)
@@ -63,16 +74,20 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
     return replace(element, convert=from_lists if rank else from_text, to_text=to_text, fixed_width=False)
 
 
+def with_plain_numbers(rules: Rules) -> Rules:
+    """Where a comma separates the parts of a value, numbers have points whatever the options say."""
+    return replace(rules, values=replace(rules.values, decimal_comma=False, decimal_point=False))
+
+
 def _row_faults(rows: ArrayRows, of_elements: Sequence[Fault]) -> list[Fault]:
-    found = list_faults(of_elements, rows.offsets)
-    return [*rows.faults, *(Fault(fault.rows, _of_element(fault.reason)) for fault in found)]
+    return [*rows.faults, *of_part("an element", list_faults(of_elements, rows.offsets))]
 
 
-def _of_element(reason: str) -> str:
-    """An element's reason, without hints at options that do not apply within an array."""
-    for hint in MARK_HINTS:
-        reason = reason.removesuffix(hint)
-    return f"an element: {reason}"
+def of_part(part: str, faults: Sequence[Fault]) -> list[Fault]:
+    """The faults of a part of a value, without hints at options that do not apply there."""
+    return [
+        Fault(fault.rows, f"{part}: {reduce(str.removesuffix, MARK_HINTS, fault.reason)}") for fault in faults
+    ]
 
 
 def _as_array(rows: ArrayRows, column: ColumnType, element: Conversion) -> Converted:
@@ -89,18 +104,32 @@ def _as_array(rows: ArrayRows, column: ColumnType, element: Conversion) -> Conve
         starts = np.arange(count) * header.itemsize
         headers = cut(header.view(np.uint8), starts, starts + 12 + 8 * rows.ranks)
     converted = element.convert(rows.elements)
-    cells = encode_cells([converted], len(rows.elements))
-    bodies = binary(offsets_of(cells)[rows.offsets], cells.buffers()[2])
+    bodies = grouped_cells([converted], rows.offsets)
     return with_faults(Converted(join([headers, bodies])), _row_faults(rows, converted.faults))
 
 
+def grouped_cells(columns: Sequence[Converted], offsets: NDArray[Any]) -> pa.Array:
+    """The cells of the items between each two offsets, end to end."""
+    cells = encode_cells(columns, int(offsets[-1]))
+    return binary(offsets_of(cells)[offsets], cells.buffers()[2])
+
+
 def _as_vector(rows: ArrayRows, column: ColumnType, element: Conversion) -> Converted:
-    converted = element.convert(rows.elements)
-    values = np.asarray(converted.values, np.float32)
+    stored = np.dtype(">f2" if column.family == "halfvec" else ">f4")
+    if rows.elements.type == pa.float16() and column.family == "halfvec":
+        converted = Converted(numbers_of(rows.elements), valid_of(rows.elements))
+    else:
+        converted = element.convert(rows.elements)
+    # pgvector's own input also reads a `real` first, and rounds that to a half.
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.asarray(converted.values).astype(stored)
     sizes = np.diff(rows.offsets)
     # pgvector's own input rounds a tiny number to zero, where `real` refuses it.
     wrong = [fault for fault in converted.faults if not fault.reason.startswith(UNDERFLOW)]
-    wrong += faults_where(~among(np.isfinite(values), converted.valid), "NULL, NaN or infinite")
+    finite = among(np.isfinite(np.asarray(converted.values)), converted.valid)
+    wrong += faults_where(~finite, "NULL, NaN or infinite")
+    if column.family == "halfvec":
+        wrong += faults_where(np.isinf(values), f"out of range for {column.sql}", finite)
     faults = _row_faults(rows, wrong)
     if rows.ranks is not None:
         faults += faults_where(rows.ranks > 1, f"has inner lists, which {column.sql} cannot hold")
@@ -111,7 +140,8 @@ def _as_vector(rows: ArrayRows, column: ColumnType, element: Conversion) -> Conv
         reason = f"a vector needs from 1 to {_MAX_VECTOR_SIZE} elements"
         faults += faults_where((sizes < 1) | (sizes > _MAX_VECTOR_SIZE), reason)
     headers = as_binary(record([sizes.astype(np.int16), bytes(2)], len(sizes)))
-    return with_faults(Converted(join([headers, binary(rows.offsets * 4, values.astype(">f4"))])), faults)
+    bodies = binary(rows.offsets * stored.itemsize, values.view(np.uint8))
+    return with_faults(Converted(join([headers, bodies])), faults)
 
 
 def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa.Array:
@@ -120,12 +150,7 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
     if rank > 1:
         texts = _literals(plain(items), rank - 1, element, bare)
     else:
-        texts = element.to_text(items)
-        if not bare:
-            for special in '\\"':
-                texts = pc.replace_substring(texts, pattern=special, replacement="\\" + special)
-            texts = concat(b'"', texts, b'"')
+        texts = element.to_text(items) if bare else quoted(element.to_text(items))
     # No array has a NULL for an inner list, and {NULL} would be read back as one with a NULL element.
     null = b"NULL{}" if rank > 1 else b"NULL"
-    grouped = pa.ListArray.from_arrays(pa.array(offsets_for(lengths), pa.int32()), texts.fill_null(null))
-    return only(concat(b"{", pc.binary_join(grouped, b","), b"}"), valid_of(lists))
+    return only(concat(b"{", separated(texts.fill_null(null), offsets_for(lengths)), b"}"), valid_of(lists))

@@ -15,6 +15,7 @@ from pyarrow import types
 
 from ybload.arrow.buffers import lengths_of, valid_of
 from ybload.arrow.layouts import as_bytes, is_bytes, is_number, plain, plain_type, runs_as_dictionary
+from ybload.arrow.spatial import spatial_of
 from ybload.convert import binary, digits, network, numbers
 from ybload.convert.booleans import to_boolean
 from ybload.convert.column_type import ColumnType, Rules
@@ -38,12 +39,21 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
     kind = plain_type(field_type)
     if types.is_null(kind):
         return Conversion(lambda array: _nulls(len(array)), to_text, fixed_width=True)
-    chosen = (_for_nested if types.is_nested(kind) else _for_scalar)(kind, column, rules)
+    if column.family in ("geometry", "geography") and (spatial := spatial_of(field_type)):
+        from ybload.convert.spatial import choose_spatial
+
+        chosen = choose_spatial(spatial, column)
+    else:
+        chosen = (_for_nested if types.is_nested(kind) else _for_scalar)(kind, column, rules)
     conversion = replace(
         chosen,
         convert=partial(_any_layout, convert=chosen.convert),
         to_text=lambda array: chosen.to_text(plain(array)),
     )
+    if rules.text_for_server:
+        from ybload.convert.record_text import with_server_text
+
+        conversion = with_server_text(conversion, column)
     if isinstance(field_type, pa.OpaqueType):
         from ybload.convert.temporal.periods import for_periods
 
@@ -122,6 +132,28 @@ def _for_scalar(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversi
         case "array" | "vector":
             require(textual)
             return _for_array(kind, column, rules)
+        case "other" if column.family:
+            require(textual)
+            return _family_from_text(kind, column, rules)
+    return _as_text(column, rules)
+
+
+def _family_from_text(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
+    match column.family:
+        case "halfvec":
+            return _for_array(kind, column, rules)
+        case "composite":
+            from ybload.convert.composites import composite_from_text
+
+            return composite_from_text(column, rules, choose) or _as_text(column, rules)
+        case "geography":
+            from ybload.convert.spatial import with_range_check
+
+            return with_range_check(_as_text(column, rules))
+    return _as_text(column, rules)
+
+
+def _as_text(column: ColumnType, rules: Rules) -> Conversion:
     store = to_enum if column.kind == "enum" else to_text_column
     return Conversion(
         lambda array: store(bytes_or_text(array), column, rules.values),
@@ -143,8 +175,16 @@ def _for_nested(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversi
         raise Unconvertible(f"it is nested more than {MAX_DEPTH} levels deep, which is the limit")
     if column.kind in JSON:
         return choose_json(kind, column, rules)
-    if column.kind in ("array", "vector") and types.is_list(kind):
+    if (column.kind in ("array", "vector") or column.family == "halfvec") and types.is_list(kind):
         return _for_array(kind, column, rules)
+    if column.family == "hstore" and types.is_map(kind):
+        from ybload.convert.hstore import choose_hstore
+
+        return choose_hstore(kind, rules, choose)
+    if column.family == "composite" and types.is_struct(kind):
+        from ybload.convert.composites import choose_composite
+
+        return choose_composite(kind, column, rules, choose)
     if column.kind not in TEXTUAL:
         raise Unconvertible(f"a nested value makes no sense as {column.sql}")
     if not rules.nested_as_text:

@@ -20,6 +20,11 @@ class ColumnType:
     element: "ColumnType | None" = None
     input_sql: str = ""
     """The type to cast text to so that assigning the result checks what text input checks."""
+    family: str = ""
+    """For those `other` types that some fields convert to without the server's text input: `composite`,
+    `halfvec`, `hstore`, `geometry` or `geography`."""
+    attributes: "tuple[tuple[str, ColumnType], ...]" = ()
+    """A composite type's names and types."""
 
 
 @dataclass(frozen=True)
@@ -31,3 +36,7 @@ class Rules:
     values: ValueOptions = field(default_factory=ValueOptions)
     nested_as_text: bool = False
     """Whether `--serialize-nested-as-json` was given."""
+    allow_unmatched: bool = False
+    """Whether `--allow-unmatched-fields` was given."""
+    text_for_server: bool = False
+    """Whether the server, and not a conversion of strings, reads what `Conversion.to_text` gives."""

@@ -66,11 +66,13 @@ def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) ->
         return quick
     others = careful(array.take(arrow_of(rows)))
     values = quick.values
-    if not faulty(others.faults, len(rows)).all():
-        if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
+    all_faulty = faulty(others.faults, len(rows)).all()
+    if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
+        # A vector keeps a float that is a fault only by being too small, with its sign.
+        if not all_faulty or values.dtype.kind == "f":
             values[rows] = others.values
-        else:
-            values = replace_rows(as_binary(values), rows, as_binary(others.values))
+    elif not all_faulty:
+        values = replace_rows(as_binary(values), rows, as_binary(others.values))
     faults = [Fault(rows[fault.rows], fault.reason) for fault in others.faults]
     return with_faults(Converted(values, quick.valid, quick.faults), faults)
 

@@ -51,6 +51,8 @@ class Conversion:
     """`convert` gives text, which the server must cast to the column's type."""
     uses_zone: bool = False
     """The result may depend on `Rules.zone`."""
+    spare_members: Sequence[str] = ()
+    """The members of a struct that no attribute of the column takes, such as `address.floor`."""
 
 
 class Unconvertible(Exception):

@@ -44,7 +44,7 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
         notes = dict.fromkeys(note for reader in all_readers for note in reader.notes)
         lines = [*finder.notes, *source_lines(all_readers), *notes, ""]
         try:
-            columns = new_columns(all_readers, settings)
+            columns = new_columns(all_readers, settings, catalog.postgis_prefix(session) if session else None)
             if session:
                 columns = with_computed(session, columns, settings, all_readers)
             lines += f"{create_statement(name, columns, settings)};".splitlines()

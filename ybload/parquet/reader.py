@@ -12,6 +12,7 @@ from ybload.formats.columnar.batches import rebatch
 from ybload.formats.columnar.files import FileError, FileReader
 from ybload.formats.reader import Batch, Unit
 from ybload.parquet.decode import UnitRequest, decode
+from ybload.parquet.dimensions import with_dimensions
 from ybload.parquet.footer import check_column_chunks, read_footer
 from ybload.parquet.retype import MIN_RETYPE_ROWS, retyped, with_raw_int96
 from ybload.parquet.row_groups import RowGroup, row_groups_of
@@ -74,13 +75,21 @@ class ParquetReader(FileReader):
             schema = schema_of(file, footer, stored, self._calendar, self.source.name)
         return with_raw_int96(stored) if schema.has_int96 else footer, schema
 
+    def _parsed_footer(self) -> FileMetaData:
+        if self._footer is not None:
+            return self._footer
+        with self.opened() as file:
+            return self._read_footer(file)[0]
+
+    def inferred_schema(self) -> pa.Schema:
+        if not self._file_schema.has_spatial:
+            return self.schema
+        return with_dimensions(self._file_schema, self._parsed_footer())
+
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         wanted = self._fields.stored_among(fields)
         leaves = [leaf for field in wanted for leaf in self._file_schema.leaves[field]]
-        footer = self._footer
-        if footer is None:
-            with self.opened() as file:
-                footer, _ = self._read_footer(file)
+        footer = self._parsed_footer()
         with self.explaining_errors():
             sized = [(group, group.size) for group in row_groups_of(footer, leaves)]
 

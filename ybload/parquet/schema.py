@@ -6,17 +6,19 @@ from typing import Any
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData
 
-from ybload.formats.columnar.extensions import VARIANT_UNREADABLE
+from ybload.formats.columnar.extensions import INVALID_VARIANT
 from ybload.formats.columnar.fields import Fields, check_depth
 from ybload.formats.columnar.files import FileError
 from ybload.formats.columnar.fixups import leaf_types
+from ybload.formats.columnar.spatial import GEO, IN_FOOTER, logical_type_fixup
 from ybload.parquet.footer import decoder
 from ybload.parquet.logical_types import CALENDAR_KEYS, fixup_for
 from ybload.parquet.retype import quickest_type
 from ybload.parquet.variant import SPARK_SCHEMA, variant_groups
 
-_KEYS = (b"ARROW:schema", b"pandas", SPARK_SCHEMA, *CALENDAR_KEYS)
+_KEYS = (b"ARROW:schema", b"pandas", GEO, SPARK_SCHEMA, *CALENDAR_KEYS)
 """The footer's keys that bear on the fields."""
+_SPATIAL = ("Geometry(", "Geography(")
 _CACHE_SIZE = 16
 """Small, since each entry keeps one footer alive."""
 
@@ -52,6 +54,11 @@ class FileSchema:
     quicker: pa.Schema | None
     """The schema to decode instead, where other types of the same values are quicker to convert."""
 
+    @property
+    def has_spatial(self) -> bool:
+        """Whether a column may be a GEOMETRY or a GEOGRAPHY."""
+        return any(name in self.printed for name in _SPATIAL)
+
 
 _cache: dict[object, FileSchema] = {}
 
@@ -67,7 +74,9 @@ def schema_of(
             _cache.clear()
         arrow_schema = decoder(file, footer).schema_arrow
         check_depth(arrow_schema, source)
-        schema = _cache[identity] = _analyze(arrow_schema, footer, stored, calendar)
+        schema = _analyze(arrow_schema, footer, stored, calendar)
+        if IN_FOOTER not in schema.printed:  # Else a key that is not in `_KEYS` bears on the fields.
+            _cache[identity] = schema
     return schema
 
 
@@ -76,6 +85,8 @@ def _analyze(arrow_schema: pa.Schema, footer: FileMetaData, stored: bytes, calen
     kinds = [leaf_types(field.type) for field in arrow_schema]
     if sum(map(len, kinds)) != len(columns):
         raise FileError("it is damaged: its Arrow schema does not agree with its columns")
+    printed = str(columns)
+    variants, variant_leaves = variant_groups(stored, printed, keys), {}
     quicker, leaves, fixups, first, has_int96 = [], [], {}, 0, False
     for place, field in enumerate(arrow_schema):
         own = [(index, columns.column(index), kind) for index, kind in enumerate(kinds[place], first)]
@@ -83,10 +94,19 @@ def _analyze(arrow_schema: pa.Schema, footer: FileMetaData, stored: bytes, calen
         has_int96 |= any(column.physical_type == "INT96" for _, column, _ in own)
         quicker.append(field.with_type(quickest_type(field.type, own[0][1])) if own else field)
         leaves.append(tuple(_leaf(index, place, column, kind, field.type) for index, column, kind in own))
-        fixups[place] = [fixup_for(column, kind, keys, calendar) for _, column, kind in own]
-    fields, printed = Fields(arrow_schema, keys, fixups), str(columns)
-    for place in variant_groups(stored, printed, keys):
-        fields.unreadable.setdefault(place, VARIANT_UNREADABLE)
+        fixups[place] = [
+            logical_type_fixup(column.logical_type, field, keys)
+            if column.physical_type == "BYTE_ARRAY" and str(column.logical_type).startswith(_SPATIAL)
+            else fixup_for(column, kind, keys, calendar)
+            for _, column, kind in own
+        ]
+        if place in variants:
+            paths = {".".join((*group, "metadata")) for group in variants[place]}
+            variant_leaves[place] = [leaf for leaf, (_, column, _) in enumerate(own) if column.path in paths]
+    fields = Fields(arrow_schema, keys, fixups, variant_leaves)
+    for place, groups in variants.items():
+        if len(variant_leaves[place]) != len(groups):
+            fields.unreadable[place] = INVALID_VARIANT + "it has no metadata"
     row_width = sum(leaf.width for own in leaves for leaf in own)
     quicker_schema = None if quicker == list(arrow_schema) else pa.schema(quicker)
     return FileSchema(fields, tuple(leaves), row_width, has_int96, printed, quicker_schema)

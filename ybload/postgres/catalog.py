@@ -52,6 +52,8 @@ class Table:
     primary_key: tuple[str, ...]
     unique_keys: tuple[frozenset[str], ...]
     revision: str
+    postgis: str | None = None
+    """What `postgis_prefix` gives."""
 
     @property
     def column_names(self) -> list[str]:
@@ -84,6 +86,12 @@ JOIN pg_attribute parent ON (parent.attrelid, parent.attnum) = (confrelid, refer
 WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree) GROUP BY k.oid
 """
 
+_POSTGIS = """
+SELECT CASE WHEN pg_type_is_visible(t.oid) THEN '' ELSE extnamespace::regnamespace || '.' END
+FROM pg_extension JOIN pg_type t ON typnamespace = extnamespace AND typname = 'geometry'
+WHERE extname = 'postgis'
+"""
+
 # Bit 16 of a trigger's type stands for UPDATE.
 _TABLE = """
 SELECT nspname, relname, relkind::text, row_security_active(c.oid),
@@ -98,7 +106,8 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   EXISTS (SELECT 1 FROM pg_foreign_table WHERE ftrelid IN (TABLE tree)),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree))
+        WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
+  ({postgis})
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
 """
 
@@ -149,6 +158,12 @@ def similar_tables(session: Session, name: str) -> list[str]:
     return [row[0] for row in rows]
 
 
+def postgis_prefix(session: Session) -> str | None:
+    """What must stand before the names of PostGIS's types, if the database has them."""
+    prefix: str | None = session.value(f"SELECT ({_POSTGIS})")
+    return prefix
+
+
 def revision_of(session: Session, name: str) -> str:
     """Return a text that changes when the table is replaced or a column is altered."""
     revision: str = session.value(
@@ -159,9 +174,9 @@ def revision_of(session: Session, name: str) -> str:
 
 
 def read_table(session: Session, oid: int) -> Table:
-    [facts] = session.rows(with_tree(oid) + _TABLE.format(oid=oid))
+    [facts] = session.rows(with_tree(oid) + _TABLE.format(oid=oid, postgis=_POSTGIS))
     schema, name, kind, row_security, privileges, triggers, update_triggers, *others = facts
-    rules, has_foreign, self_referencing, referenced_by = others
+    rules, has_foreign, self_referencing, referenced_by, postgis = others
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     rows = session.rows(_COLUMNS.format(oid=oid))
@@ -192,6 +207,7 @@ def read_table(session: Session, oid: int) -> Table:
         primary_key=next((names for primary, names in keys if primary), ()),
         unique_keys=tuple(frozenset(names) for _, names in keys),
         revision=revision_of(session, quote(schema, name)),
+        postgis=postgis,
     )
 
 

@@ -1,4 +1,4 @@
-"""What the server's errors mean to a load. Only the SQLSTATE decides, since messages are translated."""
+"""What the server's errors mean to a load. Messages are translated, so they never decide."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -22,6 +22,9 @@ _ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")
 _SERVER_CLASSES = re.compile("[0-5F]|72|HV|XX")
 # A bad COPY format and an exhausted sequence are classed as data errors, but any row would meet them.
 _NO_ROW_FAULTS = ("22P04", "2200H")
+# PostGIS and hstore report a value that they cannot read as an internal or a syntax error, from these files.
+_MISCLASSED = ("XX000", "42601")
+_VALUE_READERS = ("lwgeom_pg.c", "lwgeom_inout.c", "geography_inout.c", "hstore_io.c")
 
 
 class ConnectionLost(DatabaseError):
@@ -32,6 +35,8 @@ class ServerError(DatabaseError):
     """A statement failed, and the connection still works."""
 
     code = ""
+    source_file = ""
+    """The file of the server's code that reported it."""
     reason = ""
     """The cause in one line, for a bad row."""
     column: str | None = None
@@ -43,6 +48,7 @@ class ServerError(DatabaseError):
         return (
             (self.code.startswith(_ROW_FAULTS) and self.code not in _NO_ROW_FAULTS)
             or invented
+            or (self.code in _MISCLASSED and self.source_file in _VALUE_READERS)
             or self.code in also
         )
 
@@ -86,7 +92,7 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
         failure = ServerError(
             f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))]
         )
-    failure.code = code
+    failure.code, failure.source_file = code, part(DiagnosticField.SOURCE_FILE)
     # For NOT NULL and CHECK the detail only repeats the row.
     failure.reason = f"{message}: {detail}" if detail and code not in ("23502", "23514") else message
     failure.column = part(DiagnosticField.COLUMN_NAME) or None

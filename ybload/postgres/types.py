@@ -7,16 +7,18 @@ import psycopg
 
 from ybload.convert.column_type import ColumnType
 
-# Follows each domain to its base and each array to its element. An array that is not written with commas
-# (of box, say) counts as a type that only the server can read.
+# Follows each domain to its base, each array to its element and each composite type to its attributes.
+# An array that is not written with commas (of box, say) counts as a type that only the server can read.
 _QUERY = """
 WITH RECURSIVE wanted (oid, typmod) AS (
     SELECT * FROM unnest(%s::pg_catalog.oid[], %s::pg_catalog.int4[])
   UNION
-    SELECT CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
-           CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE w.typmod END
-    FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid
-    WHERE t.typtype = 'd' OR t.typelem <> 0
+    SELECT parts.* FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid, LATERAL (
+        SELECT t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
+        UNION ALL SELECT t.typelem, w.typmod WHERE t.typtype <> 'd' AND t.typelem <> 0
+        UNION ALL SELECT atttypid, atttypmod FROM pg_catalog.pg_attribute
+        WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
+    ) parts
 )
 SELECT w.oid, w.typmod,
        CASE WHEN t.typtype = 'd' THEN 'domain'
@@ -24,17 +26,23 @@ SELECT w.oid, w.typmod,
             WHEN t.typinput = 'pg_catalog.array_in'::pg_catalog.regproc
                 THEN CASE t.typdelim WHEN ',' THEN 'array' ELSE 'other' END
             WHEN t.typnamespace = 11 THEN t.typname::pg_catalog.text
-            WHEN t.typname = 'vector' AND EXISTS (
+            WHEN t.typtype = 'c' THEN 'composite'
+            WHEN t.typname IN ('vector', 'halfvec', 'hstore', 'geometry', 'geography') AND EXISTS (
                 SELECT FROM pg_catalog.pg_depend d JOIN pg_catalog.pg_extension x ON x.oid = d.refobjid
-                WHERE d.classid = t.tableoid AND d.objid = t.oid AND d.deptype = 'e' AND x.extname = 'vector'
-            ) THEN 'vector'
+                WHERE d.classid = t.tableoid AND d.objid = t.oid AND d.deptype = 'e'
+                  AND x.extname IN ('vector', 'hstore', 'postgis')
+            ) THEN t.typname::pg_catalog.text
             ELSE 'other' END,
        pg_catalog.format_type(w.oid, w.typmod), pg_catalog.format_type(w.oid, -1),
        t.typbasetype, t.typtypmod, t.typelem,
        ARRAY(SELECT enumlabel::pg_catalog.text FROM pg_catalog.pg_enum
-             WHERE enumtypid = t.oid ORDER BY enumsortorder)
+             WHERE enumtypid = t.oid ORDER BY enumsortorder),
+       ARRAY(SELECT ARRAY[attname::pg_catalog.text, atttypid::pg_catalog.text, atttypmod::pg_catalog.text]
+             FROM pg_catalog.pg_attribute
+             WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
 FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid
 """
+_FAMILIES = ("composite", "halfvec", "hstore", "geometry", "geography")
 
 
 def column_types(connection: psycopg.Connection[Any], pairs: Sequence[tuple[int, int]]) -> list[ColumnType]:
@@ -48,10 +56,12 @@ def column_types(connection: psycopg.Connection[Any], pairs: Sequence[tuple[int,
         while (entry := entries[base, typmod])[0] == "domain":
             base, typmod = entry[3:5]
         # Text is cast to the bare base type: a cast to bit(3), or to a domain over it, would cut silently.
-        kind, _, input_sql, _, _, element_oid, labels = entry
+        kind, _, input_sql, _, _, element_oid, labels, stored = entry
         element = describe(element_oid, typmod) if kind == "array" else None
         if element and element.kind != "array":
             input_sql = element.input_sql + "[]"
-        return ColumnType(kind, sql, oid, typmod, tuple(labels), element, input_sql)
+        kind, family = ("other", kind) if kind in _FAMILIES else (kind, "")
+        attributes = tuple((name, describe(*map(int, pair))) for name, *pair in stored)
+        return ColumnType(kind, sql, oid, typmod, tuple(labels), element, input_sql, family, attributes)
 
     return [describe(*pair) for pair in pairs]

@@ -123,7 +123,7 @@ class JsonBuilder:
         values = self._value(entries.field(1))
         faults = list(values.faults)
         if self.unique_keys:
-            faults += faults_where(_repeated(*clean_text(names, self.unique_keys), bounds), _TWICE)
+            faults += faults_where(repeated_keys(*clean_text(names, self.unique_keys), bounds), _TWICE)
         return JsonValues([b'"', Picks.in_order(names), b'":', *values.as_member], faults)
 
     def _union(self, array: pa.Array) -> JsonValues:
@@ -170,7 +170,7 @@ def _parses(text: bytes) -> bool:
     return True
 
 
-def _repeated(names: pa.Array, faults: Sequence[Fault], bounds: NDArray[Any]) -> Mask:
+def repeated_keys(names: pa.Array, faults: Sequence[Fault], bounds: NDArray[Any]) -> Mask:
     """Marks the first entry of each map that holds a key twice. Keys that are faults already do not count."""
     codes = only(names, None).dictionary_encode().indices.to_numpy().astype(np.int64)
     for fault in faults:

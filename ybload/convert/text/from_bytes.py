@@ -21,6 +21,18 @@ def concat(*texts: pa.Array | bytes) -> pa.Array:
     return pc.binary_join_element_wise(*map(_operand, (*texts, b"")))
 
 
+def separated(texts: pa.Array, offsets: NDArray[Any]) -> pa.Array:
+    """The texts between each two offsets, with commas between them."""
+    return pc.binary_join(pa.ListArray.from_arrays(arrow_of(offsets.astype(np.int32)), texts), _operand(b","))
+
+
+def quoted(texts: pa.Array) -> pa.Array:
+    """Texts in double quotes, as within the literal of an array, a composite value or an `hstore`."""
+    for special in '\\"':
+        texts = pc.replace_substring(texts, pattern=special, replacement="\\" + special)
+    return concat(b'"', texts, b'"')
+
+
 def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | bytes) -> pa.Array:
     flags = pa.Array.from_buffers(pa.bool_(), len(first), [None, bitmap(first)])
     return pc.if_else(flags, _operand(one), _operand(other))

@@ -1,20 +1,23 @@
-"""Arrow extension types whose stored values are not what they mean: pandas' periods, and VARIANT."""
+"""Arrow extension types whose stored values are not what they mean: pandas' periods, VARIANT and WKB."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.buffers import arrow_of, numbers_of, valid_of
-from ybload.formats.columnar.fixups import Fixup, Fixups, RowErrors
+from ybload.arrow.layouts import plain_type
+from ybload.formats.columnar.fixups import Fixup, Fixups, GroupFixup, RowErrors, leaf_types
+from ybload.formats.columnar.spatial import geoarrow_fixup
 
-VARIANT_UNREADABLE = "it holds VARIANT values, which ybload cannot decode. Export them as JSON text"
+INVALID_VARIANT = "it holds a VARIANT that is not laid out as the format requires: "
 
 _NAME, _METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _VARIANTS = ("arrow.parquet.variant", "parquet.variant")
+_WKB = "geoarrow.wkb"
 _PERIOD = "pandas.period"
 _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _OLD_UNITS = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
@@ -27,23 +30,44 @@ _MAX_ORDINAL = 10**9
 _OUT_OF_RANGE = "a period that is out of range"
 
 
-def extension_fixups(field: pa.Field) -> tuple[Fixups, str | None]:
-    """Return the fixups for the extension types within a field, and why it cannot be loaded if so."""
-    fixups: list[Fixup | None] = []
-    unreadable = None
+def extension_fixups(field: pa.Field, variant_leaves: Collection[int] = ()) -> tuple[Fixups, str | None]:
+    """Return the fixups for the extension types within a field, and why it cannot be loaded if so.
+
+    `variant_leaves` has the index of the `metadata` leaf of each VARIANT that only the file format marks.
+    """
+    fixups: list[Fixup | None] = [None] * len(leaf_types(field.type))
+    place, unreadable = 0, None
     for inner, is_leaf in _walk(field):
         name, metadata = _extension(inner)
-        fixup = None
-        if name in _VARIANTS:
-            unreadable = VARIANT_UNREADABLE
-        elif name == _PERIOD and not (fixup := _period_fixup(metadata, _storage(inner.type))):
-            unreadable = (
-                f"it holds pandas periods of an unknown kind, {metadata.decode(errors='replace')}. "
-                "Convert them with to_timestamp() or astype(str)"
-            )
-        if is_leaf:
-            fixups.append(fixup)
+        leaf = _metadata_leaf(inner.type) if variant_leaves or name in _VARIANTS else None
+        if name in _VARIANTS or (leaf is not None and place + leaf in variant_leaves):
+            from ybload.formats.columnar.variant.shredded import layout_problem, variant_json
+
+            if problem := layout_problem(inner.type):
+                unreadable = INVALID_VARIANT + problem
+            else:
+                fixups[place + (leaf or 0)] = GroupFixup(variant_json)
+        elif name == _WKB and plain_type(inner.type) == pa.binary():
+            fixups[place] = geoarrow_fixup(metadata)
+        elif name == _PERIOD:
+            if fixup := _period_fixup(metadata, _storage(inner.type)):
+                fixups[place] = fixup
+            else:
+                unreadable = (
+                    f"it holds pandas periods of an unknown kind, {metadata.decode(errors='replace')}. "
+                    "Convert them with to_timestamp() or astype(str)"
+                )
+        place += is_leaf
     return fixups, unreadable
+
+
+def _metadata_leaf(kind: pa.DataType) -> int | None:
+    """The index among a struct's leaves of its own member `metadata`, if it has such a leaf."""
+    kind = plain_type(kind)
+    index = kind.get_field_index("metadata") if pa.types.is_struct(kind) else -1
+    if index < 0 or pa.types.is_nested(plain_type(kind.field(index).type)):
+        return None
+    return sum(len(leaf_types(kind.field(before).type)) for before in range(index))
 
 
 def _walk(field: pa.Field) -> Iterator[tuple[pa.Field, bool]]:

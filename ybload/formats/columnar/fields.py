@@ -1,6 +1,6 @@
 """The fields of Parquet, ORC or Arrow data as a load sees them, and record batches as its batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +13,7 @@ from ybload.formats.columnar.batches import Sized, trim_dictionary
 from ybload.formats.columnar.extensions import extension_fixups
 from ybload.formats.columnar.fixups import Fixups, apply_fixups, without_nested_dictionaries
 from ybload.formats.columnar.pandas_index import pandas_index
+from ybload.formats.columnar.spatial import geoparquet_fixup
 from ybload.formats.reader import Batch
 
 _SIMPLE_ARRAYS = {
@@ -25,22 +26,29 @@ _SIMPLE_ARRAYS = {
 class Fields:
     """The stored fields with their types corrected, then pandas' range index if `metadata` has one.
 
-    `format_fixups` has the corrections that the file format calls for, by field.
+    `format_fixups` has the corrections that the file format calls for, by field, and `variant_leaves`
+    the leaves that it marks as a VARIANT's metadata.
     """
 
     def __init__(
-        self, stored: pa.Schema, metadata: Mapping[bytes, bytes] | None, format_fixups: Mapping[int, Fixups]
+        self,
+        stored: pa.Schema,
+        metadata: Mapping[bytes, bytes] | None,
+        format_fixups: Mapping[int, Fixups],
+        variant_leaves: Mapping[int, Collection[int]] | None = None,
     ) -> None:
         self.unreadable: dict[int, str] = {}
         self._stored_count = len(stored)
         self._fixups: dict[int, Fixups] = {}
         fields = []
         for index, field in enumerate(stored):
-            fixups, unreadable = extension_fixups(field)
+            fixups, unreadable = extension_fixups(field, (variant_leaves or {}).get(index, ()))
+            if listed := geoparquet_fixup(field, metadata or {}):
+                fixups = [listed]
             if unreadable:
                 self.unreadable[index] = unreadable
             if index in format_fixups:
-                fixups = [own or other for own, other in zip(fixups, format_fixups[index], strict=True)]
+                fixups = [other or own for own, other in zip(fixups, format_fixups[index], strict=True)]
             if any(fixups):
                 self._fixups[index] = fixups
                 corrected, _ = apply_fixups(pa.nulls(0, field.type), fixups)

@@ -1,12 +1,14 @@
 """Correcting values that pyarrow misreads, in any leaf of a field. A leaf is a column of scalars."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import offsets_for
+from ybload.arrow.buffers import offsets_for, valid_of
 from ybload.arrow.layouts import plain
+from ybload.convert.combine import among
 from ybload.convert.result import Mask
 
 RowErrors = list[tuple[Mask, str]]
@@ -14,6 +16,16 @@ RowErrors = list[tuple[Mask, str]]
 Fixup = Callable[[pa.Array], tuple[pa.Array, RowErrors]]
 Fixups = Sequence[Fixup | None]
 """The fixup for each leaf of a field, depth first."""
+
+
+@dataclass(frozen=True)
+class GroupFixup:
+    """Given for a leaf, it replaces the whole struct that holds the leaf. Other fixups there are not used."""
+
+    fixup: Fixup
+
+    def __call__(self, group: pa.Array) -> tuple[pa.Array, RowErrors]:
+        return self.fixup(group)
 
 
 def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
@@ -28,14 +40,27 @@ def apply_fixups(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
         return array, []
     array = plain(array)
     if pa.types.is_struct(array.type):
+        if whole := _group_fixup(array.type, fixups):
+            return whole(array)
         members, errors = _members(array, fixups)
-        return pa.StructArray.from_arrays(members, array.type.names, mask=_nulls(array)), errors
+        result = pa.StructArray.from_arrays(members, array.type.names, mask=_nulls(array))
+        return result, [(among(bad, valid_of(array)), reason) for bad, reason in errors]
     if pa.types.is_list(array.type) or pa.types.is_map(array.type):
         return _list(array, fixups)
     if pa.types.is_union(array.type):
         return _union(array, fixups)
     assert fixups[0]
     return fixups[0](array)
+
+
+def _group_fixup(kind: pa.DataType, fixups: Fixups) -> Fixup | None:
+    place = 0
+    for field in kind:
+        leaves = leaf_types(field.type)
+        if leaves == [field.type] and isinstance(fixups[place], GroupFixup):
+            return fixups[place]
+        place += len(leaves)
+    return None
 
 
 def _members(array: pa.Array, fixups: Fixups) -> tuple[list[pa.Array], RowErrors]:

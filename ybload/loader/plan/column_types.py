@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from ybload.arrow.layouts import plain_type
+from ybload.arrow.spatial import spatial_of
 from ybload.errors import MismatchError
+from ybload.loader.plan.spatial_columns import differences, new_column_type, spatial_fields
 from ybload.sql import NAME_BYTES, clipped
 
 MAX_COLUMNS = 1600
@@ -22,14 +24,19 @@ def sql_type(kind: pa.DataType) -> str:
     return _common([kind]) or "text"
 
 
-def merged_columns(schemas: Iterable[pa.Schema]) -> list[tuple[str, str]]:
+def merged_columns(schemas: Iterable[pa.Schema], postgis: str | None = None) -> list[tuple[str, str]]:
     """Return the name and SQL type of every field of any schema, in order of first appearance."""
     distinct = list(dict.fromkeys({id(schema): schema for schema in schemas}.values()))
     problems = [problem for schema in distinct for problem in _repeats(schema)]
     kinds = _by_column(distinct)
     columns = []
     for name, found in kinds.items():
-        if (common := _common(list(found))) is None:
+        common = _common(list(found))
+        if postgis is not None and (spatial := spatial_fields(found)):
+            common = new_column_type(spatial, postgis)
+            if named := differences(spatial):
+                problems.append(f'Field "{name}" is {named} in different sources')
+        elif common is None:
             named = " and ".join(dict.fromkeys(sql_type(kind) for kind in found if not types.is_null(kind)))
             problems.append(f'Field "{name}" is {named} in different sources, and no type holds them all')
         columns.append((name, common or ""))
@@ -52,7 +59,9 @@ def _by_column(schemas: Sequence[pa.Schema]) -> dict[str, dict[pa.DataType, None
         for field in schema:
             folded = field.name.lower()
             name = field.name if folded in ambiguous else first_names.setdefault(folded, field.name)
-            kinds.setdefault(name, {})[plain_type(field.type)] = None
+            kinds.setdefault(name, {})[field.type if spatial_of(field.type) else plain_type(field.type)] = (
+                None
+            )
     return kinds
 
 

@@ -26,13 +26,14 @@ def create_table(
     name = table_name(settings.write.table)
     # A declared type goes into the statement as it is written, so it is checked first.
     catalog.named_types(session, (field.type for field in field_defs(settings) if field.type))
-    columns = with_computed(session, new_columns(readers, settings), settings, readers)
+    columns = new_columns(readers, settings, catalog.postgis_prefix(session))
+    columns = with_computed(session, columns, settings, readers)
     statement = create_statement(name, columns, settings)
     session.run(statement)
     return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid")), statement
 
 
-def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]:
+def new_columns(readers: Sequence[Reader], settings: Settings, postgis: str | None) -> dict[str, str]:
     """Return each column's name and SQL type, apart from columns that only --set makes."""
     defs = field_defs(settings)
     partition_types = _partition_types(readers)
@@ -48,7 +49,7 @@ def new_columns(readers: Sequence[Reader], settings: Settings) -> dict[str, str]
             ]
             # Holding the schema keeps its id from being given to another.
             schemas[key] = (schema, pa.schema(fields))
-    columns = dict(merged_columns(schema for _, schema in schemas.values()))
+    columns = dict(merged_columns((schema for _, schema in schemas.values()), postgis))
     if not columns:
         raise MismatchError("The sources have no fields to make a table from")
     return columns | {field.name: field.type for field in defs if field.type}

@@ -19,6 +19,7 @@ from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.conditions import conditions_over
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.fields import Field, fields_of
+from ybload.loader.plan.spatial_columns import type_in_sql
 from ybload.loader.plan.target import Target
 from ybload.loader.plan.unmatched import Unmatched
 from ybload.names import are_placeholders, match_names, match_sql_names
@@ -158,7 +159,7 @@ class FieldMapping:
         return [column.type for column in self._direct.values() if column.field is field]
 
     def _natural_type(self, field: Field) -> ColumnType:
-        return self._named_type(sql_type(field.type))
+        return self._named_type(type_in_sql(field.type, self._table.postgis) or sql_type(field.type))
 
     def _column_for_sql(self, name: str, field: Field) -> CopyColumn | None:
         own = self._own_type(field)
@@ -184,6 +185,7 @@ class FieldMapping:
             return None
         rules = replace(self._target.rules, values=with_notation(self._target.rules.values, field.notation))
         rules = replace(rules, nested_as_text=rules.nested_as_text or for_sql)
+        rules = replace(rules, allow_unmatched=self._options.allow_unmatched_fields)
         copy_column = CopyColumn(name, field, column_type, rules, for_sql=for_sql)
         try:
             copy_column.conversion  # noqa: B018
@@ -210,6 +212,10 @@ class FieldMapping:
                     f"Compute the column with --set, or give {flag} to leave the field out.",
                 )
             return None
+        if spare := ", ".join(f"{field.name}.{member}" for member in copy_column.conversion.spare_members):
+            self.warnings.append(
+                f"Column {name} has no attribute for these members, so they were not loaded: {spare}"
+            )
         return copy_column
 
     def _copy_layout(self) -> CopyLayout:

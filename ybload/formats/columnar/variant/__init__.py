@@ -1,0 +1,1 @@
+"""VARIANT values as JSON text, a column at a time."""
