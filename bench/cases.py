@@ -100,6 +100,30 @@ def duckdb_text(function: str, source: str, options: str) -> Command:
     return duckdb(f"INSERT INTO pg.t FROM {read}")
 
 
+def pgpq_upsert(source: str) -> Command:
+    return pgpq(
+        source,
+        into="changes",
+        before="CREATE TEMP TABLE changes (LIKE t)",
+        after="INSERT INTO t SELECT * FROM changes ON CONFLICT (l_orderkey, l_linenumber) DO UPDATE SET "
+        + ", ".join(f"{name} = excluded.{name}" for name in VALUES),
+    )
+
+
+def duckdb_merge(source: str) -> Command:
+    """Fills an unlogged staging table, from which a MERGE writes only the rows that differ."""
+    old, new = (", ".join(f"{table}.{name}" for name in VALUES) for table in "ts")
+    merge = (
+        "MERGE INTO t USING staged s ON (t.l_orderkey, t.l_linenumber) = (s.l_orderkey, s.l_linenumber) "
+        f"WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE SET ({', '.join(VALUES)}) = ({new}) "
+        "WHEN NOT MATCHED THEN INSERT VALUES (s.*)"
+    )
+    return duckdb(
+        "CALL postgres_execute('pg', 'CREATE UNLOGGED TABLE staged (LIKE t)'); CALL pg_clear_cache(); "
+        f"INSERT INTO pg.staged FROM '{source}'; CALL postgres_execute('pg', '{merge}; DROP TABLE staged')"
+    )
+
+
 def headline(case: Case, target: float) -> Case:
     commands = case.commands if case.existing else {**case.commands, FLOOR: floor()}
     return replace(case, commands=commands, target=target)

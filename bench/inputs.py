@@ -149,7 +149,7 @@ def json_lines(inputs: Inputs, path: Path) -> None:
     """No string of lineitem needs an escape."""
     with open(path, "wb") as file:
         for batch in million(inputs).to_batches():
-            pieces = []
+            pieces: list[str | pa.Array] = []
             for field, column in zip(batch.schema, batch.columns, strict=True):
                 quote = "" if pa.types.is_integer(field.type) or pa.types.is_decimal(field.type) else '"'
                 pieces += [f'{"," if pieces else "{"}"{field.name}":{quote}', column.cast(pa.string()), quote]
