@@ -1,0 +1,44 @@
+"""What, besides its operands, the value of a user's SQL expression may depend on."""
+
+import re
+from enum import IntEnum
+from itertools import pairwise
+
+from ybload.postgres.session import Session
+from ybload.sql import literal, tokens_in, unquote
+
+_CLOCK = {
+    "now", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
+    "statement_timestamp", "transaction_timestamp",
+}  # fmt: skip
+_CLOCK_LITERAL = re.compile(r"""(?:e?'|\$\w*\$)\s*(?:now|today|tomorrow|yesterday)\b""")
+
+
+class Volatility(IntEnum):
+    """In order of how soon the value may change."""
+
+    FIXED = 0
+    CLOCK = 1
+    DATABASE = 2
+    """Tables or settings."""
+    EVERY_CALL = 3
+
+
+def volatility_of(session: Session, expression: str) -> Volatility:
+    """Judge by the expression's words, and so by the worst of the functions that share a name.
+
+    The server's own stable functions count as fixed, as nearly all depend only on a zone or a locale.
+    """
+    tokens = [token[0] for token in tokens_in(expression)]
+    words = {token.lower() for token in tokens}
+    called = {unquote(name) for name, following in pairwise(tokens) if following == "("}
+    [(volatile, stable)] = session.rows(
+        "SELECT bool_or(provolatile = 'v'), bool_or(provolatile = 's' AND pronamespace <> 11) "
+        f"FROM pg_proc WHERE proname = ANY (ARRAY[{', '.join(map(literal, called))}]::name[])"
+    )
+    if volatile:
+        return Volatility.EVERY_CALL
+    if stable or words & {"select", "table", "current_setting"}:
+        return Volatility.DATABASE
+    reads_clock = words & _CLOCK or "age" in called or any(map(_CLOCK_LITERAL.match, words))
+    return Volatility.CLOCK if reads_clock else Volatility.FIXED
