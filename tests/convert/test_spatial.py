@@ -184,6 +184,7 @@ def test_another_srid_is_never_relabelled(gis, tmp_path):
     assert "has no SRID" in refusal(gis, custom, create_table=True)
     gis.run("CREATE TABLE t (id int, g geometry(Point, 4326))")
     assert "ST_Transform(field::geometry, 4326)" in refusal(gis, [usual, other])
+    assert "Field g (geometry) cannot load" in refusal(gis, other)
     assert "ST_SetSRID(field, SRID)" in refusal(gis, unknown)
     assert "ST_GeomFromWKB(field, SRID)" in refusal(gis, custom)
     assert "does not match column SRID" in refusal(gis, other, set=["g=g"]) + Path("load.json").read_text()

@@ -19,7 +19,7 @@ from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.conditions import conditions_over
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.fields import Field, fields_of
-from ybload.loader.plan.spatial_columns import type_in_sql
+from ybload.loader.plan.spatial_columns import type_in_sql, type_name
 from ybload.loader.plan.target import Target
 from ybload.loader.plan.unmatched import Unmatched
 from ybload.names import are_placeholders, match_names, match_sql_names
@@ -207,7 +207,7 @@ class FieldMapping:
                 )
             else:
                 self._refuse(
-                    f"Field {field.name} ({field.type}) cannot load into column {name} "
+                    f"Field {field.name} ({type_name(field.type)}) cannot load into column {name} "
                     f"({column_type.sql}): {why}",
                     f"Compute the column with --set, or give {flag} to leave the field out.",
                 )

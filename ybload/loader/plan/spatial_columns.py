@@ -38,3 +38,9 @@ def type_in_sql(kind: pa.DataType, postgis: str | None) -> str | None:
 
 def _bare_type(field: Spatial, postgis: str) -> str:
     return postgis + (field.kind if field.srid else "geometry")
+
+
+def type_name(kind: pa.DataType) -> str:
+    """Any field's type as a message names it."""
+    field = spatial_of(kind)
+    return field.kind if field else str(kind)

@@ -19,8 +19,8 @@ from ybload.formats.columnar.variant.keys import Keys
 from ybload.formats.columnar.variant.primitives import Indexes
 
 _VALUE, _TYPED = "value", "typed_value"
-_NOT_JSON = b"!\0"
-"""Starts the stored parts of a value that has no JSON. The NUL keeps it out of a text column too."""
+_NOT_JSON = b"!\0\1\xff"
+"""Starts the stored parts of a value that has no JSON. No repair of text is suggested for such bytes."""
 
 
 def layout_problem(kind: pa.DataType) -> str | None:
