@@ -78,9 +78,11 @@ def reopen(
     return readers, settings
 
 
-def lenient_readers(source: Source) -> Sequence[Reader]:
-    """Readers of all the rows of a `.bad` file, which split a line with too many or few fields anyway."""
-    sections = read_sections(source, {"remove_extra": True, "supply_missing": True, "lenient": True})
+def all_rows_readers(source: Source, *, lenient: bool) -> Sequence[Reader]:
+    """Readers of all of a `.bad` file. `lenient` ones split a line with too many or few fields anyway."""
+    sections = read_sections(
+        source, {"remove_extra": True, "supply_missing": True, "lenient": True} if lenient else {}
+    )
     return _readers(source, sections, sections)
 
 

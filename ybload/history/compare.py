@@ -97,7 +97,8 @@ def refuse_changed(comparison: Comparison, wanted: RowRanges, arguments: Callabl
         return
     advice = (
         "Give new data a new file name. To load a changed file whole, on top of its old rows, run it "
-        "once with --history in place of --skip-loaded."
+        "once with --history in place of --skip-loaded. If the sources hold all the rows that the table "
+        "should have, give --sync in place of --skip-loaded."
     )
     if left := RowRanges(map(whole, changed)) - comparison.received:
         advice = (

@@ -101,8 +101,13 @@ def record_files(
     sources: Mapping[int, Source],
     digests: Digests,
     with_rows: Collection[int],
+    *,
+    also: str = "",
 ) -> None:
-    """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row."""
+    """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row.
+
+    The SQL in `also` shares a round trip, unless the schema is of version 1.
+    """
     columns = "load_id, table_id, source, size, stamp, sha256"
     again = "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
     rows = [
@@ -119,7 +124,7 @@ def record_files(
     _insert(session, f"files AS old ({columns}, identity, is_empty)", rows, again)
     session.run(
         f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
-        f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid)"
+        f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid); {also}"
     )
 
 

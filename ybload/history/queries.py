@@ -8,7 +8,7 @@ from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
-from ybload.history.schema import open_schema, upgrade, version_of
+from ybload.history.schema import ADDED_COUNTS, open_schema, upgrade, version_of
 from ybload.options.shared import ConnectionOptions
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.session import Session
@@ -17,8 +17,8 @@ from ybload.sql import literal, shown_table
 Job = dict[str, Any]
 COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
-    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, rows_unchanged"
-)
+    "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, "
+) + ", ".join(ADDED_COUNTS)
 CANCEL_TIMEOUT = 15.0
 
 

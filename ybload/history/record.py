@@ -7,7 +7,7 @@ from typing import Self
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError
-from ybload.history.schema import explained, open_schema, version_of
+from ybload.history.schema import ADDED_COUNTS, explained, open_schema, version_of
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError
 from ybload.postgres.locks import Lock
@@ -19,6 +19,7 @@ from ybload.threads import in_background
 POLL_SECONDS = 0.5
 # Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
 POLLS_PER_UPDATE = 4
+_SINCE_VERSION_2 = ("first_bad_row", *ADDED_COUNTS)
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,15 @@ class Record:
             "rows_bad": counts.bad_rows,
             "rows_loaded": counts.rows_loaded,
             "rows_skipped": counts.rows_skipped,
+            "rows_inserted": counts.rows_inserted,
+            "rows_updated": counts.rows_updated,
+            "rows_deleted": counts.rows_deleted,
             "rows_unchanged": counts.rows_unchanged,
             "bytes_read": counts.bytes_read,
             "bytes_written": counts.bytes_written,
         } | others
         if self.version == 1:
-            values.pop("first_bad_row", None)
-            del values["rows_unchanged"]
+            values = {name: value for name, value in values.items() if name not in _SINCE_VERSION_2}
         changes = ", ".join(f"{name} = {literal(value)}" for name, value in values.items())
         ending, still = ", finished_at = clock_timestamp()", " AND state = 'running'"
         # Only a load that finds part of its commit missing corrects an ending.

@@ -97,8 +97,8 @@ def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder
             "or a compaction, so --skip-loaded could load the same rows twice:",
             [
                 *(f"{name} is gone, and {new} is new" for name, new in list(gone.items())[:FILES_SHOWN]),
-                "If the sources hold all the rows that the table should have, replace it: run the command "
-                "once with --history --truncate-before-insert in place of --skip-loaded.",
+                "If the sources hold all the rows that the table should have, give --sync in place of "
+                "--skip-loaded, now and from now on.",
                 "If the files were only archived and the new ones hold new rows, give --allow-removed-files.",
             ],
         )

@@ -7,6 +7,24 @@ from ybload.postgres.session import Session
 
 VERSION = 2
 
+ADDED_COUNTS = (
+    "rows_unchanged",
+    "rows_inserted",
+    "rows_updated",
+    "rows_deleted",
+    "sources_read",
+    "sources_skipped",
+)
+"""The counts of a load that version 1 did not record."""
+_ADDED_COLUMNS = [
+    "first_bad_row text",
+    "partitions oid[]",
+    *(f"{name} int8 NOT NULL DEFAULT 0" for name in ADDED_COUNTS),
+    "synced_table regclass",
+    "sync_state jsonb",
+]
+_SYNCS_INDEX = "CREATE INDEX ON ybload.load_records (synced_table) WHERE synced_table IS NOT NULL"
+
 GRANTS = (
     "GRANT USAGE ON SCHEMA ybload TO <role>; "
     "GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA ybload TO <role>"
@@ -22,7 +40,7 @@ SELECT id, label, table_name, user_name,
        WHEN EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.ALIVE.listed("id")}) THEN 'running'
        ELSE 'killed' END AS state,
   progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, bytes_read, bytes_written,
-  started_at, finished_at, error, bad_row_file, first_bad_row, rows_unchanged
+  started_at, finished_at, error, bad_row_file, first_bad_row, {", ".join(ADDED_COUNTS)}
 FROM ybload.load_records"""
 
 _CREATE = f"""
@@ -47,10 +65,9 @@ CREATE TABLE ybload.load_records (
   bad_row_file text,
   handed_over_at timestamptz NOT NULL DEFAULT now(),
   cancel_requested bool NOT NULL DEFAULT false,
-  first_bad_row text,
-  partitions oid[],
-  rows_unchanged int8 NOT NULL DEFAULT 0
+  {", ".join(_ADDED_COLUMNS)}
 );
+{_SYNCS_INDEX};
 
 {_LOADS_VIEW};
 
@@ -86,8 +103,8 @@ ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT f
 ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);
-ALTER TABLE ybload.load_records ADD first_bad_row text, ADD partitions oid[],
-  ADD rows_unchanged int8 NOT NULL DEFAULT 0;
+ALTER TABLE ybload.load_records ADD {", ADD ".join(_ADDED_COLUMNS)};
+{_SYNCS_INDEX};
 {_LOADS_VIEW};
 UPDATE ybload.version SET version = {VERSION}
 """

@@ -25,9 +25,10 @@ def begin(load: LoadContext, session: Session) -> Transaction:
 def commit_nothing(load: LoadContext, session: Session, transaction: Transaction) -> None:
     load.reporter.passed_checks()
     cause = "Every source has been loaded before" if load.sources else "There is no source"
+    load.count_sources(0)
     load.log.info("nothing_to_load", f"{cause}, so the table is left as it is")
     if load.record:
-        load.record.save(session, load.tally.counts, state="succeeded", progress=1)
+        load.record.save(session, load.tally.counts, state="succeeded", progress=1, **_source_counts(load))
         with load.cancel_token.committing(last=True), session.cancel_token.committing(last=True):
             commit(session, transaction)
     load.commits.finished = True
@@ -47,7 +48,12 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
             else {"progress": load.reporter.fraction_done}
         )
         load.record.save(
-            session, counts, bad_row_file=tally.path, first_bad_row=tally.first_bad_row, **ending
+            session,
+            counts,
+            bad_row_file=tally.path,
+            first_bad_row=tally.first_bad_row,
+            **ending,
+            **_source_counts(load),
         )
         load.record.hand_over(session)
     # Nothing that could wait comes between seeing the followers at the barrier and the commit.
@@ -77,6 +83,10 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
         bytes=counts.bytes_written,
         rows=counts.rows_loaded,
     )
+
+
+def _source_counts(load: LoadContext) -> dict[str, int]:
+    return {"sources_read": load.reporter.sources_read, "sources_skipped": load.reporter.sources_skipped}
 
 
 def _await_followers(session: Session, barrier: CommitBarrier, ids: list[int]) -> None:

@@ -9,6 +9,7 @@ from ybload.cancel import CancelToken
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
 from ybload.history.record import Record
+from ybload.history.regions import Partition
 from ybload.loader.reporter import Reporter
 from ybload.loader.tally import Tally
 from ybload.options.settings import Settings
@@ -49,12 +50,18 @@ class LoadContext:
     """The caller's own `distributed.Client`, or None."""
     finder: Finder
     digests: Digests
+    arguments: Sequence[str] = ()
+    """The names, globs and URIs that led to the sources."""
     sources: Sequence[Source] = ()
     wanted: RowRanges = field(default_factory=RowRanges)
     """The rows that this load is asked for."""
     readers: dict[int, Reader] = field(default_factory=dict)
     """The readers opened so far, by their source's index. A pipe cannot be opened again."""
     commits: CommitState = field(default_factory=CommitState)
+    contested: set[Partition] = field(default_factory=set)
+    """The partitions that a sync's earlier attempts found that it must read again."""
+    seen_sync: int | None = None
+    """The id of a sync that committed after this one began, but before it found its sources."""
 
     @property
     def log(self) -> Log:
@@ -72,6 +79,9 @@ class LoadContext:
         """Return what is left of --limit once these rows are committed."""
         limit = self.settings.rows.limit
         return None if limit is None else limit - done.chosen_rows
+
+    def count_sources(self, read: int) -> None:
+        self.reporter.sources_read, self.reporter.sources_skipped = read, len(self.sources) - read
 
     def sources_of(self, ranges: RowRanges) -> dict[int, Source]:
         return {index: self.sources[index] for index, _, _ in ranges.by_source()}

@@ -1,6 +1,7 @@
 """--dryrun: reading and converting, with nowhere to send the rows."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import wait
 from itertools import chain
 
@@ -15,7 +16,15 @@ from ybload.row_ranges import RowRanges
 from ybload.threads import in_background
 
 
-def dry_run(load: LoadContext, plan: Plan, wanted: RowRanges, threads: int, leader: ConnectionLoader) -> None:
+def dry_run(
+    load: LoadContext,
+    plan: Plan,
+    wanted: RowRanges,
+    threads: int,
+    leader: ConnectionLoader,
+    watch: Callable[[Chunk], Chunk],
+) -> None:
+    """`watch` is shown each chunk that a load would send, one at a time."""
     limit = load.settings.rows.limit
     threads = threads if limit is None else 1
     scheduler = Scheduler(plan, wanted, threads)
@@ -23,7 +32,7 @@ def dry_run(load: LoadContext, plan: Plan, wanted: RowRanges, threads: int, lead
 
     def tested(chunk: Chunk) -> Chunk:
         with connection_lock:
-            return leader.tested(chunk)
+            return watch(leader.tested(chunk))
 
     # A failure here ends the attempt, but not always the load.
     failed = CancelToken()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ybload.errors import DatabaseError, SourceError
 from ybload.history.files import record_files
+from ybload.history.syncs import note_other_load
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.plan import Plan
 from ybload.loader.retry import Precaution, RetryLoad
@@ -79,9 +80,10 @@ def finish_step(
     tally.file.flush(leader.result.transaction)
     if load.record:
         with_rows = {index for result in step.results for index in result.sources_with_rows}
-        record_files(
-            session, load.record.id, table.oid, load.sources_of(step.ranges), load.digests, with_rows
-        )
+        reloads = any(reader.format == ".bad" for reader in load.readers.values())
+        note = "" if load.settings.job.sync else note_other_load(table.oid, bad_rows=reloads)
+        sources = load.sources_of(step.ranges)
+        record_files(session, load.record.id, table.oid, sources, load.digests, with_rows, also=note)
         leader.record(load.record.id, leader.result.ranges)
     # This comes after the digests, which read the sources too.
     load.check_sources(step.ranges)

@@ -41,7 +41,7 @@ def open_table(load: LoadContext, session: Session) -> int | None:
     write, job = load.settings.write, load.settings.job
     name = table_name(write.table)
     # Such loads decide what to write by what the table holds, so two at once would go wrong.
-    exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded
+    exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded or job.sync
     if load.record:
         load.record.hold(session)
     found = catalog.find_table(session, name)
@@ -205,9 +205,9 @@ def announce(load: LoadContext, plan: Plan) -> None:
         message = f"Times that need a zone get the database's, {zone} (see --time-zone)"
         log.info("time_zone", message, zone=zone)
     table = load.settings.write.table or ""
-    file = BadRowFile(load.settings, load.sources, table, target.keys, zone)
+    file = BadRowFile(target.settings, load.sources, table, target.keys, zone)
     load.tally.file = load.resources.enter_context(file)
     log.info("bad_row_file", f"Bad rows will be written to {file.path}", path=file.path)
     sizes = [planned.reader.source.size for planned in plan.inputs.values()]
     load.reporter.meter.total_bytes = None if None in sizes else sum(filter(None, sizes))
-    load.reporter.sources_read = len(sizes)
+    load.count_sources(len(sizes))

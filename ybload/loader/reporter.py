@@ -20,6 +20,8 @@ class LoadResult(Counts):
     seconds: float = 0.0
     bad_row_file: str | None = None
     job_id: int | None = None
+    sources_skipped: int = 0
+    """How many sources were passed over without being read."""
 
 
 class Reporter:
@@ -27,7 +29,7 @@ class Reporter:
         self.log, self.tally = log, Tally(limits, log)
         self.meter = ProgressMeter(log, lambda: self.tally.counts, None)
         self.job_id: int | None = None
-        self.sources_read = 0
+        self.sources_read = self.sources_skipped = 0
         self.checked = False
         self._on_checked = on_checked
         self._notes: set[str] = set()
@@ -48,7 +50,7 @@ class Reporter:
             self._on_checked(self.job_id)
         self.checked = True
 
-    def succeeded(self, *, dryrun: bool) -> LoadResult:
+    def succeeded(self, *, dryrun: bool, sync: bool) -> LoadResult:
         log, tally, counts = self.log, self.tally, self.tally.counts
         if tally.file and tally.path:
             command = [] if dryrun else ["Once they are fixed, load them with:", tally.file.reload_command()]
@@ -63,8 +65,16 @@ class Reporter:
                 "accounting",
                 f"{counts.rows_read} rows read = {counts.rows_loaded} loaded "
                 f"({counts.rows_inserted} inserted, {counts.rows_updated} updated, "
-                f"{counts.rows_deleted} deleted) + {counts.bad_rows} bad + "
+                f"{counts.rows_deleted - counts.rows_absent} deleted) + {counts.bad_rows} bad + "
                 f"{counts.rows_skipped} skipped{same}",
+            )
+        if sync:
+            log.info(
+                "synced",
+                f"{'Would sync' if dryrun else 'Synced'}: {counts.rows_inserted} row(s) inserted, "
+                f"{counts.rows_updated - counts.rows_unchanged} changed, {counts.rows_deleted} deleted and "
+                f"{counts.rows_unchanged} unchanged; {self.sources_read} source(s) read and "
+                f"{self.sources_skipped} passed over",
             )
         self.meter.final()
         result = self._result(counts)
@@ -96,4 +106,5 @@ class Reporter:
             seconds=round(self.meter.seconds, 3),
             bad_row_file=self.tally.path,
             job_id=self.job_id,
+            sources_skipped=self.sources_skipped,
         )

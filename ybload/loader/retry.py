@@ -21,3 +21,10 @@ class RetryLoad(Exception):
 
     reason: str
     precaution: Precaution = Precaution.NONE
+
+
+@dataclass
+class ListAgain(Exception):
+    """A sync has committed since this one began, so it may have seen newer files than this one did."""
+
+    latest_sync: int | None

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ybload.badrows.reader import lenient_readers
+from ybload.badrows.reader import all_rows_readers
 from ybload.badrows.writer import BadRowFile
+from ybload.formats.reader import Reader
 from ybload.loader.pipeline.scheduler import replay
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.mapping import FieldMapping
@@ -12,6 +13,7 @@ from ybload.loader.plan.plan import Input, Plan, group_by_schema
 from ybload.loader.prepare import planning
 from ybload.loader.workers.protocol import TransactionResult
 from ybload.loader.write.merge import Merge
+from ybload.loader.write.stage import Stage
 from ybload.loader.write.writer import stage_rows
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges, whole
@@ -23,8 +25,7 @@ def record_rivals(
     """Write the winning rows to `file`. `merge` is the leader's, and has been applied."""
     ranking = merge.ranking
     bad_keys = ranking.new_stage("ybload$bad_keys", plan.target.keys)
-    keys_plan = _keys_plan(session, plan, file)
-    stage_rows(session, keys_plan, replay(keys_plan, RowRanges(map(whole, keys_plan.inputs))), bad_keys)
+    stage_bad_keys(session, plan, file, bad_keys, lenient=True)
     # A follower's staging table is hidden from other connections, so its keys are read again.
     others = ranking.new_stage("ybload$others")
     if followers:
@@ -36,7 +37,13 @@ def record_rivals(
     file.add_rivals(ranking.winners(bad_keys, others, merge.refused))
 
 
-def _keys_plan(session: Session, plan: Plan, file: BadRowFile) -> Plan:
+def stage_bad_keys(session: Session, plan: Plan, file: BadRowFile, stage: Stage, *, lenient: bool) -> None:
+    """Stage the keys that can be read. With `lenient`, also from lines with too many or too few fields."""
+    keys_plan = _keys_plan(session, plan, all_rows_readers(file.snapshot(), lenient=lenient))
+    stage_rows(session, keys_plan, replay(keys_plan, RowRanges(map(whole, keys_plan.inputs))), stage)
+
+
+def _keys_plan(session: Session, plan: Plan, bad_rows: Sequence[Reader]) -> Plan:
     """A plan that reads the bad rows so far as a reload would, but only their keys, as a delete does."""
     target = plan.target
     _, named_type = planning(session, target.settings, target.table)
@@ -48,7 +55,7 @@ def _keys_plan(session: Session, plan: Plan, file: BadRowFile) -> Plan:
         expressions={name: sql for name, sql in target.expressions.items() if name in target.keys},
         ranking=None,
     )
-    readers = dict(enumerate(lenient_readers(file.snapshot())))
+    readers = dict(enumerate(bad_rows))
     inputs: dict[int, Input] = {}
     copy_layouts = []
     for indexes in group_by_schema(readers):

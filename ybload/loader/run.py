@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from ybload.cancel import CancelToken
@@ -10,7 +11,9 @@ from ybload.formats.reader import Reader
 from ybload.loader.attempt import run_attempts
 from ybload.loader.context import LoadContext
 from ybload.loader.outcome import record_failure, succeed
+from ybload.loader.readers import source_finder
 from ybload.loader.reporter import LoadResult, Reporter
+from ybload.loader.retry import ListAgain
 from ybload.loader.start import check_options, publish_progress, start_load, with_sources
 from ybload.options.settings import Settings
 from ybload.report.failure import failure_for
@@ -38,9 +41,15 @@ def run_load(
         check_options(settings)
         load = start_load(settings, cancel_token, reporter, resources, dask_client)
         publish_progress(load)
-        load = with_sources(load, sources)
-        run_attempts(load)
-        return load
+        while True:
+            load = with_sources(load, sources)
+            try:
+                run_attempts(load)
+                return load
+            except ListAgain as again:
+                log.info("again", "Another sync has written to the table. Looking for the sources again")
+                finder = source_finder(settings)
+                load = replace(load, finder=finder, readers={}, contested=set(), seen_sync=again.latest_sync)
 
     def fail(error: YbloadError) -> YbloadError:
         error = record_failure(load, error) if load else error

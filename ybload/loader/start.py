@@ -52,7 +52,7 @@ def start_load(
         with Session(endpoint, cancel_token) as session:
             record = Record.start(session, shown_table(settings.write.table or ""), settings.job.label)
         reporter.job_id = record.id
-    elif settings.job.skip_loaded:
+    elif settings.job.skip_loaded or settings.job.sync:
         with Session(endpoint, cancel_token) as session:
             open_schema(session, create=False)
     digests = Digests([], cancel_token)
@@ -80,7 +80,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContex
     if isinstance(given, Reader):
         load = replace(load, sources=[given.source], readers={0: given})
     else:
-        load = replace(load, sources=load.finder.find(given))
+        load = replace(load, arguments=given, sources=load.finder.find(given))
         load.log_notes(load.finder.notes)
         load = _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
     streams = [source.name for source in load.sources if load.settings.job.skip_loaded and not source.stamp]
@@ -108,6 +108,11 @@ def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadConte
 
     if not any(map(is_bad_file, suspects)):
         return load
+    if load.settings.job.sync:
+        raise UsageError(
+            "A .bad file cannot be synced: it holds only some of the rows",
+            ["Load it with the command that the sync's log gives, or fix the rows in their sources."],
+        )
     readers, settings = reopen(load.sources, load.settings, committed)
     sources = [reader.source for reader in readers]
     return replace(load, settings=settings, sources=sources, readers=dict(enumerate(readers)))

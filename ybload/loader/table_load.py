@@ -12,6 +12,8 @@ from ybload.loader.plan.parallelism import choose_parallelism
 from ybload.loader.plan.plan import Plan
 from ybload.loader.prepare import announce, no_such_table, open_table, prepare, rows_left
 from ybload.loader.retry import Precaution, RetryLoad
+from ybload.loader.sync.survey import open_survey
+from ybload.loader.sync.table_sync import TableSync
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import FollowerConfig, Workers
 from ybload.loader.workers.threads import ThreadWorkers
@@ -40,10 +42,12 @@ def open_table_load(
         before_sql, oid = (), open_table(load, session)
     if oid is None and not write.create_table and (load.wanted or not before_sql):
         raise no_such_table(session, load.settings)
-    wanted = rows_left(load, session, oid, load.uncommitted)
-    if not wanted:
-        return None
     scan_first = Precaution.SCAN_NOTATIONS in precautions
+    syncs = load.settings.job.sync
+    survey = open_survey(load, session, oid, scans_notations=scan_first) if syncs and oid else None
+    wanted = survey.wanted if survey else rows_left(load, session, oid, load.uncommitted)
+    if not (survey.has_work if survey else wanted):
+        return None
     plan = prepare(load, session, oid, wanted, scan_first=scan_first)
     if not load.reporter.checked:
         announce(load, plan)
@@ -73,10 +77,15 @@ def open_table_load(
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
         setup.drop_indexes(plan)
+    sync = None
+    if syncs:
+        if not survey or before_sql:
+            survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
+        sync = TableSync(load, session, survey, plan)
     obstacle = "only one can see the new table" if oid is None else None
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
-    return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle)
+    return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle, sync)
 
 
 def _has_rows(session: Session, plan: Plan) -> bool:
@@ -97,17 +106,30 @@ class TableLoad:
         setup: TableSetup,
         emptied_by: str | None,
         obstacle: str | None,
+        sync: TableSync | None,
     ) -> None:
         self._load, self._session, self._plan, self._wanted = load, session, plan, wanted
-        self._setup, self._emptied_by = setup, emptied_by
+        self._setup, self._emptied_by, self._sync = setup, emptied_by, sync
         self._leader = ConnectionLoader(session, plan, load.tally, transaction, defer=setup.defers(plan))
         barrier = CommitBarrier(transaction)
         self._workers = self._choose_workers(barrier, obstacle)
         self._barrier = barrier if self._workers.parallelism.connections > 1 else None
 
     def dry_run(self) -> None:
-        self._load.reporter.passed_checks()
-        dry_run(self._load, self._plan, self._wanted, self._workers.parallelism.threads, self._leader)
+        load, sync, threads = self._load, self._sync, self._workers.parallelism.threads
+        if sync and self._leader.merge:
+            # Only staged rows can be compared with the table's.
+            with self.running():
+                sync.write(self._leader, self._steps.next_step())
+            load.check_sources(self._wanted)
+            load.commits.finished = True
+            return
+        load.reporter.passed_checks()
+        dry_run(
+            load, self._plan, self._wanted, threads, self._leader, sync.watch if sync else lambda chunk: chunk
+        )
+        if sync:
+            sync.count_unwritten()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -153,12 +175,17 @@ class TableLoad:
         load, session, barrier = self._load, self._session, self._barrier
         if transaction != self._leader.result.transaction:
             self._leader = ConnectionLoader(session, self._plan, load.tally, transaction)
-        self._leader.load(self._steps.next_step(), barrier)
+        if self._sync:
+            self._sync.write(self._leader, self._steps.next_step())
+        else:
+            self._leader.load(self._steps.next_step(), barrier)
         followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
         step = Step(self._plan, self._leader, followers, barrier, last=not self._steps.more)
         if followers and may_share([result.fingerprints for result in step.results if result.fingerprints]):
             raise SelfDeadlock("Two of the load's connections have the same key")
         finish_step(load, session, step, self._setup, self._emptied_by)
+        if self._sync and load.record:
+            self._sync.record(load.record.id)
         return step
 
     def _choose_workers(self, barrier: CommitBarrier, obstacle: str | None) -> Workers:

@@ -32,6 +32,10 @@ class Tally:
         self.counts = Counts()
         self.committed = Counts()
         self.file: BadRowFile | None = None
+        self.bad_sources: set[int] = set()
+        """The indexes of the sources in which the latest attempt found a bad row."""
+        self.reads_all = True
+        """False if a sync passes over some sources, whose good rows the table has."""
         self._options, self._log = options, log
         self._lock = threading.Lock()
         self._first_of: dict[Cause, BadRow] = {}
@@ -55,6 +59,7 @@ class Tally:
             self.file.add(rows)
             for row in rows:
                 self._count_cause(row)
+                self.bad_sources.add(row.origin.index)
             if rows:
                 earliest = min([*rows, self._earliest or rows[0]], key=position_of)
                 self._earliest = replace(earliest, values=None, text=None)
@@ -68,7 +73,7 @@ class Tally:
             raise self._over_limit(str(bad))
         if ratio is not None and bad and bad / read > ratio:
             raise TooManyBadRows(f"{bad} of {read} rows are bad, more than --max-bad-ratio {ratio} allows")
-        if bad and bad == read:
+        if bad and bad == read and self.reads_all:
             raise TooManyBadRows(f"All {bad} row(s) are bad")
 
     @property
@@ -98,12 +103,20 @@ class Tally:
         """Forget what came after the last commit, which is about to be read again."""
         with self._lock:
             self.counts, self._causes = self.committed, self._committed_causes.copy()
+            self.bad_sources.clear()
             if self.file:
                 self.file.discard()
 
     def after_failure(self) -> Counts:
         """Return the counts with only what has been committed as loaded or skipped."""
-        names = ("rows_inserted", "rows_updated", "rows_unchanged", "rows_deleted", "rows_skipped")
+        names = (
+            "rows_inserted",
+            "rows_updated",
+            "rows_unchanged",
+            "rows_deleted",
+            "rows_absent",
+            "rows_skipped",
+        )
         return replace(self.counts, **{name: getattr(self.committed, name) for name in names})
 
     def _over_limit(self, count: str) -> TooManyBadRows:

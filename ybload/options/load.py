@@ -273,6 +273,22 @@ class JobOptions(Group):
 
     history: bool = option(False, "--history", "Record the load in the database's ybload schema.")
     label: str | None = option(None, "--label TEXT", "A name for the record. Implies --history.")
+    sync: bool = option(
+        False,
+        "--sync",
+        "Make the table hold just the sources' rows, reading and writing only what has changed. "
+        "Implies --history.",
+    )
+    full: bool = option(False, "--full", "With --sync, read every source and compare it with the table.")
+    max_delete_ratio: float | None = option(
+        None,
+        "--max-delete-ratio R",
+        "With --sync, fail on a net loss of over 1,000 rows that is more than this share of them. "
+        "Default: 0.5.",
+        kind=float,
+        minimum=0,
+        maximum=1,
+    )
     skip_loaded: bool = option(
         False, "--skip-loaded", "Load only what this table has not received. Implies --history."
     )
@@ -284,4 +300,4 @@ class JobOptions(Group):
 
     @property
     def recorded(self) -> bool:
-        return self.history or self.skip_loaded or self.label is not None
+        return self.history or self.sync or self.skip_loaded or self.label is not None

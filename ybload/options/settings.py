@@ -54,7 +54,26 @@ class Settings(Groups):
         write = self.write
         replaces = write.truncate_before_insert
         ordered = write.duplicate_handler not in (None, "none", "random")
+        sync = self.job.sync
+        against_sync = {
+            "--skip-loaded: it reads only what is new by itself": self.job.skip_loaded,
+            "--truncate-before-insert: it deletes by itself what the sources lack": replaces,
+            "--write-op: it inserts, updates and deletes as needed": write.write_op != "insert",
+            "update_columns or update_condition: it stores the rows whole": (
+                write.update_columns or write.update_condition
+            ),
+            "stepwise commits: readers must see all of it or none": write.stepwise,
+            "--only-rows or --limit: it would delete the other rows": (
+                self.source.only_rows or self.rows.limit is not None
+            ),
+        }
         conflicts = {
+            **{
+                f"--sync cannot be used with {option}": sync and given
+                for option, given in against_sync.items()
+            },
+            "--full needs --sync": self.job.full and not sync,
+            "--max-delete-ratio needs --sync": self.job.max_delete_ratio is not None and not sync,
             "--allow-removed-files needs --skip-loaded": (
                 self.job.allow_removed_files and not self.job.skip_loaded
             ),
@@ -70,11 +89,11 @@ class Settings(Groups):
             f"--truncate-before-insert leaves no row to {write.write_op}": (
                 replaces and write.write_op in ("update", "delete")
             ),
-            "--allow-empty needs --truncate-before-insert or --before-sql": (
-                write.allow_empty and not (replaces or write.before_sql)
+            "--allow-empty needs --sync, --truncate-before-insert or --before-sql": (
+                write.allow_empty and not (sync or replaces or write.before_sql)
             ),
-            "--key-field-names needs --write-op or --duplicate-handler: a plain insert has no key": (
-                write.key_field_names and not write.keyed
+            "--key-field-names needs --sync, --write-op or --duplicate-handler: a plain insert has no key": (
+                write.key_field_names and not (write.keyed or sync)
             ),
             "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
                 write.stepwise and (ordered or (write.keyed and write.write_op == "insert"))

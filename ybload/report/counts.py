@@ -22,6 +22,8 @@ class Counts:
     """Rows that do not meet --where, which count as read and skipped."""
     rows_unchanged: int = 0
     """The updated rows that the table held already, and that were not written again."""
+    rows_absent: int = 0
+    """The rows that a sync deleted because no source has them. They count as deleted, but not as loaded."""
 
     @property
     def filled_rows(self) -> int:
@@ -39,7 +41,7 @@ class Counts:
 
     @property
     def rows_loaded(self) -> int:
-        return self.rows_inserted + self.rows_updated + self.rows_deleted
+        return self.rows_inserted + self.rows_updated + self.rows_deleted - self.rows_absent
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, name) + getattr(other, name) for name in vars(self)))

@@ -70,6 +70,8 @@ class CopyLayout:
     carried: Mapping[str, str] = field(default_factory=dict)
     """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
     conditions: Sequence[Condition] = ()
+    reset: Sequence[str] = ()
+    """Those of `columns` that no field fills, and to which a sync gives their default in updated rows too."""
     positioned: bool = False
     """True if each COPY row starts with its position."""
     check_notation: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None

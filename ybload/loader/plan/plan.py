@@ -8,6 +8,7 @@ from ybload.badrows.row import Origin
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader, Rival
+from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.fields import listing
 from ybload.loader.plan.mapping import FieldMapping
@@ -73,15 +74,20 @@ class Plan:
     @property
     def defaulted(self) -> list[Column]:
         """The columns that some source leaves to their default."""
-        always = set.intersection(*(set(copy_layout.columns) for copy_layout in self.copy_layouts))
+        filled = [set(copy_layout.columns) for copy_layout in self.copy_layouts]
         columns = self.target.table.columns if self.target.inserts else ()
-        return [column for column in columns if column.name not in always]
+        return [column for column in columns if not all(column.name in names for names in filled)]
 
     def updated(self, columns: list[str] | None = None) -> list[str]:
         """Return the columns that an update changes, given those that a source fills (by default, any)."""
         target = self.target
         columns = [column.name for column in self.given] if columns is None else columns
-        fixed = {*target.keys, *(column.name for column in target.table.columns if column.always_identity)}
+        fixed = {column.name for column in target.table.columns if column.always_identity}
+        # A sync stores a key as the source has it, as when 1.0 replaces 1.00.
+        respelt = (
+            column for column in target.table.columns if not (column.generated or has_one_text(column))
+        )
+        fixed |= {*target.keys} - {column.name for column in respelt if target.settings.job.sync}
         return [name for name in target.update_columns or columns if name not in fixed]
 
 
@@ -152,7 +158,19 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
         kept = [column.name for column in plan.given if column.always_identity]
         warning = "Column {} is GENERATED ALWAYS, so updated rows keep its value"
         plan.warnings += [warning.format(name) for name in kept if name not in target.keys]
+    if target.updates and target.settings.job.sync:
+        _reset_unfilled(plan)
     return plan
+
+
+def _reset_unfilled(plan: Plan) -> None:
+    """A fresh load would give a column with no field its default. One such as now() has no right value."""
+    fixed = [
+        column.name for column in plan.defaulted if column.default != "computed" and not column.generated
+    ]
+    for copy_layout in plan.copy_layouts:
+        copy_layout.reset = [name for name in fixed if name not in copy_layout.columns]
+        copy_layout.columns += copy_layout.reset
 
 
 def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
@@ -186,7 +204,9 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
         if write.truncate_before_insert and applies:
             yield MismatchError(
                 f"--truncate-before-insert cannot replace {table.name}: {obstacle}",
-                ["--write-op upsert changes and adds rows in place, and removes none."],
+                ["--sync deletes, changes and adds rows in place, and leaves the others untouched."]
+                if table.referenced_by and not table.row_security
+                else ["--write-op upsert changes and adds rows in place, and removes none."],
             )
 
 

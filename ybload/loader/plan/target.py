@@ -1,6 +1,6 @@
 """What the options ask of the table, whatever the sources hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ybload.convert.column_type import Rules
@@ -80,6 +80,8 @@ def named_keys(settings: Settings) -> list[str]:
 
 
 def target_of(settings: Settings, table: Table, zone: str) -> Target:
+    if settings.job.sync and (named_keys(settings) or table.primary_key):
+        settings = replace(settings, write=replace(settings.write, write_op="upsert"))
     write = settings.write
     expressions = parse_set(settings.columns.set)
     keys = _columns(table, named_keys(settings), "key") or list(table.primary_key) if write.keyed else []

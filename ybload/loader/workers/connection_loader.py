@@ -1,7 +1,7 @@
 """Loading chunks over one connection. Threads and Dask workers run the same code."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ybload.badrows.row import BadRow
 from ybload.history.files import record_rows
@@ -9,6 +9,7 @@ from ybload.loader.pipeline.chunk import Chunk, position_of
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.plan import Plan
 from ybload.loader.workers.protocol import Listener, TransactionResult
+from ybload.loader.write.merge import Merge
 from ybload.loader.write.sequences import Extremes, stored_extremes, widened
 from ybload.loader.write.writer import Writer
 from ybload.postgres.barrier import CommitBarrier
@@ -36,7 +37,12 @@ class ConnectionLoader:
         """Apply --where, for a caller that counts the rows before it gives them to `load`."""
         return self._writer.tested(chunk)
 
-    def load(self, chunks: Iterable[Chunk], barrier: CommitBarrier | None = None) -> TransactionResult:
+    def load(
+        self,
+        chunks: Iterable[Chunk],
+        barrier: CommitBarrier | None = None,
+        before_merge: Callable[[Merge | None], None] | None = None,
+    ) -> TransactionResult:
         self._follows = barrier is not None and barrier.transaction != self.result.transaction
         ranges, sent = [], 0
         extremes: Extremes = {}
@@ -57,6 +63,9 @@ class ConnectionLoader:
                 if barrier and self._writer.idle and time.monotonic() - checked > CHECK_SECONDS:
                     barrier.check_free(self._session)
                     checked = time.monotonic()
+            if before_merge:
+                self._writer.flush()
+                before_merge(self.merge)
             # The leader finds the rivals of bad rows, those of other connections and earlier steps too.
             elsewhere = barrier is not None or self._plan.target.settings.write.stepwise
             rivals_wanted = not self._follows and (self._has_bad_rows or elsewhere)

@@ -29,7 +29,7 @@ class ComputedInsert:
         if plan.target.keys:
             self._values[POSITION] = POSITION
             # For the columns that only other sources fill, a NULL that no domain gets to check.
-            absent = (column.name for column in plan.given if column.name not in copy_layout.computed)
+            absent = (column.name for column in plan.given if column.name not in copy_layout.columns)
             self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
         first = next(source for source in plan.inputs.values() if source.copy_layout is copy_layout)
         source = f", for {first.reader.source.name}," if len(plan.copy_layouts) > 1 else ""

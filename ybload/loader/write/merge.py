@@ -13,9 +13,11 @@ from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array
 from ybload.loader.write.statements import MergeStatements
+from ybload.postgres.catalog import default_expressions
 from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
+from ybload.row_ranges import ROW_BITS
 from ybload.sql import literal, quote
 
 _LOSERS = "pg_temp.ybload$losers"
@@ -33,6 +35,7 @@ class Merge:
         self.fingerprints: Fingerprints | None = None
         self._deferrable = deferrable
         self._replacing: str | None = None
+        self._winners = ""
         self._located = False
         self._session, self._plan, self._target = session, plan, plan.target
         self._table, self._operation = plan.target.table, plan.target.operation
@@ -44,6 +47,10 @@ class Merge:
         }
         for layout in plan.copy_layouts:
             columns |= layout.carried
+        if reset := {name for layout in plan.copy_layouts for name in layout.reset}:
+            for name, default in default_expressions(session, self._table).items():
+                if name in reset:
+                    columns[name] += f" DEFAULT ({default})"
         self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
         self._sql = MergeStatements(session, plan, self.stage)
         self._same_key = self._sql.same_key
@@ -66,23 +73,45 @@ class Merge:
             good = f"NOT EXISTS (SELECT 1 FROM {refused} WHERE ybload$bad = s.{POSITION})"
             self.fingerprints = self._take_fingerprints(good)
 
-    def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
+    def rank(self, *, rivals_wanted: bool = False, joins: bool = False) -> str:
+        """Decide, once, which staged row wins each key, and return the condition for the winners.
+
+        `joins` says that the caller will join the staged rows to the table.
+        """
+        if self._winners:
+            return self._winners
         ranked = True
         if self._target.updates:
             self.fingerprints = self._take_fingerprints("true")
             ranked = bool(self._plan.rivals) or may_repeat(self.fingerprints)
             self._sql.screened = self._worth_screening(self.fingerprints.count)
-        if ranked or self._sql.screened:
+        if ranked or joins or self._sql.screened:
             self._prepare_joins()
         if rivals_wanted:
             self._drop_existing()
         self._replacing = self.ranking.replacing()
-        winners = "true"
+        self._winners = "true"
         find_losers = f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"
         if ranked and self._session.run(find_losers):
             self._session.run(f"CREATE INDEX ON {_LOSERS} (loser); CREATE INDEX ON {_LOSERS} (winner, rank)")
             self._session.run(f"ANALYZE {_LOSERS}")
-            winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
+            self._winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
+        return self._winners
+
+    def rival_sources(self) -> list[tuple[int, int]]:
+        """Return the indexes of each two sources of which the first has lost a key to the second."""
+        if self.rank() == "true":
+            return []
+        return self._session.rows(f"SELECT DISTINCT loser >> {ROW_BITS}, winner >> {ROW_BITS} FROM {_LOSERS}")
+
+    def preview(self) -> None:
+        """Count what an upsert would do if the table refused no row, and write nothing."""
+        for group in self._groups:
+            where = f"{self.rank(joins=True)} AND {SOURCE} = ANY ({int8_array(group.sources)})"
+            self._count(*self._session.rows(self._sql.preview(group, where))[0])
+
+    def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
+        winners = self.rank(rivals_wanted=rivals_wanted)
         refusals = self.stage.drain(
             self._move,
             also,
@@ -185,11 +214,12 @@ class Merge:
         done = [self._session.rows(statement)[0] for statement in statements]
         if together:
             self._session.run(set_constraints(together, "IMMEDIATE"))
-        for changed, inserted, unchanged in done:
-            kind = "rows_deleted" if self._target.deletes else "rows_updated"
-            self.counts += Counts(
-                rows_inserted=inserted, rows_unchanged=unchanged, **{kind: changed + unchanged}
-            )
+        for counts in done:
+            self._count(*counts)
+
+    def _count(self, changed: int, inserted: int, unchanged: int) -> None:
+        kind = "rows_deleted" if self._target.deletes else "rows_updated"
+        self.counts += Counts(rows_inserted=inserted, rows_unchanged=unchanged, **{kind: changed + unchanged})
 
     def _statements(self, where: str, located: str, operation: Operation) -> Iterator[str]:
         """Yield one statement for each group of sources that has rows which meet the condition."""

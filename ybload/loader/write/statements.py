@@ -51,7 +51,10 @@ class MergeStatements:
         self._compares = (
             target.updates
             and table.kind in "rp"
-            and not (table.update_triggers or table.has_foreign or table.row_security)
+            and (
+                target.settings.job.sync
+                or not (table.update_triggers or table.has_foreign or table.row_security)
+            )
             and all("SELECT" in table.column(name).privileges for name in plan.updated())
         )
 
@@ -71,6 +74,18 @@ class MergeStatements:
         # A subquery in the select list is looked up in the index for each row, and never made a join.
         same = f"SELECT {self._same(self._values(group))} FROM {self._table} WHERE {self._matching('')}"
         return f"SELECT bool_or(({same})) FROM {sample}"
+
+    def preview(self, group: SourceGroup, where: str) -> str:
+        """A query for the counts that an upsert of the staged rows that meet `where` would give."""
+        values = self._values(group)
+        matched = f"{self._table}.{quote(next(iter(self._equals)))} IS DISTINCT FROM NULL"
+        same = self._same(values) if values else "NULL::bool"
+        return (
+            "SELECT count(*) FILTER (WHERE matched AND NOT same), count(*) FILTER (WHERE NOT matched), "
+            f"count(*) FILTER (WHERE matched AND same) FROM (SELECT bool_or({matched}) AS matched, "
+            f"bool_or({same}) AS same FROM {self._source(group, where)} "
+            f"LEFT JOIN {self._table} ON {self._matching('')} GROUP BY {POSITION}) compared"
+        )
 
     def statement(self, group: SourceGroup, where: str, located: str, operation: Operation) -> str:
         """Return SQL that writes the staged rows that meet `where`, and counts them.

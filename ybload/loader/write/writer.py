@@ -60,7 +60,7 @@ class Writer:
         check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
-        self.merge = Merge(session, plan, early) if plan.target.keys and not into else None
+        self.merge = Merge(session, plan, early) if plan.target.keys and plan.inputs and not into else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
         computed = (layout for layout in plan.copy_layouts if layout.computed)
@@ -93,14 +93,22 @@ class Writer:
         if self._copier.settled and not chunk.copy_layout.positioned:
             self._replay_buffer.forget()
 
+    def flush(self) -> None:
+        """Move on all the rows that have been sent, to the table or, if there is a merge, to its stage."""
+        self._flush_layout()
+        self._copy_layout = None
+
     def finish(self, *, alone: bool = True, rivals_wanted: bool = False) -> Counts:
         """Complete the write and count the rows. Those that a trigger dropped count as skipped.
 
         `alone` says that the load has no other connection, and `rivals_wanted` is for `Merge.apply`.
         """
-        self._flush_layout()
+        self.flush()
         counts = Counts(rows_inserted=self._inserted)
-        if self.merge:
+        if self.merge and self._plan.target.settings.write.dryrun:
+            self.merge.preview()
+            counts = self.merge.counts
+        elif self.merge:
             refusals = self.merge.apply(self._also, rivals_wanted=rivals_wanted)
             shared = self._plan.target.updates and not alone
             self._refuse_staged(_final_refusals(refusals) if shared else refusals)

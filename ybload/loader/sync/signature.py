@@ -1,0 +1,73 @@
+"""Everything but the files that decides which rows a load gives, to tell whether any of it has changed."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+from ybload.loader.plan.target import Target
+from ybload.postgres.catalog import default_expressions
+from ybload.postgres.partitions import with_tree
+from ybload.postgres.session import Session
+from ybload.postgres.volatility import Volatility, volatility_of
+
+# These choose the files, which are compared one by one.
+_CHOOSE_FILES = ("snapshot", "ignore_missing_path")
+
+# In a trigger's type, 3 stands for BEFORE EACH ROW, and 20 for INSERT or UPDATE.
+_FACTS = """
+SELECT (SELECT json_object_agg(oid, relfilenode::int8) FROM pg_class WHERE oid IN (TABLE tree)),
+  ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint
+        WHERE conrelid = {oid} AND conparentid = 0 ORDER BY 1),
+  ARRAY(SELECT attnum FROM pg_attribute
+        WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY 1),
+  EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND tgenabled <> 'D'
+          AND tgtype & 3 = 3 AND tgtype & 20 <> 0)
+"""
+
+
+@dataclass(frozen=True)
+class Signature:
+    digest: str
+    storage: dict[str, int]
+    """The file node of the table and of each partition, by oid."""
+    rewrites_rows: bool
+    """True if a BEFORE trigger or a rule may store other values than the ones that it is given."""
+
+
+def signature_of(session: Session, target: Target) -> Signature:
+    table, settings = target.table, target.settings
+    [(storage, constraints, numbers, triggers)] = session.rows(
+        with_tree(table.oid) + _FACTS.format(oid=table.oid)
+    )
+    groups = (
+        settings.source,
+        settings.rows,
+        settings.columns,
+        settings.values,
+        settings.dialect,
+        settings.lines,
+    )
+    # An option that a later release adds changes nothing while it is left at its default.
+    options = {
+        option.name: value
+        for group in groups
+        for option, _ in group.declared()
+        if (value := getattr(group, option.name)) != option.default and option.name not in _CHOOSE_FILES
+    }
+    columns = [
+        (column.name, asdict(column.type), column.not_null, column.generated) for column in table.columns
+    ]
+    facts = (options, target.keys, target.ranking, target.rules.zone, columns, numbers, constraints)
+    text = json.dumps([*facts, default_expressions(session, table)], sort_keys=True)
+    return Signature(hashlib.sha256(text.encode()).hexdigest(), storage, triggers or table.rules)
+
+
+def varying_option(session: Session, target: Target) -> str | None:
+    """Name an option whose SQL may give other rows from the same files.
+
+    --set may use the clock or a sequence, as in `loaded_at=now()`: no two loads agree on such a value.
+    """
+    if any(volatility_of(session, sql) != Volatility.FIXED for sql in target.where):
+        return "--where"
+    looks_up = (volatility_of(session, sql) == Volatility.DATABASE for sql in target.expressions.values())
+    return "--set" if any(looks_up) else None

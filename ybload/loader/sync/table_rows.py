@@ -1,0 +1,137 @@
+"""What a sync asks about the table's rows, and how it deletes those that the sources no longer have."""
+
+from collections.abc import Sequence
+
+from ybload.errors import DatabaseError
+from ybload.history.regions import Partition, Region
+from ybload.loader.plan.column_text import text_sql
+from ybload.loader.plan.target import Target
+from ybload.loader.write.groups import SOURCE
+from ybload.postgres.catalog import equality, self_references
+from ybload.postgres.errors import FOREIGN_KEY, ServerError
+from ybload.postgres.session import Session
+from ybload.sql import quote, quote_all, shown
+
+
+class TableRows:
+    """In the SQL here, `t` is a row of the table, and `s` a row of `staged`: a relation with the keys."""
+
+    def __init__(self, session: Session, target: Target, scope: Region, region: Region) -> None:
+        self._session, self._target, self._table = session, target, target.table
+        self._scope, self._region = scope, region
+        self._dryrun = target.settings.write.dryrun
+        self._replaced = f"{scope.condition('t')} AND {region.condition('t')}"
+        self._same_key = self._equal(target.keys, target.keys, "s")
+
+    def count(self, limit: int | None = None) -> int:
+        """Count the rows of the scope."""
+        rows = f"SELECT FROM {self._table.sql} t WHERE {self._scope.condition('t')} LIMIT {limit or 'ALL'}"
+        count: int = self._session.value(f"SELECT count(*) FROM ({rows}) scope")
+        return count
+
+    def delete_absent(self, staged: Sequence[str]) -> int:
+        """Delete the region's rows whose key is not staged, unless a row of the table refers to them."""
+        referred = "" if self._dryrun or not self._target.keys else self._referred_to("true")
+        return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else ""))
+
+    def delete_parents(self, staged: Sequence[str]) -> int:
+        """Delete the rest, once the merge has had the chance to give their children other parents."""
+        if self._dryrun or not self._target.keys or not self._table.self_referencing:
+            return 0
+        absent = self._absent(staged)
+        same_row = "t.tableoid = child.tableoid AND t.ctid = child.ctid"
+        stays = f"NOT EXISTS (SELECT FROM {self._table.sql} t WHERE {same_row} AND {absent})"
+        if key := self._first_key(f"{absent} AND {self._referred_to(stays)}"):
+            raise DatabaseError(
+                f"The sources no longer have the row with {key}, but another row of {self._table.name} "
+                "still refers to it"
+            )
+        return self._delete(absent)
+
+    def delete_repeats(self, staged: Sequence[str]) -> int:
+        """Where no index keeps the keys unique, leave one row for each."""
+        if self._table.is_unique(self._target.keys):
+            return 0
+        ranked = (
+            f"SELECT tableoid, ctid, row_number() OVER (PARTITION BY {quote_all(self._target.keys)}) AS rank "
+            f"FROM {self._table.sql} t WHERE {self._replaced}"
+        )
+        repeated = f"(t.tableoid, t.ctid) IN (SELECT tableoid, ctid FROM ({ranked}) ranked WHERE rank > 1)"
+        return self._delete(f"{repeated} AND ({' OR '.join(map(self._has_key_in, staged))})")
+
+    def key_outside_scope(self, staged: str) -> str | None:
+        """Describe a staged key that a row outside the scope has."""
+        if self._scope.columns <= {*self._target.keys}:
+            return None
+        return self._first_key(f"{self._scope.condition('t')} IS NOT TRUE AND {self._has_key_in(staged)}")
+
+    def unread_matches(self, staged: str, columns: Sequence[str]) -> list[tuple[Partition, int]]:
+        """Return the partitions outside the region that have a staged key, each with that row's source."""
+        return [
+            (tuple(zip(columns, texts, strict=True)), index)
+            for index, *texts in self._session.rows(
+                f"SELECT DISTINCT {', '.join([SOURCE, *self._texts(columns)])} FROM {staged} s "
+                f"JOIN {self._table.sql} t ON {self._same_key} "
+                f"WHERE {self._region.condition('t')} IS NOT TRUE"
+            )
+        ]
+
+    def partitions_with(self, staged: str, columns: Sequence[str]) -> Region:
+        """Return the partitions that have a staged key."""
+        texts = f"ARRAY[{', '.join(self._texts(columns))}]::text[]"
+        rows = self._session.rows(
+            f"SELECT DISTINCT {texts} FROM {self._table.sql} t WHERE {self._has_key_in(staged)}"
+        )
+        return Region.of(tuple(zip(columns, values, strict=True)) for (values,) in rows)
+
+    def _delete(self, condition: str) -> int:
+        rows = f"FROM {self._table.sql} t WHERE {condition}"
+        try:
+            return (
+                self._session.value(f"SELECT count(*) {rows}")
+                if self._dryrun
+                else self._session.run(f"DELETE {rows}")
+            )
+        except ServerError as error:
+            if error.code != FOREIGN_KEY:
+                raise
+            raise DatabaseError(
+                f"--sync cannot delete a row that the sources no longer have: {error.reason}",
+                ["First sync or change the table that refers to it."],
+            ) from None
+
+    def _absent(self, staged: Sequence[str]) -> str:
+        return " AND ".join([self._replaced, *(f"NOT {self._has_key_in(rows)}" for rows in staged)])
+
+    def _has_key_in(self, staged: str) -> str:
+        return f"EXISTS (SELECT FROM {staged} s WHERE {self._same_key})"
+
+    def _referred_to(self, condition: str) -> str:
+        """SQL that another row of the table, a `child` that meets the condition, refers to this one."""
+        if not self._table.self_referencing:
+            return ""
+        children = [
+            f"EXISTS (SELECT FROM {self._table.sql} child "
+            f"WHERE {self._equal(referred, referring, 'child')} AND {condition})"
+            for referring, referred in self_references(self._session, self._table)
+        ]
+        return f"({' OR '.join(children)})"
+
+    def _equal(self, columns: Sequence[str], others: Sequence[str], alias: str) -> str:
+        return " AND ".join(
+            f"t.{quote(name)} {equality(self._session, self._table.column(name).type)} {alias}.{quote(other)}"
+            for name, other in zip(columns, others, strict=True)
+        )
+
+    def _texts(self, columns: Sequence[str]) -> list[str]:
+        return [text_sql(self._table.column(name), f"t.{quote(name)}") for name in columns]
+
+    def _first_key(self, condition: str) -> str | None:
+        keys = self._target.keys
+        # With LIMIT, the planner would count on an early match and might compare every pair of rows.
+        found = self._session.value(
+            f"SELECT min(ARRAY[{', '.join(self._texts(keys))}]) FROM {self._table.sql} t WHERE {condition}"
+        )
+        return found and ", ".join(
+            f"{shown(name)} = {value}" for name, value in zip(keys, found, strict=True)
+        )
