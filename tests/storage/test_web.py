@@ -186,3 +186,10 @@ def test_a_clouds_signature_is_no_part_of_the_name(query):
 def test_a_malformed_url_is_not_shown(db):
     error = try_load(db, "https://me:hush/hush@127.0.0.1/a.csv").error
     assert error.exit_code == 2 and "hush" not in str(error)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_sync_follows_a_url(db, web, ranges):
+    for signature, body in enumerate([CSV + b"0\n", CSV, CSV]):
+        load(db, web.serve("/a.csv", body, ranges=ranges) + f"?{SIGNED}{signature}", sync=True)
+    assert totals(db) == ALL

@@ -106,6 +106,18 @@ def test_sql_may_name_a_late_key(db):
     assert db.rows("SELECT count(id), min(id) FROM t") == [(301, -5)]
 
 
+def test_a_condition_may_name_a_late_key(db):
+    db.run("CREATE TABLE t (id int)")
+    run = load(db, saved(MANY + '{"id": 0, "late": "x"}'), where=["late = 'x'"])
+    assert (run.result.rows_skipped, texts(db, "id")) == (300, [("0",)])
+
+
+def test_arrays_load_into_vectors(vector_db):
+    vector_db.run("CREATE TABLE embeddings (v vector(2))")
+    load(vector_db, saved('{"v": [1, -2.5e-1]}'), "embeddings")
+    assert vector_db.value("SELECT v::text FROM embeddings") == "[1,-0.25]"
+
+
 def test_bad_rows_reload_once_fixed_even_with_a_new_key(db):
     db.run("CREATE TABLE t (id int, b jsonb, s text, extra json)")
     text = r"""{"id": 1, "s": "a"}
@@ -178,12 +190,13 @@ def test_a_new_table_loses_nothing(db):
         (json.dumps([{"id": 1}], indent=2), "is one JSON array"),
         ('[{"id": 1},\n{"id": 2}\n]', "is one JSON array"),
         (json.dumps({"id": [1] * 200}, indent=2), "is pretty-printed"),
+        ("[]\n", "is one JSON array"),
         ('{"id": 1,\n "b": 2}', "is pretty-printed"),
         (MANY.encode("utf-16"), "--encoding UTF-16"),
         (MANY + json.dumps({"id": "x" * 9000}), "Line 301 of"),
-        ("".join(f'{{"k{number}": 1}}\n' for number in range(99)), "more than 50 different keys"),
+        ("".join(f'{{"k{number}": 1}}\n' for number in range(99)), "different keys, which is the limit"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_files_are_refused_whatever_the_limit_on_bad_rows(db, monkeypatch, text, message):
     monkeypatch.setattr(lines.JsonCutter, "max_row_bytes", 4000)

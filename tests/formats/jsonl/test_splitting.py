@@ -89,7 +89,7 @@ def test_one_damaged_line_among_lines_of_one_pattern_is_found():
 
 @pytest.mark.parametrize("options", [{}, {"separators": (",", ":"), "ensure_ascii": False}])
 def test_usual_lines_take_the_fast_path(options):
-    rows = [{"id": n, "name": [None, 'é": \\', ""][n % 3], "x": n / 7e6, "ok": n > 5} for n in range(30)]
+    rows = [{"id": n, "name": [None, 'é": \\', ": "][n % 3], "x": n / 7e6, "ok": n > 5} for n in range(30)]
     lines = [json.dumps(row, **options).encode() + b"\n" for row in rows]
     objects = fast_path.split_like(scan(Escapes(view(lines[0])), OPTIONS), Escapes(view(b"".join(lines))))
     batch = batch_of(b"", objects, 1, [("name", AS_TEXT)])

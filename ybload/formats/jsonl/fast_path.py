@@ -9,7 +9,7 @@ import numpy as np
 from ybload.arrow.buffers import Bytes, windows
 from ybload.formats.jsonl.escapes import QUOTE, Escapes
 from ybload.formats.jsonl.values import NESTED, STRING, Objects, Values
-from ybload.formats.lines.positions import Positions, count, find
+from ybload.formats.lines.positions import Positions, count, find, view
 
 _KEY_END = b'":'
 MIN_LINES = 16
@@ -27,8 +27,12 @@ def split_like(first: Objects, escapes: Escapes) -> Objects | None:
     edges.append(int(first.bounds[1]))
     *leads, tail = (data[start:stop].tobytes() for start, stop in zip(edges[::2], edges[1::2], strict=True))
     key_ends = find(data, _KEY_END)
+    # A string that starts with a colon looks like the end of a key, but for what comes before it.
+    before = data.take(key_ends - 1)
+    if (strings := (before == ord(":")) | (before == ord(" "))).any():
+        key_ends = key_ends[~strings]
     rows, spare = divmod(len(key_ends), len(keys))
-    if spare or any(lead.count(_KEY_END) != 1 for lead in leads):
+    if spare or not rows or any(lead.count(_KEY_END) != 1 for lead in leads):
         return None
     lead_starts = np.ascontiguousarray(key_ends.reshape(rows, -1).T)
     lead_starts -= np.array([lead.index(_KEY_END) for lead in leads])[:, None]
@@ -63,5 +67,5 @@ def _are_valid(columns: list[Values], data: Bytes, pattern: bytes, rows: int) ->
                 return False
             quotes += 2 * len(lasts)
     # Any further quote or control character would be within a string.
-    controls = sum(byte < ord(" ") for byte in pattern) * rows
+    controls = np.count_nonzero(view(pattern) < ord(" ")) * rows
     return count(data, QUOTE) == quotes and np.count_nonzero(data < ord(" ")) == controls

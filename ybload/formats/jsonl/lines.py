@@ -12,9 +12,9 @@ from ybload.formats.lines.blocks import Block, BlockCutter
 from ybload.formats.lines.positions import LF, count, find, gaps, view
 
 MAX_LINE_BYTES = 16 << 20
-"""A line this long takes about 500 MB to check if each of its bytes is a token."""
+"""A line this long takes about 900 MB to check if each of its bytes is a token."""
 
-_ARRAY_OF_OBJECTS = re.compile(r"\[\s*(?:[{\]]|$)")
+_OPEN_ARRAY = re.compile(r"\[(?:\s*\{|[ \t\r]*\n)")
 _OPEN_OBJECT = re.compile(r'\{[ \t\r]*\n\s*"')
 
 
@@ -61,7 +61,8 @@ def refuse_other_json(name: str, head: bytes) -> None:
     except (ValueError, RecursionError):
         end = 0
     # An array that is only the first of several lines is a bad row.
-    if _ARRAY_OF_OBJECTS.match(text) and not (0 < end <= len(first) and rest.strip()):
+    is_array = _OPEN_ARRAY.match(text) or (text.startswith("[") and end)
+    if is_array and not (0 < end <= len(first) and rest.strip()):
         cause, select = "is one JSON array", ".[]"
     elif _OPEN_OBJECT.match(text) or (text.startswith("{") and end > len(first)):
         cause, select = "is pretty-printed JSON, whose objects span lines", "."

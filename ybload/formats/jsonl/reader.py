@@ -11,13 +11,12 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from ybload.errors import SourceError
 from ybload.formats.jsonl.infer import KeyType
 from ybload.formats.jsonl.layout import JsonLayout
 from ybload.formats.jsonl.lines import JsonCutter, refuse_other_json
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, check_nested, split_objects
-from ybload.formats.jsonl.scan import shown
-from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL
+from ybload.formats.jsonl.scan import MAX_KEYS, TooManyKeys, shown
+from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, Objects
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.magic import refuse_other_format
@@ -28,11 +27,10 @@ from ybload.options.settings import Settings
 from ybload.storage.source import Source
 from ybload.storage.tree import changed
 
-MAX_KEYS = 20_000
-"""A table has at most 1,600 columns, but a file may hold keys that are not loaded."""
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
+"""At 2 MB lineitem takes a fifth more CPU. Nested values take more memory, and get half of this."""
 SAMPLE_BYTES = 64 << 10
-_BATCH_VALUES, _BATCH_ROWS = 1 << 20, 1 << 17
+_BATCH_VALUES, _BATCH_ROWS = 5 << 19, 1 << 17
 """An absent key costs a value too, so a block of short lines becomes several batches."""
 
 
@@ -99,10 +97,10 @@ class JsonLinesReader(LineReader):
         types: dict[str, KeyType] = defaultdict(partial(KeyType, self._values))
         for block, lines in blocks:
             for text, _ in self._cutter.slices(block, lines, _BATCH_ROWS):
-                for key, values in split_objects(text, self._values).values.items():
+                for key, values in self._split(text).values.items():
                     kinds[key] |= values.all_kinds
                     if len(kinds) > MAX_KEYS:
-                        raise self._too_many_keys(key)
+                        raise TooManyKeys.of(self.source.name)
                     if infer:
                         types[key].add(values)
         self._kinds = dict(kinds)
@@ -114,14 +112,15 @@ class JsonLinesReader(LineReader):
         if infer:
             self._inferred = pa.schema((key, guess.type) for key, guess in types.items())
 
-    def _too_many_keys(self, key: str) -> SourceError:
-        return SourceError(
-            f"{self.source.name} has more than {MAX_KEYS:,} different keys, which is the limit",
-            [f"Keys such as {shown(key)} may be data. If so, put them in an inner object."],
-        )
+    def _split(self, text: Block) -> Objects:
+        try:
+            return split_objects(text, self._values)
+        except TooManyKeys:
+            raise TooManyKeys.of(self.source.name) from None
 
     def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
-        return self._cutter.cut(text, BLOCK_BYTES, self._offset, self._first_line)
+        nested = any(kinds & NESTED for kinds in self._kinds.values())
+        return self._cutter.cut(text, BLOCK_BYTES // (2 if nested else 1), self._offset, self._first_line)
 
     def _parser(self, fields: Sequence[int]) -> BlockParser:
         names = self.schema.names
@@ -130,7 +129,7 @@ class JsonLinesReader(LineReader):
     def _read(self, fields: Sequence[tuple[str, FieldUse]], block: Block, lines: range) -> Iterator[Batch]:
         rows = min(_BATCH_ROWS, _BATCH_VALUES // (len(fields) or 1))
         for text, first_line in self._cutter.slices(block, lines, rows):
-            objects = split_objects(text, self._values)
+            objects = self._split(text)
             if (key := next((key for key in objects.values if key not in self._kinds), None)) is not None:
                 if self._complete:
                     raise changed(self.source.name)

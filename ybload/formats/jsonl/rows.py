@@ -21,7 +21,6 @@ from ybload.formats.reader import Batch, FieldUse, Malformed
 from ybload.options.load import ValueOptions
 
 AS_TEXT = FieldUse(ColumnType("text", "text"), Rules(nested_as_text=True))
-_LISTS = ("array", "vector")
 
 
 def split_objects(text: Block, options: ValueOptions) -> Objects:
@@ -44,7 +43,7 @@ def _nested_kinds_for(column: ColumnType, rules: Rules) -> int:
     """The kinds of nested value that a column takes."""
     if column.kind in JSON or (column.kind in TEXTUAL and rules.nested_as_text):
         return NESTED
-    return ARRAY if column.kind in _LISTS else 0
+    return ARRAY if column.kind in ("array", "vector") or column.family == "halfvec" else 0
 
 
 def batch_of(text: Block, objects: Objects, first_line: int, fields: Sequence[tuple[str, FieldUse]]) -> Batch:
@@ -122,5 +121,5 @@ def _refused(objects: Objects, uses: Mapping[str, FieldUse]) -> Iterator[tuple[i
 def _nested_refusal(column: ColumnType) -> str:
     if column.kind in TEXTUAL:
         return f"a nested value goes into {column.sql} only with --serialize-nested-as-json"
-    value = "an object" if column.kind in _LISTS else "a nested value"
-    return f"{value} makes no sense as {column.sql}"
+    value = "an object" if _nested_kinds_for(column, Rules()) else "an object or array"
+    return f"{value} does not load into {column.sql}, unless --set computes the column from its JSON"

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ybload.arrow.buffers import Bytes, cut, numbers_of, offsets_for
 from ybload.convert.json.columns import MAX_DEPTH
 from ybload.convert.result import Mask
+from ybload.errors import SourceError
 from ybload.formats.jsonl.escapes import QUOTE, Escapes, decoded
 from ybload.formats.jsonl.values import Objects, Values
 from ybload.formats.lines.positions import CR, LF, Blanks, Positions
@@ -47,6 +48,18 @@ _WRONG_PAIR = np.array([pair & 15 not in _MAY_FOLLOW.get(pair >> 4, ()) for pair
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit"
 _REPLACE = "(--on-invalid-char REPLACE would put U+FFFD in its place)"
+
+MAX_KEYS = 20_000
+"""A table has at most 1,600 columns, but a file may hold keys that are not loaded."""
+
+
+class TooManyKeys(SourceError):
+    @classmethod
+    def of(cls, name: str) -> "TooManyKeys":
+        return cls(
+            f"{name} has more than {MAX_KEYS:,} different keys, which is the limit",
+            ["If the keys are data, such as ids, put them in an inner object."],
+        )
 
 
 def scan(escapes: Escapes, options: ValueOptions) -> Objects:
@@ -162,9 +175,13 @@ class _Scan:
 
     def _values_by_key(self) -> Iterator[tuple[str, Values]]:
         keys, numbers = self._keys(self._marks[self._outer])
-        members = self._outer[numbers.astype(np.min_scalar_type(len(keys))).argsort(kind="stable")]
+        if len(keys) > MAX_KEYS:
+            raise TooManyKeys.of("The source")
+        order = numbers.astype(np.uint16).argsort(kind="stable")
+        members = self._outer[order]
         starts = self._starts[self._marks[members] + 3].astype(np.intp)
         ends, lines = self._end_before(self._marks[members + 1]), self._mark_lines[members].astype(np.intp)
+        repeated = (np.diff(lines, prepend=-1) == 0) & (np.diff(numbers[order], prepend=-1) == 0)
         for key, bounds in zip(keys, pairwise(offsets_for(np.bincount(numbers)).tolist()), strict=True):
             own, name = slice(*bounds), key.decode(errors="replace")
             if name.encode() != key:
@@ -172,7 +189,7 @@ class _Scan:
             elif "\0" in name:
                 faulty, reason = lines[own], "a key holds a NUL (--on-zero-char REMOVE would drop it)"
             else:
-                faulty, reason = lines[own][1:][np.diff(lines[own]) == 0], f"key {shown(name)} is repeated"
+                faulty, reason = lines[own][repeated[own]], f"key {shown(name)} is repeated"
                 yield name, Values(self._data, lines[own], starts[own], ends[own])
             for line in faulty.tolist():
                 self._errors[line] = min(reason, self._errors.get(line, reason))

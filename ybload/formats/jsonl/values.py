@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +30,7 @@ class Values:
         self.data, self.lines, self.starts, self.ends = data, lines, starts, ends
         self.kinds: Bytes = _KIND_OF_FIRST_BYTE.take(data.take(starts))
         self.all_kinds = int(np.bitwise_or.reduce(self.kinds))
+        self._unquoted: pa.Array | None = None
 
     def only(self, kinds: int) -> "Values":
         if not self.all_kinds & ~kinds:
@@ -42,13 +42,17 @@ class Values:
         """Each value as it is written."""
         return cut(self.data, self.starts, self.ends) if self.all_kinds & STRING else self.unquoted
 
-    @cached_property
+    @property
     def unquoted(self) -> pa.Array:
         """Each value as it is written, less the quotes around a string."""
-        if not self.all_kinds & STRING:
-            return cut(self.data, self.starts, self.ends)
-        quoted = 1 if self.all_kinds == STRING else self.kinds == STRING
-        return cut(self.data, self.starts + quoted, self.ends - quoted)
+        # In Python 3.11, `cached_property` would let only one thread at a time in here.
+        if self._unquoted is None:
+            starts, ends = self.starts, self.ends
+            if self.all_kinds & STRING:
+                quoted = 1 if self.all_kinds == STRING else self.kinds == STRING
+                starts, ends = starts + quoted, ends - quoted
+            self._unquoted = cut(self.data, starts, ends)
+        return self._unquoted
 
     def misspelt_lines(self) -> Positions:
         """The lines of the values that are neither quoted nor nested, yet are no number or literal."""
