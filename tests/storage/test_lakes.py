@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.storage.harness import find
 from tests.storage.proxy import proxied
 from tests.support.loading import load, refusal
 from tests.support.stores import new_bucket
 from ybload.errors import SourceError
-from ybload.storage.lakes import LakeTable, TableFinder
+from ybload.loader.readers import source_finder
+from ybload.options.settings import Settings
+from ybload.storage.lakes import TableFinder, TableRoot
 from ybload.storage.local import Disk
 
 MARKS = {
@@ -20,6 +21,15 @@ MARKS = {
     "Paimon": ["schema/schema-0", "snapshot/snapshot-1"],
     "Hudi": [".hoodie/hoodie.properties"],
 }
+
+
+def find(*names, **options):
+    return source_finder(Settings.of(options)).find(names)
+
+
+@pytest.fixture
+def no_format_is_read(monkeypatch):
+    monkeypatch.setattr("ybload.lake.formats._FORMATS", {})
 
 
 def write(name, text="a\n1\n"):
@@ -38,7 +48,7 @@ def place(request):
 
 
 @pytest.mark.parametrize("format", MARKS)
-def test_a_table_is_refused_however_its_files_are_named(place, format):
+def test_a_table_is_recognized_however_its_files_are_named(place, format, no_format_is_read):
     put, root, options = place
     for name in [*MARKS[format], "data/k=1/a.csv"]:
         put(f"lake/t/{name}", "a\n1\n")
@@ -50,7 +60,7 @@ def test_a_table_is_refused_however_its_files_are_named(place, format):
     assert len(find(root + "lake/t/data", plain_files=True, **options)) == 1
 
 
-def test_a_table_at_the_top_of_a_bucket(store):
+def test_a_table_at_the_top_of_a_bucket(store, no_format_is_read):
     store.put("_delta_log/0.json", "{}")
     with pytest.raises(SourceError, match="Delta Lake"):
         find(store.put("a.csv", "1"), **store.options)
@@ -64,7 +74,7 @@ def test_directories_that_only_share_a_name_with_a_mark(place):
 
 
 @pytest.mark.parametrize("name", ["in/file.csv", "in/folder", "in/folder/a.csv", "in"])
-def test_a_link_into_a_table(name):
+def test_a_link_into_a_table(name, no_format_is_read):
     write("t/_delta_log/0.json")
     os.mkdir("in")
     os.symlink(write("t/k=1/a.csv"), "in/file.csv")
@@ -79,14 +89,14 @@ def test_each_file_has_its_innermost_table():
     disk = Disk()
     tables = TableFinder(disk).tables_of(disk.files("."))
     assert {os.path.basename(file.path): table for file, table in tables.items()} == {
-        "a.csv": LakeTable("Delta Lake", os.path.abspath("t")),
-        "b.csv": LakeTable("Hudi", os.path.abspath("t/u")),
+        "a.csv": TableRoot("Delta Lake", os.path.abspath("t")),
+        "b.csv": TableRoot("Hudi", os.path.abspath("t/u")),
     }
 
 
 def test_the_refusal_comes_before_any_change(db):
     db.run("CREATE TABLE t (a int); INSERT INTO t VALUES (7)")
-    write("d/_delta_log/0.json")
+    write("d/.hoodie/hoodie.properties")
     write("d/a.csv")
     assert "--plain-files" in refusal(db, "d", truncate_before_insert=True)
     load(db, "d", plain_files=True)

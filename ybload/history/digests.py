@@ -48,4 +48,4 @@ class Digests:
                     digest.update(block)
         except OSError as error:
             raise SourceError(f"Cannot read {source.name}: {error}") from None
-        return digest.hexdigest()
+        return source.with_deletes(digest.hexdigest())

@@ -30,6 +30,8 @@ class LoadedFile:
     digest: str | None
     is_empty: bool
     """True if the load found no row in the file, good or bad."""
+    lake_table: str | None
+    """The lake table that it was a data file of."""
     entry: int
     """The record's place in the order of all records."""
     replaced_at: int
@@ -82,11 +84,12 @@ def _replaced_at(table: int | str) -> str:
 
 def _files(session: Session, condition: str) -> list[LoadedFile]:
     # A dry run does not upgrade the schema, nor does a role that does not own it.
-    identity, is_empty = ("identity", "is_empty") if version_of(session) > 1 else ("NULL", "false")
+    newer = version_of(session) > 1
+    identity, is_empty, lake = ("identity", "is_empty", "lake_table") if newer else ("NULL", "false", "NULL")
     files: dict[int, LoadedFile] = {}
     for entry, first, last, *values in session.rows(
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
-        f"{is_empty} OR size = 0, entry, {_replaced_at('files.table_id')} "
+        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')} "
         "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
     ):
@@ -113,15 +116,15 @@ def record_files(
     rows = [
         (
             *(load, table, source.name, source.size, source.stamp, digests.of(index)),
-            *(source.identity, index not in with_rows),
+            *(source.identity, index not in with_rows, source.lake_table),
         )
         for index, source in sources.items()
     ]
     if version_of(session) == 1:
-        _insert(session, f"files ({columns})", [row[:-2] for row in rows], again)
+        _insert(session, f"files ({columns})", [row[:-3] for row in rows], again)
         return
     again += ", is_empty = old.is_empty AND excluded.is_empty"
-    _insert(session, f"files AS old ({columns}, identity, is_empty)", rows, again)
+    _insert(session, f"files AS old ({columns}, identity, is_empty, lake_table)", rows, again)
     session.run(
         f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
         f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid); {also}"

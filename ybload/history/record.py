@@ -1,8 +1,9 @@
 """One load's row in `ybload.loads`."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from ybload.cancel import CancelToken
@@ -27,6 +28,8 @@ class Record:
     id: int
     version: int
     """The version of the schema when the load began."""
+    snapshots: Mapping[str, int | None] = field(default_factory=dict)
+    """The snapshot that the load reads of each lake table, by the table's name."""
 
     @classmethod
     def start(cls, session: Session, table: str, label: str | None) -> Self:
@@ -62,6 +65,8 @@ class Record:
         } | others
         if self.version == 1:
             values = {name: value for name, value in values.items() if name not in _SINCE_VERSION_2}
+        elif self.snapshots:
+            values["snapshots"] = json.dumps(self.snapshots)
         changes = ", ".join(f"{name} = {literal(value)}" for name, value in values.items())
         ending, still = ", finished_at = clock_timestamp()", " AND state = 'running'"
         # Only a load that finds part of its commit missing corrects an ending.

@@ -22,6 +22,7 @@ _ADDED_COLUMNS = [
     *(f"{name} int8 NOT NULL DEFAULT 0" for name in ADDED_COUNTS),
     "synced_table regclass",
     "sync_state jsonb",
+    "snapshots jsonb",
 ]
 _SYNCS_INDEX = "CREATE INDEX ON ybload.load_records (synced_table) WHERE synced_table IS NOT NULL"
 
@@ -40,7 +41,7 @@ SELECT id, label, table_name, user_name,
        WHEN EXISTS (SELECT 1 FROM pg_locks WHERE {Lock.ALIVE.listed("id")}) THEN 'running'
        ELSE 'killed' END AS state,
   progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, bytes_read, bytes_written,
-  started_at, finished_at, error, bad_row_file, first_bad_row, {", ".join(ADDED_COUNTS)}
+  started_at, finished_at, error, bad_row_file, first_bad_row, {", ".join(ADDED_COUNTS)}, snapshots
 FROM ybload.load_records"""
 
 _CREATE = f"""
@@ -82,6 +83,7 @@ CREATE TABLE ybload.files (
   identity text,
   is_empty bool NOT NULL DEFAULT false,
   counts_for_parents bool NOT NULL DEFAULT true,
+  lake_table text,
   PRIMARY KEY (load_id, source)
 );
 CREATE INDEX ON ybload.files (table_id, entry);
@@ -99,7 +101,7 @@ CREATE TABLE ybload.file_rows (
 _UPGRADE = f"""
 LOCK TABLE ybload.files, ybload.loads;
 ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false,
-  ADD counts_for_parents bool NOT NULL DEFAULT false;
+  ADD counts_for_parents bool NOT NULL DEFAULT false, ADD lake_table text;
 ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.storage.tree import Tree
 from ybload.storage.uris import Bucket
 
 FIELD_ID = b"PARQUET:field_id"
@@ -32,6 +33,8 @@ class Location:
     """The table's directory or metadata file: an absolute path, or a key in the bucket."""
     bucket: Bucket | None = None
     """None on disk. `clouds.with_environment` adds the keys that the environment holds."""
+    tree: Tree | None = None
+    """The disk or bucket in which the load found the table, with the listings that it has so far."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
 from ybload.history.record import Record
 from ybload.history.regions import Partition
+from ybload.lake.find import LakeFinder
 from ybload.loader.reporter import Reporter
 from ybload.loader.tally import Tally
 from ybload.options.settings import Settings
@@ -17,7 +18,6 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges
-from ybload.storage.find import Finder
 from ybload.storage.source import Source
 
 
@@ -48,7 +48,7 @@ class LoadContext:
     record: Record | None
     dask_client: Any
     """The caller's own `distributed.Client`, or None."""
-    finder: Finder
+    finder: LakeFinder
     digests: Digests
     arguments: Sequence[str] = ()
     """The names, globs and URIs that led to the sources."""

@@ -42,7 +42,8 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
         for reader in all_readers:
             reader.find_all_fields()
         notes = dict.fromkeys(note for reader in all_readers for note in reader.notes)
-        lines = [*finder.notes, *source_lines(all_readers), *notes, ""]
+        tables = [f"The {table}" for table in finder.tables]
+        lines = [*tables, *finder.notes, *source_lines(all_readers), *notes, ""]
         try:
             columns = new_columns(all_readers, settings, catalog.postgis_prefix(session) if session else None)
             if session:

@@ -14,6 +14,7 @@ from ybload.formats.reader import Reader
 from ybload.history import files, schema
 from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
+from ybload.history.lake_tables import refuse_changed_tables
 from ybload.history.rewrites import refuse_rewrites
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.mapping import fillable
@@ -106,6 +107,7 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     loaded = files.loaded_files(session, oid)
     comparison = compare(loaded, load.sources, load.finder, load.digests)
     load.commits.earlier_rows = comparison.received
+    refuse_changed_tables(comparison, load.finder, allow_removed=load.settings.job.allow_removed_files)
     refuse_changed(comparison, wanted, partial(only_rows_arguments, load))
     if comparison.new and (doubtful := files.doubtful_files(session, oid)):
         refuse_doubtful(doubtful, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))

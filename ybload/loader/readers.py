@@ -3,11 +3,17 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
+from ybload.errors import UsageError
 from ybload.formats.reader import Reader
+from ybload.lake.find import LakeFinder
+from ybload.lake.source import TableFile
 from ybload.options.settings import Settings
-from ybload.storage.find import Finder
 from ybload.storage.source import Source
+
+if TYPE_CHECKING:
+    from ybload.formats.columnar.files import FileReader
 
 _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "orc": "orc"}
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|json)(?:\.(?:gz|gzip|bz2|zstd?|lz4))?$", re.IGNORECASE)
@@ -15,9 +21,9 @@ _MAGIC = {b"PAR1": "parquet", b"PARE": "parquet", b"ORC": "orc"}
 _HEAD_BYTES = 4096
 
 
-def source_finder(settings: Settings) -> Finder:
+def source_finder(settings: Settings) -> LakeFinder:
     find_url = partial(_find_url, found={})
-    return Finder(settings, {"gpfdist": _find_gpfdist, "http": find_url, "https": find_url})
+    return LakeFinder(settings, {"gpfdist": _find_gpfdist, "http": find_url, "https": find_url})
 
 
 def _find_url(url: str, settings: Settings, found: dict[str, Source]) -> list[Source]:
@@ -38,19 +44,16 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
     """Open and check a source. `columns` are the names of the table's columns, if there is a table."""
     options = settings.source
     reader: Reader
-    match options.format or _format_of(source, settings):
-        case "parquet":
-            from ybload.parquet.reader import ParquetReader
+    match isinstance(source, TableFile) or options.format or _format_of(source, settings):
+        case _ if isinstance(source, TableFile):
+            from ybload.lake.readers import open_table_file
 
-            limits = settings.bad_rows
-            some_rows = options.only_rows or settings.rows.given()
-            # Then one bad row anywhere in the file fails the load.
-            strict = not (limits.max_bad_rows or limits.max_bad_ratio or some_rows)
-            reader = ParquetReader(source.spooled(), options.calendar, refuse_over_limit=strict)
-        case "orc":
-            from ybload.formats.orc.reader import OrcReader
-
-            reader = OrcReader(source.spooled(), options.calendar)
+            if options.format not in (None, "parquet", source.file.format):
+                raise UsageError(f"--format {options.format} does not apply to the {source.table}")
+            # A value over the limit may be in a deleted row.
+            reader = open_table_file(source, partial(_open_columnar, settings, all_rows=not source.deletes))
+        case "parquet" | "orc" as format:
+            reader = _open_columnar(settings, source.spooled(), format)
         case "jsonl":
             from ybload.formats.delimited.dialect import Dialect
             from ybload.formats.jsonl.reader import JsonLinesReader
@@ -69,6 +72,20 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
 
 def _delimited_flags(settings: Settings) -> list[str]:
     return [flag for flag in (*settings.dialect.given(), *settings.lines.given()) if flag != "--encoding"]
+
+
+def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows: bool = True) -> "FileReader":
+    options, limits = settings.source, settings.bad_rows
+    if format == "orc":
+        from ybload.formats.orc.reader import OrcReader
+
+        return OrcReader(source, options.calendar)
+    from ybload.parquet.reader import ParquetReader
+
+    some_rows = options.only_rows or settings.rows.given() or not all_rows
+    # Then one bad row anywhere in the file fails the load.
+    strict = not (limits.max_bad_rows or limits.max_bad_ratio or some_rows)
+    return ParquetReader(source, options.calendar, refuse_over_limit=strict)
 
 
 def _format_of(source: Source, settings: Settings) -> str:

@@ -106,6 +106,9 @@ def only_rows_arguments(load: LoadContext, ranges: RowRanges) -> str:
     """Return the arguments that, added to the load's command, make it load just these rows."""
     items = [RESET] * bool(load.settings.source.only_rows) + _described(load, ranges)
     arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
+    # Another snapshot may have other files, and other live rows in these.
+    if len(tables := load.finder.tables) == 1 and not load.settings.job.skip_loaded:
+        arguments.insert(0, f"--snapshot {tables[0].snapshot_id}")
     if len(items) > RANGES_SHOWN:
         try:
             with tempfile.NamedTemporaryFile(

@@ -81,6 +81,11 @@ def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContex
         load = replace(load, sources=[given.source], readers={0: given})
     else:
         load = replace(load, arguments=given, sources=load.finder.find(given))
+        for table in load.finder.tables:
+            load.log.info("snapshot", f"Reading the {table}", source=table.name, snapshot=table.snapshot_id)
+        if load.record:
+            snapshots = {table.name: table.snapshot_id for table in load.finder.tables}
+            load = replace(load, record=replace(load.record, snapshots=snapshots))
         load.log_notes(load.finder.notes)
         load = _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
     streams = [source.name for source in load.sources if load.settings.job.skip_loaded and not source.stamp]

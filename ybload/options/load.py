@@ -39,6 +39,13 @@ class SourceOptions(Group):
         "--single-stream-bzip2",
         "Accept .bz2 files from gpfdist, which silently serves only the first stream of each.",
     )
+    snapshot: int | None = option(
+        None,
+        "--snapshot ID",
+        "Read a Delta table at this version, or an Iceberg or Paimon table at this snapshot. "
+        "Default: the latest.",
+        minimum=0,
+    )
     plain_files: bool = option(
         False,
         "--plain-files",

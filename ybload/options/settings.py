@@ -79,6 +79,9 @@ class Settings(Groups):
             ),
             "--limit cannot be used with --skip-loaded": self.rows.limit is not None and self.job.skip_loaded,
             "--where cannot be used with --skip-loaded": self.rows.where and self.job.skip_loaded,
+            "--snapshot cannot be used with --plain-files, which reads no table's metadata": (
+                self.source.snapshot is not None and self.source.plain_files
+            ),
             "--decimal-comma cannot be used with --decimal-point": (
                 self.values.decimal_comma and self.values.decimal_point
             ),

@@ -3,22 +3,33 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ybload.errors import SourceError
 from ybload.options.declare import check_text
 from ybload.options.settings import Settings
 from ybload.redact import without_secrets
-from ybload.storage.lakes import TableFinder, refuse_tables
 from ybload.storage.local import Disk, inherited_stream, printable, stamp_of
 from ybload.storage.markers import obsolete_files
 from ybload.storage.sidecars import sidecar_kind
 from ybload.storage.source import Source
-from ybload.storage.tree import Entry, Tree
+from ybload.storage.tree import Entry, Tree, Visit
 from ybload.storage.uris import scheme_of
 
 if TYPE_CHECKING:
     from ybload.storage.stores import Stores
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a name, directory or glob led to."""
+
+    tree: Tree
+    exact: str
+    """The path of a file that the argument names, if it does."""
+    files: list[Entry]
+    visits: list[Visit]
 
 
 class Finder:
@@ -40,7 +51,13 @@ class Finder:
 
     def find(self, arguments: Sequence[str]) -> list[Source]:
         """Return the sources in order of argument, then of name, each file once."""
-        matches = {argument: self._match(argument) for argument in dict.fromkeys(arguments)}
+        results = {argument: self._match(argument) for argument in dict.fromkeys(arguments)}
+        searched = self._sources_of(
+            {key: found for key, found in results.items() if isinstance(found, Search)}
+        )
+        matches = {
+            key: searched[key] if isinstance(found, Search) else found for key, found in results.items()
+        }
         unwanted = self._obsolete_files()
         unwanted |= self._sidecars()
         sources: dict[str, Source] = {}
@@ -106,47 +123,58 @@ class Finder:
             return self._disk, name
         return self._stores.locate_recorded(name) if self._stores else None
 
-    def _match(self, argument: str) -> list[Source]:
+    def _match(self, argument: str) -> Search | list[Source]:
         check_text("The name of a source", argument, any_bytes=True)
         scheme = scheme_of(argument)
         if scheme and scheme in self._schemes:
             return self._schemes[scheme](argument, self._settings)
         if stream := inherited_stream(argument):
             return [stream]
-        tree: Tree
-        if scheme is None:
-            tree, path, exact = self._disk, argument, os.path.abspath(argument)
-        else:
-            # Imported late, since pyarrow.fs is slow to import and local text files do not need it.
-            from ybload.storage.stores import Stores
+        tree, path = self._tree_of(argument)
+        visits: list[Visit] = []
+        exact = path if tree.bucket else os.path.abspath(path)
+        return Search(tree, exact, tree.files(path, visits), visits)
 
-            self._stores = self._stores or Stores(self._settings.store)
-            tree, path = self._stores.locate(argument)
-            exact = path
+    def _tree_of(self, argument: str) -> tuple[Tree, str]:
+        if scheme_of(argument) is None:
+            return self._disk, argument
+        # Imported late, since pyarrow.fs is slow to import and local text files do not need it.
+        from ybload.storage.stores import Stores
+
+        self._stores = self._stores or Stores(self._settings.store)
+        return self._stores.locate(argument)
+
+    def _sources_of(self, searches: Mapping[str, Search]) -> dict[str, list[Source]]:
+        """Return the sources of each argument."""
+        return {argument: self._plain_sources(search) for argument, search in searches.items()}
+
+    def _plain_sources(self, search: Search) -> list[Source]:
         sources = []
-        for file in tree.files(path):
-            source = tree.source(file)
-            source.identity = printable(file.identity)
-            source.named = source.path == exact
-            if self._settings.source.gpload_paths:
-                source.partitions = ()
-            if file.path == exact:
+        for file in search.files:
+            source = self._note_found(search.tree, file, search.tree.source(file))
+            source.named = source.path == search.exact
+            if file.path == search.exact:
                 self._named.add(source.name)
-            self._found.setdefault(source.name, (tree, file, source))
             sources.append(source)
         return sources
 
+    def _note_found(self, tree: Tree, file: Entry, source: Source) -> Source:
+        source.identity = printable(file.identity)
+        if self._settings.source.gpload_paths:
+            source.partitions = ()
+        self._found.setdefault(source.name, (tree, file, source))
+        return source
+
     def _obsolete_files(self) -> set[str]:
-        """Refuse the files of lake tables, and return the names that commit markers rule out."""
+        """Return the names that commit markers rule out."""
         if self._settings.source.plain_files:
             return set()
         by_tree: dict[Tree, list[Entry]] = defaultdict(list)
         for tree, file, source in self._found.values():
-            # A load's own .bad file may lie anywhere.
-            if source.rereadable and not source.name.endswith(".bad"):
+            # A load's own .bad file may lie anywhere, and a table's metadata overrules any marker.
+            if source.rereadable and not (source.name.endswith(".bad") or source.lake_table):
                 by_tree[tree].append(file)
         for tree, files in by_tree.items():
-            refuse_tables(tree, TableFinder(tree).tables_of(files).values())
             self._obsolete |= {tree.name_of(file.path) for file in obsolete_files(tree, files)}
         if named := self._obsolete & self._named:
             raise SourceError(

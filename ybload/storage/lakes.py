@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ybload.errors import SourceError
 from ybload.storage.tree import Entry, Tree
 
 
-class LakeTable(NamedTuple):
+class TableRoot(NamedTuple):
     format: str
     """Delta Lake, Iceberg, Paimon or Hudi."""
-    root: str
+    path: str
     """The table's directory, as a path in the tree."""
 
 
@@ -26,12 +25,14 @@ class _Marker(NamedTuple):
     """Another directory that must be there."""
 
 
+ICEBERG_METADATA = r".+\.metadata\.json(\.gz)?"
+
 # A Delta or Paimon table may publish Iceberg metadata as well, so Iceberg comes last.
 _MARKERS = (
     _Marker("Delta Lake", "_delta_log"),
     _Marker("Hudi", ".hoodie"),
     _Marker("Paimon", "schema", r"schema-\d+", "snapshot"),
-    _Marker("Iceberg", "metadata", r".+\.metadata\.json(\.gz)?"),
+    _Marker("Iceberg", "metadata", ICEBERG_METADATA),
 )
 
 
@@ -42,26 +43,29 @@ class TableFinder:
         self._tree = tree
         self._formats: dict[str, str | None] = {}
 
-    def tables_of(self, files: Sequence[Entry]) -> dict[Entry, LakeTable]:
-        """Return the innermost table around each file that has one. A link counts at both of its ends."""
+    def tables_of(self, entries: Sequence[Entry]) -> dict[Entry, TableRoot]:
+        """Return the innermost table at or around each entry that has one. A link counts at both its ends."""
         parents = {
-            file: [path.rpartition("/")[0] for path in (file.path, self._tree.real_path(file))]
-            for file in files
+            entry: [
+                path.rstrip("/") if entry.is_directory else path.rpartition("/")[0]
+                for path in (entry.path, self._tree.real_path(entry))
+            ]
+            for entry in entries
         }
         directories = {directory for pair in parents.values() for directory in pair}
-        self._detect_formats({root for directory in directories for root in _ancestors(directory)})
+        self._detect_formats({root for directory in directories for root in ancestors(directory)})
         tables = {directory: table for directory in directories if (table := self._table_around(directory))}
         return {
-            file: tables[directory]
-            for file, pair in parents.items()
+            entry: tables[directory]
+            for entry, pair in parents.items()
             for directory in pair
             if directory in tables
         }
 
-    def _table_around(self, directory: str) -> LakeTable | None:
-        for root in _ancestors(directory):
+    def _table_around(self, directory: str) -> TableRoot | None:
+        for root in ancestors(directory):
             if format := self._formats[root]:
-                return LakeTable(format, root)
+                return TableRoot(format, root)
         return None
 
     def _detect_formats(self, roots: Iterable[str]) -> None:
@@ -82,19 +86,7 @@ class TableFinder:
         return any(re.fullmatch(marker.file, name) for name in names)
 
 
-def refuse_tables(tree: Tree, tables: Iterable[LakeTable]) -> None:
-    for table in tables:
-        raise SourceError(
-            f"{tree.name_of(table.root)} is a table in the {table.format} format, which ybload cannot read",
-            [
-                "Its files may hold deleted rows, older versions of rows, and writes that never committed.",
-                "Export its live rows with a tool that reads the format, and load that export.",
-                "--plain-files loads the files as they lie, with all of those rows.",
-            ],
-        )
-
-
-def _ancestors(directory: str) -> Iterator[str]:
+def ancestors(directory: str) -> Iterator[str]:
     """Yield the directory and its ancestors. The top one is the empty path."""
     yield directory
     while directory:

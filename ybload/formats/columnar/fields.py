@@ -37,6 +37,7 @@ class Fields:
         format_fixups: Mapping[int, Fixups],
         variant_leaves: Mapping[int, Collection[int]] | None = None,
     ) -> None:
+        self.stored = stored
         self.unreadable: dict[int, str] = {}
         self._stored_count = len(stored)
         self._fixups: dict[int, Fixups] = {}

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ybload.errors import SourceError
 from ybload.formats.columnar.batches import group_by_size
+from ybload.formats.columnar.fields import Fields
 from ybload.formats.reader import Batch, Reader, Unit
 from ybload.storage.source import Source
 from ybload.storage.tree import changed
@@ -27,10 +28,16 @@ class FileReader(Reader):
     """A reader that finds the same content whenever it opens its file, and names the file in errors."""
 
     rows: int
+    _fields: Fields
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self._version: tuple[int, ...] = ()
+
+    @property
+    def stored_schema(self) -> pa.Schema:
+        """The fields before any correction, with the ids that a table format gave them."""
+        return self._fields.stored
 
     @abstractmethod
     def explain(self, message: str) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 
+from ybload.lake.source import TableFile
 from ybload.loader.plan.parallelism import BYTES_PER_CONNECTION, one_connection_reason
 from ybload.loader.plan.plan import Plan
 from ybload.loader.workers.dask.client import Client, connected, workers_of
@@ -67,7 +68,12 @@ def _reason_to_run_locally(plan: Plan, obstacle: str | None) -> str | None:
     settings = plan.target.settings
     sources = (planned.reader.source for planned in plan.inputs.values())
     private = next(
-        (source.name for source in sources if not (source.remote or isinstance(source, LocalFile))), None
+        (
+            source.name
+            for source in sources
+            if not (source.remote or isinstance(source, LocalFile | TableFile))
+        ),
+        None,
     )
     single = obstacle or one_connection_reason(plan)
     reasons = {

@@ -1,0 +1,90 @@
+"""History and --skip-loaded on a lake table."""
+
+import pytest
+
+from tests.lake.delta_tables import VECTORS, append, commit, delete_by_vector, file_path, live_files, opened
+from tests.support.loading import load, refusal
+
+
+@pytest.fixture
+def table(db):
+    db.run("CREATE TABLE t (id int, day int)")
+    append("d", {"id": [1, 2, 3], "day": [1, 1, 1]}, partition_by=["day"], configuration=VECTORS)
+    return append("d", {"id": [4, 5], "day": [1, 2]})
+
+
+def ids(db):
+    return sorted(id for (id,) in db.rows("SELECT id FROM t"))
+
+
+def test_appends_are_loaded_once_and_each_load_records_its_snapshot(db, table):
+    delete_by_vector(table, live_files(table)[0], [0])
+    load(db, table, skip_loaded=True)
+    append(table, {"id": [6], "day": [1]})
+    assert [load(db, table, skip_loaded=True).result.rows_read for _ in range(2)] == [1, 0]
+    assert ids(db) == [2, 3, 4, 5, 6]
+    assert db.rows("SELECT snapshots FROM ybload.loads ORDER BY id") == [
+        ({str(table): n},) for n in (2, 3, 3)
+    ]
+
+
+CHANGES = {
+    "delete": lambda table: opened(table).delete("id = 2"),
+    "delete of a partition": lambda table: opened(table).delete("day = 2"),
+    "delete of all": lambda table: opened(table).delete(),
+    "deletion vector": lambda table: delete_by_vector(table, live_files(table)[0], [1]),
+    "update": lambda table: opened(table).update({"id": "9"}, predicate="id = 5"),
+    "compaction": lambda table: opened(table).optimize.compact(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_any_other_change_fails_and_names_sync(db, table, change):
+    load(db, table, skip_loaded=True)
+    CHANGES[change](table)
+    assert "give --sync" in refusal(db, table, skip_loaded=True)
+    assert ids(db) == [1, 2, 3, 4, 5]
+
+
+def test_a_deletion_vector_of_other_rows_is_a_change(db, table):
+    delete_by_vector(table, live_files(table)[0], [0])
+    load(db, table, skip_loaded=True)
+    delete_by_vector(table, live_files(table)[0], [1])
+    assert "other live rows" in refusal(db, table, skip_loaded=True, allow_removed_files=True)
+
+
+def test_a_change_outside_the_named_directory_does_not_matter(db, table):
+    load(db, table / "day=1", skip_loaded=True)
+    opened(table).optimize.compact()
+    load(db, table / "day=2", skip_loaded=True)
+    assert ids(db) == [1, 2, 3, 4, 5]
+    assert "--sync" in refusal(db, "d/day=*/*.parquet", skip_loaded=True)
+
+
+def test_the_removal_of_a_file_outside_the_directory_is_noticed(db, table):
+    add = live_files(append("other", {"id": [7]}))[0]
+    add |= {"path": file_path("other", add).as_uri(), "partitionValues": {"day": "3"}}
+    commit(table, {"add": add})
+    load(db, table, skip_loaded=True)
+    commit(table, {"remove": {"path": add["path"], "dataChange": True}})
+    assert "--sync" in refusal(db, table, skip_loaded=True)
+
+
+def test_files_that_were_loaded_as_plain_files_count_as_loaded(db, table):
+    load(db, table, skip_loaded=True, plain_files=True)
+    append(table, {"id": [6], "day": [2]})
+    load(db, table, skip_loaded=True)
+    assert ids(db) == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_empty_table_that_gets_rows(db, table):
+    opened(table).delete()
+    load(db, table, skip_loaded=True)
+    append(table, {"id": [6], "day": [2]})
+    load(db, table, skip_loaded=True)
+    assert ids(db) == [6]
+
+
+def test_the_advice_after_a_partial_load_keeps_to_its_snapshot(db, table):
+    db.run("ALTER TABLE t ADD CHECK (id <> 5)")
+    assert "--snapshot 1 --only-rows" in refusal(db, table, rows_per_transaction=2, code=3)

@@ -1,0 +1,150 @@
+"""Finding sources where some lie in lake tables: each table's snapshot says which of its files are live."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ybload.errors import SourceError, UsageError
+from ybload.lake.formats import PLAIN_FILES_HINT, read_snapshot
+from ybload.lake.live_files import Chosen, LiveFiles
+from ybload.lake.places import Place, place_of
+from ybload.lake.selection import Selection
+from ybload.lake.snapshot import Location
+from ybload.lake.source import LakeTable, TableFile, without_rows
+from ybload.options.settings import Settings
+from ybload.storage.find import Finder, Search
+from ybload.storage.lakes import ICEBERG_METADATA, TableFinder, TableRoot
+from ybload.storage.partitions import Partitions, partitions_of
+from ybload.storage.source import Source
+from ybload.storage.tree import Entry, Tree
+
+
+class LakeFinder(Finder):
+    """A finder that gives only the live files of a table, all at one snapshot."""
+
+    def __init__(
+        self, settings: Settings, schemes: Mapping[str, Callable[[str, Settings], list[Source]]] = {}
+    ) -> None:
+        super().__init__(settings, schemes)
+        self._by_location: dict[str, LiveFiles] = {}
+        self._by_root: dict[Place, LiveFiles] = {}
+
+    @property
+    def tables(self) -> list[LakeTable]:
+        """The tables that the sources lie in."""
+        return [live.table for live in self._by_root.values()]
+
+    def find(self, arguments: Sequence[str]) -> list[Source]:
+        sources = super().find(arguments)
+        if self._settings.source.snapshot is not None and sources and not self._by_root:
+            raise UsageError("--snapshot needs a Delta Lake, Iceberg or Paimon table, and no source is one")
+        return sources
+
+    def is_dead(self, name: str, lake_table: str | None = None) -> bool:
+        """Tell whether this is no live file of a table, though the arguments would stand for it if it were.
+
+        `lake_table` is the table that it was loaded from, which matters if it lies outside that directory.
+        """
+        if not self._by_root or name.endswith(".bad"):
+            return False
+        location = self._locate(name)
+        place = Place(*location).real() if location else None
+        return any(live.is_dead(place, lake_table) for live in self._by_root.values())
+
+    def is_gone(self, name: str) -> bool:
+        return self.is_dead(name) or super().is_gone(name)
+
+    def _sources_of(self, searches: Mapping[str, Search]) -> dict[str, list[Source]]:
+        if self._settings.source.plain_files:
+            return super()._sources_of(searches)
+        entries: dict[Tree, list[Entry]] = defaultdict(list)
+        for search in searches.values():
+            entries[search.tree] += _candidates(search)
+        roots = {tree: TableFinder(tree).tables_of(found) for tree, found in entries.items()}
+        return {key: self._live_sources(search, roots[search.tree]) for key, search in searches.items()}
+
+    def _live_sources(self, search: Search, roots: Mapping[Entry, TableRoot]) -> list[Source]:
+        tree = search.tree
+        met = {roots[entry] for entry in _candidates(search) if entry in roots}
+        if not met:
+            return self._plain_sources(search)
+        named = next((file for file in search.files if file.path == search.exact), None)
+        if named and re.fullmatch(ICEBERG_METADATA, named.path.rpartition("/")[2]):
+            live = self._open_at("Iceberg", Place(tree, named.path).real())
+            return self._table_sources(live, live.choose_all(), {}, ())
+        plain = [file for file in search.files if file not in roots]
+        sources, selection = self._plain_sources(replace(search, files=plain)), Selection(search)
+        listed = {Place(tree, file.path): file for file in search.files}
+        formats = {Place(tree, root.path).real(): root.format for root in met}
+        for root in sorted(formats, key=lambda place: place.path):
+            # What lies inside a table, such as one of Paimon's branches, is no part of its live rows.
+            if any(map(root.is_below, formats)):
+                continue
+            live = self._open_at(formats[root], root)
+            chosen = live.choose(selection)
+            if named and not chosen:
+                raise SourceError(
+                    f"{tree.name_of(named.path)} is not a live data file of the {live.table}",
+                    ["To load the live rows, name a directory or quote the glob.", PLAIN_FILES_HINT],
+                )
+            above = partitions_of(selection.route_to_whole(root.path) or root.path)
+            sources += self._table_sources(live, chosen, listed, above)
+        return sources
+
+    def _open_at(self, format: str, place: Place) -> LiveFiles:
+        return self._open(format, Location(place.name, place.path, place.tree.bucket, place.tree), place)
+
+    def _open(self, format: str, location: Location, near: Place | None) -> LiveFiles:
+        """Read a table's snapshot, once however many arguments lead to it."""
+        if location.name in self._by_location:
+            return self._by_location[location.name]
+        snapshot_id = self._settings.source.snapshot
+        snapshot = read_snapshot(format, location, snapshot_id)
+        root = near if near and snapshot.root == near.name else place_of(snapshot.root, near, self._tree_of)
+        if root not in self._by_root:
+            if self._by_root and snapshot_id is not None:
+                names = f"{self.tables[0].name} and {root.name}"
+                raise UsageError(f"--snapshot belongs to one table, but the sources lie in {names}")
+            locate = partial(place_of, near=root, tree_of=self._tree_of)
+            self._by_root[root] = LiveFiles(format, snapshot, root, locate)
+        live = self._by_location[location.name] = self._by_root[root]
+        if live.table.snapshot_id != snapshot.id:
+            raise UsageError(f"The sources name two snapshots of the table {root.name}; name only one")
+        return live
+
+    def _table_sources(
+        self, live: LiveFiles, chosen: Chosen, listed: Mapping[Place, Entry], above: Partitions
+    ) -> list[Source]:
+        """`listed` has the files that need not be asked for. `above` are the partitions above the table."""
+        table = live.table
+        unlisted = [place for _, place in chosen if place not in listed]
+        asked = dict(zip(unlisted, live.root.tree.map(_entry_at, unlisted), strict=True))
+        sources: list[Source] = []
+        for file, place in chosen:
+            entry = listed.get(place) or asked[place]
+            if entry is None or entry.is_directory:
+                raise SourceError(
+                    f"The data file {place.name} of the {table} is missing",
+                    ["If the snapshot is an old one, a vacuum may have removed its files."],
+                )
+            stored = place.tree.source(entry)
+            if not file.stream and stored.size != file.size:
+                raise SourceError(
+                    f"The data file {place.name} of the {table} is damaged: it has {stored.size} bytes, and "
+                    f"the table's metadata says {file.size}"
+                )
+            sources.append(self._note_found(place.tree, entry, TableFile(table, file, stored, above)))
+        return sources or [without_rows(table, above)]
+
+
+def _entry_at(place: Place) -> Entry | None:
+    return place.tree.entry(place.path)
+
+
+def _candidates(search: Search) -> Iterator[Entry]:
+    """Yield what may lie in a table. The directories count too, since a table may have no file."""
+    # A load's own .bad file may lie anywhere.
+    yield from (file for file in search.files if not (file.is_special or file.path.endswith(".bad")))
+    yield from (visit.directory for visit in search.visits if visit.takes_all)

@@ -1,0 +1,46 @@
+"""Which paths in a table a source argument stands for, whether or not its search came across them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ybload.storage.find import Search
+from ybload.storage.lakes import ancestors
+from ybload.storage.tree import Visit
+
+
+class Selection:
+    """A search, asked about paths that have their links followed.
+
+    A snapshot is read after the search, so it may have files that a writer has added in between.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self._tree = tree = search.tree
+        self._found = {tree.real_path(file): file for file in search.files}
+        self._visits: dict[str, list[Visit]] = defaultdict(list)
+        for visit in search.visits:
+            self._visits[tree.real_path(visit.directory).rstrip("/")].append(visit)
+
+    @property
+    def directories(self) -> Iterable[str]:
+        """The directories that the search went into."""
+        return self._visits.keys()
+
+    def route_to_whole(self, directory: str) -> str | None:
+        """Return the path by which the search took all of a directory, if it did."""
+        visits = self._visits.get(directory, ())
+        return next((visit.directory.path for visit in visits if visit.takes_all), None)
+
+    def route_to(self, path: str) -> str | None:
+        """Return the path by which the search takes a file, if it does."""
+        if path in self._found:
+            return self._found[path].path
+        return next(self._routes_below_visits(path), None)
+
+    def _routes_below_visits(self, path: str) -> Iterator[str]:
+        tree = self._tree
+        for directory in ancestors(path.rpartition("/")[0]):
+            for visit in self._visits.get(directory, ()):
+                rest = path[len(directory) :].lstrip("/")
+                if visit.takes_all or tree.would_find(visit, rest):
+                    yield tree.join(visit.directory.path.rstrip("/"), rest)
