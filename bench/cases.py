@@ -65,6 +65,8 @@ class Case:
     existing: str | None = None
     """The input that the table holds beforehand."""
     after_create: str = ""
+    setup: Command | None = None
+    """A command that fills the table beforehand, for a case that needs its history."""
     counted: str | None = None
     """The input whose rows the report counts, if not the expected one."""
     reload: Command | None = None
@@ -148,6 +150,7 @@ REPLACE = {
 UPSERT = {OURS: ybload("--write-op", "upsert", "{changes}"), "pgpq": pgpq_upsert("{changes}")}
 SNAPSHOT = {
     OURS: ybload("--write-op", "upsert", "{snapshot}"),
+    "--sync": ybload("--sync", "{snapshot}"),
     "DuckDB": duckdb_merge("{snapshot}"),
     "pgpq": pgpq_upsert("{snapshot}"),
 }
@@ -326,6 +329,47 @@ SERIES = [
     for files in (50, 500)
 ]
 
+RESTATED = {
+    "--sync": ybload("--sync", "{days}/steady", "{days}/after"),
+    "reload": ybload("--truncate-before-insert", "{days}/steady", "{days}/after"),
+}
+IDLE = {
+    "--sync": ybload("--sync", "{many_files}"),
+    "listing": python(
+        "-c",
+        "import sys, ybload.loader.run as run; run.source_finder(run.Settings.of({{}})).find(sys.argv[1:])",
+        "{many_files}",
+    ),
+}
+SYNC = [
+    Case(
+        "sync-day",
+        "One of 100 days restated",
+        "days_restated",
+        RESTATED,
+        columns=LINEITEM | {"day": "date"},
+        after_create=f"{KEY}; CREATE INDEX ON t (day)",
+        setup=ybload("--sync", "{days}/steady", "{days}/before"),
+    ),
+    replace(
+        lineitem("sync-idle", "Nothing changed in 10,000 files", None, IDLE),
+        after_create=KEY,
+        setup=IDLE["--sync"],
+        repeat=3,
+    ),
+    *(
+        replace(
+            lineitem(f"sync-{name}", title, name, {OURS: ybload("--sync", f"{{{name}}}")}),
+            after_create=KEY,
+            huge=True,
+        )
+        for name, title in {
+            "lineitem": "A first sync of lineitem",
+            "tenfold": "The same, ten times the rows",
+        }.items()
+    ),
+]
+
 GROUPS = {
     "headline": HEADLINE,
     "client": CLIENT,
@@ -333,6 +377,7 @@ GROUPS = {
     "sources": SOURCES,
     "unload": UNLOAD,
     "dask": DASK,
+    "sync": SYNC,
     "uneven": MEMORY + SERIES,
 }
 CASES = {case.name: case for cases in GROUPS.values() for case in cases}

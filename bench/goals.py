@@ -46,6 +46,11 @@ def _thread_gain(races: Races) -> float:
     return (one.seconds - start_up.seconds) / (two.seconds - start_up.seconds)
 
 
+def _idle_sync(races: Races) -> float:
+    medians = races["sync-idle"].medians
+    return medians["--sync"].seconds - medians["listing"].seconds
+
+
 def _peak(races: Races) -> float:
     return max(races[case.name].medians[OURS].peak_mb for case in HEADLINE)
 
@@ -85,6 +90,19 @@ GOALS = [
         _ratio("snapshot", "pgpq", OURS),
         2.5,
         at_least=True,
+    ),
+    Goal(
+        "Sync of a snapshot / DuckDB with MERGE, which deletes nothing",
+        _ratio("snapshot", "--sync", "DuckDB"),
+        1,
+    ),
+    Goal("Sync of one restated day / reloading the table", _ratio("sync-day", "--sync", "reload"), 0.2),
+    Goal("Sync with nothing changed, start-up and listing aside, s", _idle_sync, 0.5),
+    Goal("Peak memory of a sync of ten times the rows, MB", _peak_of("sync-tenfold"), 400),
+    Goal(
+        "Peak memory of a sync at ten times the rows / before",
+        _growth(lambda run, _: run.peak_mb, ("sync-tenfold", "sync-lineitem")),
+        1.1,
     ),
     Goal('`--help` / `python -c "import click"`', _ratio("start-up", "--help", "import click"), 3),
     Goal('`--version` / `python -c "import click"`', _ratio("start-up", "--version", "import click"), 3),

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ SCRIPTS = Path(sys.executable).parent
 
 # DuckDB's default, and near what Spark's 128 MB gives for rows like these.
 ROW_GROUP = 122_880
+RESTATED_DAY = date(2026, 1, 30)
 
 
 class Inputs:
@@ -184,6 +186,43 @@ def snapshot(inputs: Inputs) -> pa.Table:
     return _replace(old, "l_comment", pc.if_else(_one_in(50, old), pc.utf8_upper(comments), comments))
 
 
+def _days(inputs: Inputs, *, restated: bool) -> dict[date, pa.Table]:
+    """lineitem in 100 days. Restating one of them drops a row in a hundred and changes one in fifty."""
+    table = inputs.lineitem()
+    size = -(-len(table) // 100)
+    days = {RESTATED_DAY + timedelta(number - 50): table.slice(number * size, size) for number in range(100)}
+    if restated:
+        old = days[RESTATED_DAY]
+        kept = old.filter(pc.invert(_one_in(100, old)))
+        comments = kept["l_comment"]
+        days[RESTATED_DAY] = _replace(
+            kept, "l_comment", pc.if_else(_one_in(50, kept), pc.utf8_upper(comments), comments)
+        )
+    return days
+
+
+def days(inputs: Inputs, path: Path) -> None:
+    """`steady` holds 99 days, and `before` and `after` the two versions of the other."""
+    old = _days(inputs, restated=False)
+    files = {f"{'before' if day == RESTATED_DAY else 'steady'}/day={day}": rows for day, rows in old.items()}
+    files[f"after/day={RESTATED_DAY}"] = _days(inputs, restated=True)[RESTATED_DAY]
+    for directory, rows in files.items():
+        (path / directory).mkdir(parents=True)
+        pq.write_table(rows, path / directory / "part.parquet", store_decimal_as_integer=True)
+
+
+def days_restated(inputs: Inputs) -> pa.Table:
+    found = _days(inputs, restated=True).items()
+    return pa.concat_tables(rows.append_column("day", pa.repeat(day, len(rows))) for day, rows in found)
+
+
+def many_files(inputs: Inputs, path: Path) -> None:
+    path.mkdir()
+    table = inputs.lineitem(100_000)
+    for first in range(0, len(table), 10):
+        pq.write_table(table.slice(first, 10), path / f"{first:06}.parquet")
+
+
 def spoiled(column: str, value: object) -> Rows:
     def rows(inputs: Inputs) -> pa.Table:
         table = inputs.lineitem()
@@ -210,6 +249,9 @@ RECIPES: dict[str, tuple[str, Make]] = {
     "changes": parquet(changes),
     "merged": parquet(merged),
     "snapshot": parquet(snapshot),
+    "days": ("", days),
+    "days_restated": parquet(days_restated),
+    "many_files": ("", many_files),
     "too_long": parquet(spoiled("l_shipmode", "CARRIER PIGEON")),
     "fails_check": parquet(spoiled("l_linenumber", 0)),
     "unspoiled": parquet(unspoiled),

@@ -92,6 +92,11 @@ class Workbench:
         self._administer("CREATE DATABASE start")
         with self._connect("start") as connection:
             self.table.create(connection)
+            if self.case.setup:
+                self._time(
+                    self._fill(tuple(word.replace("{uri}", self._uri("start")) for word in self.case.setup))
+                )
+                connection.execute("VACUUM (FREEZE, ANALYZE) t")
         self._administer("CREATE DATABASE bench TEMPLATE start STRATEGY FILE_COPY")
 
     def _reset(self) -> None:
@@ -101,7 +106,7 @@ class Workbench:
         used, self._used = self._used, True
         if not used or not self.case.expected:
             return
-        if self.case.existing and not self.case.reload:
+        if (self.case.existing or self.case.setup) and not self.case.reload:
             self._administer(
                 "DROP DATABASE bench WITH (FORCE)", "CREATE DATABASE bench TEMPLATE start STRATEGY FILE_COPY"
             )
@@ -169,7 +174,7 @@ def _still_racing(outcomes: dict[str, Outcome]) -> list[str]:
 
 def _in_page_cache(path: Path) -> Path:
     """Read an input once, so that the first loader does not pay for the disk."""
-    for file in path.iterdir() if path.is_dir() else [path]:
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with open(file, "rb") as source, open(os.devnull, "wb") as nowhere:
             shutil.copyfileobj(source, nowhere)
     return path

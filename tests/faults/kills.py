@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.faults import proxy as messages
 from tests.faults.launcher import Launcher
 from tests.faults.proxy import Proxy
-from tests.faults.scene import BAD, MODES, PARALLEL, ROWS, STEP, Scene, frozen, write_sources
+from tests.faults.scene import BAD, KILLED_MODES, PARALLEL, ROWS, STEP, Scene, frozen, write_sources
 from tests.support.database import ScratchServer
 from tests.support.programs import wait_for
 
@@ -25,7 +25,10 @@ AIMS = {
     "after": "after the commit, with its reply unheard",
 }
 CASES = [
-    (mode, aim) for mode in MODES for aim in AIMS if mode in PARALLEL or aim not in ("barrier", "between")
+    (mode, aim)
+    for mode in KILLED_MODES
+    for aim in AIMS
+    if mode in PARALLEL or aim not in ("barrier", "between")
 ]
 COMMITS = {"barrier": False, "before": False, "in flight": True, "between": True, "after": True}
 OUTCOMES = ("nothing", "some steps", "all", "partial", "doubled")
@@ -55,7 +58,7 @@ def kill(scene, aim, chance, seconds):
         assert (outcome != "nothing") == (COMMITS[aim] or step > 0), outcome
     if outcome == "all":
         assert scene.bad_keys() == BAD
-    if "--skip-loaded" in MODES[scene.mode]:
+    if {"--skip-loaded", "--sync"} & {*KILLED_MODES[scene.mode].split()}:
         assert aim not in COMMITS or (scene.job()["state"] == "succeeded") == (outcome == "all")
         scene.start().ends(0)
         if scene.outcome() != "all":

@@ -25,6 +25,7 @@ MODES = {
     "stepwise": f"--rows-per-transaction {STEP} --skip-loaded",
     "replace": "--truncate-before-insert",
 }
+KILLED_MODES = MODES | {"sync": "--sync"}
 PARALLEL = [mode for mode, options in MODES.items() if "--connections" in options]
 # So that these few rows are cut into chunks, and get their indexes built afterwards, as many would.
 SMALL = {"loader.pipeline.scheduler.BATCH_BYTES": 500, "loader.write.table_setup.REBUILD_BYTES": 0}
@@ -45,7 +46,7 @@ class Scene:
     def __init__(self, db, launcher, sources, mode="append"):
         self.db, self.mode, self._launcher, self._sources = db, mode, launcher, sources
         # Where it can, the table goes without a key, which would hide doubled rows.
-        key = "PRIMARY KEY" if mode in ("upsert", "replace") else ""
+        key = "PRIMARY KEY" if mode in ("upsert", "replace", "sync") else ""
         db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {key}, v int2 CHECK (v NOT IN {REFUSED}))")
         db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
         record_writers(db)
@@ -58,7 +59,7 @@ class Scene:
 
     def start(self, *args, via=None, constants=None, shared=True, **options):
         """`via` is a proxy or a pooler."""
-        usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *MODES[self.mode].split()]
+        usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *KILLED_MODES[self.mode].split()]
         self._shared = shared
         options |= {"constants": SMALL | (constants or {}), "shared": shared}
         return self._launcher.start(*usual, *args, self._sources, **options)
@@ -66,7 +67,11 @@ class Scene:
     def outcome(self):
         """What the table holds: `nothing`, `all` or `some steps`, or wrongly `partial` or `doubled`."""
         rows = sorted(self.db.rows("SELECT k, v FROM t"))
-        whole = {"upsert": (dict(OLD) | dict(GOOD)).items(), "replace": GOOD}.get(self.mode, OLD + GOOD)
+        whole = {
+            "upsert": (dict(OLD) | dict(GOOD)).items(),
+            "replace": GOOD,
+            "sync": GOOD + [row for row in OLD if row[0] in BAD],
+        }.get(self.mode, OLD + GOOD)
         known = {"nothing": [OLD], "all": [sorted(whole)]}
         if self.mode == "stepwise":
             ends = [k for k in range(ROWS) if k not in TOO_LARGE][STEP::STEP]

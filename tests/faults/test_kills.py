@@ -1,10 +1,10 @@
 import pytest
 
 from tests.faults.kills import CASES, kills
-from tests.faults.scene import MODES
+from tests.faults.scene import KILLED_MODES
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", KILLED_MODES)
 def test_a_killed_load_is_neither_partial_nor_doubled(stage, mode):
     results = list(kills(stage, [case for case in CASES if case[0] == mode], seed=1))
     assert {outcome for _, _, outcome in results} <= {"nothing", "some steps", "all"}, results

@@ -53,7 +53,7 @@ def test_a_rewrite_is_refused_and_the_advice_mends_it(db, old, new):
         message = refusal(db, source, skip_loaded=True)
         assert f"{old} is gone" in message
         assert "--sync in place of --skip-loaded" in message
-    load(db, "lake", **REPLACE)
+    load(db, "lake", sync=True)
     assert catch_up(db, "lake") == 0
     assert stored(db) == [1, 9]
 
