@@ -46,6 +46,25 @@ def test_equal_rows_are_neither_written_nor_locked(db, table, write_op):
     ]
 
 
+@pytest.mark.parametrize(
+    ("sql", "old", "new"),
+    [
+        ("text COLLATE blind", "a", "A"),
+        ("varchar(5)", "a", "a "),
+        ("float8", "0", "-0"),
+        ("interval", "1 day", "24:00:00"),
+        ("numeric(5, 2)", "1.00", "1.01"),
+        ("jsonb", "1.0", "1.00"),
+    ],
+)
+def test_a_value_that_only_compares_equal_is_written(db, sql, old, new):
+    db.run("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    db.run(f"CREATE TABLE t (id int PRIMARY KEY, v {sql}); INSERT INTO t VALUES (1, '{old}'), (2, '{old}')")
+    run = load(db, parquet("a.parquet", {"id": [1, 2], "v": [old, new]}), write_op="upsert")
+    assert run.result.rows_unchanged == 1
+    assert db.rows("SELECT v::text FROM t ORDER BY id") == [(old,), (new,)]
+
+
 @pytest.mark.parametrize(("event", "unchanged"), [("UPDATE", 0), ("INSERT", 1)])
 def test_an_update_trigger_sees_every_row(db, event, unchanged):
     db.run(f"CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1); {NOTHING}")

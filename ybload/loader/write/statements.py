@@ -4,11 +4,12 @@ Each statement gives three counts of source rows: those that changed or deleted 
 were inserted, and those that the table held already.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from ybload.loader.plan.copy_layout import POSITION, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
+from ybload.loader.write.comparison import stored_alike
 from ybload.loader.write.groups import SourceGroup
 from ybload.loader.write.stage import Stage
 from ybload.postgres.catalog import equality, has_arbiter
@@ -16,11 +17,6 @@ from ybload.postgres.session import Session
 from ybload.sql import quote, quote_all
 
 _NO_ROWS = f"SELECT 0::int8 AS {POSITION} WHERE false"
-
-
-def same_image(left: Iterable[str], right: Iterable[str]) -> str:
-    """SQL that two lists of values are stored alike. It works for json and NULL, and tells 1.0 from 1.00."""
-    return f"ROW({', '.join(left)})::record *= ROW({', '.join(right)})::record"
 
 
 class MergeStatements:
@@ -133,7 +129,7 @@ class MergeStatements:
         if self.screened:
             rows = f"({self._differing(source, self._matching(''), values)}) ybload$differing"
         names = [quote(name) for name in values]
-        same = same_image((f"ybload$target.{name}" for name in names), (f"excluded.{name}" for name in names))
+        same = self._same({name: f"excluded.{quote(name)}" for name in values}, "ybload$target")
         # Only a row version that replaces another carries the lock that was taken for that.
         return (
             f"WITH done AS (INSERT INTO {self._table} AS ybload$target ({quote_all(group.columns)}) "
@@ -181,5 +177,9 @@ class MergeStatements:
             name: group.value(name, self._alias[name], f"{self._table}.{quote(name)}") for name in updated
         }
 
-    def _same(self, values: Mapping[str, str]) -> str:
-        return same_image((f"{self._table}.{quote(name)}" for name in values), values.values())
+    def _same(self, values: Mapping[str, str], row: str | None = None) -> str:
+        """SQL that the table's row, or the one with the alias `row`, has these values."""
+        columns = {column.name: column for column in self._plan.target.table.columns}
+        return stored_alike(
+            (columns[name].type, f"{row or self._table}.{quote(name)}", sql) for name, sql in values.items()
+        )
