@@ -60,7 +60,7 @@ def with_faults(converted: Converted, faults: Sequence[Fault]) -> Converted:
 
 
 def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) -> Converted:
-    """Convert with `careful` the rows that the fast path `missed`, and write them into `quick`."""
+    """Complete `quick`, a fast path's result, with what `careful` makes of the rows it `missed`."""
     rows = np.flatnonzero(among(missed, quick.valid))
     if not len(rows):
         return quick
@@ -68,7 +68,7 @@ def redone(quick: Converted, missed: Mask, array: pa.Array, careful: Convert) ->
     values = quick.values
     all_faulty = faulty(others.faults, len(rows)).all()
     if isinstance(values, np.ndarray) and isinstance(others.values, np.ndarray):
-        # A vector keeps a float that is a fault only by being too small, with its sign.
+        # Faulty floats are kept too: one that underflows is a fault in `real`, but a signed 0 in `vector`.
         if not all_faulty or values.dtype.kind == "f":
             values[rows] = others.values
     elif not all_faulty:

@@ -41,7 +41,7 @@ def place_of(address: str, near: Place | None, tree_of: Callable[[str], tuple[Tr
     if scheme not in CLOUDS:
         raise SourceError(f"A table's metadata names {address}, which is in no store that ybload reads")
     authority, _, key = address.partition("://")[2].partition("/")
-    # Writers spell a bucket in their own ways, and the keys for this one may have come with its URI.
+    # Writers spell a bucket in their own ways, and this one's credentials may have come with its URI.
     if near and bucket and (CLOUDS[scheme], authority.partition("@")[0]) == (bucket.cloud, bucket.name):
         return Place(near.tree, key).real()
     return Place(tree_of(f"{scheme}://{authority}/")[0], key).real()

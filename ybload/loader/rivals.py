@@ -44,7 +44,7 @@ def stage_bad_keys(session: Session, plan: Plan, file: BadRowFile, stage: Stage,
 
 
 def _keys_plan(session: Session, plan: Plan, bad_rows: Sequence[Reader]) -> Plan:
-    """A plan that reads the bad rows so far as a reload would, but only their keys, as a delete does."""
+    """Plan to read only the keys of this load's bad rows. A delete's plan reads just those fields."""
     target = plan.target
     _, named_type = planning(session, target.settings, target.table)
     target = replace(

@@ -1,8 +1,8 @@
 """Having pyarrow decode fields straight into the Arrow types that are quickest to convert.
 
 pyarrow has no option for this, but it obeys the Arrow schema that a footer holds. So a copy of the footer, in
-memory, is given the schema that we want. For lineitem's 3M rows, 64-bit decimals save 0.08 s of converting
-and strings in place of views 0.04 s. A changed copy of the footer also gets INT96 values as their bytes.
+memory, is given the schema that we want. For 3M rows of TPC-H's lineitem, 64-bit decimals save 0.08 s of
+converting, and strings in place of views 0.04 s. A changed copy also gets INT96 values as their bytes.
 """
 
 from base64 import b64encode

@@ -63,7 +63,11 @@ class Merge:
             session.run(f"EXPLAIN {self._sql.statement(group, 'true', '', self._operation)}")
 
     def apply(self, also: Collection[str], *, rivals_wanted: bool) -> Iterator[Refusal]:
-        """Write the staged rows, and yield the refused. `rivals_wanted` says that others may be bad too."""
+        """Write the staged rows, and yield the refused.
+
+        `also` has further SQLSTATEs that blame a row. `rivals_wanted` says that the load may have bad rows
+        besides those refused here, so that the winners of their keys must be known.
+        """
         for place, error in self._apply(also, rivals_wanted):
             self.refused.append(place)
             yield place, error

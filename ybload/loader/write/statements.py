@@ -86,7 +86,8 @@ class MergeStatements:
     def statement(self, group: SourceGroup, where: str, located: str, operation: Operation) -> str:
         """Return SQL that writes the staged rows that meet `where`, and counts them.
 
-        As one statement it sees one snapshot, so another session cannot slip a row in between its halves.
+        `located` is a further SQL condition on the table's rows, or empty. As one statement it sees one
+        snapshot, so another session cannot slip a row in between its halves.
         """
         table, source, matching = self._table, self._source(group, where), self._matching(located)
         if self.is_plain_upsert(group):
@@ -130,7 +131,7 @@ class MergeStatements:
             rows = f"({self._differing(source, self._matching(''), values)}) ybload$differing"
         names = [quote(name) for name in values]
         same = self._same({name: f"excluded.{quote(name)}" for name in values}, "ybload$target")
-        # Only a row version that replaces another carries the lock that was taken for that.
+        # ON CONFLICT locks a row before updating it, so xmax is 0 only for an inserted row.
         return (
             f"WITH done AS (INSERT INTO {self._table} AS ybload$target ({quote_all(group.columns)}) "
             f"OVERRIDING SYSTEM VALUE SELECT {', '.join(self._alias[name] for name in group.columns)} "
