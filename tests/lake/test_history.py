@@ -2,7 +2,18 @@
 
 import pytest
 
-from tests.lake.delta_tables import VECTORS, append, commit, delete_by_vector, file_path, live_files, opened
+from tests.lake.delta_tables import (
+    MAPPED,
+    VECTORS,
+    alter,
+    append,
+    commit,
+    delete_by_vector,
+    file_path,
+    library_rows,
+    live_files,
+    opened,
+)
 from tests.support.loading import load, refusal
 
 
@@ -44,6 +55,20 @@ def test_any_other_change_fails_and_names_sync(db, table, change):
     CHANGES[change](table)
     assert "give --sync" in refusal(db, table, skip_loaded=True)
     assert ids(db) == [1, 2, 3, 4, 5]
+    load(db, table, sync=True, allow_empty=True)
+    assert ids(db) == sorted(row["id"] for row in library_rows(table))
+
+
+def test_a_sync_sees_a_change_of_schema_alone(db):
+    def swap(fields):
+        fields["a"]["name"], fields["b"]["name"] = "b", "a"
+
+    table = append("d", {"a": [1], "b": [2]}, configuration=MAPPED)
+    load(db, table, sync=True, create_table=True)
+    assert load(db, table, sync=True).result.rows_read == 0
+    alter(table, swap)
+    load(db, table, sync=True)
+    assert db.rows("SELECT a, b FROM t") == [(2, 1)]
 
 
 def test_a_deletion_vector_of_other_rows_is_a_change(db, table):

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from ybload.lake.source import LakeTable
 from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import default_expressions
 from ybload.postgres.partitions import with_tree
@@ -34,7 +36,7 @@ class Signature:
     """True if a BEFORE trigger or a rule may store other values than the ones that it is given."""
 
 
-def signature_of(session: Session, target: Target) -> Signature:
+def signature_of(session: Session, target: Target, lake_tables: Sequence[LakeTable]) -> Signature:
     table, settings = target.table, target.settings
     [(storage, constraints, numbers, triggers)] = session.rows(
         with_tree(table.oid) + _FACTS.format(oid=table.oid)
@@ -58,7 +60,9 @@ def signature_of(session: Session, target: Target) -> Signature:
         (column.name, asdict(column.type), column.not_null, column.generated) for column in table.columns
     ]
     facts = (options, target.keys, target.ranking, target.rules.zone, columns, numbers, constraints)
-    text = json.dumps([*facts, default_expressions(session, table)], sort_keys=True)
+    # A field that is renamed, or dropped and added again, gives other values from the same files.
+    schemas = [(lake.schema.serialize().to_pybytes().hex(), str(lake.defaults)) for lake in lake_tables]
+    text = json.dumps([*facts, default_expressions(session, table), *schemas], sort_keys=True)
     return Signature(hashlib.sha256(text.encode()).hexdigest(), storage, triggers or table.rules)
 
 

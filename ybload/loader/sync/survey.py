@@ -78,7 +78,7 @@ def _survey(load: LoadContext, session: Session, oid: int, scans_notations: bool
     ):
         raise ListAgain(latest)
     scope = scope_of(session, target, load.arguments, load.sources)
-    signature = signature_of(session, target)
+    signature = signature_of(session, target, load.finder.tables)
     state = syncs.read_state(session, oid, scope)
     changes = file_changes(state, load.sources, load.digests) if state else FileChanges()
 
