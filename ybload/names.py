@@ -5,7 +5,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
+from ybload.errors import MismatchError
 from ybload.sql import clipped
+
+SOURCE_FILE, SOURCE_ROW = PROVENANCE = "_source_file", "_source_row"
+"""The fields that say where a row came from. A source has them unless it has its own of those names."""
 
 # A hyphen or a dot separates words only with the same on both sides: in `A-`, `t -5` and `p .5` it means
 # something. So does an underscore at either end, as `_id` is seldom `id`.
@@ -13,6 +17,10 @@ _SEPARATOR = re.compile(r"(?<=[^\W_])(?:[-.]+|[\s_]+-[\s_]+)(?=[^\W_])|(?<=[^\s_
 
 # From Hive, Athena and Snowflake; Spark; DuckDB, polars and Glue; pyarrow; pandas.
 _PLACEHOLDER = re.compile(r"(_col_?|_c|col(?:umn)?_?|f|)([0-9]{1,4})", re.IGNORECASE)
+
+_KINDS = {"Lu": "A", "L": "a", "M": "a", "N": "0"}
+# Capitals, or their plural as in `IDs`, up to the next word's; else a word with at most one.
+_WORD = re.compile(r"A{2,}s(?![as])0*|A[A0]*(?![as])|A?[as0]+")
 
 
 @lru_cache(maxsize=4096)
@@ -40,6 +48,31 @@ def match_names(names: Sequence[str], columns: Iterable[str]) -> dict[str, list[
 def match_sql_names(names: Sequence[str], words: Iterable[str]) -> dict[str, list[int]]:
     """As `match_names`, for words of SQL, where separators count: `to_date` is no field `To Date`."""
     return _claims(names, words, (str, str.casefold))
+
+
+@lru_cache(maxsize=4096)
+def snake_case(name: str) -> str:
+    """A name as lower-case words between underscores. Underscores at its ends stay, as in `_id`."""
+    name = unicodedata.normalize("NFC", name).strip()
+    # By Unicode category: A for a capital, a for another letter or a combining mark, and 0 for a digit.
+    kinds = "".join(
+        _KINDS.get(kind := unicodedata.category(char)) or _KINDS.get(kind[0], " ") for char in name
+    )
+    kinds = "".join("s" if char == "s" else kind for char, kind in zip(name, kinds, strict=True))
+    words = [name[slice(*found.span())].lower() for found in _WORD.finditer(kinds)]
+    before, after = name[: len(name) - len(name.lstrip("_"))], name[len(name.rstrip("_")) :]
+    return before + "_".join(words) + after if words else name
+
+
+def refuse_name_clashes(cause: str, renamings: Iterable[tuple[str, str]]) -> None:
+    """Raise if two names would become one. Each renaming is an old name and a new one."""
+    olds: dict[str, list[str]] = {}
+    for old, new in renamings:
+        olds.setdefault(clipped(new), []).append(old)
+    clashes = [f"{' and '.join(old)} would both be {new}" for new, old in olds.items() if len(old) > 1]
+    if clashes:
+        advice = "Rename the fields by listing them all, in order, with --field-defs."
+        raise MismatchError(f"{cause} gives several fields one name:", [*clashes, advice])
 
 
 def are_placeholders(names: Sequence[str]) -> bool:

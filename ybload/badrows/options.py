@@ -16,8 +16,16 @@ from ybload.sql import parse_names, shown
 _REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "where", "update_condition")
 """These decide what is done to the table, or hold SQL, so the user must give them again."""
 _VALUES = tuple(option.name for option, _ in ValueOptions.declared())
-_ADOPTED = (*_VALUES, "serialize_nested_as_json", "update_columns", "only_set_columns")
-_FIRST_LOAD_ONLY = ("field_defs", "truncate_before_insert", "format", "source_compression", "calendar")
+_ADOPTED = (*_VALUES, "serialize_nested_as_json", "snake_case", "update_columns", "only_set_columns")
+_FIRST_LOAD_ONLY = (
+    "field_defs",
+    "columns",
+    "flatten",
+    "truncate_before_insert",
+    "format",
+    "source_compression",
+    "calendar",
+)
 """Like the dialect, these applied to the first load's sources, and a `.bad` file takes none of them."""
 _LINE_REPAIRS = {"on_extra_field": "remove_extra", "on_missing_field": "supply_missing"}
 _GROUPS = {
@@ -36,6 +44,9 @@ def recorded_options(settings: Settings, keys: Sequence[str], zone: str) -> dict
         "time_zone": zone,
     }
     given = _given(settings, (*_REPEATED, *_ADOPTED, "dryrun"))
+    if not keys:
+        # They served only --create-table.
+        given.pop("key_field_names", None)
     if settings.write.keyed and keys and settings.columns.field_defs:
         # They may have been marked in --field-defs, which a reload does not take.
         given.setdefault("key_field_names", ",".join(map(shown, keys)))

@@ -47,10 +47,12 @@ class Origin:
     places: tuple[int | None, ...]
     """Each field's index among the source's own; None for a partition field."""
     constants: tuple[str | None, ...]
-    """The value of each partition field."""
+    """The value of each field that is not the source's own, if all its rows share one."""
     layout: LineLayout | None
     notations: tuple[str | None, ...] = ()
     """Each field's notation, which the bad rows alone might not show."""
+    numbering: tuple[int, ...] = ()
+    """The indexes of the fields that hold the row's number."""
 
 
 @dataclass(frozen=True)

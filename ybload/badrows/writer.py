@@ -189,11 +189,16 @@ def _declared(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) ->
     if isinstance(layout, BadFileLayout) and malformed:
         recorded = layout.recorded(row.number)
         return syntax.fields_line(layout.fields), syntax.directive("layout", recorded) if recorded else b""
-    if (id(origin), malformed) not in made:
+    # A malformed line lacks the field that holds its number, so each needs a layout of its own.
+    if (id(origin), malformed) not in made or (malformed and origin.numbering):
         typed = layout.fields.typed if isinstance(layout, BadFileLayout) else not layout or layout.typed
         fields = syntax.fields_line(DeclaredFields(origin.fields, origin.types, typed, origin.notations))
         text = layout.recorded(row.number) if layout else None
-        split = {"places": origin.places, "constants": origin.constants, "text": text}
+        constants = [
+            str(row.number) if index in origin.numbering else value
+            for index, value in enumerate(origin.constants)
+        ]
+        split = {"places": origin.places, "constants": constants, "text": text}
         made[id(origin), malformed] = fields, syntax.directive("layout", split) if malformed else b""
     return made[id(origin), malformed]
 

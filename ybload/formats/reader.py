@@ -1,7 +1,7 @@
 """What every format's reader provides: a schema, units, and their batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -145,6 +145,13 @@ class Reader(ABC):
     @abstractmethod
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         """The source in order, from row number 1, reading only the fields at these indexes."""
+
+    def leaf_units(self, leaves: Mapping[int, Collection[int]]) -> Iterator[Unit]:
+        """As `units`, given each field's index and the leaves that are needed of it, counted depth first.
+
+        A struct may then lack the members that have none of those leaves.
+        """
+        return self.units(list(leaves))
 
     def find_all_fields(self) -> bool:
         """Complete a schema that was taken from the first rows. Return whether that changed it."""

@@ -30,6 +30,8 @@ class Comparison:
     """Sources with the content that was loaded, under another stamp or identity."""
     absent: list[LoadedFile] = field(default_factory=list)
     """Loaded files that are no source of this load. `Finder.is_gone` tells whether they still exist."""
+    latest: dict[int, LoadedFile] = field(default_factory=dict)
+    """The last record of each source that has one, by its index."""
 
 
 def compare(
@@ -49,7 +51,7 @@ def compare(
         if index not in records:
             comparison.new.append(source)
             continue
-        latest = records[index][-1]
+        latest = comparison.latest[index] = records[index][-1]
         if latest.stamp == source.stamp or (
             latest.size == source.size and latest.digest == digests.of(index)
         ):

@@ -36,6 +36,8 @@ class LoadedFile:
     """The record's place in the order of all records."""
     replaced_at: int
     """The place in that order at which its table, if a partition, was last replaced. Otherwise 0."""
+    row_filter: list[str] | None
+    """The parts of --where that may have ruled out some of its rows."""
     rows: list[tuple[int, int | None]] = field(default_factory=list)
     """The first and last number of each committed range. None means to the end."""
 
@@ -86,10 +88,11 @@ def _files(session: Session, condition: str) -> list[LoadedFile]:
     # A dry run does not upgrade the schema, nor does a role that does not own it.
     newer = version_of(session) > 1
     identity, is_empty, lake = ("identity", "is_empty", "lake_table") if newer else ("NULL", "false", "NULL")
+    row_filter = "row_filter" if newer else "NULL"
     files: dict[int, LoadedFile] = {}
     for entry, first, last, *values in session.rows(
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
-        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')} "
+        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {row_filter} "
         "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
     ):

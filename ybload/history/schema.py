@@ -83,6 +83,7 @@ CREATE TABLE ybload.files (
   identity text,
   is_empty bool NOT NULL DEFAULT false,
   counts_for_parents bool NOT NULL DEFAULT true,
+  row_filter text[],
   lake_table text,
   PRIMARY KEY (load_id, source)
 );
@@ -101,7 +102,7 @@ CREATE TABLE ybload.file_rows (
 _UPGRADE = f"""
 LOCK TABLE ybload.files, ybload.loads;
 ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false,
-  ADD counts_for_parents bool NOT NULL DEFAULT false, ADD lake_table text;
+  ADD counts_for_parents bool NOT NULL DEFAULT false, ADD row_filter text[], ADD lake_table text;
 ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);

@@ -26,6 +26,8 @@ def commit_nothing(load: LoadContext, session: Session, transaction: Transaction
     load.reporter.passed_checks()
     cause = "Every source has been loaded before" if load.sources else "There is no source"
     load.count_sources(0)
+    if load.sources and load.settings.rows.where:
+        cause = "No source that --where admits is left to load"
     load.log.info("nothing_to_load", f"{cause}, so the table is left as it is")
     if load.record:
         load.record.save(session, load.tally.counts, state="succeeded", progress=1, **_source_counts(load))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ybload.cancel import CancelToken
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
-from ybload.loader.plan.create_table import create_statement, new_columns, with_computed
+from ybload.loader.plan.create_table import create_statement, new_columns
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import group_by_schema, make_plan
 from ybload.loader.plan.target import Target
@@ -45,9 +45,7 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
         tables = [f"The {table}" for table in finder.tables]
         lines = [*tables, *finder.notes, *source_lines(all_readers), *notes, ""]
         try:
-            columns = new_columns(all_readers, settings, catalog.postgis_prefix(session) if session else None)
-            if session:
-                columns = with_computed(session, columns, settings, all_readers)
+            columns = new_columns(session, all_readers, sources, settings)
             lines += f"{create_statement(name, columns, settings)};".splitlines()
             if settings.columns.set and not session:
                 lines.append("-- The columns of --set are shown only with -t and a connection.")
@@ -55,6 +53,8 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
             lines += [f"No table can be made from these sources: {error.message}", *error.details]
         shown = next((reader for reader in all_readers if reader.rows != 0), all_readers[0])
         lines += ["", *row_lines(shown)]
+        if flags := " and ".join(settings.rows.given()):
+            lines.append(f"These rows are shown without {flags}. --dryrun counts the rows that would load.")
         if session and table:
             lines += _mapping_lines(session, settings, table, readers)
         elif session:

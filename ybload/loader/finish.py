@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ybload.errors import DatabaseError, SourceError
 from ybload.history.files import record_files
+from ybload.history.row_filters import record_filter
 from ybload.history.syncs import note_other_load
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.plan import Plan
@@ -53,7 +54,7 @@ def finish_step(
     after_sql = write.after_sql if step.last else ()
     if step.last:
         if emptied_by and not write.allow_empty and not counts.bytes_written:
-            cause = "No row meets --where" if counts.rows_ruled_out else "The sources hold no rows to load"
+            cause = "No row meets --where" if plan.target.where else "The sources hold no rows to load"
             raise SourceError(
                 f"{cause}, so {emptied_by} would empty the table",
                 ["Give --allow-empty if that is meant."],
@@ -84,6 +85,7 @@ def finish_step(
         note = "" if load.settings.job.sync else note_other_load(table.oid, bad_rows=reloads)
         sources = load.sources_of(step.ranges)
         record_files(session, load.record.id, table.oid, sources, load.digests, with_rows, also=note)
+        record_filter(session, load.record.id, load.sources_of(step.ranges).values(), plan.target.row_filter)
         leader.record(load.record.id, leader.result.ranges)
     # This comes after the digests, which read the sources too.
     load.check_sources(step.ranges)

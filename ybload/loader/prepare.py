@@ -16,14 +16,17 @@ from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
 from ybload.history.lake_tables import refuse_changed_tables
 from ybload.history.rewrites import refuse_rewrites
+from ybload.history.row_filters import refuse_changed_filter
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.mapping import fillable
 from ybload.loader.plan.notation_check import add_notation_checks
 from ybload.loader.plan.plan import Plan, make_plan
+from ybload.loader.plan.pruning import Pruning
 from ybload.loader.plan.target import Target, target_of
-from ybload.loader.readers import open_reader
+from ybload.loader.readers import open_reader, with_members
 from ybload.loader.resume import only_rows_arguments
 from ybload.options.settings import Settings
+from ybload.options.where import parse_where
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Table
 from ybload.postgres.locks import Lock, acquire_load_lock
@@ -109,6 +112,13 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     load.commits.earlier_rows = comparison.received
     refuse_changed_tables(comparison, load.finder, allow_removed=load.settings.job.allow_removed_files)
     refuse_changed(comparison, wanted, partial(only_rows_arguments, load))
+    # The others may be ruled out by --where, and are judged once a load wants them.
+    sources = load.sources_of(wanted)
+    names = {source.name for source in sources.values()}
+    comparison.new = [source for source in comparison.new if source.name in names]
+    if not load.settings.job.allow_changed_where:
+        latest = [file for index, file in comparison.latest.items() if index in sources]
+        refuse_changed_filter(latest, parse_where(load.settings.rows.where))
     if comparison.new and (doubtful := files.doubtful_files(session, oid)):
         refuse_doubtful(doubtful, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))
     if not load.settings.job.allow_removed_files:
@@ -124,7 +134,8 @@ def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table
         return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
     def open_group(group: list[Source]) -> list[Reader]:
-        return [open_reader(source, settings, columns(tuple(dict(source.partitions)))) for source in group]
+        readers = (open_reader(source, settings, columns(tuple(dict(source.partitions)))) for source in group)
+        return [with_members(reader, settings) for reader in readers]
 
     listed = list(sources.values())
     threads, size = (REMOTE_OPENERS, 1) if any(source.remote for source in listed) else (LOCAL_OPENERS, 100)
@@ -149,7 +160,13 @@ def planning(
 
 
 def prepare(
-    load: LoadContext, session: Session, oid: int | None, wanted: RowRanges, *, scan_first: bool
+    load: LoadContext,
+    session: Session,
+    oid: int | None,
+    wanted: RowRanges,
+    pruning: Pruning,
+    *,
+    scan_first: bool,
 ) -> Plan:
     """Open the readers and plan the load. Without an oid, first create the table in this transaction."""
     table = None if oid is None else catalog.read_table(session, oid)
@@ -162,7 +179,9 @@ def prepare(
     if table is None:
         from ybload.loader.plan.create_table import create_table
 
-        table, statement = create_table(session, [load.readers[index] for index in indexes], load.settings)
+        table, statement = create_table(
+            session, [load.readers[index] for index in indexes], load.sources, load.settings
+        )
         if not load.reporter.checked:
             load.log.info(
                 "create_table", f"Creating table {load.settings.write.table}:", statement.splitlines()
@@ -171,6 +190,7 @@ def prepare(
         empty = {index: source for index, source in unopened.items() if not load.readers[index].schema}
         load.readers.update(open_readers(empty, load.settings, table))
     target, named_type = planning(session, load.settings, table)
+    target = pruning.applied_to(target)
     readers = {index: load.readers[index] for index in indexes}
     plan = make_plan(target, readers, named_type)
     if scan_first:

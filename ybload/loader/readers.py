@@ -70,6 +70,17 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
     return _noting(reader, [*settings.dialect.given(), *settings.lines.given(), *compression])
 
 
+def with_members(reader: Reader, settings: Settings) -> Reader:
+    """Apply --flatten."""
+    if not settings.columns.flatten:
+        return reader
+    if not reader.typed:
+        return _noting(reader, ["--flatten"])
+    from ybload.formats.columnar.flatten import flattened
+
+    return flattened(reader, renamed=bool(settings.columns.field_defs))
+
+
 def _delimited_flags(settings: Settings) -> list[str]:
     return [flag for flag in (*settings.dialect.given(), *settings.lines.given()) if flag != "--encoding"]
 

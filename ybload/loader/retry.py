@@ -13,6 +13,8 @@ class Precaution(Flag):
     CHECK_CONSTRAINTS_EARLY = auto()
     SCAN_NOTATIONS = auto()
     """Read the sources first, to find the notation of an ambiguous value."""
+    OPEN_ALL_SOURCES = auto()
+    """Rule out none by its partition values."""
 
 
 @dataclass

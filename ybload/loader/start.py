@@ -13,8 +13,9 @@ from ybload.history.record import Record
 from ybload.history.schema import open_schema
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import thread_count
+from ybload.loader.plan.selection import listed_names
 from ybload.loader.plan.target import named_keys
-from ybload.loader.readers import source_finder
+from ybload.loader.readers import source_finder, with_members
 from ybload.loader.reporter import Reporter
 from ybload.loader.resume import requested_rows
 from ybload.options.field_defs import parse_set
@@ -33,6 +34,7 @@ def check_options(settings: Settings) -> None:
     named_keys(settings)
     parse_set(settings.columns.set)
     parse_where(settings.rows.where)
+    listed_names(settings)
     thread_count(settings.parallel)
     if settings.values.time_zone is not None:
         from ybload.convert.temporal.zones import check_zone
@@ -78,7 +80,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContex
     """Find the sources, and return the context that has them."""
     load.log.info("gathering", "Gathering metadata on input files")
     if isinstance(given, Reader):
-        load = replace(load, sources=[given.source], readers={0: given})
+        load = replace(load, sources=[given.source], readers={0: with_members(given, load.settings)})
     else:
         load = replace(load, arguments=given, sources=load.finder.find(given))
         for table in load.finder.tables:

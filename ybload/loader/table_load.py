@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
+from ybload.history.row_filters import check_recordable, refuse_unsteady
 from ybload.loader.context import LoadContext
 from ybload.loader.dry_run import dry_run
 from ybload.loader.finish import Step, finish_step
@@ -10,6 +12,7 @@ from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.steps import TransactionSplitter
 from ybload.loader.plan.parallelism import choose_parallelism
 from ybload.loader.plan.plan import Plan
+from ybload.loader.plan.pruning import Pruning
 from ybload.loader.prepare import announce, no_such_table, open_table, prepare, rows_left
 from ybload.loader.retry import Precaution, RetryLoad
 from ybload.loader.sync.survey import open_survey
@@ -45,10 +48,20 @@ def open_table_load(
     scan_first = Precaution.SCAN_NOTATIONS in precautions
     syncs = load.settings.job.sync
     survey = open_survey(load, session, oid, scans_notations=scan_first) if syncs and oid else None
-    wanted = survey.wanted if survey else rows_left(load, session, oid, load.uncommitted)
-    if not (survey.has_work if survey else wanted):
+    pruning = _pruning(load, session, oid, precautions)
+    if survey:
+        wanted, has_work = survey.wanted - pruning.ruled_out, survey.has_work
+    else:
+        wanted = rows_left(load, session, oid, load.uncommitted - pruning.ruled_out)
+        # With every source ruled out, the table may still have to be made or emptied.
+        changes_table = (write.truncate_before_insert or write.runs_sql) and not load.settings.job.skip_loaded
+        has_work = bool(wanted or (pruning.ruled_out and (oid is None or changes_table)))
+    if not has_work:
         return None
-    plan = prepare(load, session, oid, wanted, scan_first=scan_first)
+    # A new table then takes its columns from the first source.
+    planned = wanted if wanted or oid else RowRanges(islice(pruning.ruled_out, 1))
+    plan = prepare(load, session, oid, planned, pruning, scan_first=scan_first)
+    _check_filter(load, session, plan, pruning)
     if not load.reporter.checked:
         announce(load, plan)
     else:
@@ -73,7 +86,7 @@ def open_table_load(
             # It may have altered the table, and binary COPY must never meet a type that it does not expect.
             if (reopened := open_table(load, session)) is None:
                 raise no_such_table(session, load.settings)
-            plan = prepare(load, session, reopened, wanted, scan_first=scan_first)
+            plan = prepare(load, session, reopened, planned, pruning, scan_first=scan_first)
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
         setup.drop_indexes(plan)
@@ -85,7 +98,33 @@ def open_table_load(
     obstacle = "only one can see the new table" if oid is None else None
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
+    if not wanted:
+        obstacle = "no source is left to read"
     return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle, sync)
+
+
+def _pruning(load: LoadContext, session: Session, oid: int | None, precautions: Precaution) -> Pruning:
+    if not load.settings.rows.where or Precaution.OPEN_ALL_SOURCES in precautions:
+        return Pruning()
+    from ybload.loader.prune import prune
+
+    pruning = prune(session, load.settings, oid, load.sources)
+    if count := len(load.sources_of(pruning.ruled_out)):
+        load.log_notes([f"--where rules out {count} of {len(load.sources)} source(s) by their partitions"])
+    return pruning
+
+
+def _check_filter(load: LoadContext, session: Session, plan: Plan, pruning: Pruning) -> None:
+    if not pruning.fits(plan):
+        reason = (
+            "The sources' fields differ from their partition values. Testing every row by --where instead"
+        )
+        raise RetryLoad(reason, Precaution.OPEN_ALL_SOURCES)
+    job, parts = load.settings.job, plan.target.row_filter
+    if job.skip_loaded and not job.allow_changed_where:
+        refuse_unsteady(session, parts)
+    if parts and load.record:
+        check_recordable(session)
 
 
 def _has_rows(session: Session, plan: Plan) -> bool:

@@ -113,6 +113,15 @@ class ColumnOptions(Group):
     field_defs: str | None = option(
         None, "--field-defs DEFS", "Rename all source fields by position, as in 'a, b int primary key'."
     )
+    columns: str | None = option(
+        None, "--columns A,B", "Load only these fields, with no warning for the rest."
+    )
+    flatten: bool = option(
+        False, "--flatten", "Make the members of structs, at any depth, fields named parent_member."
+    )
+    snake_case: bool = option(
+        False, "--snake-case", "Give new columns lower-case names with underscores, and match fields to them."
+    )
     allow_unmatched_fields: bool = option(
         False, "--allow-unmatched-fields", "Load even though a field and a column both go unmatched."
     )
@@ -171,7 +180,8 @@ class WriteOptions(Group):
     key_field_names: str | None = option(
         None,
         "--key-field-names A,B",
-        "Keys to match on. Default: those marked in --field-defs, else the primary key.",
+        "Keys to match on. Default: those marked in --field-defs, else the primary key. "
+        "With --create-table, they become the new table's primary key.",
     )
     duplicate_handler: str | None = option(
         None,
@@ -303,6 +313,11 @@ class JobOptions(Group):
         False,
         "--allow-removed-files",
         "With --skip-loaded, load new files even in a partition from which loaded ones are gone.",
+    )
+    allow_changed_where: bool = option(
+        False,
+        "--allow-changed-where",
+        "With --skip-loaded, leave each file as it was first filtered, though --where may admit more.",
     )
 
     @property

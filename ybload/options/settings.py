@@ -78,7 +78,8 @@ class Settings(Groups):
                 self.job.allow_removed_files and not self.job.skip_loaded
             ),
             "--limit cannot be used with --skip-loaded": self.rows.limit is not None and self.job.skip_loaded,
-            "--where cannot be used with --skip-loaded": self.rows.where and self.job.skip_loaded,
+            "--allow-changed-where needs --skip-loaded": self.job.allow_changed_where
+            and not self.job.skip_loaded,
             "--snapshot cannot be used with --plain-files, which reads no table's metadata": (
                 self.source.snapshot is not None and self.source.plain_files
             ),
@@ -95,8 +96,9 @@ class Settings(Groups):
             "--allow-empty needs --sync, --truncate-before-insert or --before-sql": (
                 write.allow_empty and not (sync or replaces or write.before_sql)
             ),
-            "--key-field-names needs --sync, --write-op or --duplicate-handler: a plain insert has no key": (
-                write.key_field_names and not (write.keyed or sync)
+            "--key-field-names needs --sync, --write-op, --duplicate-handler or --create-table: "
+            "a plain insert has no key": (
+                write.key_field_names and not (write.keyed or sync or write.create_table)
             ),
             "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
                 write.stepwise and (ordered or (write.keyed and write.write_op == "insert"))

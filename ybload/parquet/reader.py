@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -87,8 +87,20 @@ class ParquetReader(FileReader):
         return with_dimensions(self._file_schema, self._parsed_footer())
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        return self._units(fields, {})
+
+    def leaf_units(self, leaves: Mapping[int, Collection[int]]) -> Iterator[Unit]:
+        in_part = {field: needed for field, needed in leaves.items() if self._fields.is_as_stored(field)}
+        return self._units(list(leaves), in_part)
+
+    def _units(self, fields: Sequence[int], in_part: Mapping[int, Collection[int]]) -> Iterator[Unit]:
         wanted = self._fields.stored_among(fields)
-        leaves = [leaf for field in wanted for leaf in self._file_schema.leaves[field]]
+        leaves = [
+            leaf
+            for field in wanted
+            for number, leaf in enumerate(self._file_schema.leaves[field])
+            if field not in in_part or number in in_part[field]
+        ]
         footer = self._parsed_footer()
         with self.explaining_errors():
             sized = [(group, group.size) for group in row_groups_of(footer, leaves)]

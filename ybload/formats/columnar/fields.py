@@ -54,7 +54,7 @@ class Fields:
                 self._fixups[index] = fixups
                 corrected, _ = apply_fixups(pa.nulls(0, field.type), fixups)
                 field = field.with_type(corrected.type).remove_metadata()  # That described the stored type.
-            fields.append(field.with_type(_normalized_type(field.type)))
+            fields.append(field.with_type(normalized_type(field.type)))
         self.index_names, self.range_index = pandas_index(metadata, stored.names)
         self.notes: Sequence[str] = ()
         if self.range_index:
@@ -68,6 +68,10 @@ class Fields:
         """Return why fields cannot be loaded, once the number of rows is known."""
         mismatch = self.range_index and self.range_index.mismatch(rows)
         return {**self.unreadable, self._stored_count: mismatch} if mismatch else self.unreadable
+
+    def is_as_stored(self, field: int) -> bool:
+        """Whether a field needs no correction, which would take all its leaves."""
+        return field < self._stored_count and field not in self._fixups
 
     def stored_among(self, fields: Iterable[int]) -> list[int]:
         """Return the fields that must be decoded to get these, in stored order and each once."""
@@ -86,7 +90,7 @@ class Fields:
             for place, field in enumerate(fields):
                 column = arrays[field]
                 if type(column) not in _SIMPLE_ARRAYS:
-                    column = _normalized(column)
+                    column = normalized(column)
                 if field in self._fixups:
                     column, errors = apply_fixups(column, self._fixups[field])
                     faults += [(place, fault) for bad, why in errors for fault in faults_where(bad, why)]
@@ -107,18 +111,18 @@ def check_depth(schema: pa.Schema, source: str) -> None:
                 )
 
 
-def _normalized_type(kind: pa.DataType) -> pa.DataType:
+def normalized_type(kind: pa.DataType) -> pa.DataType:
     """The type without its dictionary, which a batch may or may not have."""
     if pa.types.is_dictionary(kind):
-        return _normalized_type(kind.value_type)
+        return normalized_type(kind.value_type)
     # Types that are defined in Python, as pandas' are, mean nothing to a conversion and cannot be hashed.
-    return _normalized_type(kind.storage_type) if isinstance(kind, pa.ExtensionType) else kind
+    return normalized_type(kind.storage_type) if isinstance(kind, pa.ExtensionType) else kind
 
 
-def _normalized(column: pa.Array) -> pa.Array:
+def normalized(column: pa.Array) -> pa.Array:
     """The column as an array of its normalized type, or as a dictionary array of that."""
     if isinstance(column, pa.ExtensionArray) and isinstance(column.type, pa.ExtensionType):
-        return _normalized(column.storage)
+        return normalized(column.storage)
     return without_nested_dictionaries(trim_dictionary(column))
 
 

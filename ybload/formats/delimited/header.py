@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line
-from ybload.names import are_placeholders, name_key
+from ybload.names import are_placeholders, name_key, snake_case
 
 TITLE_LINES = 10
 """How many lines are searched for a header, unless it names most of the columns."""
@@ -18,20 +18,21 @@ _YEAR = re.compile(r"(?:19|20)\d\d")
 class Names:
     """The names by which a header is recognised, under the rule that matches fields with columns."""
 
-    def __init__(self, *lists: Sequence[str], others: Iterable[str] = ()) -> None:
-        self._lists = [_keys(names) for names in lists]
-        self._all = _keys(others).union(*self._lists)
+    def __init__(self, *lists: Sequence[str], others: Iterable[str] = (), snake: bool = False) -> None:
+        self._snake = snake
+        self._lists = [self._keys(names) for names in lists]
+        self._all = self._keys(others).union(*self._lists)
 
     def count_in(self, line: Line) -> int:
         """How many of the names the line has. Hive puts a table's name before each, as in `sales.id`."""
-        return len(self._all & _keys([*line.filled, *(name.rpartition(".")[2] for name in line.filled)]))
+        return len(self._all & self._keys([*line.filled, *(name.rpartition(".")[2] for name in line.filled)]))
 
     def header_among(self, lines: Sequence[Line]) -> Line | None:
         """The first line that names most of the columns, else one that holds little but their names."""
         lines = [line for line in lines if line.well_quoted]
         if lines and are_placeholders(lines[0].fields) and not value_indexes(lines[0]):
             return lines[0]
-        named = [(line, _keys(line.filled) & self._all) for line in lines]
+        named = [(line, self._keys(line.filled) & self._all) for line in lines]
         for line, found in named:
             if any(2 * len(found & names) > len(names) for names in self._lists):
                 return line if line is lines[0] or not value_indexes(line) else None
@@ -40,9 +41,8 @@ class Names:
                 return line if line is lines[0] or len(found) > 1 else None
         return None
 
-
-def _keys(names: Iterable[str]) -> set[str]:
-    return set(map(name_key, names))
+    def _keys(self, names: Iterable[str]) -> set[str]:
+        return set(map(name_key, map(snake_case, names) if self._snake else names))
 
 
 def misplaces(header: Line, columns: Sequence[str]) -> bool:

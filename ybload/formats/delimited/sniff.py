@@ -23,6 +23,7 @@ from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
 from ybload.formats.delimited.scan import count_line_ends
 from ybload.formats.lines.content import Content
+from ybload.names import PROVENANCE
 from ybload.options.field_defs import parse_field_defs, parse_set
 from ybload.options.load import ColumnOptions, LineOptions
 from ybload.options.settings import Settings
@@ -68,7 +69,8 @@ def _expected(
     defined = tuple(field.name for field in field_defs)
     words = re.findall(r"[^\W\d]\w*", " ".join(parse_set(options.set).values()))
     lists = [names for names in (defined, columns) if names]
-    return defined or (() if options.set else columns or ()), Names(*lists, others=words) if lists else None
+    known = Names(*lists, others=words, snake=options.snake_case) if lists else None
+    return defined or (() if options.set else columns or ()), known
 
 
 def sniff(content: Content, settings: Settings, columns: Sequence[str] | None) -> tuple[SniffResult, Sample]:
@@ -121,12 +123,17 @@ class _Sniffer:
         self._sample, self._options, self._has_table = sample, settings.lines, columns is not None
         self._skipped = header_lines(settings.lines)
         expected, self._names = _expected(settings.columns, columns)
-        self._field_lists = [expected] if expected else []
+        own = (
+            expected
+            if settings.columns.field_defs
+            else tuple(name for name in expected if name.casefold() not in PROVENANCE)
+        )
+        self._field_lists = [own or expected] if expected else []
         """The lists of fields that a file with no header may hold."""
         keys = [key for key in partitions if key not in expected]
         self._path_values = {partitions[key] or "" for key in keys}
-        if expected and keys and not settings.columns.field_defs:
-            # The columns leave out those that directories fill, which a file may hold all the same.
+        if expected and (keys or own != expected) and not settings.columns.field_defs:
+            # A file may hold the columns that its directories, name and row numbers would fill.
             self._field_lists.append((*expected, *keys))
         self._columns = columns or ()
         self._decimal_comma = settings.values.decimal_comma

@@ -189,7 +189,7 @@ def encode_chunk(
     rows = encode_rows([Converted(positions), *copied] if layout.positioned else copied, count)
     chunk = Chunk(layout, inputs, rows, positions, columns, np.arange(count))
     select = partial(_select, chunk, copied)
-    if not layout.conditions:
+    if not layout.filter:
         return select(faults, wanted)
     operands = list(_encode_operands(layout, converted, positions, read_faults))
     wanted = np.ones(count, np.bool_) if wanted is None else wanted
@@ -252,6 +252,9 @@ def _columns(layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list
         return []
     columns = [_joined(arrays) for arrays in zip(*(batch.columns for _, batch in batches), strict=True)]
     for index in range(len(columns), len(layout.fields)):
+        if layout.fields[index].numbers_rows:
+            columns.append(pa.array(np.concatenate([batch.numbers for _, batch in batches]), pa.int64()))
+            continue
         values = pa.array([source.origin.constants[index] for source, _ in batches], pa.string())
         counts = [len(batch.numbers) for _, batch in batches]
         columns.append(values.dictionary_encode().take(np.repeat(np.arange(len(batches)), counts)))

@@ -40,7 +40,7 @@ class ReplayBuffer:
         self._kept: list[_Kept] = []
 
     def keep(self, chunk: Chunk) -> None:
-        if self._plan.rereadable and not chunk.copy_layout.conditions:
+        if self._plan.rereadable and not chunk.copy_layout.filter:
             return
         whole = len(chunk.columns[0]) == len(chunk)
         values = () if self._plan.rereadable else chunk.columns

@@ -1,19 +1,23 @@
 """The conditions of --where, over the fields of one schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ybload.loader.plan.copy_layout import Condition, CopyColumn
+from ybload.loader.plan.target import Target
 from ybload.sql import names_in
 
 
-def conditions_over(parts: Sequence[str], operands: Mapping[str, CopyColumn]) -> list[Condition]:
+def conditions_over(target: Target, operands: Mapping[str, CopyColumn]) -> list[Condition]:
     """Join the parts that use the same fields. `operands` has a COPY column for each field that SQL names."""
     by_names: dict[tuple[str, ...], list[str]] = {}
-    for part in parts:
+    for part in target.where:
         by_names.setdefault(tuple(sorted(names_in(part) & operands.keys())), []).append(part)
     return [
-        Condition(alike, [_without_length(operands[name]) for name in names])
+        Condition(
+            [part for part in alike if part not in target.met],
+            [_without_length(operands[name]) for name in names],
+        )
         for names, alike in by_names.items()
     ]
 

@@ -50,6 +50,7 @@ class Condition:
     """The parts of --where that use the same fields."""
 
     parts: list[str]
+    """Empty if they are known to hold. A `.bad` file needs the operands even so."""
     operands: list[CopyColumn]
     """Those fields, each under the name that the SQL has for it."""
 
@@ -81,6 +82,11 @@ class CopyLayout:
     def places(self) -> list[int]:
         """The fields to ask the reader for."""
         return [field.place for field in self.fields if field.place is not None]
+
+    @cached_property
+    def filter(self) -> list[str]:
+        """The parts of --where that the rows must be tested by."""
+        return [part for condition in self.conditions for part in condition.parts]
 
     @cached_property
     def converted_columns(self) -> list[CopyColumn]:

@@ -2,96 +2,150 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.column_types import merged_columns
-from ybload.loader.plan.fields import fields_of
+from ybload.loader.plan.fields import Field, fields_of
+from ybload.loader.plan.selection import (
+    column_name,
+    listed_names,
+    match_fields,
+    refuse_unknown_names,
+    select_fields,
+)
 from ybload.loader.plan.target import field_defs, named_keys
-from ybload.names import match_names, match_sql_names
+from ybload.names import match_names, match_sql_names, refuse_name_clashes
 from ybload.options.field_defs import parse_set
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
 from ybload.sql import clipped, literal, names_in, quote, quote_all, table_name
+from ybload.storage.source import Source
 
 
 def create_table(
-    session: Session, readers: Sequence[Reader], settings: Settings
+    session: Session, readers: Sequence[Reader], sources: Sequence[Source], settings: Settings
 ) -> tuple[catalog.Table, str]:
     """Create the table in the session's transaction. Return it, and the statement that made it."""
     name = table_name(settings.write.table)
     # A declared type goes into the statement as it is written, so it is checked first.
     catalog.named_types(session, (field.type for field in field_defs(settings) if field.type))
-    columns = new_columns(readers, settings, catalog.postgis_prefix(session))
-    columns = with_computed(session, columns, settings, readers)
-    statement = create_statement(name, columns, settings)
+    statement = create_statement(name, new_columns(session, readers, sources, settings), settings)
     session.run(statement)
     return catalog.read_table(session, session.value(f"SELECT {literal(name)}::regclass::oid")), statement
 
 
-def new_columns(readers: Sequence[Reader], settings: Settings, postgis: str | None) -> dict[str, str]:
-    """Return each column's name and SQL type, apart from columns that only --set makes."""
-    defs = field_defs(settings)
-    partition_types = _partition_types(readers)
-    schemas: dict[tuple[int, tuple[str, ...]], tuple[pa.Schema, pa.Schema]] = {}
+def new_columns(
+    session: Session | None, readers: Sequence[Reader], sources: Sequence[Source], settings: Settings
+) -> dict[str, str]:
+    """Return each column's name and SQL type. Without a session, those that --set makes are left out.
+
+    Directories get a type that suits all the `sources`, even those that --where leaves unopened.
+    """
+    postgis = catalog.postgis_prefix(session) if session else None
+    expressions, listed = parse_set(settings.columns.set), listed_names(settings)
+    words = set().union(*map(names_in, expressions.values()))
+    schemas = _distinct_schemas(readers, sources, settings, words)
+    refuse_unknown_names(schemas, settings)
+    columns = _merged([_for_columns(fields, settings) for fields in schemas], settings, postgis)
+    if not columns:
+        raise MismatchError("The sources have no fields to make a table from")
+    if listed:
+        names = list(columns)
+        claims = match_names([column_name(name, settings) for name in listed], names)
+        columns = {name: columns[name] for name in sorted(names, key=lambda name: claims.get(name, []))}
+    if not (session and expressions):
+        return columns
+    names, wanted = list(columns), [column_name(name, settings) for name in expressions]
+    replaced = {name: names[claimed[0]] for name, claimed in match_sql_names(names, wanted).items()}
+    filled = set(columns) - set(replaced.values())
+    typed = all(reader.typed for reader in readers)
+
+    def as_operand(field: Field) -> Field:
+        """Text has the type of the column that it fills, if it fills one."""
+        is_text = not field.provenance and (field.place is None or not typed)
+        fills = field.chosen and match_fields([field], filled, settings)
+        return replace(field, type=pa.string()) if is_text and not fills else field
+
+    named = [
+        [(word, as_operand(fields[claimed[0]])) for word, claimed in claims.items()]
+        for fields in schemas
+        if (claims := match_sql_names([field.name for field in fields], words))
+    ]
+    types = _types_of(session, list(expressions.values()), _merged(named, settings, postgis))
+    return columns | {replaced.get(name, name): sql for name, sql in zip(wanted, types, strict=True)}
+
+
+def _distinct_schemas(
+    readers: Sequence[Reader], sources: Sequence[Source], settings: Settings, words: set[str]
+) -> list[list[Field]]:
+    """The fields of each distinct schema, with the types that a new table should be made from."""
+    defs, of_directories = field_defs(settings), partition_types(sources)
+    found: dict[tuple[int, tuple[str, ...]], tuple[pa.Schema, list[Field]]] = {}
     for reader in readers:
         schema = reader.inferred_schema()
         key = (id(schema), tuple(key for key, _ in reader.source.partitions))
-        if schema and key not in schemas:
+        if schema and key not in found:
             fields = [
-                (field.name, partition_types[field.name] if field.place is None else field.type)
+                replace(field, type=of_directories[field.name]) if field.place is None else field
                 for field in fields_of(reader, schema, defs)
                 if not field.name.startswith("__index_level_")
             ]
             # Holding the schema keeps its id from being given to another.
-            schemas[key] = (schema, pa.schema(fields))
-    columns = dict(merged_columns((schema for _, schema in schemas.values()), postgis))
-    if not columns:
-        raise MismatchError("The sources have no fields to make a table from")
-    return columns | {field.name: field.type for field in defs if field.type}
+            found[key] = schema, select_fields(reader, fields, settings, words)
+    return [fields for _, fields in found.values()]
 
 
-def with_computed(
-    session: Session, columns: dict[str, str], settings: Settings, readers: Sequence[Reader]
+def _for_columns(fields: Sequence[Field], settings: Settings) -> list[tuple[str, Field]]:
+    """The fields that get a column, each with its name."""
+    listed = listed_names(settings)
+    named = [
+        (column_name(field.name, settings), field)
+        for field in fields
+        if (match_names([field.name], listed) if field.provenance else field.chosen)
+    ]
+    if settings.columns.snake_case:
+        refuse_name_clashes("--snake-case", [(field.name, name) for name, field in named])
+    return named
+
+
+def _merged(
+    schemas: Sequence[Sequence[tuple[str, Field]]], settings: Settings, postgis: str | None
 ) -> dict[str, str]:
-    """Give each column that --set fills the type of its expression."""
-    expressions = parse_set(settings.columns.set)
-    if not expressions:
-        return columns
-    names = list(columns)
-    replaced = {name: names[claimed[0]] for name, claimed in match_sql_names(names, expressions).items()}
-    types = columns.copy()
-    if not all(reader.typed for reader in readers):
-        declared = {field.name for field in field_defs(settings) if field.type}
-        types |= {name: "text" for name in replaced.values() if name not in declared}
-    words = match_sql_names(names, set().union(*map(names_in, expressions.values())))
-    operands = ", ".join(
-        f"NULL::{types[names[claimed[0]]]} AS {quote(word)}" for word, claimed in words.items()
-    )
-    results = ", ".join(f"({expression}\n)" for expression in expressions.values())
+    """The SQL type of each name, which suits its field in every schema."""
+    if not any(schemas):
+        return {}
+    arrow = (pa.schema([(name, field.type) for name, field in named]) for named in schemas)
+    declared = {name: field.declared for named in schemas for name, field in named if field.declared}
+    return dict(merged_columns(arrow, postgis)) | (declared if settings.columns.field_defs else {})
+
+
+def _types_of(session: Session, expressions: Sequence[str], operands: Mapping[str, str]) -> Sequence[str]:
+    nulls = ", ".join(f"NULL::{sql} AS {quote(word)}" for word, sql in operands.items())
+    results = ", ".join(f"({expression}\n)" for expression in expressions)
     with blame_option("--set"):
-        found = session.types_of(f"SELECT {results} FROM (SELECT {operands}) ybload$source WHERE false")
-    named = session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
-    return columns | {replaced.get(name, name): sql for name, sql in zip(expressions, named, strict=True)}
+        found = session.types_of(f"SELECT {results} FROM (SELECT {nulls}) ybload$source WHERE false")
+    return session.rows("SELECT " + ", ".join(f"format_type({oid}, {typmod})" for oid, typmod in found))[0]
 
 
 def create_statement(table: str, columns: Mapping[str, str], settings: Settings) -> str:
     lines = [f"{quote(name)} {sql_type}" for name, sql_type in columns.items()]
-    keys = named_keys(settings)
+    keys = [column_name(key, settings) for key in named_keys(settings)]
     claims = match_names(keys, map(clipped, columns))
     if keys and len(claims) == len(keys):
         lines.append(f"PRIMARY KEY ({quote_all(sorted(claims, key=claims.__getitem__))})")
     return f"CREATE TABLE {table} (\n" + ",\n".join(f"    {line}" for line in lines) + "\n)"
 
 
-def _partition_types(readers: Sequence[Reader]) -> dict[str, pa.DataType]:
+def partition_types(sources: Sequence[Source]) -> dict[str, pa.DataType]:
     values: dict[str, set[str | None]] = {}
-    for reader in readers:
-        for key, value in reader.source.partitions:
+    for source in sources:
+        for key, value in source.partitions:
             values.setdefault(key, set()).add(value)
     return {key: _lossless_type(pa.array(list(texts), pa.string())) for key, texts in values.items()}
 

@@ -7,7 +7,11 @@ import pyarrow as pa
 
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
+from ybload.names import SOURCE_ROW
 from ybload.options.field_defs import FieldDef
+
+FOR_SQL = " (for SQL)"
+"""Ends the name under which a `.bad` file holds a field that its reload must give only to SQL."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Field:
     name: str
     type: pa.DataType
     place: int | None
-    """Its index in the source's schema; None for a partition directory."""
+    """Its index in the source's schema; None for a partition directory or a provenance field."""
     declared: str | None = None
     """An SQL type, from --field-defs or a `.bad` file."""
     incidental: bool = False
@@ -24,6 +28,18 @@ class Field:
     """The date order or number marks that its values have proved, as a key of `NOTATIONS`."""
     settled: bool = True
     """False while its values might yet prove a notation."""
+    chosen: bool = True
+    """False if --columns leaves it out. SQL still sees it."""
+    provenance: bool = False
+    """True for the source's name or the row's number."""
+
+    @property
+    def own_name(self) -> str:
+        return self.name.removesuffix(FOR_SQL)
+
+    @property
+    def numbers_rows(self) -> bool:
+        return self.provenance and self.own_name == SOURCE_ROW
 
 
 def listing(heading: str, names: Iterable[str]) -> list[str]:

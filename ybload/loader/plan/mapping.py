@@ -18,11 +18,12 @@ from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
 from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.conditions import conditions_over
 from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
-from ybload.loader.plan.fields import Field, fields_of
+from ybload.loader.plan.fields import FOR_SQL, Field, fields_of
+from ybload.loader.plan.selection import match_fields, select_fields
 from ybload.loader.plan.spatial_columns import type_in_sql, type_name
 from ybload.loader.plan.target import Target
 from ybload.loader.plan.unmatched import Unmatched
-from ybload.names import are_placeholders, match_names, match_sql_names
+from ybload.names import PROVENANCE, are_placeholders, match_names, match_sql_names
 from ybload.postgres.catalog import Column
 from ybload.sql import names_in, quote
 
@@ -32,7 +33,6 @@ _SQL_VALUES = {
     "current_catalog", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
 }  # fmt: skip
 _OWN_TEXT_FORM = {"json", "jsonb", "bytea", "array", "vector"}
-_FOR_SQL = " (for SQL)"
 
 
 def fillable(columns: tuple[Column, ...], partition_keys: Sequence[str], serials: bool = True) -> list[str]:
@@ -53,12 +53,17 @@ class FieldMapping:
         self._options = target.settings.columns
         self._table = target.table
         keys = [key for key, _ in reader.source.partitions]
-        columns = fillable(self._table.columns, keys, not self._options.skip_serials)
+        with_provenance = fillable(self._table.columns, keys, not self._options.skip_serials)
+        columns = [name for name in with_provenance if name.casefold() not in PROVENANCE]
         unset = [name for name in columns if name not in target.expressions]
         self._set_words = set().union(*map(names_in, target.expressions.values()))
         words = self._set_words.union(*map(names_in, target.where))
-        by_position = [columns, unset, fillable(self._table.columns, ())] if self._by_position(words) else []
-        self.fields = fields_of(reader, reader.schema, target.defs, by_position)
+        by_position = []
+        if self._by_position(words):
+            by_position = [columns, unset, with_provenance, fillable(self._table.columns, ())]
+        asked = [*self._table.column_names, *words, *target.ranked_by]
+        fields = fields_of(reader, reader.schema, target.defs, by_position)
+        self.fields = select_fields(reader, fields, target.settings, asked)
         if by_position and reader.named and not target.defs:
             names = ", ".join(field.name for field in self.fields if field.place is not None)
             self.notes.append(f"Fields with placeholder names go by position, to columns {names}")
@@ -76,7 +81,11 @@ class FieldMapping:
         for name, copy_column in self._direct.items():
             if copy_column.field is field:
                 return f"{name} {self._table.column(name).type.sql}"
-        return "used in SQL" if any(field is used for used in self.copy_layout.fields) else "not loaded"
+        return (
+            "used in SQL"
+            if any(field.name == used.own_name for used in self.copy_layout.fields)
+            else "not loaded"
+        )
 
     def _by_position(self, words: set[str]) -> bool:
         """Placeholder names are names like any other once a column has one, or the user's SQL uses one."""
@@ -89,10 +98,11 @@ class FieldMapping:
         )
 
     def _match(self) -> dict[str, Field]:
-        claims = match_names([field.name for field in self.fields], self._table.column_names)
+        fields = [field for field in self.fields if field.chosen]
+        claims = match_fields(fields, self._table.column_names, self._target.settings)
         uses = Counter(index for claimed in claims.values() for index in claimed)
         for column, claimed in claims.items():
-            names = " and ".join(self.fields[index].name for index in claimed)
+            names = " and ".join(fields[index].name for index in claimed)
             if len(claimed) > 1:
                 self._refuse(f"Fields {names} all match column {column}", "Rename them with --field-defs.")
             elif uses[claimed[0]] > 1:
@@ -101,13 +111,13 @@ class FieldMapping:
                     "or word separators",
                     "Give its exact name, in double quotes, with --field-defs.",
                 )
-        return {column: self.fields[claimed[0]] for column, claimed in claims.items()}
+        return {column: fields[claimed[0]] for column, claimed in claims.items()}
 
     def _named_in(self, words: set[str]) -> dict[str, Field]:
-        claims = match_sql_names([field.name for field in self.fields], sorted(words))
-        found = {word: self.fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
-        by_name = {field.name: field for field in self.fields}
-        return {word: by_name.get(field.name + _FOR_SQL, field) for word, field in found.items()}
+        names = {field.name for field in self.fields}
+        fields = [field for field in self.fields if field.name + FOR_SQL not in names]
+        claims = match_sql_names([field.own_name for field in fields], sorted(words))
+        return {word: fields[claimed[0]] for word, claimed in claims.items() if len(claimed) == 1}
 
     def _direct_columns(self) -> dict[str, CopyColumn]:
         target, copy_columns = self._target, {}
@@ -147,7 +157,7 @@ class FieldMapping:
         """The type under which SQL expressions see a field."""
         if field.declared:
             return self._named_type(field.declared)
-        if self._reader.typed and field.place is not None:
+        if field.provenance or (self._reader.typed and field.place is not None):
             return self._natural_type(field)
         types = self._direct_types(field)
         if self._options.only_set_columns:
@@ -165,9 +175,9 @@ class FieldMapping:
         own = self._own_type(field)
         kinds = {column_type.kind for column_type in (own, *self._direct_types(field))}
         own_text_form = kinds & _OWN_TEXT_FORM or isinstance(field.type, pa.OpaqueType)
-        if self._reader.typed and len(kinds) > 1 and own_text_form:
-            # No one text means the same to both types, so a `.bad` file must hold the field twice.
-            field = replace(field, name=field.name + _FOR_SQL)
+        # Where no one text means the same to both types, a `.bad` file must hold the field twice.
+        if not field.chosen or (self._reader.typed and len(kinds) > 1 and own_text_form):
+            field = replace(field, name=field.name + FOR_SQL)
         return self._copy_column(name, field, own, for_sql=True)
 
     def _copy_column(
@@ -256,7 +266,7 @@ class FieldMapping:
             computed=values if staged else {},
             aliases=aliases,
             carried=carried,
-            conditions=conditions_over(target.where, operands),
+            conditions=conditions_over(target, operands),
             positioned=staged or bool(target.keys),
         )
 

@@ -10,8 +10,9 @@ from ybload.errors import MismatchError
 from ybload.formats.reader import Reader, Rival
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.copy_layout import CopyLayout
-from ybload.loader.plan.fields import listing
+from ybload.loader.plan.fields import Field, listing
 from ybload.loader.plan.mapping import FieldMapping
+from ybload.loader.plan.selection import refuse_unknown_names
 from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import Column
 
@@ -29,17 +30,26 @@ class Input:
 
     @cached_property
     def origin(self) -> Origin:
-        fields, partitions = self.copy_layout.fields, dict(self.reader.source.partitions)
+        fields = self.copy_layout.fields
         return Origin(
             index=self.index,
             name=self.reader.source.name,
             fields=tuple(field.name for field in fields),
             types=self.copy_layout.types,
             places=tuple(field.place for field in fields),
-            constants=tuple(partitions[field.name] if field.place is None else None for field in fields),
+            constants=tuple(map(self._constant, fields)),
             layout=self.reader.layout,
             notations=tuple(field.notation for field in fields),
+            numbering=tuple(index for index, field in enumerate(fields) if field.numbers_rows),
         )
+
+    def _constant(self, field: Field) -> str | None:
+        source = self.reader.source
+        if field.place is not None or field.numbers_rows:
+            return None
+        if field.provenance:
+            return source.name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        return dict(source.partitions)[field.own_name]
 
 
 @dataclass
@@ -118,6 +128,7 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
             reader.find_all_fields()
     plan = Plan(target, {}, [], [], [])
     problems: list[MismatchError] = []
+    schemas: list[list[Field]] = []
     failed = 0
     for indexes in group_by_schema(readers):
         first = readers[indexes[0]]
@@ -127,6 +138,7 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
             problems.append(error)
             continue
         plan.copy_layouts.append(mapping.copy_layout)
+        schemas.append(mapping.fields)
         plan.warnings += mapping.warnings
         plan.notes += mapping.notes
         plan.inputs |= {index: Input(index, readers[index], mapping.copy_layout) for index in indexes}
@@ -138,6 +150,7 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
                 problems.append(MismatchError(f"That concerns {first.source.name}{others}."))
                 if len(indexes) < len(readers) and "--field-defs" in "".join(map(str, mapping.problems)):
                     problems.append(MismatchError(_LOAD_APART))
+    refuse_unknown_names(schemas, target.settings)
     if failed > SCHEMAS_REPORTED:
         more = failed - SCHEMAS_REPORTED
         problems.append(MismatchError(f"Sources with {more} more schemas do not fit either."))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ybload.convert.column_type import Rules
 from ybload.errors import MismatchError
 from ybload.loader.plan.fields import listing
-from ybload.names import match_names
+from ybload.loader.plan.selection import match_columns
 from ybload.options.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
 from ybload.options.settings import Settings
 from ybload.options.where import parse_where
@@ -45,6 +45,15 @@ class Target:
     update_columns: list[str]
     ranking: str | None
     """The SQL after `order by` in --duplicate-handler."""
+    on_partitions: frozenset[str] = frozenset()
+    """The parts of --where that rule out only whole sources, which are then left unread."""
+    met: frozenset[str] = frozenset()
+    """Those of them that are known to hold for every row that is read."""
+
+    @property
+    def row_filter(self) -> list[str]:
+        """The parts of --where that may rule out rows of a source that is read."""
+        return [part for part in self.where if part not in self.on_partitions]
 
     @property
     def operation(self) -> Operation:
@@ -84,7 +93,11 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
         settings = replace(settings, write=replace(settings.write, write_op="upsert"))
     write = settings.write
     expressions = parse_set(settings.columns.set)
-    keys = _columns(table, named_keys(settings), "key") or list(table.primary_key) if write.keyed else []
+    # A plain insert has keys only for --create-table, which leaves those that fit no column to this check.
+    named = (
+        _columns(table, named_keys(settings), "key", settings) if write.keyed or write.key_field_names else []
+    )
+    keys = named or list(table.primary_key) if write.keyed else []
     if write.keyed and not keys:
         raise MismatchError(
             f"Table {table.name} has no primary key to match rows on",
@@ -95,16 +108,18 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
         table=table,
         rules=Rules(zone, settings.values, settings.columns.serialize_nested_as_json),
         defs=field_defs(settings),
-        expressions=dict(zip(_columns(table, list(expressions), "--set"), expressions.values(), strict=True)),
+        expressions=dict(
+            zip(_columns(table, list(expressions), "--set", settings), expressions.values(), strict=True)
+        ),
         where=parse_where(settings.rows.where),
         keys=keys,
-        update_columns=_columns(table, list(write.update_columns), "updated"),
+        update_columns=_columns(table, list(write.update_columns), "updated", settings),
         ranking=parse_ranking(write.duplicate_handler),
     )
 
 
-def _columns(table: Table, names: list[str], role: str) -> list[str]:
-    claims = match_names(names, table.column_names)
+def _columns(table: Table, names: list[str], role: str, settings: Settings) -> list[str]:
+    claims = match_columns(names, table.column_names, settings)
     columns = []
     for index, name in enumerate(names):
         found = [column for column, claimed in claims.items() if claimed == [index]]

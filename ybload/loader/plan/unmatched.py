@@ -36,6 +36,11 @@ class Unmatched:
         known = {id(field) for field in (*self.matched, *self.copy_layout.fields)}
         return [field for field in self.fields if id(field) not in known and not field.incidental]
 
+    @property
+    def _loads_a_field(self) -> bool:
+        """Provenance fills its columns from any source, so it is no sign that this one is meant."""
+        return any(column.for_sql or not column.field.provenance for column in self.copy_layout.copy_columns)
+
     def problems(self, *, refused_already: bool) -> Iterator[MismatchError]:
         target, table, options = self.target, self.target.table, self.target.settings.columns
         spare = self.spare
@@ -56,7 +61,7 @@ class Unmatched:
                 "No source field found for the following destination columns:",
                 [*(f"   {name}" for name in dict.fromkeys(missing)), *self._both_lists(), *fix],
             )
-        elif not self.copy_layout.copy_columns and not refused_already:
+        elif not self._loads_a_field and not refused_already:
             yield MismatchError(f"No source field matches a column of {table.name}", self._both_lists() + fix)
         elif fix and target.inserts and not options.allow_unmatched_fields:
             anyway = (
@@ -77,6 +82,10 @@ class Unmatched:
         """Say how to rename the spare fields. The option is written out only if the names pair up."""
         if self.reader.format == ".bad":
             return "To rename the fields, change the file's #fields: line."
+        if self.target.settings.columns.columns:
+            return (
+                "To rename the fields, list them all with --field-defs, and use the new names in --columns."
+            )
         pairs = _alike([field for field in spare if field.place is not None], blank)
         if len(pairs) < min(len(spare), len(blank)):
             return "To rename the fields, list them all, in the source's order, with --field-defs."

@@ -18,6 +18,7 @@ from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, raw_
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import INPUT_ERRORS, NOT_OF_ONE_ROW, Isolator, attempt
 from ybload.loader.write.stage import Refusal, Stage
+from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.partitions import lineage
 from ybload.postgres.session import Session
@@ -32,17 +33,14 @@ def check_conditions(session: Session, plan: Plan) -> None:
         for condition in copy_layout.conditions:
             for part in condition.parts:
                 with blame_option(f"--where{source}"):
-                    _check_part(session, plan, part, probe(part, condition.operands))
+                    check_part(session, plan.target.table, part, condition.operands)
 
 
-def probe(part: str, operands: Collection[CopyColumn]) -> str:
-    """A query that is valid just if `part` is a condition on these operands."""
+def check_part(session: Session, table: Table, part: str, operands: Collection[CopyColumn]) -> None:
+    """Raise unless `part` is a condition on these operands that a load into the table can use."""
     nulls = ", ".join(f"NULL::{_tested_type(operand)} AS {quote(operand.name)}" for operand in operands)
     # OFFSET keeps the planner from working out the answer, and dropping the tables that the condition reads.
-    return f"SELECT FROM (SELECT {nulls} OFFSET 0) ybload$source WHERE ({part}\n)"
-
-
-def _check_part(session: Session, plan: Plan, part: str, query: str) -> None:
+    query = f"SELECT FROM (SELECT {nulls} OFFSET 0) ybload$source WHERE ({part}\n)"
     try:
         explained = session.value(f"EXPLAIN (VERBOSE, FORMAT json) {query}")
     except ServerError as error:
@@ -53,7 +51,7 @@ def _check_part(session: Session, plan: Plan, part: str, query: str) -> None:
             "a window function or a function that returns a set",
             ["Put it in a subquery."],
         ) from None
-    table, read = plan.target.table, ", ".join(map(literal, _relations(explained[0]["Plan"])))
+    read = ", ".join(map(literal, _relations(explained[0]["Plan"])))
     if read and session.value(f"SELECT ARRAY[{read}]::regclass[]::oid[] && {lineage(table.oid)}"):
         raise MismatchError(
             f"--where {part!r} reads {table.name}, so its answer would change as the rows arrive",
@@ -85,7 +83,7 @@ def tested(session: Session, chunk: Chunk) -> Chunk:
         chunk.copy_layout.conditions, chunk.untested.operands, strict=True
     ):
         asked = np.flatnonzero(passing & readable)
-        if len(asked):
+        if condition.parts and len(asked):
             positions = chunk.positions[asked]
             holds, refusals = _test(session, condition, rows.filter(passing & readable), positions)
             passing[asked] = holds
