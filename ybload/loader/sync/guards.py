@@ -47,7 +47,8 @@ def check_loss(settings: Settings, scope: Region, rows: TableRows, counts: Count
         )
     ratio = MAX_DELETE_RATIO if given is None else given
     if loss > UNGUARDED_LOSS and ratio < 1:
-        before = rows.count() - pending + loss
+        # Counting stops once there are enough rows to allow the loss.
+        before = rows.count(int(loss / ratio) + 1 if ratio else None) - pending + loss
         if loss > ratio * before:
             raise SourceError(
                 f"--sync would take {scope} from {before} rows to {before - loss}, "

@@ -21,6 +21,9 @@ from ybload.loader.write.merge import Merge
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
 
+# For 1% of the keys, the planner would otherwise walk the whole index or table rather than look each one up.
+_LOOKUPS = {"enable_mergejoin": "off", "random_page_cost": "1.1"}
+
 
 class TableSync:
     def __init__(self, load: LoadContext, session: Session, survey: Survey, plan: Plan) -> None:
@@ -36,9 +39,14 @@ class TableSync:
 
     def write(self, leader: ConnectionLoader, chunks: Iterable[Chunk]) -> None:
         """Bring the table in step. In a dry run of a sync with a key, only count what that would do."""
+        looks_up = bool(leader.merge and self._selection.unread)
+        if looks_up:
+            self._session.run("; ".join(f"SET LOCAL {name} = {value}" for name, value in _LOOKUPS.items()))
         self._delete_unkeyed()
         leader.load(map(self.watch, chunks), before_merge=self._rows_staged)
         self._rows_merged()
+        if looks_up:
+            self._session.run("; ".join(f"SET LOCAL {name} TO DEFAULT" for name in _LOOKUPS))
 
     def count_unwritten(self) -> None:
         """After a dry run that staged no rows, count what the sync would have done."""
