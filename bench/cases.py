@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from bench import lakes
 from bench.inputs import SCRIPTS
 from bench.loaders import (
     FLOOR,
@@ -279,6 +280,18 @@ SOURCES = [
     lineitem("orc", "lineitem as ORC", "million", only(everyone("{orc}"), "pgpq", "ADBC")),
     lineitem("s3", "lineitem from S3 (moto on loopback)", "million", S3),
 ]
+LAKES = [
+    lineitem(
+        name,
+        f"lineitem as {format.title}",
+        "lineitem",
+        {
+            OURS: ybload(f"{{{name}}}"),
+            "plain files": ybload("--plain-files", f"{{{name}}}/{format.data_files}"),
+        },
+    )
+    for name, format in lakes.FORMATS.items()
+]
 
 UNLOAD_TEXT = {
     OURS: ybunload("text"),
@@ -375,6 +388,7 @@ GROUPS = {
     "client": CLIENT,
     "shapes": SHAPES,
     "sources": SOURCES,
+    "lakes": LAKES,
     "unload": UNLOAD,
     "dask": DASK,
     "sync": SYNC,

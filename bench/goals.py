@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bench.cases import HEADLINE, MEMORY
+from bench.cases import HEADLINE, LAKES, MEMORY
 from bench.loaders import OURS
 from bench.results import Race, Run
 
@@ -59,6 +59,10 @@ def _peak_of(case: str) -> Callable[[Races], float]:
     return lambda races: races[case].medians[OURS].peak_mb
 
 
+def _seconds_over(case: str, other: str) -> Callable[[Races], float]:
+    return lambda races: races[case].medians[OURS].seconds - races[case].medians[other].seconds
+
+
 def _time_a_row(run: Run, rows: int) -> float:
     return run.seconds / rows
 
@@ -112,5 +116,10 @@ GOALS = [
     Goal("0.1% bad rows that the client sees / clean", _ratio("bad-rows", "client", "clean"), 1.15),
     Goal("0.1% bad rows that only the server sees / clean", _ratio("bad-rows", "server", "clean"), 3),
     Goal(r"`ybunload` as text / psql's `\copy`", _ratio("unload-text", OURS, "psql"), 1.2),
+    *(
+        Goal(f"{case.title}: seconds more than its plain files", _seconds_over(case.name, "plain files"), 0.5)
+        for case in LAKES
+    ),
+    *(Goal(f"{case.title}: peak memory, MB", _peak_of(case.name), 400) for case in LAKES),
     Goal("Two Dask workers / threads", _ratio("cluster", "Dask", "threads"), 1.3),
 ]

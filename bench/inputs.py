@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.orc
 import pyarrow.parquet as pq
 
-from bench import shapes
+from bench import lakes, shapes
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = Path(sys.executable).parent
@@ -237,6 +237,10 @@ def unspoiled(inputs: Inputs) -> pa.Table:
     return table.filter(pc.invert(_one_in(1000, table)))
 
 
+def lake_table(format: lakes.LakeFormat) -> tuple[str, Make]:
+    return "", lambda inputs, path: format.write(inputs.lineitem(), path)
+
+
 RECIPES: dict[str, tuple[str, Make]] = {
     "lineitem": tpch(0.5),
     "tenfold": tpch(5),
@@ -266,6 +270,7 @@ RECIPES: dict[str, tuple[str, Make]] = {
         ".orc",
         lambda inputs, path: pyarrow.orc.write_table(million(inputs), path, compression="snappy"),
     ),
+    **{name: lake_table(format) for name, format in lakes.FORMATS.items()},
     "taxi": shape(shapes.taxi, 3_000_000),
     "orders": shape(shapes.orders, 1_000_000),
     "embeddings": shape(shapes.embeddings, 150_000, 20_000),

@@ -34,7 +34,7 @@ def main(files: Sequence[Path], page: Path) -> None:
         "goals": goals(servers),
         "resources": resources(servers[0]),
         "behind": behind(servers),
-        "details": details(GROUPS["client"] + GROUPS["dask"] + GROUPS["uneven"], servers),
+        "details": details(GROUPS["client"] + GROUPS["lakes"] + GROUPS["dask"] + GROUPS["uneven"], servers),
     }
     text = page.read_text()
     names = {block[2] for block in BLOCK.finditer(text)}

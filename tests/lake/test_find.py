@@ -55,6 +55,17 @@ def test_a_directory_or_glob_gives_the_live_rows_under_it(db, table):
     assert ids(db, table, plain_files=True) == [1, 1, 2, 3, 4, 8]
 
 
+def test_a_partition_that_is_a_link_to_another_disk(db, table):
+    (table / "day=2").rename("moved")
+    os.symlink(Path("moved").absolute(), table / "day=2")
+    os.symlink(table, "link")
+    assert [ids(db, source) for source in ("link", "lake/d/day=2", "link/day=2/*")] == [
+        [1, 3, 4],
+        [3, 4],
+        [3, 4],
+    ]
+
+
 def test_naming_a_dead_file_is_an_error(db, table):
     dead = file_path(table, actions(table, "remove")[0])
     assert f"{dead} is not a live data file" in refusal(db, [table, dead])
@@ -108,6 +119,17 @@ def test_describe_shows_the_format_the_snapshot_and_live_rows(table):
     shown = run("ybload", "--describe", table).out
     assert f"Delta Lake table {table} at snapshot 3" in shown
     assert [line.split("|")[2].strip() for line in shown.splitlines() if "Total of" in line] == ["2"]
+
+
+def test_keys_from_an_aws_profile_reach_the_library(request):
+    store = new_bucket("s3", request)
+    for path in filter(Path.is_file, append("d", {"id": [1]}).rglob("*")):
+        store.put(os.path.relpath(path), path.read_bytes())
+    Path("keys").write_text(f"[default]\naws_access_key_id = a\naws_secret_access_key = {SECRET}\n")
+    endpoint = store.options["object_store_endpoint"]
+    env = {"AWS_SHARED_CREDENTIALS_FILE": "keys", "AWS_METADATA_ENDPOINT": endpoint}
+    shown = run("ybload", "--describe", "--object-store-endpoint", endpoint, store.uri("d"), env=env)
+    assert "at snapshot 0" in shown.out, shown.log
 
 
 @pytest.mark.parametrize("cloud", ["s3", "azure"])

@@ -36,6 +36,8 @@ def _s3(bucket: Bucket) -> dict[str, str | None]:
         "aws_access_key_id": bucket.identity,
         "aws_secret_access_key": bucket.credential,
         "aws_session_token": bucket.token,
+        # Given an endpoint, delta-rs would skip AWS's profiles and go straight to a metadata address.
+        "AWS_FORCE_CREDENTIAL_LOAD": None if bucket.credential else "true",
     }
 
 

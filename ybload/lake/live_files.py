@@ -56,11 +56,12 @@ class LiveFiles:
         return chosen
 
     def is_dead(self, place: Place | None, lake_table: str | None) -> bool:
-        if place in self._live:
+        belongs = lake_table == self.table.name or (place and place.is_below(self.root))
+        if not belongs or place in self._live or place == self.root:
             return False
-        if place is None or not place.is_below(self.root):
-            return self._taken_whole and lake_table == self.table.name and place != self.root
-        return self._taken_whole or any(selection.route_to(place.path) for selection in self._selections)
+        if self._taken_whole or place is None or place.tree is not self.root.tree:
+            return self._taken_whole
+        return any(selection.route_to(place.path) for selection in self._selections)
 
     def _refuse_scattered_partitions(self, selection: Selection, others: Iterable[DataFile]) -> None:
         """Raise if a partition's directory was searched, but a writer has put some of its files elsewhere."""

@@ -3,23 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from ybload.lake.places import Place
 from ybload.storage.find import Search
 from ybload.storage.lakes import ancestors
-from ybload.storage.tree import Visit
+from ybload.storage.tree import Entry, Tree, Visit
 
 
 class Selection:
-    """A search, asked about paths that have their links followed.
+    """A search, asked about paths whose links are followed as far as the table's directory.
 
     A snapshot is read after the search, so it may have files that a writer has added in between.
     """
 
     def __init__(self, search: Search) -> None:
         self._tree = tree = search.tree
-        self._found = {tree.real_path(file): file for file in search.files}
+        self._found = {path: file for file in search.files for path in _spellings(tree, file)}
         self._visits: dict[str, list[Visit]] = defaultdict(list)
         for visit in search.visits:
-            self._visits[tree.real_path(visit.directory).rstrip("/")].append(visit)
+            for path in _spellings(tree, visit.directory):
+                self._visits[path].append(visit)
 
     @property
     def directories(self) -> Iterable[str]:
@@ -44,3 +46,11 @@ class Selection:
                 rest = path[len(directory) :].lstrip("/")
                 if visit.takes_all or tree.would_find(visit, rest):
                     yield tree.join(visit.directory.path.rstrip("/"), rest)
+
+
+def _spellings(tree: Tree, entry: Entry) -> set[str]:
+    """Return an entry's path with its links followed to each depth, since a table may have links in it."""
+    path, real = entry.path.rstrip("/"), tree.real_path(entry).rstrip("/")
+    if path == real:
+        return {real}
+    return {Place(tree, above).real().path + path[len(above) :] for above in ancestors(path) if above}

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import ybload
+from tests.lake import delta_tables as delta
 from tests.loader.workers.dask.harness import ROWS, files, until
 from tests.support.database import free_port
 from tests.support.loading import load, parquet, refusal, role, stream, try_load
@@ -42,6 +43,17 @@ def test_bad_rows_of_all_workers_are_in_one_file_once_and_load_again(db, cluster
     assert db.value("SELECT count(DISTINCT a) FROM t") == len(values) - len(run.bad)
     db.run("ALTER TABLE t ALTER a TYPE int, DROP CONSTRAINT t_a_check")
     assert load(db, run.result.bad_row_file, dask_client=cluster.client).result.rows_loaded == len(run.bad)
+
+
+def test_a_delta_table_with_deleted_rows_and_renamed_fields(db, cluster):
+    db.run("CREATE TABLE t (a int8, part int)")
+    rows = {"old": range(4000), "part": [number // 1000 for number in range(4000)]}
+    table = delta.append("d", rows, partition_by=["part"], configuration=delta.VECTORS | delta.MAPPED)
+    delta.alter(table, lambda fields: fields["old"].update(name="a"))
+    for add in delta.live_files(table):
+        delta.delete_by_vector(table, add, range(0, 1000, 2))
+    assert load(db, table, dask_client=cluster.client, connections=3).told("cluster")
+    assert db.rows("TABLE t ORDER BY a") == [(number, number // 1000) for number in range(1, 4000, 2)]
 
 
 def test_too_many_bad_rows_end_every_task(db, cluster):
