@@ -13,7 +13,16 @@ from ybload.options.shared import ConnectionOptions
 from ybload.redact import conninfo_without_secrets
 from ybload.sql import parse_names, shown
 
-_REPEATED = ("write_op", "key_field_names", "duplicate_handler", "set", "where", "update_condition")
+_REPEATED = (
+    "write_op",
+    "key_field_names",
+    "duplicate_handler",
+    "delete_when",
+    "version_field",
+    "set",
+    "where",
+    "update_condition",
+)
 """These decide what is done to the table, or hold SQL, so the user must give them again."""
 _VALUES = tuple(option.name for option, _ in ValueOptions.declared())
 _ADOPTED = (*_VALUES, "serialize_nested_as_json", "snake_case", "update_columns", "only_set_columns")

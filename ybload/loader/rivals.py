@@ -54,6 +54,8 @@ def _keys_plan(session: Session, plan: Plan, bad_rows: Sequence[Reader]) -> Plan
         where=[],
         expressions={name: sql for name, sql in target.expressions.items() if name in target.keys},
         ranking=None,
+        version=None,
+        delete_when=None,
     )
     readers = dict(enumerate(bad_rows))
     inputs: dict[int, Input] = {}

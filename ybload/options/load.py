@@ -189,6 +189,15 @@ class WriteOptions(Group):
         "Which source row wins a key: none, random or 'order by ...'. "
         "Default: the last, or for insert-new the first.",
     )
+    delete_when: str | None = option(
+        None, "--delete-when SQL", "With upsert: a row whose fields meet this condition deletes its key."
+    )
+    version_field: str | None = option(
+        None,
+        "--version-field NAME",
+        "With upsert or update: of the rows with one key, the table's included, "
+        "the one with the greatest value in this column wins.",
+    )
     update_columns: tuple[str, ...] = option((), "", "The only columns that an update changes.")
     update_condition: str | None = option(None, "", "SQL that a table row must satisfy to be updated.")
     truncate_before_insert: bool = option(

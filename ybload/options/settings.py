@@ -53,11 +53,14 @@ class Settings(Groups):
     def _refuse_conflicts(self) -> None:
         write = self.write
         replaces = write.truncate_before_insert
+        deletes, versioned = write.delete_when is not None, write.version_field is not None
         ordered = write.duplicate_handler not in (None, "none", "random")
         sync = self.job.sync
         against_sync = {
             "--skip-loaded: it reads only what is new by itself": self.job.skip_loaded,
             "--truncate-before-insert: it deletes by itself what the sources lack": replaces,
+            "--delete-when or --version-field: it takes the sources for rows, not changes": deletes
+            or versioned,
             "--write-op: it inserts, updates and deletes as needed": write.write_op != "insert",
             "update_columns or update_condition: it stores the rows whole": (
                 write.update_columns or write.update_condition
@@ -102,6 +105,17 @@ class Settings(Groups):
             ),
             "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
                 write.stepwise and (ordered or (write.keyed and write.write_op == "insert"))
+            ),
+            "--delete-when needs --write-op upsert": deletes and write.write_op != "upsert",
+            "--version-field needs --write-op upsert or update": (
+                versioned and write.write_op not in ("upsert", "update")
+            ),
+            "--version-field cannot be used with --duplicate-handler: each decides which row wins": (
+                versioned and write.duplicate_handler not in (None, "none")
+            ),
+            "--version-field with --delete-when cannot be used with stepwise commits: a deleted key leaves "
+            "no version behind, so an older row in a later step would bring it back": (
+                versioned and deletes and write.stepwise
             ),
             f"--create-table makes an empty table, which has no row to {write.write_op}": (
                 write.create_table and write.write_op in ("update", "delete")

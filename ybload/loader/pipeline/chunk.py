@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ybload.arrow.layouts import plain
@@ -39,14 +40,16 @@ class SelectedBatch:
 
 @dataclass(frozen=True)
 class Untested:
-    """What a chunk holds until the server has said which of its rows meet --where."""
+    """What a chunk holds until the server has said which of its rows meet --where and --delete-when."""
 
     wanted: Mask
     operands: list[tuple[pa.Array, Mask]]
-    """For each condition, a COPY tuple of each row's position and operands, and whether those are sound."""
+    """For each test, a COPY tuple of each row's position and operands, and whether those are sound."""
     faults: list[ColumnFault]
-    select: Callable[[list[ColumnFault], Mask], "Chunk"]
+    select: Callable[["Chunk", list[ColumnFault], Mask], "Chunk"]
     """Makes a chunk of some of the rows."""
+    deleting_rows: pa.Array | None
+    """With --delete-when, the COPY tuple that each row has if it deletes."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class Chunk:
     """The positions of skipped lines that held only delimiters."""
     ruled_out: Positions = field(default_factory=lambda: np.empty(0, np.int64))
     """The positions of the rows that do not meet --where."""
+    deleting: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    """The positions of the rows that meet --delete-when."""
     untested: Untested | None = None
     """While this is set, `rows` and `positions` still include the bad and unwanted rows."""
 
@@ -101,21 +106,30 @@ class Chunk:
             bad=[row for row in self.bad if start <= position_of(row) < stop],
             padding=self.padding[within(self.padding)],
             ruled_out=self.ruled_out[within(self.ruled_out)],
+            deleting=self.deleting[within(self.deleting)],
             stored=self.stored * len(self.positions[rows]) // max(len(self), 1),
             extremes=self._extremes_of(self.offsets[rows]),
         )
 
-    def with_only(self, passing: Mask, errors: Mapping[int, str]) -> "Chunk":
+    def with_only(self, passing: Mask, deleting: Mask, errors: Mapping[int, str]) -> "Chunk":
         """Complete an untested chunk. `errors` says, by a row's index, why it could not be tested."""
         assert self.untested
         failures = [(None, Fault(np.array([row]), reason)) for row, reason in errors.items()]
-        chunk = self.untested.select([*self.untested.faults, *failures], passing & self.untested.wanted)
+        rows, faults = self.rows, self.untested.faults
+        if deleting.any():
+            rows = pc.if_else(pa.array(deleting), self.untested.deleting_rows, rows)
+            faults = [
+                (number, Fault(fault.rows[~deleting[fault.rows]], fault.reason))
+                if number in self.copy_layout.blanked
+                else (number, fault)
+                for number, fault in faults
+            ]
+        whole = replace(self, rows=rows, bad=[], untested=None)
+        chunk = self.untested.select(whole, [*faults, *failures], passing & self.untested.wanted)
         return replace(
             chunk,
-            ranges=self.ranges,
             bad=sorted(chunk.bad + self.bad, key=position_of),
-            stored=self.stored,
-            padding=self.padding,
+            deleting=self.positions[deleting],
             ruled_out=self.positions[self.untested.wanted & ~passing],
         )
 
@@ -186,14 +200,28 @@ def encode_chunk(
         if column.null_reason and result.valid is not None:
             faults += [(number, fault) for fault in faults_where(~result.valid, column.null_reason)]
     copied = converted[: len(layout.copy_columns)]
-    rows = encode_rows([Converted(positions), *copied] if layout.positioned else copied, count)
+    rows = _encode(layout, positions, copied, deleting=False)
     chunk = Chunk(layout, inputs, rows, positions, columns, np.arange(count))
-    select = partial(_select, chunk, copied)
-    if not layout.filter:
-        return select(faults, wanted)
+    select = partial(_select, copied)
+    if not (layout.filter or layout.deletion):
+        return select(chunk, faults, wanted)
     operands = list(_encode_operands(layout, converted, positions, read_faults))
     wanted = np.ones(count, np.bool_) if wanted is None else wanted
-    return replace(chunk, untested=Untested(wanted, operands, faults, select))
+    deleting_rows = _encode(layout, positions, copied, deleting=True) if layout.deletion else None
+    return replace(chunk, untested=Untested(wanted, operands, faults, select, deleting_rows))
+
+
+def _encode(
+    layout: CopyLayout, positions: Positions, copied: Sequence[Converted], *, deleting: bool
+) -> pa.Array:
+    count = len(positions)
+    first = [Converted(positions)] if layout.positioned else []
+    if layout.deletion:
+        first.append(Converted(np.full(count, deleting, np.uint8)))
+    if deleting:
+        null = Converted(positions, np.zeros(count, np.bool_))
+        copied = [null if number in layout.blanked else column for number, column in enumerate(copied)]
+    return encode_rows([*first, *copied], count)
 
 
 def _encode_operands(
@@ -203,7 +231,7 @@ def _encode_operands(
     read_faults: Sequence[tuple[int, Fault]],
 ) -> Iterator[tuple[pa.Array, Mask]]:
     start = len(layout.copy_columns)
-    for condition in layout.conditions:
+    for condition in layout.tests:
         own = slice(start, start := start + len(condition.operands))
         faults = [fault for index, fault in read_faults if index in layout.field_indexes[own]]
         readable = np.ones(len(positions), np.bool_)
@@ -213,7 +241,7 @@ def _encode_operands(
 
 
 def _select(
-    chunk: Chunk, copied: Sequence[Converted], faults: list[ColumnFault], wanted: Mask | None
+    copied: Sequence[Converted], chunk: Chunk, faults: list[ColumnFault], wanted: Mask | None
 ) -> Chunk:
     """Keep the wanted rows of a chunk that still has all those of its batches, and set the faulty aside."""
     layout, inputs, columns, positions = chunk.copy_layout, chunk.inputs, chunk.columns, chunk.positions

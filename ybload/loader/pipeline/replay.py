@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.errors import SourceError
-from ybload.loader.pipeline.chunk import Chunk, Positions, encode_chunk, pick
+from ybload.loader.pipeline.chunk import Chunk, encode_chunk, pick
 from ybload.loader.pipeline.scheduler import replay
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.plan import Plan
@@ -31,7 +31,7 @@ class _Kept(NamedTuple):
 class ReplayBuffer:
     """Reads files again, and keeps a pipe's rows in a temporary file until they are stored.
 
-    It also keeps the positions of the rows that met --where, since a second test could choose others.
+    It also keeps which rows met --where and --delete-when, since a second test could choose others.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -40,12 +40,13 @@ class ReplayBuffer:
         self._kept: list[_Kept] = []
 
     def keep(self, chunk: Chunk) -> None:
-        if self._plan.rereadable and not chunk.copy_layout.filter:
+        if self._plan.rereadable and not (chunk.copy_layout.filter or chunk.copy_layout.deletion):
             return
         whole = len(chunk.columns[0]) == len(chunk)
         values = () if self._plan.rereadable else chunk.columns
         columns = [column if whole else pick(column, chunk.offsets) for column in values]
-        batch = pa.record_batch([pa.array(chunk.positions), *columns], [""] * (len(columns) + 1))
+        deleting = pa.array(np.isin(chunk.positions, chunk.deleting))
+        batch = pa.record_batch([pa.array(chunk.positions), deleting, *columns], [""] * (len(columns) + 2))
         start = self._spool.seek(0, 2)
         try:
             with pa.ipc.new_stream(self._spool, batch.schema) as stream:
@@ -61,16 +62,18 @@ class ReplayBuffer:
     def chunks(self, ranges: RowRanges) -> Iterator[Chunk]:
         chunks = replay(self._plan, ranges) if self._plan.rereadable else self._spooled_chunks(ranges)
         for chunk in chunks:
-            yield (
-                chunk.with_only(np.isin(chunk.positions, self._sent(chunk)), {}) if chunk.untested else chunk
-            )
+            yield self._as_sent(chunk) if chunk.untested else chunk
 
-    def _sent(self, chunk: Chunk) -> Positions:
-        """The positions that were kept, from the first of this chunk's to the last."""
+    def _as_sent(self, chunk: Chunk) -> Chunk:
+        """Complete an untested chunk with the answers that the server gave the first time."""
         start = bisect_left(self._kept, chunk.positions[0], key=lambda kept: kept.last)
         stop = bisect_right(self._kept, chunk.positions[-1], key=lambda kept: kept.first)
-        found = (self._read(kept)[0].to_numpy() for kept in self._kept[start:stop])
-        return np.concatenate([np.empty(0, np.int64), *found])
+        sent, deleting = np.zeros((2, len(chunk)), np.bool_)
+        for kept in self._kept[start:stop]:
+            numbers, deletes, *_ = self._read(kept)
+            sent |= np.isin(chunk.positions, numbers.to_numpy())
+            deleting |= np.isin(chunk.positions, numbers.filter(deletes).to_numpy())
+        return chunk.with_only(sent, deleting, {})
 
     def _read(self, kept: _Kept) -> list[pa.Array]:
         self._spool.seek(kept.start)
@@ -78,7 +81,7 @@ class ReplayBuffer:
 
     def _spooled_chunks(self, ranges: RowRanges) -> Iterator[Chunk]:
         for kept in self._kept:
-            numbers, *columns = self._read(kept)
+            numbers, _, *columns = self._read(kept)
             positions = numbers.to_numpy()
             if (wanted := ranges.holds(positions)).any():
                 yield encode_chunk(kept.copy_layout, self._plan.inputs, columns, positions, wanted=wanted)

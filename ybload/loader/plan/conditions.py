@@ -1,4 +1,4 @@
-"""The conditions of --where, over the fields of one schema."""
+"""The conditions of --where and --delete-when, over the fields of one schema."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,6 +20,13 @@ def conditions_over(target: Target, operands: Mapping[str, CopyColumn]) -> list[
         )
         for names, alike in by_names.items()
     ]
+
+
+def deletion_over(target: Target, operands: Mapping[str, CopyColumn]) -> Condition | None:
+    if target.delete_when is None:
+        return None
+    names = sorted(names_in(target.delete_when) & operands.keys())
+    return Condition([target.delete_when], [_without_length(operands[name]) for name in names])
 
 
 def _without_length(operand: CopyColumn) -> CopyColumn:

@@ -1,6 +1,6 @@
 """How the fields of sources with one schema reach the table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,10 @@ from ybload.loader.plan.fields import Field
 # The names that share a statement with the user's have a $, which needs no quotes and keeps them apart.
 POSITION = "ybload$position"
 """The column of a staging table that says where each row came from."""
+DELETING = "ybload$deleting"
+"""The column of a staging table that says whether a row meets --delete-when."""
 NULL_KEY = "a key cannot be NULL"
+NULL_VERSION = "a version cannot be NULL"
 _ANY_TEXT = (*TEXTUAL, "char", "bytea", "other")
 
 
@@ -40,6 +43,13 @@ class CopyColumn:
     def conversion(self) -> Conversion:
         return choose(self.field.type, self.type, self.rules)
 
+    @property
+    def unconstrained_type(self) -> str:
+        """The SQL type without a domain's constraints, for rows that those do not bind."""
+        # A binary array names the type of its elements.
+        exact = self.type.element and not self.conversion.parsed_by_server
+        return self.type.sql if exact else self.type.input_sql
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A conversion is made of closures, so a Dask worker chooses it again.
         return CopyColumn, tuple(getattr(self, member.name) for member in fields(self))
@@ -47,7 +57,7 @@ class CopyColumn:
 
 @dataclass(frozen=True)
 class Condition:
-    """The parts of --where that use the same fields."""
+    """The parts of --where that use the same fields, or else --delete-when."""
 
     parts: list[str]
     """Empty if they are known to hold. A `.bad` file needs the operands even so."""
@@ -71,6 +81,10 @@ class CopyLayout:
     carried: Mapping[str, str] = field(default_factory=dict)
     """Fields with no column that --duplicate-handler orders by, each with its SQL type."""
     conditions: Sequence[Condition] = ()
+    deletion: Condition | None = None
+    """--delete-when. With it, each COPY row says after its position whether it deletes."""
+    blanked: Collection[int] = ()
+    """The indexes of the COPY columns that a deleting row does not need, and has NULL in."""
     reset: Sequence[str] = ()
     """Those of `columns` that no field fills, and to which a sync gives their default in updated rows too."""
     positioned: bool = False
@@ -89,9 +103,14 @@ class CopyLayout:
         return [part for condition in self.conditions for part in condition.parts]
 
     @cached_property
+    def tests(self) -> list[Condition]:
+        """What the server must say of each row before it is sent: the conditions, then the deletion."""
+        return [*self.conditions, *filter(None, [self.deletion])]
+
+    @cached_property
     def converted_columns(self) -> list[CopyColumn]:
         """The COPY columns, then the operands of each condition."""
-        return self.copy_columns + [operand for test in self.conditions for operand in test.operands]
+        return self.copy_columns + [operand for test in self.tests for operand in test.operands]
 
     @cached_property
     def field_indexes(self) -> list[int]:

@@ -16,8 +16,8 @@ from ybload.errors import MismatchError
 from ybload.formats.reader import FieldUse, Reader
 from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
 from ybload.loader.plan.column_types import sql_type
-from ybload.loader.plan.conditions import conditions_over
-from ybload.loader.plan.copy_layout import NULL_KEY, CopyColumn, CopyLayout, raw_name
+from ybload.loader.plan.conditions import conditions_over, deletion_over
+from ybload.loader.plan.copy_layout import NULL_KEY, NULL_VERSION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.fields import FOR_SQL, Field, fields_of
 from ybload.loader.plan.selection import match_fields, select_fields
 from ybload.loader.plan.spatial_columns import type_in_sql, type_name
@@ -57,7 +57,7 @@ class FieldMapping:
         columns = [name for name in with_provenance if name.casefold() not in PROVENANCE]
         unset = [name for name in columns if name not in target.expressions]
         self._set_words = set().union(*map(names_in, target.expressions.values()))
-        words = self._set_words.union(*map(names_in, target.where))
+        words = self._set_words.union(*map(names_in, target.where), names_in(target.delete_when or ""))
         by_position = []
         if self._by_position(words):
             by_position = [columns, unset, with_provenance, fillable(self._table.columns, ())]
@@ -121,7 +121,7 @@ class FieldMapping:
 
     def _direct_columns(self) -> dict[str, CopyColumn]:
         target, copy_columns = self._target, {}
-        needed = {*target.keys, *target.ranked_by}
+        needed = target.deciding
         only_needed = target.deletes or self._options.only_set_columns
         for name, field in self._matched.items():
             column = self._table.column(name)
@@ -133,6 +133,8 @@ class FieldMapping:
                 copy_column.sequenced = bool(column.sequence) and copy_column.type.kind in INTEGERS
                 if name in target.keys:
                     copy_column.null_reason = NULL_KEY
+                elif name == target.version:
+                    copy_column.null_reason = NULL_VERSION
                 elif column.not_null and not self._table.triggers:
                     copy_column.null_reason = "the column is NOT NULL"
                 copy_columns[name] = copy_column
@@ -254,7 +256,8 @@ class FieldMapping:
         # COPY is refused under row-level security and into views, and ignores rules. Rows that refer
         # to each other must arrive in one statement.
         needs_insert = table.row_security or table.kind == "v" or table.rules or table.self_referencing
-        staged = needs_sql or (needs_insert and not target.keys)
+        deletion = deletion_over(target, operands)
+        staged = needs_sql or (needs_insert and not target.keys) or deletion is not None
         own_types = {id(column.field): column.type.sql for column in operands.values()}
         used = {id(column.field): column.field for column in (*copy_columns, *operands.values())}.values()
         fields = sorted(used, key=lambda field: (field.place is None, field.place or 0, field.name))
@@ -267,8 +270,21 @@ class FieldMapping:
             aliases=aliases,
             carried=carried,
             conditions=conditions_over(target, operands),
+            deletion=deletion,
+            blanked=self._blanked(copy_columns) if deletion else (),
             positioned=staged or bool(target.keys),
         )
+
+    def _blanked(self, copy_columns: list[CopyColumn]) -> set[int]:
+        """The indexes of the COPY columns whose fields play no part in a row's key or rank."""
+        deciding = self._target.deciding
+        words = set(self._ranking).union(
+            *(names_in(sql) for name, sql in self._target.expressions.items() if name in deciding)
+        )
+        needed = [
+            column.field for column in copy_columns if column.name in (words if column.for_sql else deciding)
+        ]
+        return {number for number, column in enumerate(copy_columns) if column.field not in needed}
 
     def _check_unmatched(self) -> None:
         unmatched = Unmatched(
@@ -282,7 +298,12 @@ class FieldMapping:
 
     def _check_sql_names(self) -> None:
         target = self._target
-        for sql in (*target.expressions.values(), *target.where, target.ranking or ""):
+        for sql in (
+            *target.expressions.values(),
+            *target.where,
+            target.ranking or "",
+            target.delete_when or "",
+        ):
             for word in self._named_in(names_in(sql) & _SQL_VALUES):
                 if quote(word) not in sql:
                     self._refuse(

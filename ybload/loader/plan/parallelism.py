@@ -66,6 +66,9 @@ def one_connection_reason(plan: Plan) -> str | None:
         # Two remote sessions could wait for each other where this server sees neither the wait nor its end.
         "a partition or child is a foreign table": table.has_foreign,
         "a sequence numbers the rows in source order (--connections overrides this)": numbered,
+        "change files tend to repeat keys (--connections overrides this)": (
+            target.delete_when and not target.settings.parallel.connections
+        ),
         "no unique index covers the keys": unguarded,
         "the fixed rows compete with rows of the first load": plan.rivals,
         "the role's privileges are on columns only": not table.privileges & {"INSERT", "UPDATE", "DELETE"},

@@ -199,7 +199,7 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
     for name in target.expressions:
         if table.column(name).generated:
             yield MismatchError(f"--set cannot fill column {name}, which is generated")
-        elif target.deletes and name not in {*target.keys, *target.ranked_by}:
+        elif target.deletes and name not in target.deciding:
             yield MismatchError(f"--set {name} would do nothing: a delete uses only the keys")
     ranked = {pair for copy_layout in plan.copy_layouts for pair in copy_layout.carried.items()}
     for name in sorted({name for name, _ in ranked}):
@@ -227,17 +227,18 @@ def _missing_privileges(plan: Plan) -> Iterator[MismatchError]:
     target = plan.target
     table, write = target.table, target.settings.write
     given = [column.name for column in plan.given]
+    compared = [*target.keys, *filter(None, [target.version])]
     on_columns = {
         "INSERT": given if target.inserts else [],
         "UPDATE": plan.updated(given) if target.updates else [],
-        "SELECT": target.keys if target.operation.if_present != "insert" else [],
+        "SELECT": compared if target.operation.if_present != "insert" else [],
     }
     lacking = [
         f"{privilege} on {table.name} ({', '.join(denied)})"
         for privilege, names in on_columns.items()
         if (denied := [name for name in names if privilege not in table.column(name).privileges])
     ]
-    on_table = {"DELETE": target.deletes, "TRUNCATE": write.truncate_before_insert}
+    on_table = {"DELETE": target.deletes or target.delete_when, "TRUNCATE": write.truncate_before_insert}
     for privilege, needed in on_table.items():
         if needed and privilege not in table.privileges:
             lacking.append(f"{privilege} on {table.name}")

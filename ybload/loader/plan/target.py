@@ -1,17 +1,18 @@
 """What the options ask of the table, whatever the sources hold."""
 
+import shlex
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ybload.convert.column_type import Rules
-from ybload.errors import MismatchError
+from ybload.errors import MismatchError, UsageError
 from ybload.loader.plan.fields import listing
 from ybload.loader.plan.selection import match_columns
 from ybload.options.field_defs import FieldDef, parse_field_defs, parse_ranking, parse_set
 from ybload.options.settings import Settings
 from ybload.options.where import parse_where
 from ybload.postgres.catalog import Table
-from ybload.sql import names_in, parse_names
+from ybload.sql import names_in, parse_names, quote
 
 
 class Operation(NamedTuple):
@@ -44,7 +45,10 @@ class Target:
     keys: list[str]
     update_columns: list[str]
     ranking: str | None
-    """The SQL after `order by` in --duplicate-handler."""
+    """The SQL after `order by` in --duplicate-handler, or the order that --version-field stands for."""
+    version: str | None
+    """The column that --version-field names."""
+    delete_when: str | None
     on_partitions: frozenset[str] = frozenset()
     """The parts of --where that rule out only whole sources, which are then left unread."""
     met: frozenset[str] = frozenset()
@@ -73,7 +77,12 @@ class Target:
 
     @property
     def ranked_by(self) -> set[str]:
-        return names_in(self.ranking or "")
+        return {self.version} if self.version else names_in(self.ranking or "")
+
+    @property
+    def deciding(self) -> set[str]:
+        """The names that decide which row wins which key. A row that deletes needs no other value."""
+        return {*self.keys, *self.ranked_by}
 
 
 def field_defs(settings: Settings) -> list[FieldDef]:
@@ -103,6 +112,7 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
             f"Table {table.name} has no primary key to match rows on",
             ["Name the keys with --key-field-names."],
         )
+    version = _version_column(table, keys, settings)
     return Target(
         settings=settings,
         table=table,
@@ -114,8 +124,33 @@ def target_of(settings: Settings, table: Table, zone: str) -> Target:
         where=parse_where(settings.rows.where),
         keys=keys,
         update_columns=_columns(table, list(write.update_columns), "updated", settings),
-        ranking=parse_ranking(write.duplicate_handler),
+        ranking=f"{quote(version)} DESC" if version else parse_ranking(write.duplicate_handler),
+        version=version,
+        delete_when=write.delete_when,
     )
+
+
+def _version_column(table: Table, keys: list[str], settings: Settings) -> str | None:
+    write = settings.write
+    if write.version_field is None:
+        return None
+    name, *others = parse_names(write.version_field, ",", "--version-field")
+    if others:
+        raise UsageError(f"--version-field takes one name, not {write.version_field!r}")
+    if not match_columns([name], table.column_names, settings):
+        handler = shlex.quote(f"order by {quote(name)} desc nulls last")
+        raise MismatchError(
+            f"--version-field {name} is not a column of {table.name}, so the table's rows have no version",
+            [
+                "Add the column, or name one that --set fills.",
+                f"To order only the source rows, give instead: --duplicate-handler {handler}",
+            ],
+        )
+    [version] = _columns(table, [name], "version", settings)
+    column, updated = table.column(version), _columns(table, list(write.update_columns), "updated", settings)
+    if version in keys or column.generated or column.always_identity or version not in (updated or [version]):
+        raise MismatchError(f"--version-field {name} names a key or another column that no update changes")
+    return version
 
 
 def _columns(table: Table, names: list[str], role: str, settings: Settings) -> list[str]:

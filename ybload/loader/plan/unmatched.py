@@ -52,7 +52,8 @@ class Unmatched:
         # A trigger may fill a NOT NULL column, and an update leaves it as it is.
         fills = target.inserts and not table.triggers
         missing = [column.name for column in empty if column.not_null and column.default == "none" and fills]
-        missing += [name for name in (*target.keys, *target.update_columns) if name not in settled]
+        named = filter(None, (*target.keys, target.version, *target.update_columns))
+        missing += [name for name in named if name not in settled]
         blank = [column.name for column in empty if column.default != "computed"]
         blank = [name for name in blank if name not in self.ignored]
         fix = [self._renaming(spare, blank)] if spare and blank else []

@@ -1,8 +1,10 @@
 """Moving rows from a staging table of their fields by INSERT, which applies casts and --set."""
 
+from collections.abc import Mapping
+
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
-from ybload.loader.plan.copy_layout import POSITION, CopyLayout, raw_name
+from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import NOT_OF_ONE_ROW
 from ybload.loader.write.ordering import parents_first
@@ -19,23 +21,27 @@ class ComputedInsert:
         destination = into.sql if into else plan.target.table.sql
         self._session, self._copy_layout, self._destination = session, copy_layout, destination
         self._table = plan.target.table
-        definitions = [
-            f"{raw_name(number)} {'text' if column.conversion.parsed_by_server else column.type.sql}"
-            for number, column in enumerate(copy_layout.copy_columns)
-        ]
+        definitions = [f"{DELETING} bool"] if copy_layout.deletion else []
+        for number, column in enumerate(copy_layout.copy_columns):
+            sql = column.unconstrained_type if number in copy_layout.blanked else column.type.sql
+            definitions.append(f"{raw_name(number)} {'text' if column.conversion.parsed_by_server else sql}")
         stage_name = f"{into.name if into else 'ybload$'}raw_{plan.copy_layouts.index(copy_layout)}"
         self.stage = Stage(session, stage_name, definitions)
         self._values = dict(copy_layout.computed)
         if plan.target.keys:
             self._values[POSITION] = POSITION
-            # For the columns that only other sources fill, a NULL that no domain gets to check.
+            # These are the columns that only other sources fill.
             absent = (column.name for column in plan.given if column.name not in copy_layout.columns)
-            self._values |= {name: f"(SELECT {quote(name)} FROM {destination} LIMIT 0)" for name in absent}
+            self._values |= {name: self._null(name) for name in absent}
+        if copy_layout.deletion:
+            self._values[DELETING] = DELETING
+        self._unneeded = {column.name for column in plan.given} - plan.target.deciding
+        """The columns that a deleting row has no value for."""
         first = next(source for source in plan.inputs.values() if source.copy_layout is copy_layout)
         source = f", for {first.reader.source.name}," if len(plan.copy_layouts) > 1 else ""
         own_types = {name: self._type_of(name, source) for name in plan.target.expressions}
         with blame_option("--set" if own_types else None):
-            session.run(f"EXPLAIN {self._statement('true')}")
+            session.run(f"EXPLAIN {self._statement(self._values, 'true')}")
         # gpload leaves the cast to INSERT, which rounds.
         if own_types and not plan.target.settings.values.like_gpload:
             with session.guarded() as connection:
@@ -44,10 +50,18 @@ class ComputedInsert:
                 self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
 
     def insert(self, where: str) -> int:
-        return self._session.run(self._statement(where))
+        if not self._copy_layout.deletion:
+            return self._session.run(self._statement(self._values, where))
+        needed = self._values | {name: self._null(name) for name in self._unneeded}
+        deleting = self._session.run(self._statement(needed, f"{where} AND {DELETING}"))
+        return deleting + self._session.run(self._statement(self._values, f"{where} AND NOT {DELETING}"))
 
     def parents_first(self, where: str) -> list[int]:
         return parents_first(self._session, self._table, self._values, self._source(where))
+
+    def _null(self, name: str) -> str:
+        """SQL for a NULL that no domain gets to check."""
+        return f"(SELECT {quote(name)} FROM {self._destination} LIMIT 0)"
 
     def _type_of(self, name: str, source: str) -> tuple[int, int]:
         value = self._values[name]
@@ -69,8 +83,8 @@ class ComputedInsert:
         aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in self._copy_layout.aliases.items())
         return f"(SELECT *{aliases} FROM {self.stage.sql} WHERE {where} ORDER BY {POSITION}) ybload$source"
 
-    def _statement(self, where: str) -> str:
+    def _statement(self, values: Mapping[str, str], where: str) -> str:
         return (
-            f"INSERT INTO {self._destination} ({quote_all(self._values)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(self._values.values())} FROM {self._source(where)}"
+            f"INSERT INTO {self._destination} ({quote_all(values)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(values.values())} FROM {self._source(where)}"
         )

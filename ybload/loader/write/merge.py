@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ybload.loader.plan.copy_layout import POSITION
+from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
@@ -42,11 +42,13 @@ class Merge:
         columns = {
             column.name: column.type.sql
             + (f" COLLATE {column.collation}" if column.collation else "")
-            + (" NOT NULL" if column.name in self._target.keys else "")
+            + (" NOT NULL" if column.name in (*self._target.keys, self._target.version) else "")
             for column in plan.given
         }
         for layout in plan.copy_layouts:
             columns |= layout.carried
+        if self._target.delete_when:
+            columns[DELETING] = "bool"
         if reset := {name for layout in plan.copy_layouts for name in layout.reset}:
             for name, default in default_expressions(session, self._table).items():
                 if name in reset:
@@ -57,7 +59,8 @@ class Merge:
         self.ranking = Ranking(session, plan, self.stage, columns, self._same_key)
         self._groups = group_sources(session, plan)
         # Planning finds what is wrong with the keys, the order and the condition before any row is read.
-        with blame_option("--duplicate-handler" if self._target.ranking else None):
+        ranking_option = "--version-field" if self._target.version else "--duplicate-handler"
+        with blame_option(ranking_option if self._target.ranking else None):
             session.run(f"EXPLAIN {self.ranking.losers()}")
         for group in self._groups:
             session.run(f"EXPLAIN {self._sql.statement(group, 'true', '', self._operation)}")
@@ -88,6 +91,7 @@ class Merge:
         if self._target.updates:
             self.fingerprints = self._take_fingerprints("true")
             ranked = bool(self._plan.rivals) or may_repeat(self.fingerprints)
+            self._sql.staged_rows = self.fingerprints.count
             self._sql.screened = self._worth_screening(self.fingerprints.count)
         if ranked or joins or self._sql.screened:
             self._prepare_joins()
@@ -112,7 +116,7 @@ class Merge:
         """Count what an upsert would do if the table refused no row, and write nothing."""
         for group in self._groups:
             where = f"{self.rank(joins=True)} AND {SOURCE} = ANY ({int8_array(group.sources)})"
-            self._count(*self._session.rows(self._sql.preview(group, where))[0])
+            self._count(self._operation, *self._session.rows(self._sql.preview(group, where))[0])
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
         winners = self.rank(rivals_wanted=rivals_wanted)
@@ -204,25 +208,33 @@ class Merge:
         if self._located:
             found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
             located = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
-        if self._replacing:
-            statements = [
-                *self._statements(f"{where} AND {self._replacing}", located, OPERATIONS["update"]),
-                *self._statements(f"{where} AND NOT {self._replacing}", located, self._operation),
-            ]
-        else:
-            statements = list(self._statements(where, located, self._operation))
+        statements = [
+            (operation, statement)
+            for operation, rows in self._operations()
+            for statement in self._statements(f"{where} AND {rows}" if rows else where, located, operation)
+        ]
         # Several statements are checked together, as one would be.
         together = self._deferrable if len(statements) > 1 else ()
         if together:
             self._session.run(set_constraints(together, "DEFERRED"))
-        done = [self._session.rows(statement)[0] for statement in statements]
+        done = [(operation, self._session.rows(statement)[0]) for operation, statement in statements]
         if together:
             self._session.run(set_constraints(together, "IMMEDIATE"))
-        for counts in done:
-            self._count(*counts)
+        for operation, counts in done:
+            self._count(operation, *counts)
 
-    def _count(self, changed: int, inserted: int, unchanged: int) -> None:
-        kind = "rows_deleted" if self._target.deletes else "rows_updated"
+    def _operations(self) -> list[tuple[Operation, str]]:
+        """Each operation that the load does, in order, with any condition for its staged rows."""
+        if self._replacing:
+            return [(OPERATIONS["update"], self._replacing), (self._operation, f"NOT {self._replacing}")]
+        if not self._target.delete_when:
+            return [(self._operation, "")]
+        # Deletes go first, to free unique values. But a child must leave its parent before a cascade.
+        both = [(OPERATIONS["delete"], DELETING), (self._operation, f"NOT {DELETING}")]
+        return both[::-1] if self._table.self_referencing else both
+
+    def _count(self, operation: Operation, changed: int, inserted: int, unchanged: int) -> None:
+        kind = "rows_deleted" if operation.if_present == "delete" else "rows_updated"
         self.counts += Counts(rows_inserted=inserted, rows_unchanged=unchanged, **{kind: changed + unchanged})
 
     def _statements(self, where: str, located: str, operation: Operation) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""--where: having the server test a chunk's rows before they are sent to the table.
+"""--where and --delete-when: having the server test a chunk's rows before they are sent to the table.
 
 Only the fields that a condition names are staged. So the rows that pass take the same way as in any other
 load, and those that do not pass never meet the table's types and constraints.
@@ -14,7 +14,7 @@ from ybload.convert.copy_rows import HEADER, TRAILER, payload
 from ybload.convert.result import Mask
 from ybload.errors import MismatchError
 from ybload.loader.pipeline.chunk import Chunk, Positions
-from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, raw_name
+from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import INPUT_ERRORS, NOT_OF_ONE_ROW, Isolator, attempt
 from ybload.loader.write.stage import Refusal, Stage
@@ -26,19 +26,26 @@ from ybload.sql import literal, quote
 
 
 def check_conditions(session: Session, plan: Plan) -> None:
-    """Raise if --where is not valid SQL over the fields of every source."""
+    """Raise if --where or --delete-when is not valid SQL over the fields of every source."""
     firsts = {source.copy_layout: source for source in reversed(plan.inputs.values())}
     for copy_layout, first in firsts.items():
         source = f", for {first.reader.source.name}," if len(firsts) > 1 else ""
-        for condition in copy_layout.conditions:
+        for condition in copy_layout.tests:
+            flag = _flag(copy_layout, condition)
             for part in condition.parts:
-                with blame_option(f"--where{source}"):
-                    check_part(session, plan.target.table, part, condition.operands)
+                with blame_option(f"{flag}{source}"):
+                    check_part(session, plan.target.table, part, condition.operands, flag)
 
 
-def check_part(session: Session, table: Table, part: str, operands: Collection[CopyColumn]) -> None:
+def _flag(copy_layout: CopyLayout, condition: Condition) -> str:
+    return "--delete-when" if condition is copy_layout.deletion else "--where"
+
+
+def check_part(
+    session: Session, table: Table, part: str, operands: Collection[CopyColumn], flag: str = "--where"
+) -> None:
     """Raise unless `part` is a condition on these operands that a load into the table can use."""
-    nulls = ", ".join(f"NULL::{_tested_type(operand)} AS {quote(operand.name)}" for operand in operands)
+    nulls = ", ".join(f"NULL::{operand.unconstrained_type} AS {quote(operand.name)}" for operand in operands)
     # OFFSET keeps the planner from working out the answer, and dropping the tables that the condition reads.
     query = f"SELECT FROM (SELECT {nulls} OFFSET 0) ybload$source WHERE ({part}\n)"
     try:
@@ -47,17 +54,18 @@ def check_part(session: Session, table: Table, part: str, operands: Collection[C
         if error.code not in NOT_OF_ONE_ROW:
             raise
         raise MismatchError(
-            f"--where {part!r} must test one row at a time, so it cannot use an aggregate, "
+            f"{flag} {part!r} must test one row at a time, so it cannot use an aggregate, "
             "a window function or a function that returns a set",
             ["Put it in a subquery."],
         ) from None
     read = ", ".join(map(literal, _relations(explained[0]["Plan"])))
     if read and session.value(f"SELECT ARRAY[{read}]::regclass[]::oid[] && {lineage(table.oid)}"):
         raise MismatchError(
-            f"--where {part!r} reads {table.name}, so its answer would change as the rows arrive",
+            f"{flag} {part!r} reads {table.name}, so its answer would change as the rows arrive",
             [
-                "Look the value up first, and write it into the condition. To skip the rows whose keys the "
-                "table has, give --write-op insert-new."
+                "Look the value up first, and write it into the condition."
+                + " To skip the rows whose keys the table has, give --write-op insert-new."
+                * (flag == "--where")
             ],
         )
 
@@ -78,20 +86,20 @@ def tested(session: Session, chunk: Chunk) -> Chunk:
     """
     if not chunk.untested:
         return chunk
+    layout = chunk.copy_layout
     passing, errors = chunk.untested.wanted.copy(), dict[int, str]()
-    for condition, (rows, readable) in zip(
-        chunk.copy_layout.conditions, chunk.untested.operands, strict=True
-    ):
+    deleting = np.zeros_like(passing)
+    for condition, (rows, readable) in zip(layout.tests, chunk.untested.operands, strict=True):
         asked = np.flatnonzero(passing & readable)
         if condition.parts and len(asked):
             positions = chunk.positions[asked]
             holds, refusals = _test(session, condition, rows.filter(passing & readable), positions)
-            passing[asked] = holds
+            (deleting if condition is layout.deletion else passing)[asked] = holds
             for place, error in refusals:
                 row = int(chunk.positions.searchsorted(place))
                 passing[row] = True
-                errors.setdefault(row, f"--where failed: {error.reason}")
-    return chunk.with_only(passing, errors)
+                errors.setdefault(row, f"{_flag(layout, condition)} failed: {error.reason}")
+    return chunk.with_only(passing, deleting, errors)
 
 
 def _test(
@@ -101,10 +109,10 @@ def _test(
     operands = condition.operands
     parsed = [operand.conversion.parsed_by_server for operand in operands]
     types = (
-        "text" if text else _tested_type(operand) for operand, text in zip(operands, parsed, strict=True)
+        "text" if text else operand.unconstrained_type for operand, text in zip(operands, parsed, strict=True)
     )
     aliases = "".join(
-        f", {raw_name(number)}::{_tested_type(operand)} AS {quote(operand.name)}"
+        f", {raw_name(number)}::{operand.unconstrained_type} AS {quote(operand.name)}"
         for number, operand in enumerate(operands)
     )
     # Unlike AND, this tests in the order written, so that one part can guard the next.
@@ -133,10 +141,3 @@ def _test(
     refusals += stage.drain(select, INPUT_ERRORS if any(parsed) else (), parents_first=None)
     session.undo()
     return holds, refusals
-
-
-def _tested_type(operand: CopyColumn) -> str:
-    """The operand's type without a domain's constraints, which bind only the rows that pass."""
-    # A binary array names the type of its elements.
-    exact = operand.type.element and not operand.conversion.parsed_by_server
-    return operand.type.sql if exact else operand.type.input_sql

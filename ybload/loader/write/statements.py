@@ -24,6 +24,7 @@ class MergeStatements:
         target, table = plan.target, plan.target.table
         self.screened = True
         """Whether equal rows are left out before ON CONFLICT, which locks even those that it leaves alone."""
+        self.staged_rows: int | None = None
         self._plan, self._stage, self._table = plan, stage, table.sql
         self._generated = {column.name for column in table.columns if column.generated}
         self._equals = {key: equality(session, table.column(key).type) for key in target.keys}
@@ -32,7 +33,10 @@ class MergeStatements:
         )
         # Renamed, so that a bare name in the update condition can only mean the table's row.
         self._alias = {column.name: raw_name(number) for number, column in enumerate(plan.given)}
-        self._condition = target.settings.write.update_condition
+        version = f"{table.sql}.{quote(target.version or '')}"
+        self._not_newer = target.version and f"({version} <= {self._alias[target.version]}) IS NOT FALSE"
+        conditions = filter(None, [target.settings.write.update_condition, self._not_newer])
+        self._condition = " AND ".join(f"({condition}\n)" for condition in conditions)
         self._changes_every_match = table.is_plain and not table.row_security
         arbiter = target.updates and has_arbiter(session, table, target.keys)
         self._one_match = arbiter or (table.kind == "p" and table.is_unique(target.keys))
@@ -90,20 +94,22 @@ class MergeStatements:
         snapshot, so another session cannot slip a row in between its halves.
         """
         table, source, matching = self._table, self._source(group, where), self._matching(located)
-        if self.is_plain_upsert(group):
-            return self._on_conflict(group, source)
+        total = (where == "true" and self.staged_rows) or f"(SELECT count(*) FROM {source})"
+        if operation.if_present == "update" and self.is_plain_upsert(group):
+            return self._on_conflict(group, source, total)
         change, unchanged, steps = _NO_ROWS, "0", []
         new = f"WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {matching})"
         if operation.if_present == "insert":
             new = ""
         elif operation.if_present == "delete":
-            change = f"DELETE FROM {table} USING {source} WHERE {matching} RETURNING {POSITION}"
+            deleting = f"{matching} AND {self._not_newer or 'true'}"
+            change = f"DELETE FROM {table} USING {source} WHERE {deleting} RETURNING {POSITION}"
         elif operation.if_present == "update" and (values := self._values(group)):
-            updating = f"{matching} AND ({self._condition or 'true'}\n)"
+            updating = f"{matching} AND {self._condition or 'true'}"
             updates_every_match = not self._condition and self._changes_every_match
             if self._compares and self._one_match:
                 steps.append(f"ybload$differing AS ({self._differing(source, updating, values)})")
-                unchanged = f"(SELECT count(*) FROM {source}) - (SELECT count(*) FROM ybload$differing)"
+                unchanged = f"{total} - (SELECT count(*) FROM ybload$differing)"
                 source = "ybload$differing"
             elif self._compares:
                 unchanged = (
@@ -124,7 +130,7 @@ class MergeStatements:
             f"(SELECT count(*) FROM inserted), {unchanged}"
         )
 
-    def _on_conflict(self, group: SourceGroup, source: str) -> str:
+    def _on_conflict(self, group: SourceGroup, source: str, total: int | str) -> str:
         values = self._values(group)
         rows = source
         if self.screened:
@@ -138,7 +144,7 @@ class MergeStatements:
             f"FROM {rows} ON CONFLICT ({quote_all(self._equals)}) "
             f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)} WHERE NOT {same} "
             "RETURNING xmax = 0 AS new) SELECT count(*) FILTER (WHERE NOT new), count(*) FILTER (WHERE new), "
-            f"(SELECT count(*) FROM {source}) - count(*) FROM done"
+            f"{total} - count(*) FROM done"
         )
 
     def _insert(self, group: SourceGroup, rows: str) -> str:

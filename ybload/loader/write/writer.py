@@ -13,7 +13,7 @@ from itertools import islice
 from ybload.badrows.row import BadRow
 from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.pipeline.replay import ReplayBuffer
-from ybload.loader.plan.copy_layout import NULL_KEY, POSITION, CopyLayout, raw_name
+from ybload.loader.plan.copy_layout import DELETING, NULL_KEY, NULL_VERSION, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
@@ -152,14 +152,17 @@ class Writer:
 
     def _blame(self, error: ServerError) -> Blame:
         if self.merge and error.code == NOT_NULL and self.merge.stage.name in error.reason:
-            return error.column, f"NULL, but {NULL_KEY}"
+            reason = NULL_VERSION if error.column == self._plan.target.version else NULL_KEY
+            return error.column, f"NULL, but {reason}"
         return error.column, error.reason
 
     def _copy_statement(self, copy_layout: CopyLayout) -> str:
         relation, names = self._destination, [column.name for column in copy_layout.copy_columns]
         if copy_layout in self._computed:
             relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
-        columns = quote_all([POSITION] * copy_layout.positioned + names)
+        columns = quote_all(
+            [POSITION] * copy_layout.positioned + [DELETING] * bool(copy_layout.deletion) + names
+        )
         return f"COPY {relation} ({columns}) FROM STDIN (FORMAT binary)"
 
 
