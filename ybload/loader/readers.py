@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from ybload.errors import UsageError
 from ybload.formats.reader import Reader
 from ybload.lake.find import LakeFinder
 from ybload.lake.source import TableFile
+from ybload.options.load import LineOptions
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
 
@@ -37,6 +39,9 @@ def _find_gpfdist(uri: str, settings: Settings) -> list[Source]:
     from ybload.formats.delimited.concatenate import joined, line_end_byte
     from ybload.storage.gpfdist import GpfdistSource
 
+    if settings.source.format == "jsonl" or (not settings.source.format and _is_named_json(uri, settings)):
+        # No first line of JSON may be taken for a header.
+        settings = replace(settings, lines=LineOptions(num_header_lines=0))
     return GpfdistSource(uri, settings, joined, line_end_byte(settings)).find()
 
 
@@ -99,10 +104,14 @@ def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows:
     return ParquetReader(source, options.calendar, refuse_over_limit=strict)
 
 
-def _format_of(source: Source, settings: Settings) -> str:
-    json_name = _JSON_NAME.search(source.file_name)
+def _is_named_json(name: str, settings: Settings) -> bool:
+    found = _JSON_NAME.search(name)
     # With options for delimited text, a .json file may be meant as one value a line.
-    if json_name and (json_name[1].lower() != "json" or not _delimited_flags(settings)):
+    return found is not None and (found[1].lower() != "json" or not _delimited_flags(settings))
+
+
+def _format_of(source: Source, settings: Settings) -> str:
+    if _is_named_json(source.file_name, settings):
         return "jsonl"
     _, dot, extension = source.file_name.rpartition(".")
     if dot and extension.lower() in _EXTENSIONS:

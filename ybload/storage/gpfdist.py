@@ -61,6 +61,7 @@ class GpfdistSource(Stream):
         # The server decompresses these, so the name must not end as if we had to.
         suffix = "#decompressed" if path.lower().endswith((".gz", ".bz2")) else ""
         super().__init__(printable(f"gpfdist://{authority}/{path}{suffix}"))
+        self.file_name = path.rpartition(".")[0] if suffix else path
 
     def find(self) -> list[Source]:
         """Only the server knows what a path matches, so the request is made now."""

@@ -112,10 +112,18 @@ def test_a_condition_may_name_a_late_key(db):
     assert (run.result.rows_skipped, texts(db, "id")) == (300, [("0",)])
 
 
+def test_a_fixed_line_keeps_its_line_number(db):
+    db.run("CREATE TABLE t (id int, _source_row int)")
+    run = load(db, saved('{"id": 1}\n\n{"id": 2\n'), max_bad_rows=1)
+    bad_file(run).write_text(bad_file(run).read_text().replace('"id": 2', '"id": 2}'))
+    load(db, bad_file(run))
+    assert texts(db, "id _source_row") == [("1", "1"), ("2", "3")]
+
+
 def test_arrays_load_into_vectors(vector_db):
-    vector_db.run("CREATE TABLE embeddings (v vector(2))")
-    load(vector_db, saved('{"v": [1, -2.5e-1]}'), "embeddings")
-    assert vector_db.value("SELECT v::text FROM embeddings") == "[1,-0.25]"
+    vector_db.run("CREATE TABLE embeddings (v vector(2), h halfvec(1))")
+    load(vector_db, saved('{"v": [1, -2.5e-1], "h": [3]}'), "embeddings")
+    assert vector_db.value("SELECT v::text || h::text FROM embeddings") == "[1,-0.25][3]"
 
 
 def test_bad_rows_reload_once_fixed_even_with_a_new_key(db):

@@ -11,8 +11,6 @@ from ybload.convert.column_type import ColumnType, Rules
 from ybload.formats.jsonl import fast_path
 from ybload.formats.jsonl.escapes import Escapes
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, split_objects
-from ybload.formats.jsonl.scan import scan
-from ybload.formats.lines.positions import view
 from ybload.formats.reader import FieldUse
 from ybload.options.load import ValueOptions
 
@@ -91,7 +89,7 @@ def test_one_damaged_line_among_lines_of_one_pattern_is_found():
 def test_usual_lines_take_the_fast_path(options):
     rows = [{"id": n, "name": [None, 'é": \\', ": "][n % 3], "x": n / 7e6, "ok": n > 5} for n in range(30)]
     lines = [json.dumps(row, **options).encode() + b"\n" for row in rows]
-    objects = fast_path.split_like(scan(Escapes(view(lines[0])), OPTIONS), Escapes(view(b"".join(lines))))
+    objects = fast_path.split(text := b"".join(lines), Escapes(text), OPTIONS)
     batch = batch_of(b"", objects, 1, [("name", AS_TEXT)])
     assert batch.columns == [pa.array([row["name"] for row in rows])]
 

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from ybload.arrow.buffers import Bytes, binary, offsets_for, split
 from ybload.convert.result import Mask
-from ybload.formats.lines.positions import NOWHERE, Positions, find, unescaped
+from ybload.formats.lines.blocks import Block
+from ybload.formats.lines.positions import NOWHERE, Positions, find, unescaped, view
 
 QUOTE = ord('"')
 
@@ -22,17 +23,17 @@ _UNIT_BYTES = len(r"\u0000")
 class Escapes:
     """A block of text, with what its escapes change about reading it."""
 
-    def __init__(self, data: Bytes) -> None:
-        self.data = data
+    def __init__(self, text: Block) -> None:
+        self.data = data = view(text)
         """The text, with the escape of U+FFFD in place of each lone surrogate."""
         self.masked = data
         """The text without its escaped quotes, so that each quote that is left opens or closes a string."""
         self.invalid = self.lone = NOWHERE
         """Where the unknown escapes start, and the surrogates that lack their other half."""
-        starts = _starts(data)
-        self.any = bool(len(starts))
+        self.any = b"\\" in text
         if not self.any:
             return
+        starts = _starts(data)
         letters = data.take(starts + 1, mode="clip")
         units = starts[letters == ord("u")]
         codes = _codes(data, units)

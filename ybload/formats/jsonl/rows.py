@@ -16,7 +16,6 @@ from ybload.formats.jsonl.escapes import Escapes, decoded
 from ybload.formats.jsonl.scan import scan, shown
 from ybload.formats.jsonl.values import ARRAY, NESTED, NULL, NUMBER, STRING, Objects, Values
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.positions import view
 from ybload.formats.reader import Batch, FieldUse, Malformed
 from ybload.options.load import ValueOptions
 
@@ -24,13 +23,9 @@ AS_TEXT = FieldUse(ColumnType("text", "text"), Rules(nested_as_text=True))
 
 
 def split_objects(text: Block, options: ValueOptions) -> Objects:
-    data = view(text if text.endswith(b"\n") else text + b"\n")
-    escapes, first_stop = Escapes(data), text.find(b"\n") + 1
-    if 0 < first_stop <= len(data) // fast_path.MIN_LINES:
-        first = scan(Escapes(data[:first_stop]), options)
-        if objects := fast_path.split_like(first, escapes):
-            return objects
-    return scan(escapes, options)
+    text = text if text.endswith(b"\n") else text + b"\n"
+    escapes = Escapes(text)
+    return fast_path.split(text, escapes, options) or scan(escapes, options)
 
 
 def check_nested(kinds: int, use: FieldUse) -> None:
