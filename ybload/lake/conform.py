@@ -1,7 +1,7 @@
 """Bringing a file's fields to the table's schema, which may have renamed, added, dropped or widened them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -42,6 +42,12 @@ def stored_places(wanted: Sequence[pa.Field], stored: Sequence[pa.Field]) -> lis
         return next((place for place in places if place is not None), None)
 
     return list(map(place_of, wanted, names))
+
+
+def lacks_needed_id(wanted: pa.Field, stored: Iterable[pa.Field]) -> bool:
+    """Tell whether a field can be found only by its id, which a file does not have. Its name may be new."""
+    by_id_alone = _id_of(wanted) and STORED_NAMES not in wanted.metadata
+    return bool(by_id_alone) and not any(map(_id_of, stored))
 
 
 def conform(wanted: pa.DataType, read: pa.DataType, stored: pa.DataType) -> Conformed:

@@ -70,8 +70,7 @@ def _explaining(location: Location, snapshot_id: int | None) -> Iterator[None]:
 
 def _refuse_empty_commits(location: Location, version: int) -> None:
     """A crash can leave a commit file with no content, which the library takes for a commit of nothing."""
-    tree = location.tree
-    assert tree
+    tree, _ = location.locate(location.name)
     directory = tree.entry(tree.join(location.path, "_delta_log"))
     files = sorted(tree.entries(directory, deep=False), reverse=True) if directory else []
     for file in files:

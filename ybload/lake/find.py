@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ybload.errors import SourceError, UsageError
-from ybload.lake.formats import PLAIN_FILES_HINT, read_snapshot
+from ybload.lake.formats import PLAIN_FILES_HINT, ask_iceberg_catalog, read_snapshot
 from ybload.lake.live_files import Chosen, LiveFiles
 from ybload.lake.places import Place, place_of
 from ybload.lake.selection import Selection
@@ -27,7 +27,7 @@ class LakeFinder(Finder):
     def __init__(
         self, settings: Settings, schemes: Mapping[str, Callable[[str, Settings], list[Source]]] = {}
     ) -> None:
-        super().__init__(settings, schemes)
+        super().__init__(settings, {**schemes, "iceberg": self._find_in_catalog})
         self._by_location: dict[str, LiveFiles] = {}
         self._by_root: dict[Place, LiveFiles] = {}
 
@@ -67,13 +67,13 @@ class LakeFinder(Finder):
 
     def _live_sources(self, search: Search, roots: Mapping[Entry, TableRoot]) -> list[Source]:
         tree = search.tree
+        named = next((file for file in search.files if file.path == search.exact), None)
+        # Outside a table, only --format tells that a file with such a name is data.
+        if named and _is_iceberg_metadata(named) and (named in roots or not self._settings.source.format):
+            return self._all_rows_of(Place(tree, named.path))
         met = {roots[entry] for entry in _candidates(search) if entry in roots}
         if not met:
             return self._plain_sources(search)
-        named = next((file for file in search.files if file.path == search.exact), None)
-        if named and re.fullmatch(ICEBERG_METADATA, named.path.rpartition("/")[2]):
-            live = self._open_at("Iceberg", Place(tree, named.path).real())
-            return self._table_sources(live, live.choose_all(), {}, ())
         plain = [file for file in search.files if file not in roots]
         sources, selection = self._plain_sources(replace(search, files=plain)), Selection(search)
         listed = {Place(tree, file.path): file for file in search.files}
@@ -82,27 +82,38 @@ class LakeFinder(Finder):
             # What lies inside a table, such as one of Paimon's branches, is no part of its live rows.
             if any(map(root.is_below, formats)):
                 continue
-            live = self._open_at(formats[root], root)
+            live = self._open(formats[root], root)
             chosen = live.choose(selection)
             if named and not chosen:
                 raise SourceError(
                     f"{tree.name_of(named.path)} is not a live data file of the {live.table}",
                     ["To load the live rows, name a directory or quote the glob.", PLAIN_FILES_HINT],
                 )
-            above = partitions_of(selection.route_to_whole(root.path) or root.path)
+            whole = selection.route_to_whole(root.path)
+            if not chosen and whole is None and any(map(_is_iceberg_metadata, search.files)):
+                raise SourceError(f"Name the directory {root.name}, or just one of its metadata files")
+            above = partitions_of(whole or root.path)
             sources += self._table_sources(live, chosen, listed, above)
         return sources
 
-    def _open_at(self, format: str, place: Place) -> LiveFiles:
-        return self._open(format, Location(place.name, place.path, place.tree.bucket, place.tree), place)
+    def _find_in_catalog(self, uri: str, settings: Settings) -> list[Source]:
+        if settings.source.plain_files:
+            raise UsageError("--plain-files needs a directory or files, and iceberg:// names a table")
+        return self._all_rows_of(Place(*self._tree_of(ask_iceberg_catalog(uri, settings.store))))
 
-    def _open(self, format: str, location: Location, near: Place | None) -> LiveFiles:
+    def _all_rows_of(self, iceberg_metadata: Place) -> list[Source]:
+        live = self._open("Iceberg", iceberg_metadata.real())
+        return self._table_sources(live, live.choose_all(), {}, partitions_of(live.root.path))
+
+    def _open(self, format: str, near: Place) -> LiveFiles:
         """Read a table's snapshot, once however many arguments lead to it."""
+        locate = partial(place_of, near=near, tree_of=self._tree_of)
+        location = Location(near.name, near.path, near.tree.bucket, locate)
         if location.name in self._by_location:
             return self._by_location[location.name]
         snapshot_id = self._settings.source.snapshot
         snapshot = read_snapshot(format, location, snapshot_id)
-        root = near if near and snapshot.root == near.name else place_of(snapshot.root, near, self._tree_of)
+        root = near if snapshot.root == near.name else locate(snapshot.root)
         if root not in self._by_root:
             if self._by_root and snapshot_id is not None:
                 names = f"{self.tables[0].name} and {root.name}"
@@ -137,6 +148,10 @@ class LakeFinder(Finder):
                 )
             sources.append(self._note_found(place.tree, entry, TableFile(table, file, stored, above)))
         return sources or [without_rows(table, above)]
+
+
+def _is_iceberg_metadata(file: Entry) -> bool:
+    return bool(re.fullmatch(ICEBERG_METADATA, file.path.rpartition("/")[2]))
 
 
 def _entry_at(place: Place) -> Entry | None:

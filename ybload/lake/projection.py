@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 
 from ybload.formats.columnar.files import FileReader
-from ybload.lake.conform import Conformed, Incompatible, conform, stored_places
+from ybload.lake.conform import Conformed, Incompatible, conform, lacks_needed_id, stored_places
 from ybload.lake.source import LakeTable
 
 
@@ -45,7 +45,9 @@ def _project(table: LakeTable, file: FileReader, partition_fields: Collection[st
     fields, changes, unreadable = [], [], unreadable_fields(table)
     for index, (wanted, place) in enumerate(zip(table.schema, places, strict=True)):
         conformed, metadata = Conformed(wanted.type), None
-        if place is None or wanted.name in partition_fields:
+        if wanted.name not in partition_fields and lacks_needed_id(wanted, file.stored_schema):
+            unreadable[index] = "the file has no field ids, and the table no name mapping to tell them"
+        elif place is None or wanted.name in partition_fields:
             places[index] = None
         elif place in file.unreadable:
             unreadable[index] = file.unreadable[place]

@@ -31,10 +31,10 @@ class Location:
     """For messages: an absolute path, or a URI with no secret in it."""
     path: str
     """The table's directory or metadata file: an absolute path, or a key in the bucket."""
-    bucket: Bucket | None = None
+    bucket: Bucket | None
     """None on disk. `clouds.with_environment` adds the keys that the environment holds."""
-    tree: Tree | None = None
-    """The disk or bucket in which the load found the table, with the listings that it has so far."""
+    locate: Callable[[str], tuple[Tree, str]]
+    """Gives the load's own disk or bucket for an absolute path or a URI, and the path there."""
 
 
 @dataclass(frozen=True)

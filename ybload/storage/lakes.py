@@ -21,8 +21,6 @@ class _Marker(NamedTuple):
     directory: str
     file: str | None = None
     """A pattern for a file in that directory, where the directory's name is too common to prove anything."""
-    sibling: str | None = None
-    """Another directory that must be there."""
 
 
 ICEBERG_METADATA = r".+\.metadata\.json(\.gz)?"
@@ -31,7 +29,7 @@ ICEBERG_METADATA = r".+\.metadata\.json(\.gz)?"
 _MARKERS = (
     _Marker("Delta Lake", "_delta_log"),
     _Marker("Hudi", ".hoodie"),
-    _Marker("Paimon", "schema", r"schema-\d+", "snapshot"),
+    _Marker("Paimon", "schema", r"schema-\d+"),
     _Marker("Iceberg", "metadata", ICEBERG_METADATA),
 )
 
@@ -78,7 +76,7 @@ class TableFinder:
     def _has_marker(self, root: str, marker: _Marker) -> bool:
         """A directory that we may not look at counts as absent."""
         tree = self._tree
-        if not all(tree.has_directory(root, name) for name in (marker.directory, marker.sibling) if name):
+        if not tree.has_directory(root, marker.directory):
             return False
         if not marker.file:
             return True

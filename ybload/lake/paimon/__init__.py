@@ -1,0 +1,1 @@
+"""Paimon tables, planned and merged by pypaimon-rust."""
