@@ -62,3 +62,13 @@ def test_nothing_outside_the_scope_is_written(db, days):
     assert "the key k = 2, and so has a row of the table outside day=1" in refused(
         db, "lake/day=1", key_field_names="k"
     )
+
+
+def test_names_that_only_look_like_partitions_or_globs(db):
+    create(db, "k int PRIMARY KEY, day text, v int")
+    put("day=1", {1: 0})
+    assert sync(db, "lake/day=*.parquet").told("sync")[0].startswith("Syncing the whole table")
+    put("day=%2A/a", {2: 0})
+    sync(db, "lake/day=%2A")
+    assert table(db) == [(1, None, 0), (2, "*", 0)]
+    assert "matches no partition" in refused(db, "lake/day=9*", ignore_missing_path=True)

@@ -82,6 +82,7 @@ def test_rows_move_between_the_partitions_of_a_partitioned_table(db):
 def test_a_new_table_gets_its_key(db):
     put("day=1/a", {1: 0, 2: 0})
     put("day=2/a", {1: 1})
+    assert written(sync(db, create_table=True, key_field_names="k", dryrun=True)) == (2, 0, 0, 0)
     sync(db, create_table=True, key_field_names="k")
     assert files(sync(db, create_table=True, key_field_names="k")) == (0, 2)
     assert table(db, "k, v") == [(1, 1), (2, 0)]
@@ -104,6 +105,16 @@ def test_equal_rows_fire_no_trigger_and_rows_that_stay_no_cascade(db):
     put("day=2/a", {2: 3})
     sync(db)
     assert (db.rows("TABLE child"), db.rows("TABLE updated")) == ([(1,), (2,)], [(2,)])
+
+
+def test_a_row_whose_key_changes_is_not_put_back_under_a_cascade(db):
+    create(db)
+    db.run("CREATE TABLE child (k int REFERENCES t ON DELETE CASCADE)")
+    db.run("INSERT INTO t VALUES (1, NULL, 1); INSERT INTO child VALUES (1)")
+    put("a", {1: 2})
+    assert "--key-field-names k" in refused(db, key_field_names="v")
+    sync(db, key_field_names="k")
+    assert (table(db), db.rows("TABLE child")) == ([(1, None, 2)], [(1,)])
 
 
 def test_a_row_that_is_referred_to_is_not_deleted(db):

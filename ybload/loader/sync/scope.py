@@ -16,11 +16,26 @@ from ybload.storage.uris import scheme_of
 
 
 def scope_of(session: Session, target: Target, arguments: Sequence[str], sources: Sequence[Source]) -> Region:
-    names = {source.name for source in sources}
-    patterns = by_column(target, {found for argument in arguments for found in _directories(argument, names)})
-    named = [values for pattern in patterns for values in _expanded(pattern, target, sources)]
+    file_names = {source.name.rpartition("/")[2] for source in sources}
+    fixed: set[Partitions] = set()
+    patterns: set[Partitions] = set()
+    for argument in arguments:
+        path = without_secrets(argument) if scheme_of(argument) else os.path.abspath(argument)
+        if globs.is_glob(path) and not os.path.exists(path):
+            directory, choices = globs.split(path)
+            patterns.update(_directories(directory + "/".join(parts), file_names) for parts in choices)
+        else:
+            fixed.add(_directories(path, file_names))
+    named = by_column(target, fixed)
+    named += [
+        values for pattern in by_column(target, patterns) for values in _expanded(pattern, target, sources)
+    ]
     if not arguments or {} in named:
         return WHOLE
+    if not named:
+        raise MismatchError(
+            "The source's glob matches no partition, so --sync cannot tell which rows it stands for"
+        )
     stored = converted(session, target, named)
     for name in sorted({name for values in named for name in values}):
         if name in target.expressions or target.table.column(name).generated:
@@ -37,15 +52,12 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
     return Region.from_json(stored)
 
 
-def _directories(argument: str, files: set[str]) -> list[Partitions]:
-    """Return an argument's `key=value` directories, once for each choice between braces."""
-    path = without_secrets(argument) if scheme_of(argument) else os.path.abspath(argument)
-    if path in files:
-        return [partitions_of(path.rpartition("/")[0])]
-    if "{" not in path or os.path.exists(path):
-        return [partitions_of(path)]
-    directory, choices = globs.split(path)
-    return [partitions_of(directory + "/".join(parts)) for parts in choices]
+def _directories(path: str, file_names: set[str]) -> Partitions:
+    """Return the `key=value` parts of a path. The name of a file is none, whatever it looks like."""
+    parent, _, last = path.rpartition("/")
+    wild = "=" in last and globs.is_wild(last)
+    is_file = last in file_names or (wild and any(globs.matches(last, name, False) for name in file_names))
+    return partitions_of(parent if is_file else path)
 
 
 def _expanded(pattern: Values, target: Target, sources: Sequence[Source]) -> Iterator[Values]:

@@ -53,6 +53,7 @@ def open_survey(
     if not anew:
         _log(load, survey)
     selection = survey.selection
+    load.commits.earlier_rows = RowRanges(map(whole, selection.unread))
     if load.record and selection.state and survey.changes.touched and not survey.has_work:
         # With their new stamps recorded, no later sync reads the touched files.
         syncs.save_state(

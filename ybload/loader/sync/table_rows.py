@@ -1,6 +1,7 @@
 """What a sync asks about the table's rows, and how it deletes those that the sources no longer have."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 
 from ybload.errors import DatabaseError
 from ybload.history.regions import Partition, Region
@@ -9,8 +10,17 @@ from ybload.loader.plan.target import Target
 from ybload.loader.write.groups import SOURCE
 from ybload.postgres.catalog import equality, self_references
 from ybload.postgres.errors import FOREIGN_KEY, ServerError
+from ybload.postgres.partitions import with_tree
 from ybload.postgres.session import Session
 from ybload.sql import quote, quote_all, shown
+
+# The columns that other tables refer to with ON DELETE CASCADE, SET NULL or SET DEFAULT.
+_CASCADING = """
+SELECT DISTINCT ARRAY(SELECT attname::text FROM pg_attribute
+                      WHERE attrelid = confrelid AND attnum = ANY (confkey))
+FROM pg_constraint WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)
+  AND confdeltype IN ('c', 'n', 'd')
+"""
 
 
 class TableRows:
@@ -33,6 +43,25 @@ class TableRows:
         """Delete the region's rows whose key is not staged, unless a row of the table refers to them."""
         referred = "" if self._dryrun or not self._target.keys else self._referred_to("true")
         return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else ""))
+
+    def refuse_put_back(self, staged: Sequence[str], given: Collection[str]) -> None:
+        """Raise if a cascade would fire for a row that comes back under another key.
+
+        The first of `staged` has the good rows, with the `given` columns.
+        """
+        if not self._table.referenced_by:
+            return
+        for (columns,) in self._session.rows(with_tree(self._table.oid) + _CASCADING):
+            if {*self._target.keys} <= {*columns} or not {*columns} <= {*given}:
+                continue
+            returns = f"EXISTS (SELECT FROM {staged[0]} s WHERE {self._equal(columns, columns, 's')})"
+            if key := self._first_key(f"{self._absent(staged)} AND {returns}"):
+                names = ",".join(map(shown, columns))
+                raise DatabaseError(
+                    f"The row with {key} has another key in the sources, but the same {names}. Deleting it and "
+                    "putting it back would cascade to the rows that refer to it",
+                    [f"Match the rows on what is referred to, with --key-field-names {shlex.quote(names)}"],
+                )
 
     def delete_parents(self, staged: Sequence[str]) -> int:
         """Delete the rest, once the merge has had the chance to give their children other parents."""
