@@ -183,6 +183,14 @@ def test_a_clouds_signature_is_no_part_of_the_name(query):
     assert Url.parse(f"https://files.example/a.csv?{query}&versionId=2").name != url.name
 
 
+def test_a_row_names_its_url_without_the_secrets(db, web):
+    db.run("ALTER TABLE t ADD _source_file text")
+    url = web.serve("/a.csv?token=hush", b"id\n1\n")
+    load(db, url.replace("://", "://me:hush@"))
+    stored = db.value("SELECT _source_file FROM t")
+    assert "/a.csv" in stored and "hush" not in stored
+
+
 def test_a_malformed_url_is_not_shown(db):
     error = try_load(db, "https://me:hush/hush@127.0.0.1/a.csv").error
     assert error.exit_code == 2 and "hush" not in str(error)

@@ -199,6 +199,20 @@ def test_limit_stops_reading_an_endless_stream(db):
     assert load(db, endless, limit=3).numbers == (3, 3, 0, 0, 0, 0)
 
 
+def test_limit_reads_numbers_in_the_notation_of_the_whole_file(db, monkeypatch):
+    db.run("CREATE TABLE t (k numeric)")
+    monkeypatch.setattr("ybload.formats.delimited.reader.BLOCK_BYTES", 1000)
+    monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 1)
+    load(db, csv("k;s\n" + "1.234;a\n" * 1000 + "1.234,50;a\n2,5;a\n"), limit=1, columns="k")
+    assert keys(db) == [1234]
+
+
+def test_a_field_with_no_column_helps_to_find_the_header_and_an_empty_file_may_lack_it(db):
+    db.run("CREATE TABLE t (k int, a int, b int)")
+    load(db, [csv("", "empty.csv"), csv("k,kind\n1,x\n2,y\n")], where="kind = 'y'")
+    assert keys(db) == [2]
+
+
 def test_limit_is_refused_with_skip_loaded(db):
     assert "--limit cannot" in refusal(db, "in.csv", limit=1, skip_loaded=True, code=2)
 

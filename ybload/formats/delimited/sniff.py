@@ -62,12 +62,14 @@ def header_lines(options: LineOptions) -> int | None:
 
 @lru_cache(maxsize=8)
 def _expected(
-    options: ColumnOptions, columns: tuple[str, ...] | None
+    options: ColumnOptions, where: tuple[str, ...], columns: tuple[str, ...] | None
 ) -> tuple[tuple[str, ...], Names | None]:
     """The fields that a file with no header must have, if known, and the names that a header would use."""
     field_defs = parse_field_defs(options.field_defs) if options.field_defs else ()
     defined = tuple(field.name for field in field_defs)
-    words = re.findall(r"[^\W\d]\w*", " ".join(parse_set(options.set).values()))
+    words = re.findall(
+        r"[^\W\d]\w*", " ".join([*parse_set(options.set).values(), *where, options.columns or ""])
+    )
     lists = [names for names in (defined, columns) if names]
     known = Names(*lists, others=words, snake=options.snake_case) if lists else None
     return defined or (() if options.set else columns or ()), known
@@ -93,7 +95,7 @@ def _by_header_alone(
 
     Thousands of files often share a header, and judging their rows too would cost more than reading them.
     """
-    names = _expected(settings.columns, columns)[1]
+    names = _expected(settings.columns, settings.rows.where, columns)[1]
     if layout.linesep or not names:
         return None
     try:
@@ -122,7 +124,7 @@ class _Sniffer:
     ) -> None:
         self._sample, self._options, self._has_table = sample, settings.lines, columns is not None
         self._skipped = header_lines(settings.lines)
-        expected, self._names = _expected(settings.columns, columns)
+        expected, self._names = _expected(settings.columns, settings.rows.where, columns)
         own = (
             expected
             if settings.columns.field_defs

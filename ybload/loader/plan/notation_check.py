@@ -116,7 +116,8 @@ class NotationCheck:
 
 def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
-    whole = not (some_rows or plan.target.settings.write.stepwise)
+    settings = plan.target.settings
+    whole = not (some_rows or settings.write.stepwise or settings.rows.limit is not None)
     for copy_layout in plan.copy_layouts:
         if any(map(clues_for, copy_layout.converted_columns)):
             copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)

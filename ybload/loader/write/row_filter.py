@@ -27,7 +27,9 @@ from ybload.sql import literal, quote
 
 def check_conditions(session: Session, plan: Plan) -> None:
     """Raise if --where or --delete-when is not valid SQL over the fields of every source."""
-    firsts = {source.copy_layout: source for source in reversed(plan.inputs.values())}
+    # An empty file has no row to test, and no header to name its fields.
+    filled = [source for source in plan.inputs.values() if source.reader.source.size != 0]
+    firsts = {source.copy_layout: source for source in reversed(filled)}
     for copy_layout, first in firsts.items():
         source = f", for {first.reader.source.name}," if len(firsts) > 1 else ""
         for condition in copy_layout.tests:
