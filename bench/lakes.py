@@ -23,6 +23,18 @@ def _write_delta(rows: pa.Table, path: Path) -> None:
         write_deltalake(path, rows.slice(first, length), mode="append")
 
 
+def _write_iceberg(rows: pa.Table, path: Path) -> None:
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    with SqlCatalog("bench", uri="sqlite:///:memory:") as catalog:
+        catalog.create_namespace("bench")
+        table = catalog.create_table("bench.lineitem", rows.schema, f"file://{path}")
+        length = -(-len(rows) // 4)
+        for first in range(0, len(rows), length):
+            table.append(rows.slice(first, length))
+
+
 FORMATS = {
     "delta": LakeFormat("a Delta table", _write_delta, "*.parquet"),
+    "iceberg": LakeFormat("an Iceberg table", _write_iceberg, "data/*.parquet"),
 }

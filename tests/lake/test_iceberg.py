@@ -16,6 +16,7 @@ from pyiceberg.transforms import BucketTransform
 from tests.support import iceberg
 from tests.support.iceberg import append, data_files, new_table, root_of
 from tests.support.loading import load, parquet, refusal
+from ybload.lake.iceberg.planner import Planner
 
 SALES = pa.schema({"id": pa.int32(), "city": pa.string()})
 CITIES = ["Oslo", "a/b=c %41", "", None]
@@ -310,3 +311,15 @@ def test_skip_loaded_takes_appends_and_nothing_else(db, change):
     CHANGES[change](table)
     assert "--sync" in refusal(db, root_of(table), skip_loaded=True)
     assert ids_in(db) == [1, 2, 3]
+
+
+def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):
+    table, plan = sales([1, 2]), Planner.data_files
+
+    def commit_and_plan(*arguments):
+        table.delete("id = 1")
+        append(table, [{"id": 3}])
+        return plan(*arguments)
+
+    monkeypatch.setattr(Planner, "data_files", commit_and_plan)
+    assert [row["id"] for row in loaded(db, table)] == [1, 2]

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from pypaimon_rust.datafusion import SQLContext
 
 from tests.support.loading import load, refusal
+from tests.support.paimon import Paimon
 from tests.support.stores import gs, s3  # noqa: F401
+from ybload.lake.paimon.library import LibraryTable
 
 KINDS = {
     "append": "(id int, op string, city string) PARTITIONED BY (city)",
@@ -20,28 +21,6 @@ KINDS = {
     "WITH ('bucket' = '2', 'rowkind.field' = 'op')",
 }
 CITIES = ["'Oslo'", "'a/b=c, of some length'", "NULL"]
-
-
-class Paimon:
-    """The table `sales`, in the working directory."""
-
-    def __init__(self, definition, *rows):
-        self.root = Path("lake/default.db/sales").absolute()
-        self._context = SQLContext()
-        self._context.register_catalog("lake", {"warehouse": str(self.root.parents[1])})
-        self.sql(f"CREATE TABLE sales {definition}")
-        for values in rows:
-            self.sql(f"INSERT INTO sales VALUES {values}")
-
-    def sql(self, statement):
-        batches = self._context.sql(statement.replace(" sales", " lake.default.sales"))
-        return [row for batch in batches for row in batch.to_pylist()]
-
-    def rows(self):
-        return self.sql("SELECT * FROM sales ORDER BY id")
-
-    def newest_snapshot(self):
-        return int((self.root / "snapshot/LATEST").read_text())
 
 
 def loaded(db, source, **options):
@@ -179,6 +158,8 @@ def test_skip_loaded_takes_appends_and_nothing_else(db, kind):
     )
     assert "--sync" in refusal(db, table.root, skip_loaded=True)
     assert db.value("SELECT count(*) FROM t") == 3
+    load(db, table.root, sync=True, key_field_names="id")
+    assert db.rows("SELECT id FROM t ORDER BY id") == [(2,), (3,)]
 
 
 def test_a_merged_row_that_the_server_refuses_is_a_bad_row(db):
@@ -231,3 +212,37 @@ def test_a_table_in_a_store(db, request, scheme):
     for path in filter(Path.is_file, table.root.rglob("*")):
         store.put(f"my sales/{path.relative_to(table.root)}", path.read_bytes())
     assert loaded(db, store.uri("my sales/"), **store.options) == table.rows()
+
+
+def test_updates_that_are_stored_as_columns_of_their_own(db):
+    features = ("deletion-vectors", "row-tracking", "data-evolution")
+    options = ", ".join(f"'{feature}.enabled' = 'true'" for feature in features)
+    table = Paimon(f"(id int, v string) WITH ({options})")
+    table.sql("INSERT INTO sales (id, v) VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+    table.sql("DELETE FROM sales WHERE id = 2")
+    table.sql("UPDATE sales SET v = 'new' WHERE id = 1")
+    assert loaded(db, table.root) == [{"id": 1, "v": "new"}, {"id": 3, "v": "c"}]
+
+
+def test_what_cannot_be_applied_is_refused_by_name(db):
+    table = Paimon("(id int, v bytea)", "(1, NULL)")
+    path = table.root / "schema/schema-0"
+    schema = json.loads(path.read_text())
+    path.write_text(json.dumps(schema | {"options": {"scan.fallback-branch": "live"}}))
+    assert "sets scan.fallback-branch" in refusal(db, table.root, create_table=True)
+    schema["fields"][1]["type"] = "VARIANT"
+    path.write_text(json.dumps(schema))
+    assert "Paimon's type VARIANT" in refusal(db, table.root, create_table=True)
+
+
+def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):
+    table = Paimon(KINDS["keyed"], "(1, '+I', 'a')", "(1, '+U', 'b')")
+    read = LibraryTable.read
+
+    def commit_and_read(*arguments):
+        table.sql("INSERT INTO sales VALUES (1, '+U', 'c'), (2, '+I', 'd')")
+        return read(*arguments)
+
+    monkeypatch.setattr(LibraryTable, "read", commit_and_read)
+    assert loaded(db, table.root) == [{"id": 1, "op": "+U", "city": "b"}]
+    assert len(table.rows()) == 2

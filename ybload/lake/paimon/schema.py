@@ -44,11 +44,11 @@ def reads_by_name(written: TableSchema, current: TableSchema) -> bool:
     Older writers store no field ids, so only the two schemas tell what was renamed, or dropped and added.
     """
     by_id = {field["id"]: (field["name"], field["type"]) for field in written["fields"]}
-    names = {field["name"] for field in written["fields"]}
+    names = {field["name"].casefold() for field in written["fields"]}
     return all(
         by_id[field["id"]] == (field["name"], field["type"])
         if field["id"] in by_id
-        else field["name"] not in names
+        else field["name"].casefold() not in names
         for field in current["fields"]
     ) and all(_is_plain(kind) for field in written["fields"] for kind in _types_in(field["type"]))
 

@@ -24,6 +24,10 @@ _READ_OPTIONS = {
 }
 _STORED_SCAN = re.compile(r"scan\.(mode|snapshot-id|tag-name|version|watermark|timestamp.*)|incremental-.*")
 """Options by which a table may send its readers to another snapshot than the one that we ask for."""
+_UNSUPPORTED = re.compile(
+    r"scan\.(fallback|primary)-branch|(chain-table|query-auth)\.enabled|fields\..+\.default-value"
+)
+"""Options that change what Paimon's own readers give, in ways that a plan of one branch does not show."""
 
 _Json = Mapping[str, Any]
 
@@ -38,7 +42,8 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
     with explaining(f"read the Paimon table {location.name}"):
         chosen = snapshot_id or max(ids, default=None)
         snapshot = {} if chosen is None else directory.read("snapshot", chosen)
-        schema_id = snapshot["schemaId"] if snapshot_id else max(directory.numbers("schema"))
+        # The schemas may have been listed before the snapshots, and a writer may have come in between.
+        schema_id = max([snapshot.get("schemaId", 0), *([] if snapshot_id else directory.numbers("schema"))])
         schema = directory.read("schema", schema_id)
         _check_supported(schema, location)
         files = _Planner(location, directory, schema).data_files(snapshot) if ids else []
@@ -46,13 +51,8 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
 
 
 def _check_supported(schema: TableSchema, location: Location) -> None:
-    for option in (
-        "scan.fallback-branch",
-        "scan.primary-branch",
-        "chain-table.enabled",
-        "query-auth.enabled",
-    ):
-        if schema["options"].get(option, "false").lower() not in ("", "false"):
+    for option, value in schema["options"].items():
+        if _UNSUPPORTED.fullmatch(option) and not (option.endswith(".enabled") and value.lower() == "false"):
             raise SourceError(f"The Paimon table {location.name} sets {option}, which ybload cannot apply")
 
 
