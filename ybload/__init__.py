@@ -1,7 +1,15 @@
 """Bulk loading of Parquet, delimited text and ORC into PostgreSQL."""
 
 from ybload.api import load
-from ybload.errors import PartlyCommitted, TooManyBadRows, UnknownOutcome, YbloadError
+from ybload.errors import PartlyCommitted, TableDiffers, TooManyBadRows, UnknownOutcome, YbloadError
 from ybload.version import __version__
 
-__all__ = ["PartlyCommitted", "TooManyBadRows", "UnknownOutcome", "YbloadError", "__version__", "load"]
+__all__ = [
+    "PartlyCommitted",
+    "TableDiffers",
+    "TooManyBadRows",
+    "UnknownOutcome",
+    "YbloadError",
+    "__version__",
+    "load",
+]

@@ -55,6 +55,13 @@ class UnknownOutcome(YbloadError):
     exit_code = 4
 
 
+class TableDiffers(YbloadError):
+    """--verify found rows that differ, or bad rows that it could not compare. `details` has the first few."""
+
+    exit_code = 5
+    rows_missing = rows_extra = rows_different = bad_rows = 0
+
+
 class Cancelled(YbloadError):
     """A signal or `ybjobs cancel` ended the run."""
 

@@ -108,6 +108,8 @@ def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], 
     options |= {name: recorded[name] for name in _REPEATED if recorded.get(name) not in (None, "insert")}
     if recorded["keys"] and ("write_op" in options or options.get("duplicate_handler", "none") != "none"):
         options["key_field_names"] = ",".join(map(shown, recorded["keys"]))
+    if settings.write.create_partitions:
+        options["create_partitions"] = settings.write.create_partitions
     if settings.job.recorded:
         options |= {"label": settings.job.label} if settings.job.label is not None else {"history": True}
     table = settings.write.table or table

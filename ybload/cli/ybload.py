@@ -76,6 +76,7 @@ MANUAL = Manual(
         "2": "Wrong usage.",
         "3": "Failed or stopped with part committed; the message says how to finish.",
         "4": "The outcome of the commit is unknown; the message says how to check.",
+        "5": "With --verify: the table differs from the sources.",
         "128+N": "Ended by signal N, and nothing was committed.",
         "With -f": "0 loaded, 1 loaded with bad rows under LOG_ERRORS, 2 any failure.",
     },
@@ -143,7 +144,7 @@ def _settings(sources: list[str], values: dict[str, Any], mode: ModeOptions) -> 
     mistakes = {
         "Name the target table with -t": not settings.write.table and not mode.describe,
         "Name at least one source: a file, a directory, a URI, or - for standard input": not sources,
-        "--detach needs a load to run, which --describe and --dryrun are not": (
+        "--detach needs a load to run, which --describe, --dryrun and --verify are not": (
             mode.detach and (mode.describe or settings.write.dryrun)
         ),
         "--detach leaves the console, so --bad-row-file must be a file": (

@@ -1,5 +1,7 @@
 """Arrow data that is already in this process, as a reader."""
 
+import mmap
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -99,6 +101,24 @@ class StreamReader(_ArrowReader):
             stop = start + batch.num_rows
             yield Unit(start, stop, size, size, partial(self._read, [(batch, size)], fields, start))
             start = stop
+
+    def spooled(self) -> Reader:
+        assert self._stream
+        try:
+            with tempfile.TemporaryFile() as file:
+                with pa.ipc.new_stream(file, self._stream.schema) as writer:
+                    for batch in self._batches():
+                        writer.write_batch(batch)
+                file.flush()
+                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise SourceError(
+                f"Cannot keep the Arrow stream in {tempfile.gettempdir()}: {error.strerror or error}",
+                ["Free some space there, or set TMPDIR."],
+            ) from None
+        reader = TableReader(pa.ipc.open_stream(mapped).read_all())
+        reader.source.name = self.source.name
+        return reader
 
     def _counted(self, batches: Iterable[pa.RecordBatch], index: RangeIndex) -> list[pa.RecordBatch]:
         """Collect all the batches, since the index is right only if it has one value for each row.

@@ -153,6 +153,10 @@ class Reader(ABC):
         """
         return self.units(list(leaves))
 
+    def spooled(self) -> "Reader":
+        """Return a reader of the same rows that can be read again. For a pipe, spool the source first."""
+        return self
+
     def find_all_fields(self) -> bool:
         """Complete a schema that was taken from the first rows. Return whether that changed it."""
         return False

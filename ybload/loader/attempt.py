@@ -58,6 +58,11 @@ def _attempt(load: LoadContext, precautions: Precaution, warned: set[str], *, co
         if load.record:
             load.record.hand_over(session)
         transaction = begin(load, session)
+        if load.settings.write.verify:
+            from ybload.loader.verify.run import verify
+
+            verify(load, session, precautions, warned)
+            return
         with lock_across_steps(load, session):
             table_load = open_table_load(load, session, transaction.id, precautions, warned)
             if table_load is None:

@@ -60,6 +60,8 @@ class LoadContext:
     commits: CommitState = field(default_factory=CommitState)
     contested: set[Partition] = field(default_factory=set)
     """The partitions that a sync's earlier attempts found that it must read again."""
+    unused_partitions: set[str] = field(default_factory=set)
+    """The bounds of the partitions that an earlier attempt created, and stored no row in."""
     seen_sync: int | None = None
     """The id of a sync that committed after this one began, but before it found its sources."""
 

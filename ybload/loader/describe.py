@@ -8,6 +8,7 @@ from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.create_table import create_statement, new_columns
 from ybload.loader.plan.mapping import FieldMapping
+from ybload.loader.plan.new_fields import with_new_columns
 from ybload.loader.plan.plan import group_by_schema, make_plan
 from ybload.loader.plan.target import Target
 from ybload.loader.prepare import open_readers, planning
@@ -66,6 +67,14 @@ def _mapping_lines(
     session: Session, settings: Settings, table: Table, readers: Mapping[int, Reader]
 ) -> Iterator[str]:
     target, named_type = planning(session, settings, table)
+    if settings.columns.on_new_field == "ADD":
+        try:
+            target = with_new_columns(session, target, readers, named_type)
+        except MismatchError as error:
+            yield from ("", f"A load would fail: {error.message}", *error.details)
+            return
+        yield from (f"A load would add column {name} {sql}" for name, sql in target.new_columns.items())
+        table = target.table
     for indexes in group_by_schema(readers):
         reader = readers[indexes[0]]
         names = first_and_count([readers[index].source.name for index in indexes])

@@ -46,6 +46,7 @@ def finish_step(
     table, counts = plan.target.table, tally.counts
     assert tally.file
     tally.check()
+    setup.confirm_partitions(step.last)
     if leader.merge and counts.bad_rows and write.write_op != "delete":
         from ybload.loader.rivals import record_rivals
 

@@ -27,7 +27,9 @@ def succeed(load: LoadContext) -> LoadResult:
         load.log.info("ruled_out", f"{ruled_out} row(s) do not meet --where, and are skipped", rows=ruled_out)
     if dryrun:
         _close_bad_file(load)
-    return load.reporter.succeeded(dryrun=dryrun, sync=load.settings.job.sync)
+    return load.reporter.succeeded(
+        dryrun=dryrun, sync=load.settings.job.sync, verify=load.settings.write.verify
+    )
 
 
 def record_failure(load: LoadContext, error: YbloadError) -> YbloadError:

@@ -40,7 +40,7 @@ from ybload.storage.source import Source
 REMOTE_OPENERS, LOCAL_OPENERS = 16, 2
 
 
-def open_table(load: LoadContext, session: Session) -> int | None:
+def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> int | None:
     """Take the load's locks, which keep the table from being altered. Return its oid if it exists."""
     write, job = load.settings.write, load.settings.job
     name = table_name(write.table)
@@ -56,7 +56,7 @@ def open_table(load: LoadContext, session: Session) -> int | None:
         found = catalog.find_table(session, name)
     while found:
         oid, lockable = found
-        if exclusive and not write.dryrun:
+        if (exclusive or alters) and not write.dryrun:
             acquire_load_lock(session, oid)
         if lockable and not write.dryrun:
             session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
@@ -172,8 +172,9 @@ def prepare(
     table = None if oid is None else catalog.read_table(session, oid)
     indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
     unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
-    if table is None:
-        # A column's type must suit the last row of a stream too.
+    adds_columns = load.settings.columns.on_new_field == "ADD"
+    if table is None or adds_columns or load.settings.write.create_partitions:
+        # A column's type must suit the last row of a stream too, and partitions come before the first.
         unopened = {index: source.spooled() for index, source in unopened.items()}
     load.readers.update(open_readers(unopened, load.settings, table))
     if table is None:
@@ -192,6 +193,10 @@ def prepare(
     target, named_type = planning(session, load.settings, table)
     target = pruning.applied_to(target)
     readers = {index: load.readers[index] for index in indexes}
+    if adds_columns:
+        from ybload.loader.plan.new_fields import with_new_columns
+
+        target = with_new_columns(session, target, readers, named_type)
     plan = make_plan(target, readers, named_type)
     if scan_first:
         from ybload.loader.plan.notation_scan import scan_notations
@@ -212,11 +217,18 @@ def no_such_table(session: Session, settings: Settings) -> MismatchError:
     )
 
 
-def announce(load: LoadContext, plan: Plan) -> None:
-    """Log the plan's warnings and notes and open the `.bad` file. This is done once for each load."""
+def announce(load: LoadContext, plan: Plan, warned: set[str]) -> None:
+    """Log the plan's warnings and notes and open the `.bad` file, unless an earlier attempt has.
+
+    `warned` has the warnings of earlier attempts, which may not have known all the fields, and gains these.
+    """
     log, target, zone = load.log, plan.target, plan.target.rules.zone
     for warning in dict.fromkeys(plan.warnings):
-        log.warn("columns", warning)
+        if warning not in warned:
+            log.warn("columns", warning)
+    warned.update(plan.warnings)
+    if load.tally.file:
+        return
     load.log_notes(plan.notes)
     zoned = any(
         copy_column.conversion.uses_zone

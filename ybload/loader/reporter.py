@@ -50,13 +50,15 @@ class Reporter:
             self._on_checked(self.job_id)
         self.checked = True
 
-    def succeeded(self, *, dryrun: bool, sync: bool) -> LoadResult:
+    def succeeded(self, *, dryrun: bool, sync: bool, verify: bool) -> LoadResult:
         log, tally, counts = self.log, self.tally, self.tally.counts
         if tally.file and tally.path:
             command = [] if dryrun else ["Once they are fixed, load them with:", tally.file.reload_command()]
             message = f"{counts.bad_rows} bad row(s) are in {tally.path}"
             log.warn("bad_rows", message, [*tally.repeated_causes(), *command])
-        if dryrun:
+        if verify:
+            done = f"SUCCESSFUL VERIFICATION: The table agrees with {counts.good_rows}"
+        elif dryrun:
             done = f"SUCCESSFUL DRY RUN: Checked {counts.good_rows}"
         else:
             done = f"SUCCESSFUL BULK LOAD: Loaded {counts.rows_loaded}"
@@ -89,10 +91,14 @@ class Reporter:
         if self.tally.path:
             self.log.warn("bad_rows", f"The bad rows are in {self.tally.path}", self.tally.repeated_causes())
         self.log.fatal("fatal", error.message, error.details)
-        left = {3: f"{counts.rows_loaded} rows are committed", 4: "The outcome is unknown"}
+        left = {
+            3: f"BULK LOAD: {counts.rows_loaded} rows are committed",
+            4: "BULK LOAD: The outcome is unknown",
+            5: "VERIFICATION: Nothing was changed",
+        }
         self.log.fatal(
             "failed",
-            f"FAILED BULK LOAD: {left.get(error.exit_code, 'Nothing was committed')}; "
+            f"FAILED {left.get(error.exit_code, 'BULK LOAD: Nothing was committed')}; "
             f"read {counts.rows_read} rows, {counts.bad_rows} of them bad, {self.meter.summary()}",
             **asdict(self._result(counts)),
             rows_loaded=counts.rows_loaded,

@@ -11,6 +11,10 @@ class Precaution(Flag):
     ONE_CONNECTION = auto()
     KEEP_INDEXES = auto()
     CHECK_CONSTRAINTS_EARLY = auto()
+    WAIT_FOR_TURN = auto()
+    """Take the table's load lock at the start, so as to alter the table."""
+    FIND_PARTITIONS = auto()
+    """Read the rows' partition keys first, and create the missing partitions."""
     SCAN_NOTATIONS = auto()
     """Read the sources first, to find the notation of an ambiguous value."""
     OPEN_ALL_SOURCES = auto()

@@ -29,7 +29,7 @@ def record_rivals(
     # A follower's staging table is hidden from other connections, so its keys are read again.
     others = ranking.new_stage("ybload$others")
     if followers:
-        narrow = _narrowed(plan, ranking.columns)
+        narrow = narrowed(plan, ranking.columns)
         good = RowRanges(row_range for result in followers for row_range in result.good)
         stage_rows(session, narrow, replay(narrow, good), others)
         if plan.target.settings.write.write_op == "insert-new":
@@ -66,7 +66,7 @@ def _keys_plan(session: Session, plan: Plan, bad_rows: Sequence[Reader]) -> Plan
     return Plan(target, inputs, copy_layouts, [], [])
 
 
-def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
+def narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
     """The plan, reading only these columns where no SQL needs the rest."""
 
     def narrow(copy_layout: CopyLayout) -> CopyLayout:

@@ -80,6 +80,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContex
     """Find the sources, and return the context that has them."""
     load.log.info("gathering", "Gathering metadata on input files")
     if isinstance(given, Reader):
+        given = given.spooled() if load.settings.write.create_partitions else given
         load = replace(load, sources=[given.source], readers={0: with_members(given, load.settings)})
     else:
         load = replace(load, arguments=given, sources=load.finder.find(given))
@@ -120,6 +121,8 @@ def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadConte
             "A .bad file cannot be synced: it holds only some of the rows",
             ["Load it with the command that the sync's log gives, or fix the rows in their sources."],
         )
+    if load.settings.write.verify:
+        raise UsageError("--verify cannot take a .bad file: it holds only some of the rows")
     readers, settings = reopen(load.sources, load.settings, committed)
     sources = [reader.source for reader in readers]
     return replace(load, settings=settings, sources=sources, readers=dict(enumerate(readers)))

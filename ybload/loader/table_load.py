@@ -23,7 +23,7 @@ from ybload.loader.workers.threads import ThreadWorkers
 from ybload.loader.write.fingerprints import may_share
 from ybload.loader.write.table_setup import IndexRefused, TableSetup, run_statements
 from ybload.postgres.barrier import CommitBarrier, SelfDeadlock
-from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, ServerError
+from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, PartitionMissing, ServerError
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
 
@@ -38,7 +38,7 @@ def open_table_load(
     write = load.settings.write
     first_step = not load.commits.count and not write.dryrun
     before_sql = write.before_sql if first_step else ()
-    oid = open_table(load, session)
+    oid = open_table(load, session, alters=Precaution.WAIT_FOR_TURN in precautions)
     if oid is None and before_sql and load.wanted and not write.create_table:
         # --before-sql may be what makes the table.
         run_statements(session, "--before-sql", before_sql)
@@ -48,7 +48,7 @@ def open_table_load(
     scan_first = Precaution.SCAN_NOTATIONS in precautions
     syncs = load.settings.job.sync
     survey = open_survey(load, session, oid, scans_notations=scan_first) if syncs and oid else None
-    pruning = _pruning(load, session, oid, precautions)
+    pruning = find_pruning(load, session, oid, precautions)
     if survey:
         wanted, has_work = survey.wanted - pruning.ruled_out, survey.has_work
     else:
@@ -61,15 +61,8 @@ def open_table_load(
     # A new table then takes its columns from the first source.
     planned = wanted if wanted or oid else RowRanges(islice(pruning.ruled_out, 1))
     plan = prepare(load, session, oid, planned, pruning, scan_first=scan_first)
-    _check_filter(load, session, plan, pruning)
-    if not load.reporter.checked:
-        announce(load, plan)
-    else:
-        # An earlier attempt may not have known all the fields.
-        for warning in dict.fromkeys(plan.warnings):
-            if warning not in warned:
-                load.log.warn("columns", warning)
-    warned.update(plan.warnings)
+    check_filter(load, session, plan, pruning)
+    announce(load, plan, warned)
     setup = TableSetup(
         session,
         load.log,
@@ -90,12 +83,16 @@ def open_table_load(
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
         setup.drop_indexes(plan)
-    sync = None
-    if syncs:
-        if not survey or before_sql:
-            survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
-        sync = TableSync(load, session, survey, plan)
+    if syncs and (not survey or before_sql):
+        survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
     obstacle = "only one can see the new table" if oid is None else None
+    if plan.target.new_columns or write.create_partitions:
+        from ybload.loader.alter.alterations import alter_table
+
+        partitions, survey = alter_table(load, session, plan, wanted, precautions, survey)
+        if partitions and partitions.created:
+            obstacle, setup.confirm_partitions = "only one can see the new partitions", partitions.confirm
+    sync = TableSync(load, session, survey, plan) if survey else None
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
     if not wanted:
@@ -103,7 +100,7 @@ def open_table_load(
     return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle, sync)
 
 
-def _pruning(load: LoadContext, session: Session, oid: int | None, precautions: Precaution) -> Pruning:
+def find_pruning(load: LoadContext, session: Session, oid: int | None, precautions: Precaution) -> Pruning:
     if not load.settings.rows.where or Precaution.OPEN_ALL_SOURCES in precautions:
         return Pruning()
     from ybload.loader.prune import prune
@@ -114,7 +111,7 @@ def _pruning(load: LoadContext, session: Session, oid: int | None, precautions: 
     return pruning
 
 
-def _check_filter(load: LoadContext, session: Session, plan: Plan, pruning: Pruning) -> None:
+def check_filter(load: LoadContext, session: Session, plan: Plan, pruning: Pruning) -> None:
     if not pruning.fits(plan):
         reason = (
             "The sources' fields differ from their partition values. Testing every row by --where instead"
@@ -196,6 +193,9 @@ class TableLoad:
                 chosen = first_rows(chunks, load.limit_after(load.tally.committed))
                 self._steps = TransactionSplitter(chosen, load.settings.write)
                 yield
+        except PartitionMissing:
+            reason = "A row fits no partition. Looking for the partitions that the rows need"
+            raise RetryLoad(reason, Precaution.FIND_PARTITIONS) from None
         except IndexRefused as refusal:
             reason = f"{refusal}. Loading again with the indexes in place"
             raise RetryLoad(reason, Precaution.KEEP_INDEXES) from None

@@ -36,6 +36,7 @@ class Tally:
         """The indexes of the sources in which the latest attempt found a bad row."""
         self.reads_all = True
         """False if a sync passes over some sources, whose good rows the table has."""
+        self._first_causes: dict[int, Cause] | None = None
         self._options, self._log = options, log
         self._lock = threading.Lock()
         self._first_of: dict[Cause, BadRow] = {}
@@ -54,6 +55,8 @@ class Tally:
         with self._lock:
             room = max(self._limit + 1, ROWS_TO_SHOW) - self.counts.bad_rows
             rows = rows[: int(min(room, len(rows)))]
+            if self._first_causes is not None:
+                rows = [_with_first_cause(row, self._first_causes) for row in rows]
             self.counts += Counts(bad_rows=len(rows))
             assert self.file
             self.file.add(rows)
@@ -65,6 +68,13 @@ class Tally:
                 self._earliest = replace(earliest, values=None, text=None)
             if len(rows) == room:
                 raise self._over_limit(f"At least {self.counts.bad_rows}")
+
+    def keep_causes(self) -> None:
+        """From now on, report a row that is bad in several attempts with its first cause.
+
+        An attempt that does without a partition of only bad rows would blame them for having none.
+        """
+        self._first_causes = self._first_causes or {}
 
     def check(self) -> None:
         """Raise if there are too many bad rows to commit."""
@@ -140,6 +150,11 @@ class Tally:
             )
         if cause in self._first_of:
             self._causes[cause] += 1
+
+
+def _with_first_cause(row: BadRow, causes: dict[int, Cause]) -> BadRow:
+    column, reason = causes.setdefault(position_of(row), (row.column, row.reason))
+    return replace(row, column=column, reason=reason)
 
 
 def _described(row: BadRow) -> str:

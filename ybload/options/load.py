@@ -125,6 +125,11 @@ class ColumnOptions(Group):
     allow_unmatched_fields: bool = option(
         False, "--allow-unmatched-fields", "Load even though a field and a column both go unmatched."
     )
+    on_new_field: str = option(
+        "IGNORE",
+        "--on-new-field IGNORE|ERROR|ADD",
+        "For a field with no column: warn and leave it out, fail, or add a nullable column.",
+    )
     serialize_nested_as_json: bool = option(
         False, "--serialize-nested-as-json", "Load nested fields into text columns as compact JSON."
     )
@@ -205,6 +210,11 @@ class WriteOptions(Group):
     )
     allow_empty: bool = option(False, "--allow-empty", "Let sources with no rows leave the table empty.")
     create_table: bool = option(False, "--create-table", "Create the table from the sources if it is absent.")
+    create_partitions: str | None = option(
+        None,
+        "--create-partitions day|month|year|value",
+        "Create the range or list partitions that the rows need.",
+    )
     before_sql: tuple[str, ...] = option(
         (), "--before-sql SQL", "Run before the rows, in the load's transaction."
     )
@@ -213,6 +223,9 @@ class WriteOptions(Group):
     )
     dryrun: bool = option(
         False, "--dryrun --dry-run", "Read and convert everything, report bad rows, and change nothing."
+    )
+    verify: bool = option(
+        False, "--verify", "Compare the sources with the table, and change nothing. Exit 5 if they differ."
     )
     rows_per_transaction: int | None = option(
         None, "--rows-per-transaction N", "Commit after every N rows.", minimum=1

@@ -48,7 +48,33 @@ class Settings(Groups):
                 settings, write=replace(settings.write, duplicate_handler=_normalized(handler))
             )
         settings._refuse_conflicts()
+        if settings.write.verify:
+            settings._refuse_with_verify()
+            # Like a dry run, it locks, records and commits nothing. It always compares as a sync would.
+            write, job = replace(settings.write, dryrun=True), replace(settings.job, sync=False)
+            settings = replace(settings, write=write, job=job)
         return settings
+
+    def _refuse_with_verify(self) -> None:
+        write = self.write
+        changes = {
+            "--create-table": write.create_table,
+            "--create-partitions": write.create_partitions,
+            "--on-new-field ADD": self.columns.on_new_field == "ADD",
+            "--truncate-before-insert": write.truncate_before_insert,
+            "--before-sql or --after-sql": write.before_sql or write.after_sql,
+            "stepwise commits": write.stepwise,
+            "--history or --label": self.job.history or self.job.label is not None,
+            "--dryrun": write.dryrun,
+        }
+        parts = {
+            f"--write-op {write.write_op}": write.write_op in ("update", "delete"),
+            "--only-rows or --limit": self.source.only_rows or self.rows.limit is not None,
+            "--skip-loaded": self.job.skip_loaded,
+            "--delete-when": write.delete_when,
+        }
+        for options, why in ((changes, "it changes nothing"), (parts, "it compares all the rows")):
+            refuse_first({f"--verify cannot be used with {name}: {why}": on for name, on in options.items()})
 
     def _refuse_conflicts(self) -> None:
         write = self.write
@@ -101,7 +127,7 @@ class Settings(Groups):
             ),
             "--key-field-names needs --sync, --write-op, --duplicate-handler or --create-table: "
             "a plain insert has no key": (
-                write.key_field_names and not (write.keyed or sync or write.create_table)
+                write.key_field_names and not (write.verify or write.keyed or sync or write.create_table)
             ),
             "--duplicate-handler must see all the rows at once, so it cannot be used with stepwise commits": (
                 write.stepwise and (ordered or (write.keyed and write.write_op == "insert"))
@@ -116,6 +142,10 @@ class Settings(Groups):
             "--version-field with --delete-when cannot be used with stepwise commits: a deleted key leaves "
             "no version behind, so an older row in a later step would bring it back": (
                 versioned and deletes and write.stepwise
+            ),
+            "--write-op delete stores no row, so it takes neither --on-new-field nor --create-partitions": (
+                write.write_op == "delete"
+                and (self.columns.on_new_field != "IGNORE" or write.create_partitions)
             ),
             f"--create-table makes an empty table, which has no row to {write.write_op}": (
                 write.create_table and write.write_op in ("update", "delete")

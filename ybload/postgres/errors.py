@@ -31,6 +31,10 @@ class ConnectionLost(DatabaseError):
     """The server could not be reached, or went away."""
 
 
+class PartitionMissing(DatabaseError):
+    """A row fits no partition, in a session that would rather create one than set the row aside."""
+
+
 class ServerError(DatabaseError):
     """A statement failed, and the connection still works."""
 
@@ -72,6 +76,12 @@ def lost(cause: str) -> ConnectionLost:
     """libpq's further lines only guess at the reason."""
     first = one_line(cause.strip().partition("\n")[0]).removeprefix("consuming input failed: ")
     return ConnectionLost(f"Lost the connection to the database: {first}")
+
+
+def lacks_partition(result: PGresult) -> bool:
+    """Whether a row fitted no partition. The server reports that as a failed check that has no name."""
+    unnamed = not result.error_field(DiagnosticField.CONSTRAINT_NAME)
+    return unnamed and result.error_field(DiagnosticField.SQLSTATE) == b"23514"
 
 
 def failure_of(result: PGresult) -> ServerError | ConnectionLost:

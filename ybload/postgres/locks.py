@@ -20,6 +20,10 @@ class Lock(IntEnum):
     def take(self, key: int, *, shared: bool = False) -> str:
         return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"
 
+    def try_take(self, key: int) -> str:
+        """Return a query that takes the lock if it is free, and tells whether it was."""
+        return f"SELECT pg_try_advisory_xact_lock({self.value}, {key & 0x7FFFFFFF})"
+
     def listed(self, key: int | str) -> str:
         """Return a condition that finds the lock in `pg_locks`. The key may be SQL."""
         return (

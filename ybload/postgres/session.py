@@ -21,7 +21,15 @@ from psycopg.pq.abc import PGresult
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
 from ybload.postgres.endpoint import Endpoint
-from ybload.postgres.errors import ConnectionLost, ServerError, failure_of, lost, one_line
+from ybload.postgres.errors import (
+    ConnectionLost,
+    PartitionMissing,
+    ServerError,
+    failure_of,
+    lacks_partition,
+    lost,
+    one_line,
+)
 from ybload.postgres.liveness import SERVER, symptom
 from ybload.sql import literal
 
@@ -72,6 +80,8 @@ class Session:
     def __init__(self, endpoint: Endpoint, cancel_token: CancelToken) -> None:
         self.endpoint = endpoint
         self.cancel_token = cancel_token
+        self.expects_partitions = False
+        """If True, a row that fits no partition raises PartitionMissing, and so is not a bad row."""
         try:
             self.connection = endpoint.connect()
         except psycopg.Error as error:
@@ -302,5 +312,7 @@ class Session:
                     raise _not_writable(standby=True)
         assert last is not None
         if last.status == ExecStatus.FATAL_ERROR:
+            if self.expects_partitions and lacks_partition(last):
+                raise PartitionMissing(failure.message)
             raise failure
         return last

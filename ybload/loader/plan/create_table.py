@@ -1,6 +1,6 @@
 """--create-table: a table made to fit the sources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -79,6 +79,15 @@ def new_columns(
     ]
     types = _types_of(session, list(expressions.values()), _merged(named, settings, postgis))
     return columns | {replaced.get(name, name): sql for name, sql in zip(wanted, types, strict=True)}
+
+
+def columns_for(
+    session: Session, readers: Sequence[Reader], names: Collection[str], settings: Settings
+) -> dict[str, str]:
+    """Return the name and SQL type of the columns that a new table would have for just these fields."""
+    schemas = _distinct_schemas(readers, [reader.source for reader in readers], settings, set())
+    named = [_for_columns([field for field in fields if field.name in names], settings) for fields in schemas]
+    return _merged(named, settings, catalog.postgis_prefix(session))
 
 
 def _distinct_schemas(

@@ -287,7 +287,7 @@ class FieldMapping:
         return {number for number, column in enumerate(copy_columns) if column.field not in needed}
 
     def _check_unmatched(self) -> None:
-        unmatched = Unmatched(
+        self.unmatched = unmatched = Unmatched(
             self._target, self._reader, self.fields, self.copy_layout, self._matched.values(), self._ignored
         )
         if names := ", ".join(field.name for field in unmatched.spare):

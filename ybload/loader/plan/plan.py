@@ -155,13 +155,17 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
         more = failed - SCHEMAS_REPORTED
         problems.append(MismatchError(f"Sources with {more} more schemas do not fit either."))
     if plan.copy_layouts:
-        problems += [*_unfit_operation(plan), *_missing_privileges(plan)]
+        problems += _unfit_operation(plan)
+        problems += () if target.settings.write.verify else _missing_privileges(plan)
     if problems:
         lines = [line for problem in problems for line in (problem.message, *problem.details)]
         raise MismatchError(lines[0], lines[1:])
     plan.inputs = dict(sorted(plan.inputs.items()))
     for source in plan.inputs.values():
         source.reader.adapt_to(source.copy_layout.needs)
+    if target.settings.write.verify:
+        _reset_unfilled(plan)
+        return plan
     if plan.copy_layouts and (unfilled := [column.name for column in plan.defaulted if not column.generated]):
         some = " in some sources" if any(column.name in unfilled for column in plan.given) else ""
         plan.notes.append(

@@ -1,7 +1,7 @@
 """What the options ask of the table, whatever the sources hold."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ybload.convert.column_type import Rules
@@ -58,6 +58,11 @@ class Target:
     def row_filter(self) -> list[str]:
         """The parts of --where that may rule out rows of a source that is read."""
         return [part for part in self.where if part not in self.on_partitions]
+
+    new_columns: dict[str, str] = field(default_factory=dict)
+    """The SQL type of each column of `table` that the load itself adds."""
+    expects_partitions: bool = False
+    """True if a row that fits no partition ends the attempt, so that the next can create one."""
 
     @property
     def operation(self) -> Operation:

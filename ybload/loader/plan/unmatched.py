@@ -37,7 +37,7 @@ class Unmatched:
         return [field for field in self.fields if id(field) not in known and not field.incidental]
 
     @property
-    def _loads_a_field(self) -> bool:
+    def loads_a_field(self) -> bool:
         """Provenance fills its columns from any source, so it is no sign that this one is meant."""
         return any(column.for_sql or not column.field.provenance for column in self.copy_layout.copy_columns)
 
@@ -62,8 +62,13 @@ class Unmatched:
                 "No source field found for the following destination columns:",
                 [*(f"   {name}" for name in dict.fromkeys(missing)), *self._both_lists(), *fix],
             )
-        elif not self._loads_a_field and not refused_already:
+        elif not self.loads_a_field and not refused_already:
             yield MismatchError(f"No source field matches a column of {table.name}", self._both_lists() + fix)
+        elif options.on_new_field == "ERROR" and spare:
+            yield MismatchError(
+                f"The table has no column for these fields: {', '.join(field.name for field in spare)}",
+                [*fix, "To add the columns, give --on-new-field ADD."],
+            )
         elif fix and target.inserts and not options.allow_unmatched_fields:
             anyway = (
                 "To load as it is, with NULL or the default in those columns, give --allow-unmatched-fields."
@@ -72,6 +77,23 @@ class Unmatched:
                 f"Field(s) {', '.join(field.name for field in spare)} match no column, and column(s) "
                 f"{', '.join(blank)} would get no value from the source. Is a name different?",
                 [*fix, anyway],
+            )
+
+    def refuse_misspelt(self) -> None:
+        """Raise if a field that would get a new column resembles a column that no field fills."""
+        settled, spare = {*self.copy_layout.columns, *self.ignored}, self.spare
+        columns = self.target.table.columns
+        empty = [column.name for column in columns if column.name not in settled and not column.generated]
+        if pairs := [(field, name) for field in spare for name in empty if _resemble(field.name, name)]:
+            fields = {field.name: field for field, _ in pairs}
+            names = list(dict.fromkeys(name for _, name in pairs))
+            raise MismatchError(
+                f"New field(s) {', '.join(fields)} of {self.reader.source.name} resemble column(s) "
+                f"{', '.join(names)}, which no field fills. Is a name different?",
+                [
+                    self._renaming(list(fields.values()), names),
+                    "To add them as further columns, give --allow-unmatched-fields.",
+                ],
             )
 
     def _both_lists(self) -> list[str]:

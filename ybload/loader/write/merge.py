@@ -11,9 +11,8 @@ from ybload.loader.write.groups import SOURCE, group_sources
 from ybload.loader.write.isolate import attempt
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
-from ybload.loader.write.stage import Refusal, Stage, among, int8_array
+from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
-from ybload.postgres.catalog import default_expressions
 from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
@@ -39,21 +38,8 @@ class Merge:
         self._located = False
         self._session, self._plan, self._target = session, plan, plan.target
         self._table, self._operation = plan.target.table, plan.target.operation
-        columns = {
-            column.name: column.type.sql
-            + (f" COLLATE {column.collation}" if column.collation else "")
-            + (" NOT NULL" if column.name in (*self._target.keys, self._target.version) else "")
-            for column in plan.given
-        }
-        for layout in plan.copy_layouts:
-            columns |= layout.carried
-        if self._target.delete_when:
-            columns[DELETING] = "bool"
-        if reset := {name for layout in plan.copy_layouts for name in layout.reset}:
-            for name, default in default_expressions(session, self._table).items():
-                if name in reset:
-                    columns[name] += f" DEFAULT ({default})"
-        self.stage = Stage(session, "ybload$rows", [f"{quote(name)} {sql}" for name, sql in columns.items()])
+        columns = stage_columns(session, plan)
+        self.stage = Stage.of(session, "ybload$rows", columns)
         self._sql = MergeStatements(session, plan, self.stage)
         self._same_key = self._sql.same_key
         self.ranking = Ranking(session, plan, self.stage, columns, self._same_key)

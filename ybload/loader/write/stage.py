@@ -1,10 +1,13 @@
 """Staging tables: temporary tables of rows with their positions."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Self
 
-from ybload.loader.plan.copy_layout import POSITION
+from ybload.loader.plan.copy_layout import DELETING, POSITION
+from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import Isolator, attempt
+from ybload.postgres.catalog import default_expressions
 from ybload.postgres.errors import FOREIGN_KEY, VALUE_TAKEN, ServerError
 from ybload.postgres.session import Session
 from ybload.sql import quote
@@ -21,6 +24,31 @@ def among(positions: Sequence[int]) -> str:
     return f"{POSITION} = ANY ({int8_array(positions)})"
 
 
+def stage_columns(session: Session, plan: Plan, also: Collection[str] = ()) -> dict[str, str]:
+    """Define the columns for the plan's rows: those that a source fills or resets, and those in `also`.
+
+    The last two kinds get the table's default, unless it draws from a sequence.
+    """
+    table, given = plan.target.table, {column.name for column in plan.given}
+    defaulted = {*also, *(name for layout in plan.copy_layouts for name in layout.reset)}
+    defaults = default_expressions(session, table) if defaulted else {}
+    columns = {}
+    for column in table.columns:
+        if (name := column.name) in given or name in defaulted:
+            has_default = name in defaulted and name in defaults and not (column.sequence or column.generated)
+            columns[name] = (
+                column.type.sql
+                + (f" COLLATE {column.collation}" if column.collation else "")
+                + (" NOT NULL" if name in (*plan.target.keys, plan.target.version) else "")
+                + (f" DEFAULT ({defaults[name]})" if has_default else "")
+            )
+    for layout in plan.copy_layouts:
+        columns |= layout.carried
+    if plan.target.delete_when:
+        columns[DELETING] = "bool"
+    return columns
+
+
 class Stage:
     def __init__(self, session: Session, name: str, columns: Sequence[str]) -> None:
         """`columns` are SQL definitions."""
@@ -29,6 +57,11 @@ class Stage:
         self._indexed = False
         definitions = ", ".join([f"{POSITION} int8", *columns])
         session.run(f"CREATE TEMPORARY TABLE {self.sql} ({definitions}) ON COMMIT DROP")
+
+    @classmethod
+    def of(cls, session: Session, name: str, columns: Mapping[str, str]) -> Self:
+        """Make a staging table from what `stage_columns` gives."""
+        return cls(session, name, [f"{quote(column)} {sql}" for column, sql in columns.items()])
 
     def drain(
         self,

@@ -1,6 +1,6 @@
 """What a load's transaction does to the table before and after the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from ybload.errors import DatabaseError
@@ -41,6 +41,8 @@ class TableSetup:
         self._session, self._log = session, log
         self._created, self._keep_indexes = created, keep_indexes
         self._check_early = check_early
+        self.confirm_partitions: Callable[[bool], None] = lambda last_step: None
+        """Called once a step's rows are in, to check the partitions that were created for them."""
         self._dropped: list[Index] = []
         self._warned: set[str] = set()
 

@@ -12,6 +12,7 @@ from itertools import islice
 
 from ybload.badrows.row import BadRow
 from ybload.loader.pipeline.chunk import Blame, Chunk
+from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.copy_layout import DELETING, NULL_KEY, NULL_VERSION, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
@@ -57,6 +58,7 @@ class Writer:
         self._sent = self._refused = self._inserted = 0
         if plan.target.settings.values.time_zone:
             session.run(f"SET LOCAL TimeZone = {literal(plan.target.rules.zone)}")
+        session.expects_partitions = plan.target.expects_partitions
         check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
@@ -166,11 +168,13 @@ class Writer:
         return f"COPY {relation} ({columns}) FROM STDIN (FORMAT binary)"
 
 
-def stage_rows(session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Stage) -> None:
+def stage_rows(
+    session: Session, plan: Plan, chunks: Iterable[Chunk], stage: Stage, limit: int | None = None
+) -> None:
     """Put the rows of rereadable sources in a staging table, skipping those that do not fit."""
     with closing(ReplayBuffer(plan)) as replay_buffer:
         writer = Writer(session, plan, replay_buffer, lambda _: None, into=stage)
-        for chunk in filter(len, map(writer.tested, chunks)):
+        for chunk in filter(len, first_rows(map(writer.tested, chunks), limit)):
             writer.send(chunk)
         writer.finish()
 

@@ -1,0 +1,1 @@
+"""--verify: comparing the sources with the table, and changing nothing."""
