@@ -49,6 +49,8 @@ _SETTINGS = {
     "client_min_messages": "error",
     "DateStyle": "ISO",
     "extra_float_digits": "3",
+    # The planner overrates catalog queries and joins of staging tables. Compiling one takes 40 ms or more.
+    "jit": "off",
     "tcp_keepalives_idle": "20",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "4",

@@ -126,7 +126,6 @@ class Merge:
     def _prepare_joins(self) -> None:
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.
         self._session.allow_memory("work_mem", 64)
-        self._session.run("SET LOCAL jit = off")
         if len(self._groups) > 1:
             self._session.run(f"CREATE INDEX ON {self.stage.sql} ({SOURCE})")
         # A small sample is quick, and tells the planner how wide the rows are, and so which side to hash.

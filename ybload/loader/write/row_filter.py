@@ -136,7 +136,6 @@ def _test(
 
     # Undoing the staging table frees its file and its lock at once, which dropping it would not.
     session.savepoint()
-    session.run("SET LOCAL jit = off")
     stage = Stage(session, "ybload$tested", [f"{raw_name(number)} {sql}" for number, sql in enumerate(types)])
     refused = Isolator().refusals(len(rows), partial(attempt, session, copy))
     refusals = [(int(positions[row]), error) for row, error in refused]
