@@ -1,11 +1,14 @@
 """Syncs of tables whose partition values are in their metadata."""
 
+import random
 from datetime import date
 
 import pytest
 
+from tests.lake import test_iceberg, test_paimon
 from tests.lake.delta_tables import append, opened
 from tests.loader.sync.harness import create, files, sync, table
+from tests.support import iceberg
 
 FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
 
@@ -27,3 +30,28 @@ def test_only_the_changed_partitions_of_a_delta_table_are_read(db, key):
     assert table(db) == [(1, FIRST, 1), (2, FIRST, 1), (3, SECOND, 0), (5, None, 0), (6, SECOND, 0)]
     sync(db, snapshot=0)
     assert table(db) == list(zip(*rows.values(), strict=True))
+
+
+def follow(db, source, rows):
+    """Sync, and compare with the rows that the format's library reads."""
+    sync(db, source, allow_empty=True, allow_unmatched_fields=True)
+    stored = [row for (row,) in db.rows("SELECT to_jsonb(t) FROM t ORDER BY id")]
+    assert stored == [{name: row.get(name) for name in ("id", "city", "c")} for row in rows]
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_a_sync_follows_random_changes_to_an_iceberg_table(db, seed):
+    create(db, "id int PRIMARY KEY, city text, c int")
+    chance, lake = random.Random(seed), iceberg.new_table(test_iceberg.SALES)
+    for step in range(10):
+        test_iceberg.change_at_random(lake, chance, step)
+        follow(db, iceberg.root_of(lake), lake.scan().to_arrow().sort_by("id").to_pylist())
+
+
+@pytest.mark.parametrize(("kind", "key"), [("append", ""), ("keyed", "PRIMARY KEY")])
+def test_a_sync_follows_random_changes_to_a_paimon_table(db, kind, key):
+    create(db, f"id int {key}, city text, c int")
+    chance, lake, extra = random.Random(kind), test_paimon.Paimon(test_paimon.KINDS[kind]), []
+    for step in range(6):
+        test_paimon.change_at_random(lake, kind, chance, step, extra)
+        follow(db, lake.root, lake.rows())

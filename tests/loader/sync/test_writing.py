@@ -37,8 +37,11 @@ def test_with_no_key_changed_partitions_are_replaced_and_new_files_added(db):
 
 
 def test_a_column_that_a_source_lacks_gets_its_default_unless_that_is_computed(db):
-    create(db, "id serial, k int PRIMARY KEY, v int, note text DEFAULT 'none', more int")
+    create(db, "id serial PRIMARY KEY, k int, day int, v int")
     put("a", {1: 0}, note=["a"], more=[1])
+    assert "--key-field-names" in refused(db)
+    db.run("DROP TABLE t")
+    create(db, "id serial, k int PRIMARY KEY, v int, note text DEFAULT 'none', more int")
     put("b", {2: 0}, note=["b"], more=[2])
     sync(db)
     put("a", {1: 0})

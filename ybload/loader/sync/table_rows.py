@@ -58,8 +58,8 @@ class TableRows:
             if key := self._first_key(f"{self._absent(staged)} AND {returns}"):
                 names = ",".join(map(shown, columns))
                 raise DatabaseError(
-                    f"The row with {key} has another key in the sources, but the same {names}. Deleting it and "
-                    "putting it back would cascade to the rows that refer to it",
+                    f"The row with {key} has another key in the sources, but the same {names}. Deleting it "
+                    "and putting it back would cascade to the rows that refer to it",
                     [f"Match the rows on what is referred to, with --key-field-names {shlex.quote(names)}"],
                 )
 
