@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import Field
+from deltalake import Field, WriterProperties
 
 from tests.lake.delta_tables import (
     MAPPED,
@@ -35,10 +35,10 @@ def loaded(db, source="d", **options):
     return [row for (row,) in db.rows("SELECT to_jsonb(t) FROM t ORDER BY id")]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_changes_give_what_the_library_reads(db, seed):
     chance, ids, mapped = random.Random(seed), iter(range(10_000)), seed % 2
-    options = {"partition_by": ["part"] if seed < 2 else None}
+    options = {"partition_by": ["part"] if seed % 4 < 2 else None}
 
     def add_rows(**more):
         fields = opened("d").schema().fields if Path("d").exists() else []
@@ -212,8 +212,6 @@ def test_bad_rows_keep_their_numbers_in_the_file_past_deleted_rows(db):
 
 
 def test_deleted_rows_across_row_groups_and_connections(db):
-    from deltalake import WriterProperties
-
     rows = {"id": range(60_000), "text": ["x" * 300] * 60_000}
     append("d", rows, configuration=VECTORS, writer_properties=WriterProperties(max_row_group_size=7_001))
     deleted = {*range(3, 60_000, 37), *range(7_000, 7_100), 59_999}

@@ -39,7 +39,7 @@ class DataFileReader(Reader):
         self.source, self.format, self._file = source, source.table.format, file
         self._projection = projection_of(source.table, file, source.partition_values)
         self.schema, self.unreadable = self._projection.schema, self._projection.unreadable
-        self.size, self.rows = file.size, file.rows
+        self.size, self.rows, self.index_fields = file.size, file.rows, file.index_fields
         self._deleted = None
         if source.file.deleted_rows and len(positions := source.file.deleted_rows()):
             if positions[0] < 0 or positions[-1] >= file.rows:
