@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
 import pytest
 
+import ybload
 from tests.support.loading import load, parquet, refusal, role, stream
+from tests.support.programs import wait_for
 
 ADD = {"on_new_field": "ADD"}
 OPERATIONS = [{}, {"write_op": "upsert"}, {"sync": True}]
@@ -130,3 +133,13 @@ def test_snake_case_names_a_column_that_the_next_load_finds(t):
     load(t, source, "made", create_table=True, snake_case=True)
     assert columns(t) == columns(t, "made")[:2]
     assert t.rows("TABLE t ORDER BY id") == [(1, 2), (2, 2)]
+
+
+def test_two_loads_that_want_one_column_take_turns(t):
+    sources = [parquet(f"{n}.parquet", {"id": [n], "x": [n]}) for n in (1, 2)]
+    with ThreadPoolExecutor() as pool, psycopg.connect(t.uri) as reader:
+        reader.execute("TABLE t")
+        loads = [pool.submit(ybload.load, source, "t", dbname=t.uri, **ADD) for source in sources]
+        wait_for(lambda: t.value("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'") == 2)
+    assert [future.result().rows_loaded for future in loads] == [1, 1]
+    assert t.rows("TABLE t ORDER BY id") == [(1, 1), (2, 2)]

@@ -206,3 +206,10 @@ def test_refusals(t):
     assert "needs a partitioned table" in refusal(t, days(1), "plain", **DAILY)
     assert "HASH (id)" in refusal(t, days(1), "hashed", **DAILY)
     assert "--write-op delete" in refusal(t, days(1), code=2, write_op="delete", **DAILY)
+
+
+def test_a_sync_takes_up_the_rows_that_had_no_partition(t):
+    t.run("CREATE TABLE old PARTITION OF t FOR VALUES FROM (MINVALUE) TO ('2026-01-02')")
+    load(t, days(1, 2), sync=True, max_bad_rows=1)
+    load(t, "a.parquet", sync=True, **DAILY)
+    assert t.value("SELECT count(*) FROM t") == 2

@@ -56,6 +56,9 @@ def signature_of(session: Session, target: Target, lake_tables: Sequence[LakeTab
         for option, _ in group.declared()
         if (value := getattr(group, option.name)) != option.default and option.name not in _CHOOSE_FILES
     }
+    if settings.write.create_partitions:
+        # Rows that were bad because they fitted no partition can now be stored.
+        options["create_partitions"] = True
     columns = [
         (column.name, asdict(column.type), column.not_null, column.generated) for column in table.columns
     ]
