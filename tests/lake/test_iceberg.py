@@ -195,6 +195,21 @@ def test_a_double_is_never_taken_from_the_manifest_where_pyiceberg_rounds_it(db)
     assert 'the double "rate"' in refusal(db, root_of(table))
 
 
+def test_where_rules_out_a_partition_unless_its_file_holds_other_values(db):
+    table = new_table(SALES)
+    table.update_spec().add_identity("city").commit()
+    append(table, [{"id": 1, "city": "Oslo"}, {"id": 2, "city": "Rome"}])
+    # pyiceberg puts this file in the partition Rome, since bounds leave NULL out.
+    table.add_files(
+        [str(parquet("mixed.parquet", {"id": pa.array([3, 4], pa.int32()), "city": ["Rome", None]}))]
+    )
+    (rome,) = root_of(table).glob("data/city=Rome/*")
+    rome.write_bytes(bytes(rome.stat().st_size))
+    db.run("CREATE TABLE t (id int, city text)")
+    load(db, root_of(table), where="city IS DISTINCT FROM 'Rome'")
+    assert db.rows("TABLE t ORDER BY id") == [(1, "Oslo"), (4, None)]
+
+
 def test_partition_directories_are_not_fields(db):
     table = new_table(SALES)
     table.update_spec().add_field("id", BucketTransform(2), "shard").add_identity("city").commit()
@@ -299,6 +314,8 @@ CHANGES = {
     "equality": lambda table: iceberg.delete_equal(table, {"city": ["Oslo"]}, data_files(table)[0]),
 }
 
+LEFT = {"delete": [2, 3], "whole file": [3], "compaction": [1, 2, 3], "positions": [2, 3], "equality": [3]}
+
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_skip_loaded_takes_appends_and_nothing_else(db, change):
@@ -311,6 +328,8 @@ def test_skip_loaded_takes_appends_and_nothing_else(db, change):
     CHANGES[change](table)
     assert "--sync" in refusal(db, root_of(table), skip_loaded=True)
     assert ids_in(db) == [1, 2, 3]
+    load(db, root_of(table), sync=True)
+    assert ids_in(db) == LEFT[change]
 
 
 def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):

@@ -14,17 +14,16 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, ManifestGroupPlanner
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
-from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
-from pyiceberg.types import DoubleType
 from pyroaring import BitMap64
 
 from ybload.errors import SourceError
 from ybload.lake.iceberg.deletes import Positions, as_array, read_positions
 from ybload.lake.iceberg.equality import MAX_KEYS, DeleteFile, EqualityDeletes
 from ybload.lake.iceberg.file_io import ReadOnlyIO
+from ybload.lake.iceberg.partitions import partition_values
 from ybload.lake.iceberg.paths import Paths
-from ybload.lake.iceberg.schema import arrow_schema, defaults, scalar
+from ybload.lake.iceberg.schema import arrow_schema, defaults
 from ybload.lake.snapshot import DataFile, Location
 from ybload.lake.table_files import source_at
 from ybload.storage.source import Source
@@ -138,21 +137,7 @@ class Planner:
         return np.unique(np.concatenate([as_array(deleted), *found]))
 
     def _partition(self, file: manifest.DataFile) -> dict[str, pa.Scalar]:
-        """Return the identity partition values. A column that the file is known to store is read there."""
-        values = {}
-        for place, field in enumerate(self._specs[file.spec_id].fields):
-            column = self._columns.get(field.source_id)
-            is_stored = any(
-                field.source_id in (sizes or ()) for sizes in (file.value_counts, file.column_sizes)
-            )
-            if column and isinstance(field.transform, IdentityTransform) and not is_stored:
-                # pyiceberg's Avro decoder rounds a double to single precision.
-                if isinstance(column.field_type, DoubleType):
-                    raise self._unsupported(
-                        f'partition values of the double "{column.name}" only in manifests'
-                    )
-                values[column.name] = scalar(file.partition[place], column.field_type)
-        return values
+        return partition_values(file, self._specs[file.spec_id], self._columns)
 
     def _read_positions(self, file: manifest.DataFile) -> Positions:
         return read_positions(self._source(file), file.file_format)
