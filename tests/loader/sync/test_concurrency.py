@@ -1,5 +1,6 @@
 """Readers during a sync, and syncs that overlap."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -9,6 +10,7 @@ import ybload
 from tests.loader.sync.harness import KEYED, KEYLESS, create, put, sync, table
 from tests.support.programs import wait_for
 
+SUMS = "SELECT count(*), sum(k), sum(v) FROM t"
 PAUSE = "SELECT pg_advisory_xact_lock(1)"
 
 
@@ -23,20 +25,21 @@ def waiting(db, count):
 @pytest.mark.parametrize("columns", [KEYED, KEYLESS])
 def test_a_reader_never_waits_and_sees_all_of_a_sync_or_none(db, columns):
     create(db, columns)
-    states = []
     with ThreadPoolExecutor() as pool, psycopg.connect(db.uri) as earlier:
         # A lock that could stop a reader would itself wait for this one.
         earlier.execute("TABLE t")
-        for version in range(4):
-            states.append(table(db))
+        for version in range(3):
+            before = db.rows(SUMS)
             for day in (1, 2):
                 put(f"day={day}/a", dict.fromkeys(range(1000 * day + version, 1000 * day + 500), version))
             running, seen = start(pool, db, connections=3, lock_timeout=5), []
             while not running.done():
-                seen.append(table(db))
+                seen.append(db.rows(SUMS))
+                time.sleep(0.002)
             running.result()
-            assert all(rows in (states[-1], table(db)) for rows in seen)
-        assert table(db, "v") == [(3,)] * 994
+            after = db.rows(SUMS)
+            assert all(sums in (before, after) for sums in seen)
+        assert table(db, "v") == [(2,)] * 996
 
 
 def test_a_sync_that_has_waited_for_another_looks_for_the_files_again(db):

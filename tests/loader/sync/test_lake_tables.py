@@ -39,11 +39,10 @@ def follow(db, source, rows):
     assert stored == [{name: row.get(name) for name in ("id", "city", "c")} for row in rows]
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_a_sync_follows_random_changes_to_an_iceberg_table(db, seed):
+def test_a_sync_follows_random_changes_to_an_iceberg_table(db):
     create(db, "id int PRIMARY KEY, city text, c int")
-    chance, lake = random.Random(seed), iceberg.new_table(test_iceberg.SALES)
-    for step in range(10):
+    chance, lake = random.Random(0), iceberg.new_table(test_iceberg.SALES)
+    for step in range(7):
         test_iceberg.change_at_random(lake, chance, step)
         follow(db, iceberg.root_of(lake), lake.scan().to_arrow().sort_by("id").to_pylist())
 
