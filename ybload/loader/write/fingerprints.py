@@ -23,7 +23,7 @@ Hashes = NDArray[np.uint64]
 
 # One query hashes this many pages of a staging table, which is at most 1.9 million rows.
 PAGES_PER_QUERY = 8192
-COMPARED_AT_ONCE = 2_000_000
+COMPARED_AT_ONCE = 500_000
 MEMORY_BYTES = 16 << 20
 _BUCKETS = 1024
 _BUCKET_STARTS = np.arange(_BUCKETS, dtype=np.uint64) * np.uint64(2**64 // _BUCKETS)
