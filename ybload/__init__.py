@@ -1,4 +1,4 @@
-"""Bulk loading of Parquet, delimited text and ORC into PostgreSQL."""
+"""Bulk loading of Parquet, lake tables, delimited text, JSON Lines and ORC into PostgreSQL."""
 
 from ybload.api import load
 from ybload.errors import PartlyCommitted, TableDiffers, TooManyBadRows, UnknownOutcome, YbloadError

@@ -43,7 +43,7 @@ class Origin:
     fields: tuple[str, ...]
     """The names of the loaded fields, after `--field-defs`."""
     types: tuple[str | None, ...]
-    """The SQL type of each field that is staged under a type of its own."""
+    """Each field's SQL type, where --field-defs or the user's SQL gave it one other than its column's."""
     places: tuple[int | None, ...]
     """Each field's index among the source's own; None for a partition field."""
     constants: tuple[str | None, ...]

@@ -46,14 +46,15 @@ class ModeOptions(Group):
 
 MANUAL = Manual(
     name="ybload",
-    summary="load Parquet, delimited text and ORC into PostgreSQL",
+    summary="load Parquet, lake tables, CSV, JSON Lines and ORC into PostgreSQL",
     usage=(
         "[OPTIONS] -t [SCHEMA.]TABLE SOURCE...",
         "[OPTIONS] --describe SOURCE...",
         "[OPTIONS] -f CONTROL.yml",
     ),
     description=(
-        "Load Parquet, delimited text or ORC into a PostgreSQL table. Fields match columns by name. A value "
+        "Load Parquet, a Delta, Iceberg or Paimon table, delimited text, JSON Lines or ORC into a PostgreSQL "
+        "table. Fields match columns by name. A value "
         "that does not fit makes a bad row, and by default the load commits whole or not at all.",
         "A SOURCE is a file, a directory, a glob, - for standard input, or a URI that starts with s3://, "
         "gs://, azure://, oss:// or gpfdist://.",

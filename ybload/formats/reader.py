@@ -15,8 +15,8 @@ from ybload.errors import SourceError
 from ybload.storage.source import Source
 
 BATCH_BYTES = 5 << 20
-"""The decoded size that readers aim at for a batch. At 2.5 MB lineitem takes a quarter more CPU, and at 6 MB
-nested data takes over 400 MB of memory."""
+"""The decoded size that readers aim at for a batch. At 2.5 MB, TPC-H's lineitem table takes a quarter more
+CPU, and at 6 MB nested data takes over 400 MB of memory."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class TableNeeds:
     """What the table requires of a source's fields, which settles some ambiguities of text."""
 
     typed: bool
-    """Some field goes to a column that does not take every word, so a header would be a bad row."""
+    """Some field goes to a column that is not plain text, so a header's name would be a bad value there."""
     never_empty: tuple[int, ...]
     """The indexes of the fields whose type has no empty value."""
     needs_a_value: bool
