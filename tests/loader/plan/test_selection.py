@@ -60,6 +60,11 @@ def test_a_listed_name_must_be_a_field_of_some_source(db, create_table):
     assert db.rows("TABLE t ORDER BY a") == [(1, None), (2, 3)]
 
 
+def test_an_empty_file_need_not_have_the_listed_fields(db):
+    db.run("CREATE TABLE t (a int)")
+    assert load(db, csv(""), columns="a,b").result.rows_read == 0
+
+
 def test_a_new_table_has_the_listed_fields_in_their_order(db):
     source = csv("a,b,c\n1,x,7\n")
     load(db, source, create_table=True, columns="b,_source_row,a", set="d = c || a || _source_row + 1")

@@ -138,7 +138,8 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
             problems.append(error)
             continue
         plan.copy_layouts.append(mapping.copy_layout)
-        schemas.append(mapping.fields)
+        if any(readers[index].source.size != 0 for index in indexes):
+            schemas.append(mapping.fields)
         plan.warnings += mapping.warnings
         plan.notes += mapping.notes
         plan.inputs |= {index: Input(index, readers[index], mapping.copy_layout) for index in indexes}
