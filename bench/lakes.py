@@ -32,6 +32,8 @@ def _write_iceberg(rows: pa.Table, path: Path) -> None:
         length = -(-len(rows) // 4)
         for first in range(0, len(rows), length):
             table.append(rows.slice(first, length))
+        current = Path(table.metadata_location).name
+        (path / "metadata/version-hint.text").write_text(current)
 
 
 FORMATS = {

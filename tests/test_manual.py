@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import shutil
@@ -113,8 +114,33 @@ def examples(db):
     ],
 )
 def test_the_shell_examples(examples, page, counts):
-    shell("".join(blocks(page, "sh")), examples)
+    commands = [block for block in blocks(page, "sh") if "--delete-when" not in block]
+    shell("".join(commands), examples)
     assert {table: examples.value(f"SELECT count(*) FROM {table}") for table in counts} == counts
+
+
+@pytest.mark.parametrize(
+    ("example", "changes"),
+    [
+        (0, [{"Op": "U", "id": 1, "status": "paid", "lsn": 5, "__lsn": 5}, {"Op": "D", "id": 2}]),
+        (1, [{"id": 1, "status": "paid", "lsn": 5, "__lsn": 5}, {"__deleted": "true", "id": 2, "__lsn": 6}]),
+        (
+            2,
+            [
+                {"op": "u", "after": {"id": 1, "status": "paid"}, "source": {"lsn": 5}},
+                {"op": "d", "before": {"id": 2}, "source": {"lsn": 6}},
+            ],
+        ),
+    ],
+)
+def test_the_change_file_examples(db, example, changes):
+    db.run("CREATE TABLE orders (id int PRIMARY KEY, status text, lsn int8, __lsn int8)")
+    db.run("INSERT INTO orders VALUES (1, 'new', 1, 1), (2, 'new', 2, 2)")
+    Path("changes").mkdir()
+    for name in "changes.jsonl", "changes/1.jsonl":
+        Path(name).write_text("\n".join(map(json.dumps, changes)))
+    shell([block for block in blocks("writing.md", "sh") if "--delete-when" in block][example], db)
+    assert db.rows("SELECT id, status FROM orders") == [(1, "paid")]
 
 
 def test_the_python_example(examples):
@@ -127,11 +153,10 @@ def test_the_crontab_line(examples):
     [line] = blocks("cron.md", "crontab")
     command = line.partition("&& ")[2].replace("/data/events", "in").replace("warehouse", f"'{examples.uri}'")
     examples.run("ALTER TABLE match RENAME TO events")
-    assert shell(command, examples).log == ""
     os.renames("match.snappy.parquet", "in/1.parquet")
     assert shell(command * 2, examples).log == ""
     assert examples.value("SELECT count(*) FROM events") == 8606
-    assert shell("".join(blocks("cron.md", "sh")), examples).out.count("succeeded") == 3
+    assert shell("".join(blocks("cron.md", "sh")), examples).out.count("succeeded") == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

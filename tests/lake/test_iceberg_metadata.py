@@ -46,10 +46,22 @@ def test_a_metadata_file_or_a_snapshot_id_gives_that_state(db, table):
     assert "no snapshot 7" in message and str(first) in message
 
 
+def remove_hint(table):
+    (root_of(table) / "metadata/version-hint.text").unlink()
+
+
+def test_with_no_hint_the_newest_file_is_read_only_on_request(db, table):
+    remove_hint(table)
+    for source in root_of(table), root_of(table) / "data":
+        assert "--trust-newest-metadata" in refusal(db, source)
+        assert ids_from(db, source, trust_newest_metadata=True) == [2, 3]
+
+
 def test_two_metadata_files_of_one_version_leave_the_table_in_doubt(db, table):
+    remove_hint(table)
     files = metadata_files(table)
     shutil.copy(files[1], files[1].with_name("00003-0badc0de-1.metadata.json"))
-    message = refusal(db, root_of(table))
+    message = refusal(db, root_of(table), trust_newest_metadata=True)
     assert "iceberg://CATALOG/NAMESPACE.TABLE" in message and files[3].name in message
     assert ids_from(db, files[3]) == [2, 3]
     files[0].with_name("version-hint.text").write_text(files[3].name.removesuffix(".metadata.json") + "\n")
@@ -61,16 +73,19 @@ def test_two_metadata_files_of_one_version_leave_the_table_in_doubt(db, table):
 def test_a_failed_commit_that_was_overtaken_leaves_no_doubt(db, table):
     files = metadata_files(table)
     shutil.copy(files[1], files[1].with_name("00002-0badc0de-1.metadata.json"))
-    assert ids_from(db, root_of(table)) == [2, 3]
+    remove_hint(table)
+    assert ids_from(db, root_of(table), trust_newest_metadata=True) == [2, 3]
 
 
 def test_a_table_made_again_in_the_same_directory_is_in_doubt(db, table):
     table.catalog.drop_table("shop.sales")
     append(new_table(SCHEMA), [{"id": 9}])
-    assert "different tables" in refusal(db, root_of(table))
+    remove_hint(table)
+    assert "different tables" in refusal(db, root_of(table), trust_newest_metadata=True)
 
 
 def test_a_hadoop_table_is_read_past_a_hint_that_lags(db, table):
+    remove_hint(table)
     for number, path in enumerate(metadata_files(table), 8):
         path.with_name(f"v{number}.gz.metadata.json").write_bytes(gzip.compress(path.read_bytes()))
         path.unlink()

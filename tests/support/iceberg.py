@@ -16,10 +16,23 @@ from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 from pyroaring import BitMap64
 
 
+class HintingCatalog(SqlCatalog):
+    """Writes version-hint.text after each commit, so that a table's directory says what is current."""
+
+    def commit_table(self, table, requirements, updates):
+        response = super().commit_table(table, requirements, updates)
+        directory, _, name = response.metadata_location.rpartition("/")
+        with table.io.new_output(f"{directory}/version-hint.text").create(overwrite=True) as hint:
+            hint.write(name.encode())
+        return response
+
+
 def new_catalog(warehouse=None, **properties):
     """A catalog with the namespace `shop`, in the working directory."""
     uri = f"sqlite:///{Path.cwd()}/catalog.db"
-    catalog = SqlCatalog("lake", uri=uri, warehouse=warehouse or f"file://{Path.cwd()}/lake", **properties)
+    catalog = HintingCatalog(
+        "lake", uri=uri, warehouse=warehouse or f"file://{Path.cwd()}/lake", **properties
+    )
     catalog.create_namespace_if_not_exists("shop")
     return catalog
 

@@ -108,7 +108,8 @@ class LakeFinder(Finder):
     def _open(self, format: str, near: Place) -> LiveFiles:
         """Read a table's snapshot, once however many arguments lead to it."""
         locate = partial(place_of, near=near, tree_of=self._tree_of)
-        location = Location(near.name, near.path, near.tree.bucket, locate)
+        trusts_newest = self._settings.source.trust_newest_metadata
+        location = Location(near.name, near.path, near.tree.bucket, locate, trusts_newest)
         if location.name in self._by_location:
             return self._by_location[location.name]
         snapshot_id = self._settings.source.snapshot

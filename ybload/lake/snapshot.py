@@ -35,6 +35,7 @@ class Location:
     """None on disk. `clouds.with_environment` adds the keys that the environment holds."""
     locate: Callable[[str], tuple[Tree, str]]
     """Gives the load's own disk or bucket for an absolute path or a URI, and the path there."""
+    trusts_newest_metadata: bool = False
 
 
 @dataclass(frozen=True)

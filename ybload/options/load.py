@@ -46,6 +46,12 @@ class SourceOptions(Group):
         "Default: the latest.",
         minimum=0,
     )
+    trust_newest_metadata: bool = option(
+        False,
+        "--trust-newest-metadata",
+        "In an Iceberg directory with no version-hint.text, read the newest metadata file, though its commit "
+        "may have failed.",
+    )
     plain_files: bool = option(
         False,
         "--plain-files",

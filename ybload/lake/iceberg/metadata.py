@@ -30,7 +30,7 @@ def read_metadata(tree: Tree, path: str) -> TableMetadata:
             raise
 
 
-def current_metadata(tree: Tree, root: str) -> TableMetadata:
+def current_metadata(tree: Tree, root: str, *, trusts_newest: bool) -> TableMetadata:
     directory = tree.join(root, "metadata")
     names = list_directory(tree, directory)
     stems = {name: found[1] for name in sorted(names) if (found := _METADATA_FILE.fullmatch(name))}
@@ -40,19 +40,21 @@ def current_metadata(tree: Tree, root: str) -> TableMetadata:
             if not {hint, f"v{hint}"} & {*stems, *stems.values()}:
                 stems |= _committed_since_listing(tree, directory, hint)
             return read_metadata(tree, tree.join(directory, _hinted(hint, stems)))
-        return _newest(tree, directory, stems)
+        return _newest(tree, directory, stems, trusts_newest)
     except _InDoubt as doubt:
         raise SourceError(
-            f"Cannot tell the current metadata file of the Iceberg table {tree.name_of(root)}: {doubt}",
+            f"Cannot tell the current metadata file of the Iceberg table {tree.name_of(root)}: "
+            f"{doubt.args[0]}",
             [
                 "Name the table by its catalog, as iceberg://CATALOG/NAMESPACE.TABLE, or name the "
-                f"*.metadata.json file in {tree.name_of(directory)} that the catalog points to."
+                f"*.metadata.json file in {tree.name_of(directory)} that the catalog points to.",
+                *doubt.args[1:],
             ],
         ) from None
 
 
 class _InDoubt(Exception):
-    """Why the directory does not show which metadata file is current."""
+    """Why the directory does not show which metadata file is current, then any further advice."""
 
 
 def _committed_since_listing(tree: Tree, directory: str, hint: str) -> dict[str, str]:
@@ -78,7 +80,7 @@ def _hinted(hint: str, stems: dict[str, str]) -> str:
     )
 
 
-def _newest(tree: Tree, directory: str, stems: dict[str, str]) -> TableMetadata:
+def _newest(tree: Tree, directory: str, stems: dict[str, str], trusted: bool) -> TableMetadata:
     """Return the metadata of the highest version, unless another file has as good a claim."""
     versions = {name: _version(stem) for name, stem in stems.items()}
     highest, lowest = max(versions.values(), default=0), min(versions.values(), default=0)
@@ -98,6 +100,12 @@ def _newest(tree: Tree, directory: str, stems: dict[str, str]) -> TableMetadata:
             raise _InDoubt(f"{newest} and {name} belong to different tables")
         if other.last_updated_ms > metadata.last_updated_ms:
             raise _InDoubt(f"{newest} has the highest number, but {name} is newer")
+    # A file named vN gets that name by being committed. Any other is written before its catalog accepts it.
+    if not (trusted or stems[newest].startswith("v") or len(stems) == 1):
+        raise _InDoubt(
+            f"it has no {_HINT}, and the newest, {newest}, may be left from a commit that failed",
+            "To read the newest all the same, give --trust-newest-metadata.",
+        )
     return metadata
 
 

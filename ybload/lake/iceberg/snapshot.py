@@ -16,7 +16,7 @@ from ybload.lake.table_files import explaining
 def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
     tree, path = location.locate(location.name)
     if (entry := tree.entry(path)) and entry.is_directory:
-        metadata = current_metadata(tree, path)
+        metadata = current_metadata(tree, path, trusts_newest=location.trusts_newest_metadata)
         paths = paths_in(location.name, metadata)
     else:
         metadata = read_metadata(tree, path)
