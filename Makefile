@@ -16,7 +16,7 @@ test: .venv/has-test  ## Run the tests; ARGS goes to pytest
 test-lowest: .venv/has-test  ## Run the tests with the oldest declared version of each dependency
 	scripts/install postgres postgis pgvector pgbouncer azurite
 	$(PYTHON) -m venv --clear .venv-lowest
-	$(BIN)/uv pip compile pyproject.toml --quiet --resolution lowest-direct --extra dask --no-deps \
+	$(BIN)/uv pip compile pyproject.toml --quiet --resolution lowest-direct --extra dask --extra lake --no-deps \
 		--output-file .venv-lowest/lowest.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable '.[test]'
 	.venv-lowest/bin/pytest -n 2 --dist loadfile $(ARGS)
