@@ -119,8 +119,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="kills for each aim; twice that if timed")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--mode", choices=KILLED_MODES, help="kill only this kind of load")
     options = parser.parse_args()
-    cases = (CASES + [case for case in CASES if case[1] not in COMMITS]) * options.rounds
+    chosen = [case for case in CASES if options.mode in (None, case[0])]
+    cases = (chosen + [case for case in chosen if case[1] not in COMMITS]) * options.rounds
     with (
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
@@ -133,7 +135,7 @@ def main():
         tally = Counter(kills(lambda mode: Scene(db, launcher, sources, mode), cases, options.seed))
     totals = Counter(outcome for _, _, outcome in tally.elements())
     _print_row("mode", "aim", OUTCOMES)
-    for mode, aim in CASES:
+    for mode, aim in chosen:
         _print_row(mode, aim, [tally[mode, aim, outcome] for outcome in OUTCOMES])
     _print_row(f"{totals.total()} kills", "", [totals[outcome] for outcome in OUTCOMES])
     print("", *(f"{aim}: {meaning}" for aim, meaning in AIMS.items()), sep="\n")
