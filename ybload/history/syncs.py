@@ -12,6 +12,8 @@ from ybload.postgres.session import Session
 from ybload.sql import literal
 
 _FORGET = "synced_table = NULL, sync_state = NULL"
+_ACTIONS = "('c', 'n', 'd')"
+"""A foreign key's CASCADE, SET NULL and SET DEFAULT."""
 
 
 class SyncedFile(NamedTuple):
@@ -42,6 +44,8 @@ class SyncState:
     """True if the notation of some field was worked out from all the files together."""
     overwritten: Region = field(default_factory=Region)
     """Where a sync with another scope has written since."""
+    reloaded: bool = False
+    """True if rows from a `.bad` file stand in for bad rows."""
 
 
 def read_state(session: Session, table: int, scope: Region) -> SyncState | None:
@@ -86,8 +90,28 @@ def note_other_load(table: int, *, bad_rows: bool) -> str:
     Rows from a `.bad` file stand in for rows of the synced files, so they stay until a file has changed.
     Since they may have been given any partition, that sync reads everything.
     """
-    change = _amend(columns=[]) if bad_rows else _FORGET
+    change = _amend(columns=[], reloaded=True) if bad_rows else _FORGET
     return f"UPDATE ybload.load_records SET {change} WHERE {_relatives(table)}"
+
+
+def note_cascades(session: Session, table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> None:
+    """Make the next sync read everything for each table in which foreign keys may have changed rows.
+
+    An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
+    """
+    session.run(
+        f"""
+        WITH RECURSIVE reached (oid) AS (
+            SELECT conrelid FROM pg_constraint WHERE confrelid = ANY ({lineage(table)})
+              AND ({deleted} AND confdeltype IN {_ACTIONS} OR {updated} AND confupdtype IN {_ACTIONS}
+                   AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
+                               AND attname <> ALL (ARRAY[{", ".join(map(literal, keys))}]::name[])))
+            UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
+            WHERE confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
+        UPDATE ybload.load_records SET {_FORGET} WHERE NOT {_relatives(table)} AND synced_table IN (
+            TABLE reached UNION SELECT relid::oid FROM reached, pg_partition_ancestors(oid))
+        """
+    )
 
 
 def latest_since(session: Session, table: int, load: int) -> int | None:

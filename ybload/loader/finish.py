@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ybload.errors import DatabaseError, SourceError
 from ybload.history.files import record_files
 from ybload.history.row_filters import record_filter
-from ybload.history.syncs import note_other_load
+from ybload.history.syncs import note_cascades, note_other_load
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.plan import Plan
 from ybload.loader.retry import Precaution, RetryLoad
@@ -86,6 +86,10 @@ def finish_step(
         note = "" if load.settings.job.sync else note_other_load(table.oid, bad_rows=reloads)
         sources = load.sources_of(step.ranges)
         record_files(session, load.record.id, table.oid, sources, load.digests, with_rows, also=note)
+        # Version 1 of the history schema has no syncs.
+        if table.referenced_by and load.record.version > 1:
+            deleted, updated = bool(counts.rows_deleted), counts.rows_updated > counts.rows_unchanged
+            note_cascades(session, table.oid, plan.target.keys, deleted=deleted, updated=updated)
         record_filter(session, load.record.id, load.sources_of(step.ranges).values(), plan.target.row_filter)
         leader.record(load.record.id, leader.result.ranges)
     # This comes after the digests, which read the sources too.

@@ -11,6 +11,7 @@ _CLOCK = {
     "now", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
     "statement_timestamp", "transaction_timestamp",
 }  # fmt: skip
+_LOOKS_UP = {"select", "table", "current_setting"}
 _CLOCK_LITERAL = re.compile(r"""(?:e?'|\$\w*\$)\s*(?:now|today|tomorrow|yesterday)\b""")
 
 
@@ -29,16 +30,36 @@ def volatility_of(session: Session, expression: str) -> Volatility:
 
     The server's own stable functions count as fixed, as nearly all depend only on a zone or a locale.
     """
-    tokens = [token[0] for token in tokens_in(expression)]
-    words = {token.lower() for token in tokens}
-    called = {unquote(name) for name, following in pairwise(tokens) if following == "("}
+    words, called = _words_and_calls(expression)
     [(volatile, stable)] = session.rows(
         "SELECT bool_or(provolatile = 'v'), bool_or(provolatile = 's' AND pronamespace <> 11) "
-        f"FROM pg_proc WHERE proname = ANY (ARRAY[{', '.join(map(literal, called))}]::name[])"
+        f"FROM {_functions(called)}"
     )
     if volatile:
         return Volatility.EVERY_CALL
-    if stable or words & {"select", "table", "current_setting"}:
+    if stable or words & _LOOKS_UP:
         return Volatility.DATABASE
     reads_clock = words & _CLOCK or "age" in called or any(map(_CLOCK_LITERAL.match, words))
     return Volatility.CLOCK if reads_clock else Volatility.FIXED
+
+
+def may_read_tables(session: Session, expression: str) -> bool:
+    """Whether the value may depend on tables or settings, even if it also changes at every call.
+
+    A function is volatile unless it is declared otherwise. Only the compiled ones, which make such things as
+    UUIDs, are then taken to read nothing.
+    """
+    words, called = _words_and_calls(expression)
+    compiled = "prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))"
+    reads = f"pronamespace <> 11 AND (provolatile = 's' OR provolatile = 'v' AND NOT {compiled})"
+    return bool(words & _LOOKS_UP or session.value(f"SELECT bool_or({reads}) FROM {_functions(called)}"))
+
+
+def _words_and_calls(expression: str) -> tuple[set[str], set[str]]:
+    tokens = [token[0] for token in tokens_in(expression)]
+    called = {unquote(name) for name, following in pairwise(tokens) if following == "("}
+    return {token.lower() for token in tokens}, called
+
+
+def _functions(names: set[str]) -> str:
+    return f"pg_proc WHERE proname = ANY (ARRAY[{', '.join(map(literal, names))}]::name[])"

@@ -95,6 +95,9 @@ def _survey(load: LoadContext, session: Session, oid: int, scans_notations: bool
     elif changes.reordered and target.keys:
         selection = everything("the order of the sources has changed")
     else:
+        if not state.reloaded and (signature.consults_tables or signature.storage != state.storage):
+            # A bad row's parent row or partition may have come since.
+            state = replace(state, overwritten=state.overwritten | state.unsettled)
         selection = select(state, changes, Region.of(load.contested))
     found = directories(selection)
     if selection.state and (found or selection.region):
@@ -121,8 +124,8 @@ def _distrust(
         {
             "--full is given": load.settings.job.full,
             "the options or the table's definition have changed": signature.digest != state.signature,
-            "the table has been truncated or rewritten": any(
-                signature.storage.get(oid, node) != node for oid, node in state.storage.items()
+            "the table has been truncated or rewritten, or has lost a partition": any(
+                signature.storage.get(oid) != node for oid, node in state.storage.items()
             ),
             f"{varying} depends on more than the files": varying,
             "one is a stream": not all(source.stamp for source in load.sources),

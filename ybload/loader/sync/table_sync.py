@@ -14,6 +14,7 @@ from ybload.loader.retry import RetryLoad
 from ybload.loader.sync.guards import check_loss
 from ybload.loader.sync.keys import StagedKeys
 from ybload.loader.sync.partitions import PartitionCheck
+from ybload.loader.sync.signature import storage_of
 from ybload.loader.sync.survey import Survey
 from ybload.loader.sync.table_rows import TableRows
 from ybload.loader.workers.connection_loader import ConnectionLoader
@@ -42,9 +43,13 @@ class TableSync:
         looks_up = bool(leader.merge and self._selection.unread)
         if looks_up:
             self._session.run("; ".join(f"SET LOCAL {name} = {value}" for name, value in _LOOKUPS.items()))
+        may_stray = self._survey.signature.rewrites_rows and not self._survey.scope.is_whole
+        before = self._rows.count() if may_stray and not self._load.settings.write.dryrun else None
         self._delete_unkeyed()
         leader.load(map(self.watch, chunks), before_merge=self._rows_staged)
         self._rows_merged()
+        if before is not None:
+            self._check_none_strayed(before)
         if looks_up:
             self._session.run("; ".join(f"SET LOCAL {name} TO DEFAULT" for name in _LOOKUPS))
 
@@ -71,12 +76,13 @@ class TableSync:
         state = SyncState(
             scope=survey.scope,
             signature=survey.signature.digest,
-            storage=survey.signature.storage,
+            storage=storage_of(self._session, oid),
             columns=self._columns,
             files=[files[index] for index in sorted(files)],
             shared=self._shared | (before.shared - selection.region if before else Region()),
             unsettled=self._unsettled | (before.unsettled - selection.region if before else Region()),
             notations_scanned=survey.scans_notations,
+            reloaded=bool(before and before.reloaded),
         )
         written = selection.region | Region.of(partitions.values()) | self._shared
         comparable = [column.name for column in self._table.columns if has_one_text(column)]
@@ -118,6 +124,16 @@ class TableSync:
         self._unsettled = Region.of(partitions[index] for index in tally.bad_sources)
         if self._keys:
             self._unsettled |= self._keys.kept(self._columns)
+
+    def _check_none_strayed(self, rows_before: int) -> None:
+        """No later sync of the scope would replace a row that a trigger has stored outside it."""
+        counts = self._load.tally.counts
+        if self._rows.count() < rows_before + counts.rows_inserted - counts.rows_deleted:
+            raise MismatchError(
+                f"A trigger or a rule of {self._table.name} puts rows outside {self._survey.scope}, "
+                "which is all that this sync may touch",
+                ["Sync the directory that holds all the partitions."],
+            )
 
     def _partition_columns(self) -> list[str]:
         if self._selection.state:
