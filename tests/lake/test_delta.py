@@ -284,3 +284,24 @@ def test_damage_fails_clearly_and_changes_nothing(db, damage):
     print(message)
     assert expected in message
     assert db.rows("TABLE t") == [(7,)]
+
+
+def test_a_variant_that_only_the_table_marks_is_json(db):
+    kind = pa.struct([pa.field(name, pa.binary(), nullable=False) for name in ("metadata", "value")])
+    good, damaged = ({"metadata": b"\1\0\0", "value": value} for value in (b"\x0c\x2a", b"\x0c"))
+    inner = pa.struct({"n": pa.int64(), "list": pa.list_(kind)})
+    columns = {
+        "id": [1, 2, 3, 4],
+        "v": pa.array([damaged, good, damaged, None], kind),
+        "s": pa.array([None, {"n": 7, "list": [good, None]}, None, None], inner),
+    }
+    append("d", columns, configuration=VECTORS)
+    require("d", "variantType", "deletionVectors")
+
+    def change(fields):
+        fields["v"]["type"] = fields["s"]["type"]["fields"][1]["type"]["elementType"] = "variant"
+
+    alter("d", change)
+    delete_by_vector("d", live_files("d")[0], [0])
+    assert load(db, "d", create_table=True, max_bad_rows=1).bad == [3]
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(2, 42, {"n": 7, "list": [42, None]}), (4, None, None)]

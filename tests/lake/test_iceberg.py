@@ -2,7 +2,9 @@
 
 import datetime as dt
 import io
+import json
 import random
+import struct
 import uuid
 from decimal import Decimal
 
@@ -342,3 +344,44 @@ def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):
 
     monkeypatch.setattr(Planner, "data_files", commit_and_plan)
     assert [row["id"] for row in loaded(db, table)] == [1, 2]
+
+
+POINT = struct.pack("<BIdd", 1, 1, 1, 2)
+
+
+def with_type(table, kind):
+    """Give the last field a type that pyiceberg cannot write."""
+
+    def edit(metadata):
+        metadata["schemas"][-1]["fields"][-1]["type"] = kind
+        metadata |= {"format-version": 3, "next-row-id": 0}
+
+    iceberg.edit_metadata(table, edit)
+    return root_of(table)
+
+
+@pytest.mark.parametrize(
+    ("kind", "srid"), [("geometry", 4326), ("geometry('srid:3857')", 3857), ("geography('EPSG:4269')", 4269)]
+)
+def test_geometry_has_the_srid_of_its_type_in_the_table(postgis_db, kind, srid):
+    table = sales([1])
+    with table.update_schema() as update:
+        update.add_column("g", types.BinaryType())
+    append(table, [{"id": 2, "g": POINT}])
+    loaded_from = with_type(table, kind)
+    postgis_db.run("DROP TABLE IF EXISTS t")
+    load(postgis_db, loaded_from, create_table=True)
+    rows = postgis_db.rows("SELECT ST_AsEWKT(g), pg_typeof(g)::text FROM t ORDER BY id")
+    name = kind.partition("(")[0]
+    assert rows == [(None, name), (f"SRID={srid};POINT(1 2)", name)]
+
+
+def test_a_file_in_another_coordinate_system_than_its_table_is_refused(db):
+    table = new_table(pa.schema({"g": pa.binary()}))
+    append(table, [{"g": POINT}])
+    geo = json.dumps({"columns": {"g": {"encoding": "WKB", "crs": "EPSG:3857"}}})
+    rows = iceberg.with_ids({"g": [POINT]}, [1]).replace_schema_metadata({"geo": geo})
+    iceberg.commit_file(table, iceberg.parquet_bytes(rows), 1, data_files(table)[0])
+    assert "not the table's, SRID 4326" in refusal(db, with_type(table, "geometry"), create_table=True)
+    load(db, with_type(table, "geometry('srid:3857')"), create_table=True)
+    assert db.rows("SELECT g FROM t") == [(POINT,)] * 2

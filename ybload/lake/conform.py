@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from ybload.arrow.layouts import is_bytes, plain, plain_type
+from ybload.arrow.spatial import UNKNOWN_SRID, spatial_of
+from ybload.formats.columnar.fixups import leaf_types
 from ybload.lake.snapshot import FIELD_ID, STORED_NAMES
 
 _ORC_FIELD_ID = b"iceberg.id"
@@ -56,13 +58,15 @@ def conform(wanted: pa.DataType, read: pa.DataType, stored: pa.DataType) -> Conf
     `stored` is that type before the reader corrected it, when its members still had their ids.
     """
     table, file = plain_type(wanted), plain_type(read)
+    if spatial_of(wanted) and file == pa.binary():
+        return _conform_spatial(wanted, read)
     if isinstance(read, pa.BaseExtensionType) and not types.is_nested(file):
         return _as_read(read)
     if types.is_null(file):
         return Conformed(wanted, partial(_nulls, wanted))
     if types.is_struct(table) and types.is_struct(file):
         return _conform_struct(table, read, plain_type(stored))
-    if (types.is_list(table) and types.is_list(file)) or (types.is_map(table) and types.is_map(file)):
+    if _collection_parts(table, file):
         return _conform_collection(table, read, plain_type(stored))
     if wanted == pa.uuid() and read == pa.binary(16):
         return Conformed(wanted, partial(_cast, wanted))
@@ -73,6 +77,44 @@ def conform(wanted: pa.DataType, read: pa.DataType, stored: pa.DataType) -> Conf
     elif not _widens(table, file):
         raise Incompatible(f"the file holds {read} where the table has {wanted}")
     return Conformed(table, partial(_cast, table))
+
+
+def unmarked_variants(wanted: pa.DataType, read: pa.DataType, stored: pa.DataType) -> list[bool]:
+    """Tell for each leaf of a file's field whether it is in a struct that only the table calls a VARIANT."""
+    table, file, stored = plain_type(wanted), plain_type(read), plain_type(stored)
+    if types.is_struct(table) and types.is_struct(file):
+        members = dict(zip(stored_places(list(table), list(stored)), table, strict=True))
+        parts = [
+            (members[place].type if place in members else pa.null(), field.type, stored[place].type)
+            for place, field in enumerate(file)
+        ]
+    elif attributes := _collection_parts(table, file):
+        parts = [(getattr(table, name), getattr(file, name), getattr(stored, name)) for name in attributes]
+    else:
+        return [wanted == pa.json_() and types.is_struct(file)] * len(leaf_types(read))
+    return [leaf for part in parts for leaf in unmarked_variants(*part)]
+
+
+def _collection_parts(table: pa.DataType, file: pa.DataType) -> tuple[str, ...]:
+    """The attributes that give the types inside two lists or two maps. Other types have none."""
+    if types.is_map(table) and types.is_map(file):
+        return "key_type", "item_type"
+    return ("value_type",) if types.is_list(table) and types.is_list(file) else ()
+
+
+def _conform_spatial(wanted: pa.DataType, read: pa.DataType) -> Conformed:
+    """Give WKB the table's coordinate system. Its file may name none, but not another."""
+    table, file = spatial_of(wanted), spatial_of(read)
+    if table and file and file.srid != UNKNOWN_SRID:
+        if table.srid is None:
+            return Conformed(read)
+        if file.srid != table.srid:
+            raise Incompatible(f"the file's coordinate system is not the table's, SRID {table.srid}")
+    return Conformed(wanted, partial(_marked, wanted))
+
+
+def _marked(kind: pa.DataType, array: pa.Array) -> pa.Array:
+    return pa.ExtensionArray.from_storage(kind, plain(array).cast(pa.binary()))
 
 
 def _as_read(read: pa.DataType) -> Conformed:
@@ -128,7 +170,7 @@ def _conform_struct(table: pa.StructType, read: pa.DataType, stored: pa.StructTy
 def _conform_collection(table: pa.DataType, read: pa.DataType, stored: pa.DataType) -> Conformed:
     """Conform the elements of a list, or the keys and values of a map."""
     file = plain_type(read)
-    attributes = ("key_type", "item_type") if types.is_map(table) else ("value_type",)
+    attributes = _collection_parts(table, file)
     parts = [conform(*(getattr(kind, name) for kind in (table, file, stored))) for name in attributes]
     if not any(part.change for part in parts):
         return Conformed(read)

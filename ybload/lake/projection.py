@@ -6,8 +6,17 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from ybload.formats.columnar.extensions import extension_fixups
 from ybload.formats.columnar.files import FileReader
-from ybload.lake.conform import Conformed, Incompatible, conform, lacks_needed_id, stored_places
+from ybload.formats.columnar.fixups import Fixups, apply_fixups
+from ybload.lake.conform import (
+    Conformed,
+    Incompatible,
+    conform,
+    lacks_needed_id,
+    stored_places,
+    unmarked_variants,
+)
 from ybload.lake.source import LakeTable
 
 
@@ -18,6 +27,8 @@ class Projection:
     schema: pa.Schema
     places: list[int | None]
     """The field's index in the file. None for a partition field, or one that the file lacks."""
+    fixups: dict[int, Fixups]
+    """What decodes the VARIANT values that the file does not mark as such. It comes before the change."""
     changes: list[Callable[[pa.Array], pa.Array] | None]
     unreadable: dict[int, str]
 
@@ -43,6 +54,7 @@ def unreadable_fields(table: LakeTable) -> dict[int, str]:
 def _project(table: LakeTable, file: FileReader, partition_fields: Collection[str]) -> Projection:
     places = stored_places(list(table.schema), list(file.stored_schema))
     fields, changes, unreadable = [], [], unreadable_fields(table)
+    fixups: dict[int, Fixups] = {}
     for index, (wanted, place) in enumerate(zip(table.schema, places, strict=True)):
         conformed, metadata = Conformed(wanted.type), None
         if wanted.name not in partition_fields and lacks_needed_id(wanted, file.stored_schema):
@@ -54,11 +66,24 @@ def _project(table: LakeTable, file: FileReader, partition_fields: Collection[st
         else:
             metadata = file.schema[place].metadata
             try:
-                conformed = conform(wanted.type, file.schema[place].type, file.stored_schema[place].type)
+                read, stored = file.schema[place].type, file.stored_schema[place].type
+                if decoding := _variant_fixups(wanted.type, read, stored):
+                    fixups[index], read = decoding, apply_fixups(pa.nulls(0, read), decoding)[0].type
+                conformed = conform(wanted.type, read, stored)
             except Incompatible as cause:
                 unreadable[index] = str(cause)
         if index in unreadable:
             places[index] = None
         fields.append(pa.field(wanted.name, conformed.type, metadata=metadata))
         changes.append(conformed.change)
-    return Projection(pa.schema(fields), places, changes, unreadable)
+    return Projection(pa.schema(fields), places, fixups, changes, unreadable)
+
+
+def _variant_fixups(wanted: pa.DataType, read: pa.DataType, stored: pa.DataType) -> Fixups:
+    leaves = [leaf for leaf, in_variant in enumerate(unmarked_variants(wanted, read, stored)) if in_variant]
+    if not leaves:
+        return ()
+    fixups, problem = extension_fixups(pa.field("", read), leaves)
+    if problem:
+        raise Incompatible(problem)
+    return fixups

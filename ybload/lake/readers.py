@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.convert.result import faults_where
 from ybload.errors import SourceError
 from ybload.formats.columnar.batches import decoded_size, rebatch
 from ybload.formats.columnar.fields import Fields, check_depth
 from ybload.formats.columnar.files import FileReader
+from ybload.formats.columnar.fixups import apply_fixups
 from ybload.formats.reader import Batch, Reader, Unit
 from ybload.lake.deleted import DeletedRows, without_deleted
 from ybload.lake.projection import projection_of, unreadable_fields
@@ -61,11 +63,15 @@ class DataFileReader(Reader):
         stored = [index for index, field in enumerate(fields) if places[field] is not None]
         for batch in unit.read():
             count, arrays = len(batch.numbers), dict(zip(stored, batch.columns, strict=True))
+            faults = [(stored[index], fault) for index, fault in batch.faults]
+            for index in stored:
+                if fixups := self._projection.fixups.get(fields[index]):
+                    arrays[index], errors = apply_fixups(arrays[index], fixups)
+                    faults += [(index, fault) for bad, why in errors for fault in faults_where(bad, why)]
             columns = [
                 self._conformed(field, arrays[index]) if index in arrays else self._constant(field, count)
                 for index, field in enumerate(fields)
             ]
-            faults = [(stored[index], fault) for index, fault in batch.faults]
             batch = replace(batch, columns=columns, faults=faults)
             if bitmap is not None:
                 batch = without_deleted(batch, bitmap)

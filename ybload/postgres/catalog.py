@@ -268,5 +268,8 @@ def named_types(session: Session, names: Iterable[str]) -> dict[str, ColumnType]
             [pairs[name]] = session.types_of(f"SELECT NULL::{name}")
         except ServerError as error:
             raise MismatchError(f"{name!r} cannot be the type of a field: {error.reason}") from None
+    # No query has run then, so the session may not have sent a rollback to a savepoint yet.
+    if not pairs:
+        return {}
     with session.guarded() as connection:
         return dict(zip(pairs, column_types(connection, list(pairs.values())), strict=True))

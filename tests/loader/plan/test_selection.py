@@ -148,3 +148,15 @@ def test_a_file_name_that_is_not_utf8_is_stored_with_escapes(db):
     db.run("CREATE TABLE t (k int, _source_file text)")
     load(db, csv("k\n1\n", os.fsdecode(b"caf\xe9.csv")))
     assert db.value("SELECT _source_file FROM t").endswith(r"caf\xe9.csv")
+
+
+def test_a_header_is_recognised_though_most_columns_are_for_provenance(db):
+    source, columns = csv("a,b,c,d,e\n1,2,3,4,5\n"), "a,_source_file,_source_row"
+    for _ in range(2):
+        load(db, source, columns=columns, create_table=True)
+    assert db.rows("SELECT * FROM t") == [(1, source, 2)] * 2
+
+
+def test_a_new_table_names_the_fault_in_a_condition_on_a_directory(db):
+    parquet("d/k=2/a.parquet", {"id": [1]})
+    assert "text > integer" in refusal(db, "d", columns="id", where="k > 1", create_table=True)

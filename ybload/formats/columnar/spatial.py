@@ -65,14 +65,14 @@ def uniform(dimensions: Collection[str]) -> str | None:
 
 def _fixup(edges: Any, crs: Any, dimensions: Collection[str] = ()) -> Fixup:
     kind = "geometry" if edges in (None, "planar") else "geography"
-    return partial(_marked, Spatial(kind, _srid(crs), uniform(dimensions)))
+    return partial(_marked, Spatial(kind, srid_of(crs), uniform(dimensions)))
 
 
 def _marked(spatial: Spatial, array: pa.Array) -> tuple[pa.Array, RowErrors]:
     return pa.ExtensionArray.from_storage(spatial.type, array), []
 
 
-def _srid(crs: Any) -> int | None:
+def srid_of(crs: Any) -> int | None:
     """The SRID of a CRS that is given as a code, as PROJJSON or as WKT. Only its own identifier counts."""
     if crs is None:
         return UNKNOWN_SRID

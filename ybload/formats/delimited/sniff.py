@@ -70,7 +70,8 @@ def _expected(
     words = re.findall(
         r"[^\W\d]\w*", " ".join([*parse_set(options.set).values(), *where, options.columns or ""])
     )
-    lists = [names for names in (defined, columns) if names]
+    own = [name for name in columns or () if name.casefold() not in PROVENANCE]
+    lists = [names for names in (defined, columns, own) if names]
     known = Names(*lists, others=words, snake=options.snake_case) if lists else None
     return defined or (() if options.set else columns or ()), known
 

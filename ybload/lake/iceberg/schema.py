@@ -14,6 +14,8 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import MappedField
 
+from ybload.arrow.spatial import Spatial
+from ybload.formats.columnar.spatial import srid_of
 from ybload.lake.snapshot import FIELD_ID, STORED_NAMES
 
 _PRIMITIVES = {
@@ -85,8 +87,10 @@ def _type(kind: types.IcebergType, names: _Names | None) -> pa.DataType:
             return pa.decimal128(kind.precision, kind.scale)
         case types.FixedType():
             return pa.binary(len(kind))
-        case types.GeometryType() | types.GeographyType():
-            return pa.binary()
+        case types.GeometryType():
+            return Spatial("geometry", srid_of(kind.crs)).type
+        case types.GeographyType():
+            return Spatial("geography", srid_of(kind.crs)).type
     return _PRIMITIVES[str(kind)]
 
 
