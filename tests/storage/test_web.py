@@ -150,6 +150,7 @@ def test_secrets_are_not_logged_or_stored(db, web):
 @pytest.mark.parametrize("signature", [SIGNED, "token=hush"])
 def test_skip_loaded_knows_a_file_under_a_new_signature(db, web, ranges, signature):
     url = web.serve("/export", CSV, ranges=ranges)
+    web.serve(f"/export?day=2&{signature}2", CSV.replace(b"7", b"9"), ranges=ranges)
     queries = [f"day=1&{signature}1", f"{signature}2&day=1", f"day=2&{signature}2"]
     assert [load(db, f"{url}?{query}", skip_loaded=True).result.rows_read for query in queries] == [
         2000,
@@ -158,6 +159,17 @@ def test_skip_loaded_knows_a_file_under_a_new_signature(db, web, ranges, signatu
     ]
     web.serve("/export", CSV.replace(b"7", b"8"), ranges=ranges)
     assert "has changed" in refusal(db, f"{url}?{queries[0]}", skip_loaded=True)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_an_unknown_signature_does_not_double_the_rows(db, web, ranges):
+    url = web.serve("/export", CSV, ranges=ranges)
+    load(db, f"{url}?ticket=hush1", skip_loaded=True)
+    message = refusal(db, f"{url}?ticket=hush2", skip_loaded=True)
+    assert "another query" in message and "hush" not in message
+    assert totals(db) == ALL
+    load(db, f"{url}?ticket=hush2", history=True)
+    assert totals(db) == [(4000, 4002000)]
 
 
 def test_urls_that_may_be_one_file_or_two_need_labels(db, web):

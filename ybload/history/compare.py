@@ -14,6 +14,7 @@ from ybload.storage.links import partitions_in, real_path
 from ybload.storage.source import Source
 
 FILES_SHOWN = 20
+_WEB = ("http://", "https://")
 
 
 @dataclass
@@ -147,6 +148,34 @@ def refuse_doubtful(
             f"If it holds them, {if_held}",
         ],
     )
+
+
+def refuse_same_download(files: Sequence[LoadedFile], new: Sequence[Source], digests: Digests) -> None:
+    """Raise for a new URL that differs only in its query from a loaded one with the same content.
+
+    The query may be a signature that we do not know, or may choose another file that happens to be equal.
+    """
+    urls = {index: source for index, source in enumerate(new) if source.name.startswith(_WEB)}
+    earlier = defaultdict(list)
+    for file in files if urls else ():
+        if not file.is_empty:
+            earlier[file.name.partition("#")[0], file.size].append(file)
+    repeats = {
+        source.name: f"{source.name} (load {file.load_id})"
+        for index, source in urls.items()
+        for file in earlier.get((source.name.partition("#")[0], source.size), ())
+        if file.digest == digests.of(index)
+    }
+    if repeats:
+        raise SourceError(
+            f"The content of {len(repeats)} URL(s) was loaded from the same address with another query:",
+            [
+                *list(repeats.values())[:FILES_SHOWN],
+                "If the query is only a new signature, it is the same file: leave it out.",
+                "If it is another file with the same rows, load it once with --history in place of "
+                "--skip-loaded.",
+            ],
+        )
 
 
 def _has_moved_on(file: LoadedFile, identity: str, now: str, finder: Finder, *, by_name: bool) -> bool:

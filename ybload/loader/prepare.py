@@ -12,7 +12,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.history import files, schema
-from ybload.history.compare import compare, refuse_changed, refuse_doubtful
+from ybload.history.compare import compare, refuse_changed, refuse_doubtful, refuse_same_download
 from ybload.history.digests import Digests
 from ybload.history.lake_tables import refuse_changed_tables
 from ybload.history.rewrites import refuse_rewrites
@@ -119,8 +119,10 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     if not load.settings.job.allow_changed_where:
         latest = [file for index, file in comparison.latest.items() if index in sources]
         refuse_changed_filter(latest, parse_where(load.settings.rows.where))
+    digests = Digests(comparison.new, load.cancel_token)
+    refuse_same_download(loaded, comparison.new, digests)
     if comparison.new and (doubtful := files.doubtful_files(session, oid)):
-        refuse_doubtful(doubtful, comparison.new, load.finder, Digests(comparison.new, load.cancel_token))
+        refuse_doubtful(doubtful, comparison.new, load.finder, digests)
     if not load.settings.job.allow_removed_files:
         refuse_rewrites(loaded, comparison, load.finder)
     if load.record:
