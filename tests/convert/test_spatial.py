@@ -218,3 +218,12 @@ def test_postgis_off_the_search_path(gis, tmp_path):
     uri = {"dbname": f"{gis.uri}{'&' if '?' in gis.uri else '?'}options=-csearch_path%3Down"}
     load(gis, geoparquet(tmp_path / "x.parquet"), create_table=True, set=["id=public.ST_SRID(g)"], **uri)
     assert gis.rows("SELECT id, ST_AsText(g) FROM own.t") == [(4326, "POINT(1 2)")]
+
+
+def test_wkt_is_not_wrapped_into_a_geography(postgis_db):
+    postgis_db.run("DROP TABLE IF EXISTS wkt; CREATE TABLE wkt (g geography)")
+    good = ["POINT(-180 90)", "POINT Z (179.5 -89.95 4000)", "LINESTRING(0.181 0.91,100 2)"]
+    bad = ["POINT(200 10)", "POINT (37.7 -122.4)", "LINESTRING(0 0, -180.01 1)", "POINT(1 90.5)"]
+    Path("in.jsonl").write_text("".join(json.dumps({"g": text}) + "\n" for text in good + bad))
+    assert load(postgis_db, "in.jsonl", "wkt", max_bad_rows=9).bad == [4, 5, 6, 7]
+    assert sorted(text for (text,) in postgis_db.rows("SELECT ST_AsText(g) FROM wkt")) == sorted(good)

@@ -38,6 +38,10 @@ _HEADER = 5
 _OFF_THE_GLOBE = (
     "a longitude is outside -180 to 180 or a latitude outside -90 to 90, which geography would wrap"
 )
+_OVER_180 = r"0*(?:180\.\d*[1-9]\d*|(?:18[1-9]|19\d|[2-9]\d\d|[1-9]\d{3,})(?:\.\d*)?)"
+_OVER_90 = r"0*(?:90\.\d*[1-9]\d*|(?:9[1-9]|[1-9]\d{2,})(?:\.\d*)?)"
+_WKT_OFF_THE_GLOBE = rf"[(,]\s*(?:-?{_OVER_180}\s|[-+.\deE]+\s+-?{_OVER_90}[\s,)])"
+"""A point whose first or second number is too large. One with an exponent is not judged."""
 
 Indexes = NDArray[np.int64]
 
@@ -69,12 +73,12 @@ def choose_spatial(field: Spatial, column: ColumnType) -> Conversion:
 
 
 def with_range_check(from_text: Conversion) -> Conversion:
-    """Text for `geography`, in which hexadecimal WKB is checked as it was before it went to a `.bad` file."""
+    """Text for `geography`, in which WKT and hexadecimal WKB are checked as a file's WKB is."""
 
     def convert(array: pa.Array) -> Converted:
         in_hex = matches(array, "^(?:[0-9a-fA-F]{2})+$")
         offsets, digits = split(either(in_hex, as_bytes(array), b""))
-        outside = _off_the_globe(binary(offsets // 2, unhex(digits)[0]))
+        outside = _off_the_globe(binary(offsets // 2, unhex(digits)[0])) | matches(array, _WKT_OFF_THE_GLOBE)
         return with_faults(from_text.convert(array), faults_where(outside, _OFF_THE_GLOBE))
 
     return replace(from_text, convert=convert)
