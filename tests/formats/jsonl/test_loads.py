@@ -5,13 +5,16 @@ import json
 import os
 import random
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from tests.support.json_lines import random_line
 from tests.support.loading import load, refusal
-from ybload.formats.jsonl import lines, reader
+from ybload.formats.jsonl import lines, reader, scan
+from ybload.formats.jsonl.rows import split_objects
+from ybload.options.load import ValueOptions
 
 MANY = "".join(f'{{"id": {number}}}\n' for number in range(1, 301))
 
@@ -227,3 +230,52 @@ def test_describe_shows_every_key(ybload, db):
     db.run("CREATE TABLE t (id int)")
     output = ybload("-t", "t", "--describe", saved(MANY + '{"id": "x", "late": [1]}')).out
     assert "id: number or string" in output and "late: array" in output
+
+
+def test_a_key_in_another_spelling_does_not_become_null(db):
+    db.run("CREATE TABLE t (id int)")
+    source = saved(MANY + '{"ID":301}\n{"id":302,"ID":0}\n')
+    run = load(db, source, max_bad_rows=1)
+    assert run.bad == [301]
+    assert "1 bad row" in refusal(db, bad_file(run))
+    load(db, saved(bad_file(run).read_text().replace('{"ID":301}', '{"id":301}'), "fixed.bad"))
+    expected = [(str(number),) for number in range(1, 303)]
+    assert sorted(texts(db, "id")) == sorted(expected)
+    db.run("TRUNCATE t")
+    load(db, source, set='id=coalesce(id, "ID")::int')
+    assert sorted(texts(db, "id")) == sorted(expected)
+
+
+def test_flatten_is_refused_for_objects_on_any_line(db):
+    db.run("CREATE TABLE t (id int)")
+    message = refusal(db, saved(MANY + '{"Home":{"k":7}}\n'), flatten=True, code=2)
+    hint = (
+        message.partition("such as: ")[2]
+        .replace("COLUMN", "id")
+        .replace("MEMBER", "k")
+        .replace("TYPE", "int")
+    )
+    load(db, "a.jsonl", set=hint)
+    assert db.rows("SELECT id FROM t WHERE id > 0") == [(7,)]
+
+
+@pytest.mark.parametrize(("kind", "stored"), [("hstore", '"a"=>"1.10", "b"=>NULL'), ("pair", "(1.10,)")])
+def test_an_object_is_refused_with_sql_that_loads_it(db, kind, stored):
+    db.run("CREATE EXTENSION hstore; CREATE TYPE pair AS (a numeric, b text)")
+    db.run(f"CREATE TABLE t (id int, v {kind})")
+    source = saved('{"id":1,"v":{"a":1.10,"b":null}}\n{"id":2,"v":null}\n')
+    sql = refusal(db, source).partition("its JSON, as ")[2].partition(" does")[0]
+    load(db, source, set=f"v = {sql}")
+    assert texts(db, "v") == [(stored,), (None,)]
+
+
+@pytest.mark.parametrize("element", [b"1,", b"[],"])
+def test_a_line_of_only_tokens_takes_bounded_memory(element, monkeypatch):
+    monkeypatch.setattr(scan, "_TOKENS_AT_ONCE", 1 << 17)
+    line = b'{"a":[' + element * ((1 << 20) // len(element)) + b"1]}\n"
+    tracemalloc.start()
+    try:
+        assert not split_objects(line, ValueOptions()).errors
+        assert tracemalloc.get_traced_memory()[1] < 34 * len(line)
+    finally:
+        tracemalloc.stop()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.formats.jsonl.rows import AS_TEXT, batch_of, split_objects
+from ybload.formats.jsonl.rows import AS_TEXT, batch_of, respelt_lines, split_objects
 from ybload.formats.reader import FieldUse, LineLayout
 from ybload.names import match_names
 
@@ -52,6 +52,8 @@ def split_again(
         for key in objects.values.keys() - set(layout["keys"]):
             reason = f"key {key!r} cannot be a field; rename or remove it"
             objects.errors |= dict.fromkeys(objects.values[key].lines.tolist(), reason)
+        loaded = {key for place, (key, _) in enumerate(fields) if place in uses}
+        objects.errors |= dict(respelt_lines(objects, loaded))
     batch = batch_of(text, objects, 0, fields)
     columns = [column.view(pa.binary()).to_pylist() for column in batch.columns]
     found: dict[int, list[bytes | None] | str] = {line.number: line.reason for line in batch.malformed}

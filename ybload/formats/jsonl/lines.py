@@ -12,7 +12,7 @@ from ybload.formats.lines.blocks import Block, BlockCutter
 from ybload.formats.lines.positions import LF, count, find, gaps, view
 
 MAX_LINE_BYTES = 16 << 20
-"""A line this long takes about 900 MB to check if each of its bytes is a token."""
+"""A line this long takes about 500 MB to check if each of its bytes is a token, and 600 MB if it is bad."""
 
 _OPEN_ARRAY = re.compile(r"\[(?:\s*\{|[ \t\r]*\n)")
 _OPEN_OBJECT = re.compile(r'\{[ \t\r]*\n\s*"')

@@ -11,12 +11,13 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
+from ybload.errors import UsageError
 from ybload.formats.jsonl.infer import KeyType
 from ybload.formats.jsonl.layout import JsonLayout
 from ybload.formats.jsonl.lines import JsonCutter, refuse_other_json
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, check_nested, split_objects
 from ybload.formats.jsonl.scan import MAX_KEYS, TooManyKeys, shown
-from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, Objects
+from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, OBJECT, Objects
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.magic import refuse_other_format
@@ -24,6 +25,7 @@ from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineRead
 from ybload.formats.reader import Batch, FieldsUnknown, FieldUse, TableNeeds
 from ybload.names import match_names
 from ybload.options.settings import Settings
+from ybload.sql import quote
 from ybload.storage.source import Source
 from ybload.storage.tree import changed
 
@@ -62,6 +64,19 @@ class JsonLinesReader(LineReader):
         fills_all = columns and len(match_names(list(self._kinds), columns)) == len(columns)
         if not fills_all or _needs_all_fields(settings):
             self.find_all_fields()
+        if settings.columns.flatten:
+            self._refuse_objects()
+
+    def _refuse_objects(self) -> None:
+        if keys := [key for key, kinds in self._kinds.items() if kinds & OBJECT]:
+            raise UsageError(
+                f"--flatten does not apply to JSON Lines, and key {shown(keys[0])} of {self.source.name} "
+                "holds objects",
+                [
+                    "Leave it out, and give a --set for each member that you want, such as: "
+                    f"COLUMN = ({quote(keys[0])}::json ->> 'MEMBER')::TYPE"
+                ],
+            )
 
     def find_all_fields(self) -> bool:
         before = self.schema, self.nested
@@ -73,7 +88,7 @@ class JsonLinesReader(LineReader):
 
     def check_use(self, index: int, use: FieldUse) -> None:
         if index in self.nested:
-            check_nested(self.nested[index], use)
+            check_nested(self.schema[index].name, self.nested[index], use)
 
     def adapt_to(self, needs: TableNeeds) -> None:
         self._uses = needs.uses
@@ -146,7 +161,7 @@ def _needs_all_fields(settings: Settings) -> bool:
     """Whether starting again would come too late, or a field could be misjudged from the first lines."""
     options = settings.columns
     some_rows = settings.write.stepwise or settings.source.only_rows
-    return bool(some_rows or options.ignore_unsupported_schema or options.field_defs)
+    return bool(some_rows or options.ignore_unsupported_schema or options.field_defs or options.flatten)
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,6 @@
 """Lines of JSON to batches: each key's values as the text that its column's conversion reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -14,10 +14,12 @@ from ybload.convert.result import Mask, Unconvertible
 from ybload.formats.jsonl import fast_path
 from ybload.formats.jsonl.escapes import Escapes, decoded
 from ybload.formats.jsonl.scan import scan, shown
-from ybload.formats.jsonl.values import ARRAY, NESTED, NULL, NUMBER, STRING, Objects, Values
+from ybload.formats.jsonl.values import ARRAY, BOOLEAN, NESTED, NULL, NUMBER, STRING, Objects, Values
 from ybload.formats.lines.blocks import Block
 from ybload.formats.reader import Batch, FieldUse, Malformed
+from ybload.names import name_key
 from ybload.options.load import ValueOptions
+from ybload.sql import quote
 
 AS_TEXT = FieldUse(ColumnType("text", "text"), Rules(nested_as_text=True))
 
@@ -28,10 +30,10 @@ def split_objects(text: Block, options: ValueOptions) -> Objects:
     return fast_path.split(text, escapes, options) or scan(escapes, options)
 
 
-def check_nested(kinds: int, use: FieldUse) -> None:
+def check_nested(key: str, kinds: int, use: FieldUse) -> None:
     """Raise Unconvertible if a column takes none of these kinds of nested value."""
     if not kinds & _nested_kinds_for(*use):
-        raise Unconvertible(_nested_refusal(use.type))
+        raise Unconvertible(_nested_refusal(use.type, key))
 
 
 def _nested_kinds_for(column: ColumnType, rules: Rules) -> int:
@@ -43,7 +45,8 @@ def _nested_kinds_for(column: ColumnType, rules: Rules) -> int:
 
 def batch_of(text: Block, objects: Objects, first_line: int, fields: Sequence[tuple[str, FieldUse]]) -> Batch:
     """A row whose value is refused here counts as malformed, so that a reload checks its line again."""
-    errors = dict(_refused(objects, dict(fields))) | objects.errors
+    uses = dict(fields)
+    errors = dict(respelt_lines(objects, uses)) | dict(_refused(objects, uses)) | objects.errors
     good = objects.valid.copy()
     good[list(errors)] = False
     malformed = []
@@ -101,7 +104,7 @@ def _refused(objects: Objects, uses: Mapping[str, FieldUse]) -> Iterator[tuple[i
         if not (values := objects.values.get(key)) or not values.all_kinds & NESTED:
             continue
         if unfit := values.all_kinds & NESTED & ~_nested_kinds_for(column, rules):
-            reason = f"key {shown(key)}: {_nested_refusal(column)}"
+            reason = f"key {shown(key)}: {_nested_refusal(column, key)}"
             yield from ((line, reason) for line in values.only(unfit).lines.tolist())
         if "jsonb" in (column.kind, column.element and column.element.kind):
             positions = np.fromiter(inner_repeats(), np.intp)
@@ -113,8 +116,30 @@ def _refused(objects: Objects, uses: Mapping[str, FieldUse]) -> Iterator[tuple[i
                 yield int(values.lines[row]), reason
 
 
-def _nested_refusal(column: ColumnType) -> str:
+def respelt_lines(objects: Objects, uses: Collection[str]) -> Iterator[tuple[int, str]]:
+    """The lines that lack a loaded key but have a value under another spelling of it, which would be lost."""
+    if not (unused := [key for key in objects.values if key not in uses]):
+        return
+    loaded = {name_key(key): key for key in uses}
+    for key in unused:
+        if (usual := loaded.get(name_key(key))) is None:
+            continue
+        lines = objects.values[key].only(BOOLEAN | NUMBER | STRING | NESTED).lines
+        if usual in objects.values:
+            lines = np.setdiff1d(lines, objects.values[usual].lines)
+        reason = f"key {shown(key)} is not loaded, as other lines spell it {shown(usual)}; rename it"
+        yield from ((line, reason) for line in lines.tolist())
+
+
+def _nested_refusal(column: ColumnType, key: str) -> str:
     if column.kind in TEXTUAL:
         return f"a nested value goes into {column.sql} only with --serialize-nested-as-json"
     value = "an object" if _nested_kinds_for(column, Rules()) else "an object or array"
-    return f"{value} does not load into {column.sql}, unless --set computes the column from its JSON"
+    field = f"{quote(key)}::json"
+    pairs = f"SELECT ARRAY[key, value] FROM json_each_text({field})"
+    examples = {
+        "hstore": f", as CASE WHEN {field} IS NOT NULL THEN hstore(ARRAY({pairs})) END does",
+        "composite": f", as json_populate_record(NULL::{column.sql}, {field}) does for keys spelt as its own",
+    }
+    example = examples.get(column.family or "", "")
+    return f"{value} does not load into {column.sql}, unless --set computes the column from its JSON{example}"

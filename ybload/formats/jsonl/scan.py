@@ -49,6 +49,9 @@ _WRONG_PAIR = np.array([pair & 15 not in _MAY_FOLLOW.get(pair >> 4, ()) for pair
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit"
 _REPLACE = "(--on-invalid-char REPLACE would put U+FFFD in its place)"
 
+_TOKENS_AT_ONCE = 1 << 21
+"""Checking a number takes some 70 bytes, and a long line may hold millions."""
+
 MAX_KEYS = 20_000
 """A table has at most 1,600 columns, but a file may hold keys that are not loaded."""
 
@@ -123,12 +126,13 @@ class _Scan:
         return tokens
 
     def _check_words(self) -> None:
-        words = np.flatnonzero(self._tokens == _WORD)
-        starts = self._starts[words].astype(np.intp)
-        # Their positions stand in for their lines, which only the faulty ones need.
-        self._break_at(Values(self._data, starts, starts, self._end_before(words + 1)).misspelt_lines())
+        for first in range(0, len(self._tokens), _TOKENS_AT_ONCE):
+            words = np.flatnonzero(self._tokens[first : first + _TOKENS_AT_ONCE] == _WORD) + first
+            starts = self._starts[words].astype(np.intp)
+            # Their positions stand in for their lines, which only the faulty ones need.
+            self._break_at(Values(self._data, starts, starts, self._end_before(words + 1)).misspelt_lines())
 
-    def _end_before(self, tokens: Positions) -> Positions:
+    def _end_before(self, tokens: Positions | NDArray[np.int32]) -> Positions:
         """Where the token before each of these ends."""
         ends = self._starts[tokens].astype(np.intp)
         if (self._data.take(ends - 1) <= ord(" ")).any():
@@ -136,31 +140,40 @@ class _Scan:
         return ends
 
     def _find_members(self) -> None:
+        marks, kinds, lines, levels = self._marks_with_levels()
+        order = levels.argsort(kind="stable")[np.count_nonzero(levels == 0) :]
+        # One at a time, as each byte of a long line may be a mark.
+        marks = marks[order]
+        lines = lines[order]
+        kinds, outer = kinds[order], levels[order] == 1
+        del order
+        of_array, opens = kinds >= _ARRAY, (kinds == _OBJECT) | (kinds == _ARRAY)
+        self._broken[lines[1:][(of_array[1:] != of_array[:-1]) & ~opens[1:]]] = True
+        keyed = (self._tokens[1:].take(marks) == _KEY) & ~self._broken.take(lines)
+        self._marks, self._mark_lines, self._opens = marks, lines, opens
+        self._outer, self._inner = np.flatnonzero(keyed & outer), np.flatnonzero(keyed & ~outer)
+        """The members, each as the index of the mark before its key."""
+
+    def _marks_with_levels(self) -> tuple[NDArray[np.int32], Bytes, NDArray[np.int32], Bytes]:
+        """Each mark's index among the tokens, its kind, its line, and its depth (0 for a line end)."""
         marks = np.flatnonzero(self._tokens <= _LINE_END)
-        kinds = self._tokens[marks]
+        kinds, narrow = self._tokens[marks], marks.astype(np.int32)
+        del marks
         steps, last = _DEPTH_STEP.take(kinds), kinds == _LINE_END
-        depths, lines = steps.cumsum(dtype=np.int32), last.cumsum(dtype=np.int32) - last
+        depths, lines = steps.cumsum(dtype=np.int32), last.cumsum(dtype=np.int32)
+        lines -= last
         if (left_open := depths[last]).any():
             self._broken |= np.diff(left_open, prepend=0) != 0
-            depths -= np.append(0, left_open)[lines]
+            depths -= np.append(np.int32(0), left_open)[lines]
         depths += steps < 0
         self._broken[lines[(depths < 1) & ~last]] = True
         # The line's own object does not count as a level of its values.
         too_deep = np.unique(lines[depths > MAX_DEPTH + 1])
         self._broken[too_deep] = True
         self._errors |= dict.fromkeys(too_deep.tolist(), _TOO_DEEP)
-        levels = depths.clip(0, MAX_DEPTH + 2).astype(np.uint8) * ~last
-        order = levels.argsort(kind="stable")[np.count_nonzero(levels == 0) :]
-        marks, kinds, lines, opens = marks[order], kinds[order], lines[order], steps[order] > 0
-        of_array = kinds >= _ARRAY
-        self._broken[lines[1:][(of_array[1:] != of_array[:-1]) & ~opens[1:]]] = True
-        keyed = (self._tokens.take(marks + 1) == _KEY) & ~self._broken.take(lines)
-        outer = depths[order] == 1
-        self._marks, self._mark_lines, self._opens = marks, lines, opens
-        self._outer, self._inner = np.flatnonzero(keyed & outer), np.flatnonzero(keyed & ~outer)
-        """The members, each as the index of the mark before its key."""
+        return narrow, kinds, lines, depths.clip(0, MAX_DEPTH + 2, out=depths).astype(np.uint8) * ~last
 
-    def _keys(self, marks: Positions) -> tuple[list[bytes], NDArray[np.int32]]:
+    def _keys(self, marks: NDArray[np.int32]) -> tuple[list[bytes], NDArray[np.int32]]:
         """The distinct keys that follow these ascending marks, and the number of each one among them."""
         written = cut(self._data, self._starts[marks + 1] + 1, self._end_before(marks + 2) - 1)
         encoded: pa.DictionaryArray = written.dictionary_encode()
@@ -195,6 +208,8 @@ class _Scan:
                 self._errors[line] = min(reason, self._errors.get(line, reason))
 
     def _inner_repeats(self) -> dict[int, str]:
+        if not len(self._inner):
+            return {}
         members = self._inner[self._marks[self._inner].argsort(kind="stable")]
         keys, numbers = self._keys(self._marks[members])
         pairs = self._opens.cumsum()[members] * len(keys) + numbers
