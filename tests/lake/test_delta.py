@@ -305,3 +305,15 @@ def test_a_variant_that_only_the_table_marks_is_json(db):
     delete_by_vector("d", live_files("d")[0], [0])
     assert load(db, "d", create_table=True, max_bad_rows=1).bad == [3]
     assert db.rows("SELECT * FROM t ORDER BY id") == [(2, 42, {"n": 7, "list": [42, None]}), (4, None, None)]
+
+
+def test_where_tests_a_field_and_not_the_directory_above_the_table_that_it_hides(db):
+    db.run("CREATE TABLE t (id int, day bigint)")
+    load(db, append("day=9/d", {"id": [1, 2], "day": [1, 2]}), where="day = 1")
+    assert db.rows("SELECT * FROM t") == [(1, 1)]
+
+
+def test_where_tells_the_partitions_of_both_zeros_apart(db):
+    append("d", {"id": [1, 2], "x": [0.0, -0.0]}, partition_by=["x"])
+    load(db, "d", where="x::text = '0'", create_table=True)
+    assert db.rows("SELECT id FROM t") == [(1,)]

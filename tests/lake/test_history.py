@@ -113,3 +113,18 @@ def test_an_empty_table_that_gets_rows(db, table):
 def test_the_advice_after_a_partial_load_keeps_to_its_snapshot(db, table):
     db.run("ALTER TABLE t ADD CHECK (id <> 5)")
     assert "--snapshot 1 --only-rows" in refusal(db, table, rows_per_transaction=2, code=3)
+
+
+@pytest.mark.parametrize("options", [{}, {"partition_by": ["day"]}])
+def test_a_compaction_is_noticed_when_the_shell_names_each_file(db, options):
+    def files():
+        return sorted(table.glob("**/part-*.parquet"))
+
+    for number in (1, 2):
+        table = append("d", {"id": [number], "day": [1]}, **options)
+    load(db, files(), skip_loaded=True, create_table=True)
+    opened(table).optimize.compact()
+    opened(table).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert "--sync" in refusal(db, files(), skip_loaded=True)
+    load(db, files(), sync=True)
+    assert ids(db) == [1, 2]

@@ -43,7 +43,7 @@ class LakeFinder(Finder):
         return sources
 
     def is_dead(self, name: str, lake_table: str | None = None) -> bool:
-        """Tell whether this is no live file of a table, though the arguments would stand for it if it were.
+        """Tell whether this is no live file of a table, and the arguments reach it or its partition.
 
         `lake_table` is the table that it was loaded from, which matters if it lies outside that directory.
         """

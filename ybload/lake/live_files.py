@@ -1,5 +1,6 @@
 """The live files of one table, and which of them the load's arguments stand for."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -10,6 +11,7 @@ from ybload.lake.places import Place
 from ybload.lake.selection import Selection
 from ybload.lake.snapshot import DataFile, Snapshot
 from ybload.lake.source import LakeTable
+from ybload.storage.lakes import ancestors
 from ybload.storage.partitions import partitions_of
 
 Chosen = list[tuple[DataFile, Place]]
@@ -29,6 +31,8 @@ class LiveFiles:
         self._live = {place for _, places in self._files for place in places}
         self._selections: list[Selection] = []
         self._taken_whole = False
+        self._partitions: set[str] = set()
+        """The directories of the partitions that a file was chosen from."""
 
     def choose_all(self) -> Chosen:
         self._taken_whole = True
@@ -44,6 +48,8 @@ class LiveFiles:
             routes = [selection.route_to(place.path) if place.tree is tree else None for place in places]
             if whole or all(routes):
                 chosen.append((file, Place(tree, routes[0]) if routes[0] else places[0]))
+                if not whole:
+                    self._partitions.add(self._partition_directory(places[0]))
             elif any(routes):
                 raise SourceError(
                     f"The rows of {places[0].name} must be merged with those of other files of the "
@@ -61,7 +67,15 @@ class LiveFiles:
             return False
         if self._taken_whole or place is None or place.tree is not self.root.tree:
             return self._taken_whole
-        return any(selection.route_to(place.path) for selection in self._selections)
+        # A compaction may have put its rows in any other file of its partition.
+        return not self._partitions.isdisjoint(ancestors(place.path)) or any(
+            selection.route_to(place.path) for selection in self._selections
+        )
+
+    def _partition_directory(self, file: Place) -> str:
+        """Return the innermost `key=value` directory around a file, or else the table's own."""
+        found = re.match(r"(?s)(.*=[^/]*)/", file.path.removeprefix(self.root.path))
+        return self.root.path + (found[1] if found else "")
 
     def _refuse_scattered_partitions(self, selection: Selection, others: Iterable[DataFile]) -> None:
         """Raise if a partition's directory was searched, but a writer has put some of its files elsewhere."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.formats.reader import Batch, Reader, Unit
+from ybload.lake.source import TableFile
 from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
 from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.copy_layout import Condition, CopyLayout
@@ -46,6 +47,8 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
     """Test each distinct partition once. Without an oid, the table is yet to be created."""
     if not any(source.partitions or source.partition_values for source in sources):
         return Pruning()
+    if any(map(_hides_directory, sources)):
+        return Pruning()
     renamed = bool(settings.columns.field_defs)
     session.savepoint()
     if settings.values.time_zone:
@@ -77,6 +80,19 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
     return Pruning(RowRanges(ruled_out), parts, all_tested, frozenset(types))
 
 
+def _hides_directory(source: Source) -> bool:
+    """Whether a lake table's file stores a field that has the name of a directory above the table."""
+    if not (source.partitions and isinstance(source, TableFile)):
+        return False
+    stored = {name.casefold() for name in source.table.schema.names if name not in source.partition_values}
+    return any(key.casefold() in stored for key, _ in source.partitions)
+
+
+def _exactly(value: pa.Scalar) -> Hashable:
+    """A float's text tells 0 from -0, which are equal."""
+    return str(value) if pa.types.is_floating(value.type) else value
+
+
 def _partitions(
     sources: Sequence[Source], *, renamed: bool
 ) -> Iterator[tuple[dict[int, Reader], dict[int, list[int]]]]:
@@ -88,7 +104,8 @@ def _partitions(
     for index, source in enumerate(sources):
         values = {} if renamed else source.partition_values
         keys = (*dict(source.partitions), *((key, value.type) for key, value in values.items()))
-        partitions, partition = by_keys.setdefault(keys, {}), (*source.partitions, *values.values())
+        partitions = by_keys.setdefault(keys, {})
+        partition = (*source.partitions, *map(_exactly, values.values()))
         if partition not in partitions:
             partitions[partition] = _PartitionReader(source, values), []
         partitions[partition][1].append(index)
