@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ybload.history.regions import Partition, Region
 from ybload.history.schema import exists, version_of
+from ybload.postgres.catalog import Table
 from ybload.postgres.partitions import descendants, lineage
 from ybload.postgres.session import Session
 from ybload.sql import literal
@@ -84,14 +85,15 @@ def note_overwrite(
     session.run("; ".join(statements))
 
 
-def note_other_load(table: int, *, bad_rows: bool) -> str:
+def note_other_load(table: Table, *, bad_rows: bool) -> str:
     """Return SQL by which a load that is no sync makes the next sync read everything.
 
     Rows from a `.bad` file stand in for rows of the synced files, so they stay until a file has changed.
     Since they may have been given any partition, that sync reads everything.
     """
     change = _amend(columns=[], reloaded=True) if bad_rows else _FORGET
-    return f"UPDATE ybload.load_records SET {change} WHERE {_relatives(table)}"
+    written = _behind_view(table.oid) if table.kind == "v" else _relatives(table.oid)
+    return f"UPDATE ybload.load_records SET {change} WHERE {written}"
 
 
 def note_cascades(session: Session, table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> None:
@@ -139,6 +141,16 @@ def _state_of(table: int, scope: Region) -> str:
 
 def _relatives(table: int) -> str:
     return f"synced_table = ANY ({lineage(table)})"
+
+
+def _behind_view(view: int) -> str:
+    return (
+        f"synced_table IN (WITH RECURSIVE used (oid) AS (SELECT {view}::oid UNION "
+        "SELECT refobjid FROM used JOIN pg_rewrite r ON ev_class = used.oid JOIN pg_depend ON objid = r.oid "
+        "WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass) "
+        "TABLE used UNION SELECT relid::oid FROM used, pg_partition_tree(oid) "
+        "UNION SELECT relid::oid FROM used, pg_partition_ancestors(oid))"
+    )
 
 
 def _amend(**changes: object) -> str:

@@ -112,3 +112,21 @@ def test_a_trigger_may_not_put_rows_outside_the_scope(db, columns):
     for options in ({}, {"full": True}):
         sync(db, "lake/day=2", **options)
         assert table(db) == [(2, 2, 5)]
+
+
+def test_a_key_that_an_inheriting_table_repeats_is_left_once(db):
+    create(db)
+    db.run("CREATE TABLE child () INHERITS (t)")
+    db.run("INSERT INTO child VALUES (1, 1, 9), (2, 2, 9); INSERT INTO t VALUES (1, 1, 8)")
+    sync(db)
+    assert table(db) == BOTH
+    assert db.rows("SELECT k FROM child") == [(2,)]
+
+
+def test_a_load_with_history_through_a_view_is_noticed(db):
+    create(db)
+    db.run("CREATE VIEW inner_view AS TABLE t; CREATE VIEW outer_view AS TABLE inner_view")
+    sync(db)
+    load(db, parquet("other.parquet", {"k": [9], "day": [1], "v": [0]}), "outer_view", history=True)
+    sync(db)
+    assert table(db) == BOTH

@@ -78,11 +78,17 @@ class TableRows:
         return self._delete(absent)
 
     def delete_repeats(self, staged: Sequence[str]) -> int:
-        """Where no index keeps the keys unique, leave one row for each."""
-        if self._table.is_unique(self._target.keys):
+        """Where no index keeps the keys unique, leave one row for each.
+
+        An index does not cover the tables that inherit. Nor does a foreign key, so their rows go first.
+        """
+        oid = self._table.oid
+        inherited = f"SELECT relkind = 'r' AND relhassubclass FROM pg_class WHERE oid = {oid}"
+        if self._table.is_unique(self._target.keys) and not self._session.value(inherited):
             return 0
+        window = f"PARTITION BY {quote_all(self._target.keys)} ORDER BY tableoid <> {oid}"
         ranked = (
-            f"SELECT tableoid, ctid, row_number() OVER (PARTITION BY {quote_all(self._target.keys)}) AS rank "
+            f"SELECT tableoid, ctid, row_number() OVER ({window}) AS rank "
             f"FROM {self._table.sql} t WHERE {self._replaced}"
         )
         repeated = f"(t.tableoid, t.ctid) IN (SELECT tableoid, ctid FROM ({ranked}) ranked WHERE rank > 1)"
