@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from ybload.errors import MismatchError, SourceError
 from ybload.formats.reader import Batch, Reader, Unit
 from ybload.lake.source import TableFile
 from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
@@ -15,7 +16,8 @@ from ybload.loader.plan.create_table import partition_types
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import Input
 from ybload.loader.plan.pruning import Pruning
-from ybload.loader.prepare import planning
+from ybload.loader.plan.target import Target, field_defs
+from ybload.loader.prepare import open_readers, planning
 from ybload.loader.write.row_filter import check_part, tested
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
@@ -77,6 +79,8 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
             (operand.name, operand.type.sql) for test in conditions if test.parts for operand in test.operands
         }
     session.undo()
+    if len(ruled_out) == len(sources) and _has_own_field(sources[0], target, {name for name, _ in types}):
+        return Pruning()
     return Pruning(RowRanges(ruled_out), parts, all_tested, frozenset(types))
 
 
@@ -86,6 +90,19 @@ def _hides_directory(source: Source) -> bool:
         return False
     stored = {name.casefold() for name in source.table.schema.names if name not in source.partition_values}
     return any(key.casefold() in stored for key, _ in source.partitions)
+
+
+def _has_own_field(source: Source, target: Target, tested: set[str]) -> bool:
+    """Whether a plain file hides a tested directory. With every source ruled out, no later check sees it."""
+    keys = {key.casefold() for key, _ in source.partitions} & set(map(str.casefold, tested))
+    if not keys or source.lake_table or not source.rereadable:
+        return False
+    try:
+        reader = open_readers({0: source}, target.settings, target.table)[0]
+    except (MismatchError, SourceError):
+        return False
+    names = [field.name for field in field_defs(target.settings)] or reader.schema.names
+    return not keys.isdisjoint(map(str.casefold, names))
 
 
 def _exactly(value: pa.Scalar) -> Hashable:
