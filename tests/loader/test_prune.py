@@ -157,3 +157,10 @@ def test_a_sync_follows_the_condition_and_opens_only_the_files_that_it_admits(db
     assert "--allow-empty" in refusal(db, "lake", where="n = 0", sync=True)
     load(db, "lake", where="n = 0", sync=True, allow_empty=True)
     assert keys(db) == []
+
+
+def test_a_file_that_hides_its_directory_is_tested_though_all_directories_fail(db):
+    db.run("DROP TABLE t; CREATE TABLE t (id int, day bigint)")
+    parquet("d/day=9/a.parquet", {"id": [1, 2], "day": [1, 2]})
+    load(db, "d", where="day = 1")
+    assert db.rows("SELECT * FROM t") == [(1, 1)]
