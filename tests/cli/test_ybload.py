@@ -58,7 +58,7 @@ def test_a_file_name_cannot_forge_a_line(table, ybload):
         ("a.csv", "Name the target table"),
         ("-t t", "Name at least one source"),
         ("-t t a.csv --format xml", "--format takes one of parquet, csv"),
-        ("-t t a.csv --allow-empty", "needs --truncate-before-insert"),
+        ("-t t a.csv --allow-empty", "--allow-empty needs --sync"),
         ("-t t a.csv --detach --dryrun", "--detach needs a load"),
         ("-t t a.csv --detach --bad-row-file /dev/stdout", "must be a file"),
         ("-t t a.csv -phunter2", "takes a whole number"),

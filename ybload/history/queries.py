@@ -18,7 +18,7 @@ Job = dict[str, Any]
 COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
     "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, "
-) + ", ".join(ADDED_COUNTS)
+) + ", ".join([*ADDED_COUNTS, "snapshots"])
 CANCEL_TIMEOUT = 15.0
 
 
