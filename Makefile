@@ -27,7 +27,7 @@ lint: .venv/has-test  ## Check style, types and the layers of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-kills: .venv/has-test  ## Kill 615 loads and tally what they leave; ARGS goes to `python -m tests.faults.kills`
+kills: .venv/has-test  ## Kill hundreds of loads and tally what they leave; ARGS goes to `python -m tests.faults.kills`
 	scripts/install postgres
 	$(BIN)/python -m tests.faults.kills $(ARGS)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench.cases import GROUPS, HEADLINE, Case
+from bench.cases import CASES, GROUPS, HEADLINE, Case
 from bench.chart import chart
 from bench.goals import GOALS, judged
 from bench.inputs import ROOT
@@ -14,6 +14,7 @@ from bench.loaders import FLOOR, OURS, PEERS
 from bench.results import Outcome, Race, Results
 
 BLOCK = re.compile(r"(<!-- bench:(\S+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
+DETAILED = ("sync", "lakes", "client", "dask", "uneven")
 
 
 @click.command()
@@ -34,7 +35,9 @@ def main(files: Sequence[Path], page: Path) -> None:
         "goals": goals(servers),
         "resources": resources(servers[0]),
         "behind": behind(servers),
-        "details": details(GROUPS["client"] + GROUPS["lakes"] + GROUPS["dask"] + GROUPS["uneven"], servers),
+        "details": details(
+            [CASES["snapshot"], *(case for name in DETAILED for case in GROUPS[name])], servers
+        ),
     }
     text = page.read_text()
     names = {block[2] for block in BLOCK.finditer(text)}
@@ -77,7 +80,10 @@ def times(cases: Sequence[Case], servers: Sequence[Results]) -> str:
 
 def goals(servers: Sequence[Results]) -> str:
     rows = [[goal.title, *(goal.cell(results.races) for results in servers), goal.target] for goal in GOALS]
-    return _table(["Measure", *(results.server for results in servers), "Target"], rows)
+    return _table(
+        ["Measure", *(results.server for results in servers), "Target"],
+        [row for row in rows if any(row[1:-1])],
+    )
 
 
 def resources(results: Results) -> str:
@@ -112,6 +118,7 @@ def details(cases: Sequence[Case], servers: Sequence[Results]) -> str:
     rows = [
         [case.title if number == 0 else "", name, *(cell(results, case, name) for results in servers)]
         for case in cases
+        if any(case.name in results.races for results in servers)
         for number, name in enumerate(case.commands)
     ]
     return _table(["Case", "Command", *(results.server for results in servers)], rows, words=2)

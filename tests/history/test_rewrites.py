@@ -185,6 +185,15 @@ def test_replacing_a_partition_settles_the_files_that_it_had(db):
     assert "more.csv is gone" in refusal(db, "in", "p", skip_loaded=True)
 
 
+def test_a_lake_that_is_partitioned_anew_by_another_key(db):
+    catch_up(db, write("lake/day=1/a.csv", 1))
+    os.unlink("lake/day=1/a.csv")
+    assert catch_up(db, write("lake/day=2/a.csv", 2)) == 1
+    os.unlink("lake/day=2/a.csv")
+    write("lake/month=9/b.csv", 2)
+    assert "is gone" in refusal(db, "lake", skip_loaded=True)
+
+
 def test_an_output_that_is_overwritten_with_other_partitions(db):
     write("lake/_SUCCESS")
     catch_up(db, [write("lake/day=1/a.csv", 1), write("lake/day=2/a.csv", 2)])

@@ -22,7 +22,8 @@ _PARTITION = re.compile(r"/[^/=]+=")
 def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder: Finder) -> None:
     """Raise if a new file has come where a loaded one is gone: in its partition, or one above or below.
 
-    All the partitions of a finished output count as one place if none of its loaded files is left.
+    All the partitions of an output count as one place if none of its loaded files is left, and it is marked
+    as finished or now has another partition key.
     """
 
     names_of = cache(finder.names_of_directory)
@@ -50,11 +51,12 @@ def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder
 
     @cache
     def is_overwritten(output: str) -> bool:
-        return "_SUCCESS" in (finder.names_in(output) or ()) and all(
-            file.entry in absent and finder.is_gone(file.name)
-            for file in reversed(loaded)
-            if is_within(file.name, output)
-        )
+        files = [file for file in reversed(loaded) if is_within(file.name, output)]
+        if not all(file.entry in absent and finder.is_gone(file.name) for file in files):
+            return False
+        keys = {_top_key(name, output) for file in files for name in names_of(_parent(file.name))} - {None}
+        rekeyed = bool(keys) and not any(_top_key(scope, output) in keys for scope in new)
+        return rekeyed or "_SUCCESS" in (finder.names_in(output) or ())
 
     # Replacing a table's partition from a directory settles the files that the directory held before.
     replaced = {
@@ -102,6 +104,12 @@ def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder
                 "If the files were only archived and the new ones hold new rows, give --allow-removed-files.",
             ],
         )
+
+
+def _top_key(directory: str, output: str) -> str | None:
+    """The partition key that comes right below `output` on the way to a directory, if one does."""
+    found = _PARTITION.match(directory, len(output)) if directory.startswith(output) else None
+    return found[0] if found else None
 
 
 def _parent(name: str) -> str:
