@@ -39,7 +39,7 @@ class Database:
     @property
     def connection(self):
         if self._connection is None or self._connection.closed:
-            self._connection = psycopg.connect(self.uri, autocommit=True)
+            self._connection = psycopg.connect(self.uri, autocommit=True, prepare_threshold=None)
         return self._connection
 
     def run(self, query, params=None):

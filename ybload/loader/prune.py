@@ -19,13 +19,14 @@ from ybload.loader.plan.pruning import Pruning
 from ybload.loader.plan.target import Target, field_defs
 from ybload.loader.prepare import open_readers, planning
 from ybload.loader.write.row_filter import check_part, tested
+from ybload.loader.write.writer import read_times_as
 from ybload.options.settings import Settings
 from ybload.postgres import catalog
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 from ybload.postgres.volatility import Volatility, volatility_of
 from ybload.row_ranges import ROW_BITS, RowRanges, whole
-from ybload.sql import literal, quote
+from ybload.sql import quote
 from ybload.storage.source import Source
 
 
@@ -53,8 +54,7 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
         return Pruning()
     renamed = bool(settings.columns.field_defs)
     session.savepoint()
-    if settings.values.time_zone:
-        session.run(f"SET LOCAL TimeZone = {literal(settings.values.time_zone)}")
+    read_times_as(session, settings.values)
     if oid is None:
         oid, settings = _stand_in(session, settings, sources)
     target, named_type = planning(session, settings, catalog.read_table(session, oid))

@@ -125,3 +125,10 @@ def test_a_shuffled_chain_with_an_orphan_takes_few_tries(db, operation):
     run = load(db, data, write_op=operation, max_bad_rows=2)
     assert (run.bad, db.value("SELECT count(*) FROM t")) == ([101, 102], 100)
     assert db.value("SELECT last_value FROM t_try_seq") < 1500
+
+
+def test_the_date_style_reaches_the_text_that_the_server_parses(db):
+    db.run("CREATE TABLE t (r daterange, d date)")
+    data = pa.table({"r": ["[03/04/2024,05/06/2024)"] * 2, "x": ["03/04/2024", "04/03/2024"]})
+    load(db, data, date_style="DMY", set="d=x::date", where="x::date >= '2024-04-01'")
+    assert db.rows("SELECT r::text, d::text FROM t") == [("[2024-04-03,2024-06-05)", "2024-04-03")]

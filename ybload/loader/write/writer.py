@@ -23,6 +23,7 @@ from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.row_filter import check_conditions, tested
 from ybload.loader.write.stage import Refusal, Stage
+from ybload.options.load import ValueOptions
 from ybload.postgres.barrier import SelfDeadlock
 from ybload.postgres.catalog import deferrable_constraints
 from ybload.postgres.errors import NO_PRIVILEGE, VALUE_TAKEN, ServerError
@@ -34,6 +35,14 @@ from ybload.sql import literal, quote_all
 # A pipe's rows are kept on disk until their savepoint is released.
 PIPE_SAVEPOINT_BYTES = 256 << 20
 NOT_NULL = "23502"
+
+
+def read_times_as(session: Session, values: ValueOptions) -> None:
+    """Have the text that the server parses, and the user's SQL, follow --time-zone and --date-style."""
+    if values.time_zone:
+        session.run(f"SET LOCAL TimeZone = {literal(values.time_zone)}")
+    if values.date_style:
+        session.run(f"SET LOCAL DateStyle = {literal(f'ISO, {values.date_style}')}")
 
 
 class Writer:
@@ -56,8 +65,7 @@ class Writer:
         self._session, self._plan, self._replay_buffer, self._report = session, plan, replay_buffer, refuse
         self._table = plan.target.table
         self._sent = self._refused = self._inserted = 0
-        if plan.target.settings.values.time_zone:
-            session.run(f"SET LOCAL TimeZone = {literal(plan.target.rules.zone)}")
+        read_times_as(session, plan.target.settings.values)
         session.expects_partitions = plan.target.expects_partitions
         check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
