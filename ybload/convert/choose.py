@@ -20,9 +20,10 @@ from ybload.convert import binary, digits, network, numbers
 from ybload.convert.booleans import to_boolean
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.combine import looked_up, with_faults
+from ybload.convert.notation import Clue
 from ybload.convert.numeric import to_numeric
 from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
-from ybload.convert.text.columns import to_enum, to_text_column
+from ybload.convert.text.columns import matches, to_enum, to_text_column
 from ybload.convert.to_text import bytes_or_text, to_text
 
 MAX_VALUE_BYTES = 512 * 2**20
@@ -112,6 +113,8 @@ def _for_scalar(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversi
             from ybload.convert.json.columns import choose_json
 
             return choose_json(kind, column, rules)
+        case "money" if textual and not rules.values.like_gpload:
+            return _refusing_decimal_commas(_as_text(column, rules))
         case "bool":
             require(textual or is_number(kind) or types.is_boolean(kind))
             return Conversion(to_boolean, bytes_or_text, fixed_width=True)
@@ -151,6 +154,18 @@ def _family_from_text(kind: pa.DataType, column: ColumnType, rules: Rules) -> Co
 
             return with_range_check(_as_text(column, rules))
     return _as_text(column, rules)
+
+
+def _refusing_decimal_commas(money: Conversion) -> Conversion:
+    """The server parses `money` by its own locale, in which 3,50 may be 350."""
+
+    def convert(array: pa.Array) -> Converted:
+        commas = matches(bytes_or_text(array), Clue.DECIMAL_COMMA.value)
+        return with_faults(
+            money.convert(array), faults_where(commas, "has a decimal comma (give --decimal-comma)")
+        )
+
+    return replace(money, convert=convert)
 
 
 def _as_text(column: ColumnType, rules: Rules) -> Conversion:

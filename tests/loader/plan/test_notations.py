@@ -262,3 +262,21 @@ def test_money_beside_decimal_commas(db):
     assert "--decimal-comma" in refusal(db, "in.csv")
     load(db, "in.csv", decimal_comma=True)
     assert db.rows("SELECT n::numeric::text FROM t") == [("1.50",), ("1234.50",)]
+
+
+def test_a_decimal_comma_in_money_alone_is_a_bad_row(db):
+    table(db, "money")
+    first = load(db, csv(["3,50", "$1,234.50"]), max_bad_rows=1)
+    assert "--decimal-comma" in first.told("bad_row")[0]
+    load(db, first.result.bad_row_file, decimal_comma=True)
+    assert db.rows("SELECT v::numeric::text FROM t ORDER BY n") == [("3.50",), ("1234.50",)]
+
+
+@pytest.mark.parametrize("sql_type", ["int", "numeric", None])
+def test_unproved_points_in_a_file_of_semicolons_name_the_options(db, sql_type):
+    if sql_type:
+        table(db, sql_type)
+    source = csv(["1.000", "25", "12.000"])
+    assert "--decimal-point" in refusal(db, source, create_table=True)
+    load(db, source, create_table=True, decimal_comma=True)
+    assert stored(db) == ["1000", "25", "12000"]

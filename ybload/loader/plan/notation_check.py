@@ -70,7 +70,7 @@ class NotationCheck:
     copy_layout: CopyLayout
     rereadable: bool
     whole: bool
-    """True if every row is converted before any is committed, so that a misread 1.234 can be undone."""
+    """True if a 1.234 may load as it is: any value that contradicts it comes before the commit."""
     streamed: dict[str, Evidence] = field(default_factory=dict)
     """For sources that cannot be read twice, the evidence so far about each field."""
 
@@ -117,7 +117,9 @@ class NotationCheck:
 def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
     settings = plan.target.settings
-    whole = not (some_rows or settings.write.stepwise or settings.rows.limit is not None)
+    # In a file of semicolons a 1.234 is in doubt even if no value is refused.
+    semicolons = any(source.reader.semicolons for source in plan.inputs.values())
+    whole = not (some_rows or semicolons or settings.write.stepwise or settings.rows.limit is not None)
     for copy_layout in plan.copy_layouts:
         if any(map(clues_for, copy_layout.converted_columns)):
             copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)

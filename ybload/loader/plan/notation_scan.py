@@ -17,6 +17,7 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
     """
     findings: dict[tuple[str, str], list[tuple[str, str]]] = {}
     fields: dict[str, Evidence] = {}
+    unproved: list[SourceError] = []
     for source in plan.inputs.values():
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
@@ -29,6 +30,8 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
                 raise ambiguous_point(name, evidence)
             if unclear := evidence.open_comma(semicolons=reader.semicolons, integers=place in integers):
                 raise ambiguous_mark(name, *unclear)
+            if reader.semicolons and evidence.found.keys() == {Clue.OPEN_POINT}:
+                unproved.append(ambiguous_mark(name, evidence.found[Clue.OPEN_POINT], "semicolons"))
             settled[place] = None
             if evidence.proof:
                 settled[place], value = evidence.proof
@@ -41,6 +44,8 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
         reader.notations = settled
     if comma := decimal_comma_among(fields):
         _refuse_money(plan, comma)
+    if unproved and not any(Clue.DECIMAL_POINT in evidence.found for evidence in fields.values()):
+        raise unproved[0]
     return [
         f"Field {name} {finding}, as shown by {values} in {first}"
         + (f", and likewise in {len(others)} more source(s)" if others else "")
