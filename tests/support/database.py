@@ -7,18 +7,13 @@ from contextlib import contextmanager
 import psycopg
 from psycopg import sql
 
+from bench.services import free_port
 from ybload.postgres.embedded import Server
 
 # Nothing here outlives the test run, so durability would only cost time.
 SETTINGS = {"fsync": "off", "full_page_writes": "off", "max_connections": "200"}
 
 _numbers = itertools.count(1)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def listening(port):
