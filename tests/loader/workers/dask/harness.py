@@ -61,16 +61,24 @@ def in_thread(function, *arguments, **options):
 
 class Cluster:
     def __init__(self, directory, workers=2):
-        self.address = f"tcp://127.0.0.1:{free_port()}"
         self.log = directory / "dask.log"
         self.workers = {}
         self._size = workers
 
     def __enter__(self):
-        port = self.address.rpartition(":")[2]
-        self.scheduler = self._start("dask_scheduler", "--port", port)
+        self.scheduler = None
+        until(self._scheduler_listens, 120)
         self.client = Client(self.address, timeout=60, set_as_default=False)
         return self
+
+    def _scheduler_listens(self):
+        """Start the scheduler, and again on another port if it could not bind."""
+        if self.scheduler is None or self.scheduler.poll() is not None:
+            print(self.log.read_text() if self.scheduler else "", end="")
+            self._port = free_port()
+            self.address = f"tcp://127.0.0.1:{self._port}"
+            self.scheduler = self._start("dask_scheduler", "--port", self._port)
+        return f"Scheduler at: {self.address}" in " ".join(self.log.read_text().split())
 
     def __exit__(self, *_):
         self.client.close(timeout=2)
