@@ -140,3 +140,10 @@ def test_completion(line, offered):
     env = {f"_{command.upper()}_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(len(words))}
     outcome = run(command, env=env)
     assert (outcome.code, outcome.out.strip()) == (0, offered)
+
+
+def test_help_leads_with_the_common_options(capsys):
+    parse(MANUAL, ["--help"])
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  -")]
+    assert listed[:3] == ["-d,", "-t,", "--sync"]
+    assert listed.count("--sync") == 1

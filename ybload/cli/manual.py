@@ -47,6 +47,8 @@ class Manual(NamedTuple):
     exit_codes: Mapping[str, str]
     actions: Sequence[str] = ()
     """The words that the shell offers as first argument. Without any it offers file names."""
+    common: Sequence[str] = ()
+    """The names of the options that most people need. --help shows them first."""
 
     def sections(self) -> dict[str, list[CommandOption]]:
         sections: dict[str, list[CommandOption]] = {}
@@ -57,6 +59,15 @@ class Manual(NamedTuple):
                 if declaration.flags
             )
         return sections
+
+    def help_sections(self) -> dict[str, list[CommandOption]]:
+        """Return the sections, with the common options moved to one of their own at the front."""
+        by_name = {option.name: option for option in self.options()}
+        sections = {"Common options": [by_name[name] for name in self.common]} | {
+            heading: [option for option in options if option.name not in self.common]
+            for heading, options in self.sections().items()
+        }
+        return {heading: options for heading, options in sections.items() if options}
 
     def options(self) -> Iterator[CommandOption]:
         return (option for section in self.sections().values() for option in section)

@@ -49,7 +49,7 @@ class _Command(click.Command):
             for paragraph in manual.description:
                 formatter.write_paragraph()
                 formatter.write_text(paragraph)
-        for heading, options in manual.sections().items():
+        for heading, options in manual.help_sections().items():
             with formatter.section(heading):
                 formatter.write_dl([(option.synopsis, option.help) for option in options], _FLAG_COLUMNS)
         with formatter.section("Help"):

@@ -57,7 +57,7 @@ MANUAL = Manual(
         "table. Fields match columns by name. A value "
         "that does not fit makes a bad row, and by default the load commits whole or not at all.",
         "A SOURCE is a file, a directory, a glob, - for standard input, or a URI that starts with s3://, "
-        "gs://, azure://, oss:// or gpfdist://.",
+        "gs://, azure://, oss://, iceberg://, https:// or gpfdist://.",
         "Options may follow the sources. Listed values may be in any case, and a flag may be followed by "
         "true or false. @FILE reads more arguments from a file, where they are separated by blanks or line "
         "ends and quoted with ' or \"; a line that starts with # is a comment.",
@@ -69,6 +69,7 @@ MANUAL = Manual(
         "Replace a table's rows with a bucket's": "ybload -t sales --truncate-before-insert s3://lake/sales/",
         "Update or insert by key": "ybload -t users --write-op upsert --key-field-names id users.csv.gz",
         "Read a pipe, and set up to 10 bad rows aside": "zcat hits.gz | ybload -t hits --max-bad-rows 10 -",
+        "From cron, keep a table equal to a lake": "ybload -q -l load.log -t events --sync s3://lake/events/",
         "From cron, load each new file once": "ybload -q -l load.log -t events --skip-loaded /data/events",
     },
     exit_codes={
@@ -81,6 +82,10 @@ MANUAL = Manual(
         "128+N": "Ended by signal N, and nothing was committed.",
         "With -f": "0 loaded, 1 loaded with bad rows under LOG_ERRORS, 2 any failure.",
     },
+    common=(
+        *("dbname", "table", "sync", "skip_loaded", "write_op", "truncate_before_insert", "create_table"),
+        *("max_bad_rows", "dryrun", "describe", "logfile", "quiet"),
+    ),
 )
 
 
