@@ -14,10 +14,11 @@ import click
 import psycopg
 
 from bench import services
-from bench.cases import CASES, GROUPS, Case
+from bench.cases.case import Case
+from bench.cases.groups import CASES, GROUPS
 from bench.goals import GOALS, judged
 from bench.inputs import ROOT, Inputs
-from bench.loaders import FLOOR, PEERS
+from bench.loaders import FLOOR, PEERS, SCRIPT
 from bench.results import Race, Results
 from bench.services import S3_VARIABLES
 from bench.workbench import Workbench
@@ -75,7 +76,7 @@ def main(
         _continue_from(path, results)
         for case in cases:
             chosen = [name for name in case.commands if name in (loaders or LOADERS)]
-            chosen = [name for name in chosen if not (no_peers and name in (*PEERS, FLOOR))]
+            chosen = [name for name in chosen if not (no_peers and name in (*PEERS, SCRIPT, FLOOR))]
             if not chosen:
                 continue
             workbench = Workbench(case, inputs, server, Path(scratch))
@@ -135,9 +136,11 @@ def _show(case: Case, race: Race, started: str) -> None:
     print(heading + (f", target {case.target}" if case.target else ""))
     for name, outcome in race.outcomes.items():
         figures = outcome.problem or "{:6.2f} s {:6.2f} s CPU {:5.0f} MB".format(*outcome.median)
+        if case.distant and outcome.runs:
+            figures += f" {outcome.median.round_trips:4.0f} round trips"
         runs = " ".join(f"{run.seconds:.2f}" for run in outcome.runs[:9])
         print(
-            f"  {name:<13}{figures}   {runs}{'' if outcome.started == started else ' (earlier)'}", flush=True
+            f"  {name:<18}{figures}   {runs}{'' if outcome.started == started else ' (earlier)'}", flush=True
         )
 
 

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from bench.cases import HEADLINE
+from bench.cases.headline import HEADLINE
 from bench.loaders import FLOOR, OURS
 from bench.results import Results
 

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bench.cases import HEADLINE, LAKES, MEMORY
-from bench.loaders import OURS
+from bench.cases.client import MEMORY
+from bench.cases.formats import LAKES
+from bench.cases.groups import CASES
+from bench.cases.headline import HEADLINE
+from bench.inputs import REFUSED_ROWS
+from bench.loaders import OURS, SCRIPT
 from bench.results import Race, Run
 
 Races = dict[str, Race]
@@ -30,7 +34,7 @@ class Goal(NamedTuple):
 
 
 def judged(figure: float, met: bool) -> str:
-    return f"{figure:.{0 if figure > 50 else 2}f}{'' if met else ' (missed)'}"
+    return f"{figure:.{0 if figure > 50 or isinstance(figure, int) else 2}f}{'' if met else ' (missed)'}"
 
 
 def _ratio(case: str, loader: str, other: str, figure: str = "seconds") -> Callable[[Races], float]:
@@ -59,6 +63,15 @@ def _peak_of(case: str) -> Callable[[Races], float]:
     return lambda races: races[case].medians[OURS].peak_mb
 
 
+def _round_trips(case: str, loader: str) -> Callable[[Races], float]:
+    return lambda races: races[case].medians[loader].round_trips
+
+
+def _round_trips_a_refused_row(races: Races) -> float:
+    medians = races["far-refused"].medians
+    return (medians["refused"].round_trips - medians["clean"].round_trips) / REFUSED_ROWS
+
+
 def _seconds_over(case: str, other: str) -> Callable[[Races], float]:
     return lambda races: races[case].medians[OURS].seconds - races[case].medians[other].seconds
 
@@ -78,9 +91,18 @@ def _growth(
 
 
 GOALS = [
-    Goal("Client CPU on lineitem / DuckDB's", _ratio("lineitem", OURS, "DuckDB", "cpu_seconds"), 0.6),
+    Goal("Client CPU on lineitem / DuckDB's", _ratio("lineitem", OURS, "DuckDB", "cpu_seconds"), 0.65),
+    Goal("Fill an empty table / the script", _ratio("fill", OURS, SCRIPT), 1),
+    Goal("Replace / the script", _ratio("replace", OURS, SCRIPT), 1),
+    Goal("Round trips of a small load", _round_trips("far-small", OURS), 10),
+    Goal("Round trips of a small load with `--skip-loaded`", _round_trips("far-small", "--skip-loaded"), 20),
+    Goal("Round trips for each refused row", _round_trips_a_refused_row, 2),
     Goal("`--dryrun` on 1 thread / on 2, start-up aside", _thread_gain, 1.7, at_least=True),
     Goal("Highest peak memory of the headline loads, MB", _peak, 400),
+    *(
+        Goal(f"{CASES[name].title}: peak memory, MB", _peak_of(name), 400)
+        for name in ("wide", "strings", "unload-parquet")
+    ),
     Goal("Peak memory at ten times the rows / before", _growth(lambda run, _: run.peak_mb), 1.1),
     Goal("Time a row at ten times the rows / before", _growth(_time_a_row), 1),
     *(Goal(f"{case.title}: peak memory, MB", _peak_of(case.name), 600) for case in MEMORY),

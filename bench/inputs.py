@@ -22,6 +22,7 @@ SCRIPTS = Path(sys.executable).parent
 # DuckDB's default, and near what Spark's 128 MB gives for rows like these.
 ROW_GROUP = 122_880
 RESTATED_DAY = date(2026, 1, 30)
+REFUSED_ROWS = 50
 
 
 class Inputs:
@@ -237,6 +238,15 @@ def unspoiled(inputs: Inputs) -> pa.Table:
     return table.filter(pc.invert(_one_in(1000, table)))
 
 
+def some_refused(inputs: Inputs) -> pa.Table:
+    """As many refused rows at any scale, evenly spread."""
+    table = inputs.lineitem(100_000)
+    refused = np.isin(np.arange(len(table)), np.linspace(1, len(table) - 2, REFUSED_ROWS).astype(int))
+    return _replace(
+        table, "l_linenumber", pc.if_else(refused, pa.scalar(0, pa.int32()), table["l_linenumber"])
+    )
+
+
 def lake_table(format: lakes.LakeFormat) -> tuple[str, Make]:
     return "", lambda inputs, path: format.write(inputs.lineitem(), path)
 
@@ -259,6 +269,8 @@ RECIPES: dict[str, tuple[str, Make]] = {
     "too_long": parquet(spoiled("l_shipmode", "CARRIER PIGEON")),
     "fails_check": parquet(spoiled("l_linenumber", 0)),
     "unspoiled": parquet(unspoiled),
+    "some_refused": parquet(some_refused),
+    "accepted": parquet(lambda inputs: some_refused(inputs).filter(pc.field("l_linenumber") > 0)),
     "one_group": parquet(Inputs.lineitem, 64_000_000),
     "tiny_groups": parquet(million, 200),
     "small_files": ("", small_files),

@@ -1,4 +1,4 @@
-"""The command line of each loader. A name in braces is filled in by `Workbench`; the table is always t."""
+"""The command line of each loader. A name in braces is filled in by `Workbench`."""
 
 import sys
 
@@ -8,11 +8,12 @@ Command = tuple[str, ...]
 
 OURS = "ybload"
 FLOOR = "floor"
+SCRIPT = "script"
 PEERS = ("DuckDB", "pgpq", "ADBC", "psql")
 
 
-def ybload(*arguments: str) -> Command:
-    return (str(SCRIPTS / "ybload"), "-d", "{uri}", "-t", "t", *arguments)
+def ybload(*arguments: str, table: str = "t") -> Command:
+    return (str(SCRIPTS / "ybload"), "-d", "{uri}", "-t", table, *arguments)
 
 
 def ybunload(file_format: str) -> Command:
@@ -25,6 +26,11 @@ def python(*arguments: str) -> Command:
 
 def duckdb(sql: str, *in_memory: str) -> Command:
     return python("-m", "bench.peers.with_duckdb", "{uri}", sql, *in_memory)
+
+
+def on_server(sql: str) -> str:
+    """DuckDB's statement to have PostgreSQL run some SQL."""
+    return f"CALL postgres_execute('pg', '{sql}')"
 
 
 def pgpq(source: str, into: str = "t", before: str = "", after: str = "") -> Command:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
-from bench.cases import CASES, GROUPS, HEADLINE, Case
+from bench.cases.case import Case
+from bench.cases.groups import CASES, GROUPS
+from bench.cases.headline import HEADLINE
 from bench.chart import chart
 from bench.goals import GOALS, judged
 from bench.inputs import ROOT
-from bench.loaders import FLOOR, OURS, PEERS
+from bench.loaders import FLOOR, OURS, PEERS, SCRIPT
 from bench.results import Outcome, Race, Results
 
 BLOCK = re.compile(r"(<!-- bench:(\S+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
@@ -24,7 +26,8 @@ def main(files: Sequence[Path], page: Path) -> None:
     """Write the figures of FILES, one for each server, into a Markdown page.
 
     What stands between a line <!-- bench:NAME --> and the next <!-- /bench --> is replaced. NAME is machine,
-    chart (of the first file), headline, shapes, sources, unload, goals, resources, behind or details.
+    chart (of the first file), headline, shapes, sources, unload, distant, goals, resources, behind or
+    details.
     """
     servers = [Results.read(file) for file in files]
     picture = page.with_suffix(".svg")
@@ -32,6 +35,7 @@ def main(files: Sequence[Path], page: Path) -> None:
         "machine": machine(servers),
         "chart": f"![Seconds for each headline load]({picture.name})",
         **{group: times(GROUPS[group], servers) for group in ("headline", "shapes", "sources", "unload")},
+        "distant": details(GROUPS["distant"], servers),
         "goals": goals(servers),
         "resources": resources(servers[0]),
         "behind": behind(servers),
@@ -58,14 +62,14 @@ def machine(servers: Sequence[Results]) -> str:
 
 
 def times(cases: Sequence[Case], servers: Sequence[Results]) -> str:
-    loaders = [name for name in (OURS, *PEERS, FLOOR) if any(name in case.commands for case in cases)]
-    targets = ["Target"] if cases[0].target else []
+    loaders = [name for name in (OURS, *PEERS, SCRIPT, FLOOR) if any(name in case.commands for case in cases)]
+    targets = ["Target"] if any(case.target for case in cases) else []
     tables = []
     for results in servers:
         rows = [
             [case.title, f"{race.rows:,}", *(_seconds(race.outcomes.get(name)) for name in loaders)]
             + [_lead(case, race)]
-            + [f"{case.target}"] * len(targets)
+            + [f"{case.target or ''}"] * len(targets)
             for case, race in _measured(cases, results)
         ]
         heading = [f"Seconds on {results.server}", "Rows", *loaders, "Fastest peer / ybload", *targets]
@@ -98,7 +102,8 @@ def resources(results: Results) -> str:
 
 def behind(servers: Sequence[Results]) -> str:
     rows = [
-        [case.title, results.server, peer, *(f"{race.medians[name].seconds:.2f}" for name in (peer, OURS))]
+        [case.title + (", at 60 ms" if case.distant else ""), results.server, peer]
+        + [f"{race.medians[name].seconds:.2f}" for name in (peer, OURS)]
         for results in servers
         for cases in GROUPS.values()
         for case, race in _measured(cases, results)
@@ -113,7 +118,8 @@ def details(cases: Sequence[Case], servers: Sequence[Results]) -> str:
         outcome = results.races[case.name].outcomes.get(name) if case.name in results.races else None
         if not outcome:
             return ""
-        return outcome.problem or "{:.2f} s, {:.2f} s CPU, {:.0f} MB".format(*outcome.median)
+        figures = "{0:.2f} s, {3:.0f} round trips" if case.distant else "{:.2f} s, {:.2f} s CPU, {:.0f} MB"
+        return outcome.problem or figures.format(*outcome.median)
 
     rows = [
         [case.title if number == 0 else "", name, *(cell(results, case, name) for results in servers)]

@@ -13,6 +13,8 @@ class Run(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_mb: float
+    round_trips: float = 0
+    """Counted only over the slow link, where it is the sum for all connections."""
 
 
 @dataclass

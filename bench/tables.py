@@ -11,7 +11,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bench.cases import Case
+from bench.cases.case import Case
 from bench.inputs import Inputs
 
 TYPES = {
@@ -67,6 +67,8 @@ class Table:
         return pq.read_metadata(self.inputs[name]).num_rows if name else 0
 
     def create(self, connection: psycopg.Connection) -> None:
+        if self.case.creates:
+            return
         connection.execute(f"CREATE TABLE t ({self.definition})")
         if self.case.existing:
             for half in "01":

@@ -12,8 +12,9 @@ from pathlib import Path
 import psycopg
 
 from bench import services
-from bench.cases import Case
+from bench.cases.case import Case
 from bench.inputs import ROOT, Inputs
+from bench.link import Link
 from bench.loaders import PEERS, Command
 from bench.results import Outcome, Run
 from bench.tables import Table
@@ -21,6 +22,8 @@ from ybload.postgres.embedded import Server
 
 # Far above any case, so that only a loader that hangs meets it.
 PATIENCE_SECONDS = 600
+
+ROUND_TRIP_SECONDS = 0.06
 
 # A peer that is this far behind another is not timed again: it is not the fastest, and repeats take minutes.
 BEHIND_FACTOR, BEHIND_SECONDS = 1.3, 0.5
@@ -39,6 +42,7 @@ class Workbench:
         self.table = Table(case, inputs)
         self.services = ExitStack()
         self._used = False
+        self._link: Link | None = None
         self.names: dict[str, object] = {
             "uri": self._uri("bench"),
             "psql": server.bin / "psql",
@@ -72,6 +76,10 @@ class Workbench:
         """Time the loaders in turn, round after round. The first round's rows are checked."""
         outcomes = {name: Outcome() for name in loaders}
         with self.services:
+            if self.case.distant:
+                link = Link(int(self.server.parameters["port"]), ROUND_TRIP_SECONDS)
+                self._link = self.services.enter_context(link)
+                self.names["uri"] = self._uri("bench", link.port)
             commands = {name: self._fill(self.case.commands[name]) for name in outcomes}
             self._create_template()
             for number in range(1 if self.case.huge else runs * self.case.repeat):
@@ -106,18 +114,19 @@ class Workbench:
         used, self._used = self._used, True
         if not used or not self.case.expected:
             return
-        if (self.case.existing or self.case.setup) and not self.case.reload:
+        if not self.case.reload:
             self._administer(
                 "DROP DATABASE bench WITH (FORCE)", "CREATE DATABASE bench TEMPLATE start STRATEGY FILE_COPY"
             )
             return
         with self._connect("bench") as connection:
-            connection.execute("TRUNCATE back" if self.case.reload else "TRUNCATE t")
+            connection.execute("TRUNCATE back")
             connection.execute("CHECKPOINT")
 
     def _time(self, command: Command) -> Run:
         result, log = self.scratch / "result", self.scratch / "log"
         stopwatch = (sys.executable, "-S", str(ROOT / "bench/stopwatch.py"), str(result))
+        earlier_trips = self._round_trips()
         with open(log, "wb") as output:
             process = subprocess.Popen(
                 stopwatch + command,
@@ -139,7 +148,11 @@ class Workbench:
             lines = log.read_text(errors="replace").splitlines()[-4:]
             print(*lines, sep="\n", file=sys.stderr)
             raise Failed("fails")
-        return Run(*(round(float(figure), 4) for figure in result.read_text().split()))
+        seconds, cpu_seconds, peak_mb = (round(float(figure), 4) for figure in result.read_text().split())
+        return Run(seconds, cpu_seconds, peak_mb, self._round_trips() - earlier_trips)
+
+    def _round_trips(self) -> int:
+        return len(self._link.round_trips) if self._link else 0
 
     def _check(self) -> None:
         if self.case.reload:
@@ -151,9 +164,10 @@ class Workbench:
     def _fill(self, command: Command) -> Command:
         return tuple(argument.format_map(self) for argument in command)
 
-    def _uri(self, database: str) -> str:
+    def _uri(self, database: str, port: int | None = None) -> str:
         """Over TCP, as users connect. A Unix socket's small buffer would stall the peers."""
-        return "postgresql://{user}@127.0.0.1:{port}/".format_map(self.server.parameters) + database
+        parameters = self.server.parameters
+        return f"postgresql://{parameters['user']}@127.0.0.1:{port or parameters['port']}/{database}"
 
     def _connect(self, database: str) -> psycopg.Connection:
         return psycopg.connect(self._uri(database), autocommit=True)

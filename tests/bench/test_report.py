@@ -26,8 +26,8 @@ def test_the_lead_is_over_the_median_of_the_fastest_peer_with_the_right_rows(tmp
     wrong = Outcome(problem="wrong rows", started="2027-01-01")
     outcomes = {"ybload": timed(2, 9, 1), "DuckDB": timed(4, 4, 1), "pgpq": wrong, "floor": timed(1)}
     page = report(tmp_path, outcomes)
-    assert r"| TPC-H lineitem | 3,000 | 2.00 | 4.00 | wrong rows |  |  | 1.00\* | 2.00 | 1.35 |" in page
-    assert "| Client CPU on lineitem / DuckDB's | 0.50 | ≤ 0.6 |" in page
+    assert r"| TPC-H lineitem | 3,000 | 2.00 | 4.00 | wrong rows |  |  |  | 1.00\* | 2.00 | 1.35 |" in page
+    assert "| Client CPU on lineitem / DuckDB's | 0.50 | ≤ 0.65 |" in page
     assert page.startswith("Prose.\n")
     assert "stale" not in page
     assert "4.00 DuckDB" in "".join(ElementTree.parse(tmp_path / "page.svg").getroot().itertext())
