@@ -1,6 +1,10 @@
 """Every failure that ybload reports, under one root."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from ybload.report.results import LoadResult
 
 
 class YbloadError(Exception):
@@ -11,11 +15,19 @@ class YbloadError(Exception):
     """
 
     exit_code = 1
+    retryable = False
+    """Whether the same call is safe to repeat, and may well succeed later with nothing changed."""
+    result: "LoadResult"
+    """The counts and the `.bad` file. Every error that leaves one of the Python functions has it."""
 
     def __init__(self, message: str, details: Sequence[str] = ()) -> None:
         super().__init__(message, tuple(details))
         self.message = message
         self.details = tuple(details)
+
+    def transient(self, retryable: bool = True) -> Self:
+        self.retryable = retryable
+        return self
 
     def __str__(self) -> str:
         return "\n".join((self.message, *self.details))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.formats.columnar.reading import batches, tables_and_fields, values
 from ybload.convert.json.columns import MAX_DEPTH
 from ybload.errors import SourceError, UsageError
-from ybload.formats.memory import arrow_reader
+from ybload.formats.frames import arrow_reader
 from ybload.formats.reader import BATCH_BYTES
 
 

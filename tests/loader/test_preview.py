@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from tests.formats.columnar.reading import opened, written
-from ybload.formats.memory import arrow_reader
+from ybload.formats.frames import arrow_reader
 from ybload.loader.preview import row_lines, source_lines
 
 

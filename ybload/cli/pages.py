@@ -1,10 +1,11 @@
-"""The man pages and the option reference. `python -m ybload.cli.pages` rewrites them in a checkout."""
+"""The man pages, the option reference and the options' types. `python -m ybload.cli.pages` rewrites them."""
 
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ybload.cli import ybjobs, ybload, ybunload
+from ybload.cli.keywords import keywords_module
 from ybload.cli.manual import VARIABLES, Manual
 from ybload.version import __version__
 
@@ -16,7 +17,10 @@ _GENERATED = "Written from the option declarations by `python -m ybload.cli.page
 def pages() -> dict[str, str]:
     """Each page's text, by its path in the checkout."""
     man_pages = {f"man/{manual.name}.1": _man_page(manual) for manual in MANUALS}
-    return man_pages | {"docs/options.md": _reference()}
+    return man_pages | {
+        "docs/options.md": _reference(),
+        "ybload/options/keywords.py": keywords_module(_GENERATED),
+    }
 
 
 def _man_page(manual: Manual) -> str:

@@ -2,14 +2,15 @@
 
 import mmap
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 
-from ybload.errors import SourceError, UsageError, YbloadError
+from ybload.errors import SourceError, YbloadError
 from ybload.formats.columnar.batches import (
     Sized,
     decoded_size,
@@ -19,22 +20,10 @@ from ybload.formats.columnar.batches import (
     split_batch,
 )
 from ybload.formats.columnar.fields import Fields, check_depth
-from ybload.formats.columnar.pandas_index import RangeIndex
+from ybload.formats.columnar.pandas_index import RangeIndex, pandas_index
 from ybload.formats.reader import Batch, Reader, Unit
+from ybload.redact import redact
 from ybload.storage.source import Source
-
-
-def arrow_reader(data: Any) -> Reader:
-    """Open a Table, a RecordBatch, or anything with `__arrow_c_stream__`, as polars and DuckDB have."""
-    if isinstance(data, pa.RecordBatch):
-        data = pa.Table.from_batches([data])
-    if isinstance(data, pa.Table):
-        return TableReader(data)
-    if not hasattr(data, "__arrow_c_stream__"):
-        raise UsageError(f"Cannot load a {type(data).__name__}: give paths, or an Arrow table or stream")
-    with _streaming():
-        stream = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
-    return StreamReader(stream)
 
 
 class ArrowSource(Source):
@@ -104,21 +93,10 @@ class StreamReader(_ArrowReader):
 
     def spooled(self) -> Reader:
         assert self._stream
-        try:
-            with tempfile.TemporaryFile() as file:
-                with pa.ipc.new_stream(file, self._stream.schema) as writer:
-                    for batch in self._batches():
-                        writer.write_batch(batch)
-                file.flush()
-                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except OSError as error:
-            raise SourceError(
-                f"Cannot keep the Arrow stream in {tempfile.gettempdir()}: {error.strerror or error}",
-                ["Free some space there, or set TMPDIR."],
-            ) from None
-        reader = TableReader(pa.ipc.open_stream(mapped).read_all())
-        reader.source.name = self.source.name
-        return reader
+        spool = Spool(self.source.name, self._stream.schema)
+        for batch in self._batches():
+            spool.add(batch)
+        return spool.readers()[0]
 
     def _counted(self, batches: Iterable[pa.RecordBatch], index: RangeIndex) -> list[pa.RecordBatch]:
         """Collect all the batches, since the index is right only if it has one value for each row.
@@ -139,8 +117,109 @@ class StreamReader(_ArrowReader):
         stream, self._stream = self._stream, None
         if stream is None:
             raise SourceError("The Arrow stream has already been read")
-        with _streaming():
+        with callers_code("the Arrow stream"):
             yield from stream
+
+
+class _Piece(NamedTuple):
+    """One batch in a spool's file, as a whole IPC stream."""
+
+    offset: int
+    end: int
+    rows: int
+    size: int
+
+
+class Spool:
+    """Batches in a temporary file, which can be read many times and by many threads."""
+
+    def __init__(self, name: str, schema: pa.Schema | None = None) -> None:
+        self._name, self.rows = name, 0
+        self._readers: list[_SpoolReader] = []
+        self._file: IO[bytes] | None = None
+        if schema is not None:
+            self._readers.append(_SpoolReader(self, name, schema, only=True))
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        """Write the batch at once, since its owner may reuse the memory."""
+        if not self._readers or not self._readers[-1].continues_with(batch.schema):
+            name = f"{self._name} from row {self.rows + 1}" if self._readers else self._name
+            self._readers.append(_SpoolReader(self, name, batch.schema))
+        if not batch.num_rows:
+            return
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115  # It lives as long as the readers.
+                weakref.finalize(self, self._file.close)
+            offset = self._file.tell()
+            with pa.ipc.new_stream(self._file, batch.schema) as writer:
+                writer.write_batch(batch)
+            self._file.flush()
+        except OSError as error:
+            raise SourceError(
+                f"Cannot keep the {self._name} in {tempfile.gettempdir()}: {error.strerror or error}",
+                ["Free some space there, or set TMPDIR."],
+            ) from None
+        self._readers[-1].add(_Piece(offset, self._file.tell(), batch.num_rows, decoded_size(batch)))
+        self.rows += batch.num_rows
+
+    def readers(self) -> list[Reader]:
+        """Return a reader for each run of batches with one schema, and give them up."""
+        readers, self._readers = self._readers, []
+        return [*readers]
+
+    def batches(self, pieces: Sequence[_Piece]) -> Iterator[pa.RecordBatch]:
+        """Map only these pieces, which are adjacent, so that the pages that were read do not add up."""
+        assert self._file
+        base = pieces[0].offset - pieces[0].offset % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(self._file.fileno(), pieces[-1].end - base, access=mmap.ACCESS_READ, offset=base)
+        for piece in pieces:
+            yield from pa.ipc.open_stream(pa.py_buffer(mapped)[piece.offset - base : piece.end - base])
+
+
+class _SpoolReader(_ArrowReader):
+    rows: int
+    size: int
+
+    def __init__(self, spool: Spool, name: str, schema: pa.Schema, *, only: bool = False) -> None:
+        super().__init__(ArrowSource(name, rereadable=True), schema)
+        self._spool, self._only = spool, only
+        self._pieces: list[_Piece] = []
+        self.rows = self.size = self.source.size = 0
+
+    def continues_with(self, schema: pa.Schema) -> bool:
+        if self._only:
+            return True
+        if (index := self._fields.range_index) and self.rows >= len(index.values):
+            return False
+        ours, theirs = (_without_pandas(each) for each in (self._fields.stored, schema))
+        same_index = pandas_index(schema.metadata, schema.names) == (self.index_fields, index)
+        return same_index and ours.equals(theirs, check_metadata=True)
+
+    def add(self, piece: _Piece) -> None:
+        self._pieces.append(piece)
+        self.rows += piece.rows
+        self.size = self.source.size = self.size + piece.size
+        self.unreadable = self._fields.unreadable_with(self.rows)
+
+    def units(self, fields: Sequence[int]) -> Iterator[Unit]:
+        start = 1
+        for pieces, size in group_by_size((piece, piece.size) for piece in self._pieces):
+            stop = start + sum(piece.rows for piece in pieces)
+            yield Unit(start, stop, size, size, partial(self._read_pieces, pieces, fields, start))
+            start = stop
+
+    def _read_pieces(self, pieces: Sequence[_Piece], fields: Sequence[int], start: int) -> Iterator[Batch]:
+        stored = self._fields.stored_among(fields)
+        batches = rebatch(_measured(batch.select(stored) for batch in self._spool.batches(pieces)))
+        return self._fields.to_batches(batches, stored, fields, start)
+
+
+def _without_pandas(schema: pa.Schema) -> pa.Schema:
+    """pandas' note differs from frame to frame, as it has the row numbers."""
+    return schema.with_metadata(
+        {key: value for key, value in (schema.metadata or {}).items() if key != b"pandas"}
+    )
 
 
 def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
@@ -148,11 +227,11 @@ def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
 
 
 @contextmanager
-def _streaming() -> Iterator[None]:
-    """Report any error as a SourceError, since the stream runs the caller's code."""
+def callers_code(what: str) -> Iterator[None]:
+    """Report any error as a SourceError that has it as its cause."""
     try:
         yield
     except YbloadError:
         raise
     except Exception as error:
-        raise SourceError(f"Cannot read the Arrow stream: {error}") from error
+        raise SourceError(f"Cannot read {what}: {redact(str(error)) or type(error).__name__}") from error

@@ -9,9 +9,9 @@ from ybload.errors import Cancelled, PartlyCommitted, UnknownOutcome, YbloadErro
 from ybload.history.files import record_unloaded
 from ybload.history.record import Record
 from ybload.loader.context import LoadContext
-from ybload.loader.reporter import LoadResult
 from ybload.loader.resume import partly_committed
 from ybload.postgres.session import Session
+from ybload.report.results import LoadResult
 from ybload.threads import in_background
 
 RECORD_TIMEOUT = 10.0

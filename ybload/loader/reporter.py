@@ -1,7 +1,7 @@
 """What a load tells its user and its caller: notes, progress, and how it ended."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from ybload.errors import YbloadError
 from ybload.loader.tally import Tally
@@ -9,19 +9,9 @@ from ybload.options.load import BadRowOptions
 from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.report.progress import ProgressMeter
+from ybload.report.results import LoadResult
 
 NOTES_LOGGED = 20
-
-
-@dataclass
-class LoadResult(Counts):
-    sources: int = 0
-    """How many sources were read."""
-    seconds: float = 0.0
-    bad_row_file: str | None = None
-    job_id: int | None = None
-    sources_skipped: int = 0
-    """How many sources were passed over without being read."""
 
 
 class Reporter:
@@ -86,6 +76,7 @@ class Reporter:
 
     def failed(self, error: YbloadError) -> None:
         counts = self.tally.after_failure()
+        error.result = self._result(counts)
         if self.checked:
             self.meter.final()
         if self.tally.path:
@@ -100,7 +91,7 @@ class Reporter:
             "failed",
             f"FAILED {left.get(error.exit_code, 'BULK LOAD: Nothing was committed')}; "
             f"read {counts.rows_read} rows, {counts.bad_rows} of them bad, {self.meter.summary()}",
-            **asdict(self._result(counts)),
+            **asdict(error.result),
             rows_loaded=counts.rows_loaded,
             error=error.message,
         )

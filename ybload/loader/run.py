@@ -12,12 +12,13 @@ from ybload.loader.attempt import run_attempts
 from ybload.loader.context import LoadContext
 from ybload.loader.outcome import record_failure, succeed
 from ybload.loader.readers import source_finder
-from ybload.loader.reporter import LoadResult, Reporter
+from ybload.loader.reporter import Reporter
 from ybload.loader.retry import ListAgain
 from ybload.loader.start import check_options, publish_progress, start_load, with_sources
 from ybload.options.settings import Settings
 from ybload.report.failure import failure_for
 from ybload.report.log import Log
+from ybload.report.results import LoadResult
 from ybload.threads import supervise
 
 # After a cancel, a thread that is stuck in a read is left behind. It can no longer commit.
@@ -25,7 +26,7 @@ GRACE_SECONDS = 0.8
 
 
 def run_load(
-    sources: Sequence[str] | Reader,
+    sources: Sequence[str] | Sequence[Reader],
     settings: Settings,
     log: Log,
     cancel_token: CancelToken,
@@ -60,6 +61,6 @@ def run_load(
         try:
             return succeed(supervise(work, cancel_token, GRACE_SECONDS))
         except YbloadError as error:
-            raise fail(error) from None
+            raise fail(error) from error.__cause__
         except Exception as error:
             raise fail(failure_for(log, error, cancel_token)) from error

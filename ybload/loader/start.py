@@ -76,14 +76,17 @@ def publish_progress(load: LoadContext) -> None:
         load.resources.enter_context(reporting)
 
 
-def with_sources(load: LoadContext, given: Sequence[str] | Reader) -> LoadContext:
+def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> LoadContext:
     """Find the sources, and return the context that has them."""
     load.log.info("gathering", "Gathering metadata on input files")
-    if isinstance(given, Reader):
-        given = given.spooled() if load.settings.write.create_partitions else given
-        load = replace(load, sources=[given.source], readers={0: with_members(given, load.settings)})
+    if readers := [reader for reader in given if isinstance(reader, Reader)]:
+        if load.settings.write.create_partitions:
+            readers = [reader.spooled() for reader in readers]
+        opened = {index: with_members(reader, load.settings) for index, reader in enumerate(readers)}
+        load = replace(load, sources=[reader.source for reader in readers], readers=opened)
     else:
-        load = replace(load, arguments=given, sources=load.finder.find(given))
+        names = [name for name in given if isinstance(name, str)]
+        load = replace(load, arguments=names, sources=load.finder.find(names))
         for table in load.finder.tables:
             load.log.info("snapshot", f"Reading the {table}", source=table.name, snapshot=table.snapshot_id)
         if load.record:

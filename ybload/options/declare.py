@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
+from difflib import get_close_matches
+from numbers import Integral
 from os import PathLike, fsencode, fspath
 from typing import Any, Self, TypeVar, cast
 
 from ybload.errors import UsageError
+from ybload.options.forms import Form, is_collection
 
 T = TypeVar("T")
 
@@ -26,6 +29,11 @@ class Declaration:
     secret: bool = False
     any_bytes: bool = False
     """The value may stand for bytes that are not UTF-8, as a FILE or DIR always may."""
+    form: Form | None = None
+
+    @property
+    def is_path(self) -> bool:
+        return self.metavar in ("FILE", "DIR")
 
     @property
     def choices(self) -> list[str]:
@@ -84,6 +92,23 @@ class Groups:
         return {member.name: cast(type[Group], member.type) for member in fields(cls)}
 
     @classmethod
+    def declared(cls) -> dict[str, Declaration]:
+        """Each option, by its Python name."""
+        return {
+            member.name: declared for group in cls.groups().values() for member, declared in group.declared()
+        }
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Check and group options that are given by their Python names."""
+        known = cls.declared()
+        if unknown := sorted(set(values) - set(known)):
+            likely = [match for name in unknown for match in get_close_matches(name, known, 1)]
+            hint = f". Did you mean {', '.join(likely)}?" if likely else ""
+            raise UsageError(f"Unknown option: {', '.join(unknown)}{hint}")
+        return cls.pick(values)
+
+    @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         return cls(**{name: group.pick(values) for name, group in cls.groups().items()})
 
@@ -104,20 +129,24 @@ def check_text(what: str, text: str, *, any_bytes: bool) -> None:
 
 
 def _checked(flag: str, declaration: Declaration, value: Any) -> Any:
+    if declaration.form:
+        value = declaration.form.to_text(flag, value)
     if not declaration.repeatable:
         return _checked_one(flag, declaration, value)
-    values = [value] if isinstance(value, str) else value
+    values = value if is_collection(value) else [value]
     return tuple(_checked_one(flag, declaration, item) for item in values)
 
 
 def _checked_one(flag: str, declaration: Declaration, value: Any) -> Any:
     if isinstance(value, PathLike):
         value = fspath(value)
+    elif isinstance(value, Integral) and not isinstance(value, bool):
+        value = int(value)
     kinds = (int, float) if declaration.kind is float else declaration.kind
-    if not isinstance(value, kinds):
+    if not isinstance(value, kinds) or (isinstance(value, bool) and declaration.kind is not bool):
         raise UsageError(f"{flag} takes a value of type {declaration.kind.__name__}")
     if isinstance(value, str):
-        check_text(flag, value, any_bytes=declaration.any_bytes or declaration.metavar in ("FILE", "DIR"))
+        check_text(flag, value, any_bytes=declaration.any_bytes or declaration.is_path)
     checked: Any = value
     if declaration.choices:
         for choice in declaration.choices:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ybload.options.declare import Group, option
+from ybload.options.forms import ASSIGNMENTS, FIELDS, NAMES, NUMBER
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,13 @@ class ColumnOptions(Group):
     """Columns"""
 
     field_defs: str | None = option(
-        None, "--field-defs DEFS", "Rename all source fields by position, as in 'a, b int primary key'."
+        None,
+        "--field-defs DEFS",
+        "Rename all source fields by position, as in 'a, b int primary key'.",
+        form=FIELDS,
     )
     columns: str | None = option(
-        None, "--columns A,B", "Load only these fields, with no warning for the rest."
+        None, "--columns A,B", "Load only these fields, with no warning for the rest.", form=NAMES
     )
     flatten: bool = option(
         False, "--flatten", "Make the members of structs, at any depth, fields named parent_member."
@@ -146,7 +150,7 @@ class ColumnOptions(Group):
         False, "--ignore-unsupported-types", "Treat fields of a type that their column cannot hold as absent."
     )
     set: tuple[str, ...] = option(
-        (), "--set COLUMN=SQL", "Compute a column from the source fields, on the server."
+        (), "--set COLUMN=SQL", "Compute a column from the source fields, on the server.", form=ASSIGNMENTS
     )
     only_set_columns: bool = option(False, "", "Load only the columns that `set` names.")
     skip_serials: bool = option(False, "", "Text with no header has no field for a column with a sequence.")
@@ -193,6 +197,7 @@ class WriteOptions(Group):
         "--key-field-names A,B",
         "Keys to match on. Default: those marked in --field-defs, else the primary key. "
         "With --create-table, they become the new table's primary key.",
+        form=NAMES,
     )
     duplicate_handler: str | None = option(
         None,
@@ -306,6 +311,7 @@ class ParallelOptions(Group):
         None,
         "--read-sources-concurrently WHEN",
         "A hint: NEVER uses one thread, a number at most that many, ALWAYS and ALLOW the default.",
+        form=NUMBER,
     )
     dask_scheduler: str | None = option(
         None, "--dask-scheduler ADDRESS", "Run the load on this Dask cluster."

@@ -38,11 +38,7 @@ class Settings(Groups):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """Check and group options that are given by their Python names."""
-        known = {field.name for group in cls.groups().values() for field, _ in group.declared()}
-        if unknown := sorted(set(values) - known):
-            raise UsageError(f"Unknown option: {', '.join(unknown)}")
-        settings = cls.pick(values)
+        settings = super().of(values)
         if handler := settings.write.duplicate_handler:
             settings = replace(
                 settings, write=replace(settings.write, duplicate_handler=_normalized(handler))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ybload.errors import UsageError
 from ybload.options.declare import Group, Groups, option, refuse_first
+from ybload.options.forms import NUMBER
 from ybload.options.shared import ConnectionOptions, DialectOptions, LogOptions, StoreOptions
 
 
@@ -33,7 +34,7 @@ class FileOptions(Group):
         None, "--compress gzip|bzip2|zstd", "Default: none, or snappy for parquet, which lacks bzip2."
     )
     max_file_size: str = option(
-        "1GB", "--max-file-size SIZE", "Bytes as stored, or KB, MB, GB or TB in steps of 1024."
+        "1GB", "--max-file-size SIZE", "Bytes as stored, or KB, MB, GB or TB in steps of 1024.", form=NUMBER
     )
     prefix: str = option("unload", "--prefix PREFIX", "Files are named like PREFIX_00001.csv.")
     overwrite: bool = option(False, "--overwrite", "Replace the files of an earlier unload with this prefix.")

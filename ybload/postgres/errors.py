@@ -17,6 +17,8 @@ VALUE_TAKEN = ("23505", "23P01")
 """A unique or an exclusion constraint is violated."""
 CHECKS_PENDING = "55006"
 
+# A connection, a rollback by the server, its resources, an operator, and a lock.
+_TRANSIENT = ("08", "40001", DEADLOCK, "53", "57", LOCK_TIMEOUT)
 # Data, integrity, a trigger's own change or RAISE, a view's check option, a value too large or deep.
 _ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")
 _SERVER_CLASSES = re.compile("[0-5F]|72|HV|XX")
@@ -29,6 +31,8 @@ _VALUE_READERS = ("lwgeom_pg.c", "lwgeom_inout.c", "geography_inout.c", "hstore_
 
 class ConnectionLost(DatabaseError):
     """The server could not be reached, or went away."""
+
+    retryable = True
 
 
 class PartitionMissing(DatabaseError):
@@ -102,6 +106,7 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
         failure = ServerError(
             f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))]
         )
+    failure.retryable = code.startswith(_TRANSIENT)
     failure.code, failure.source_file = code, part(DiagnosticField.SOURCE_FILE)
     # For NOT NULL and CHECK the detail only repeats the row.
     failure.reason = f"{message}: {detail}" if detail and code not in ("23502", "23514") else message

@@ -6,6 +6,7 @@ in transaction mode changes nothing.
 
 import math
 import os
+import re
 import select
 import socket
 import time
@@ -42,6 +43,10 @@ LOCK_WAIT_SECONDS = 2.0
 """After this long with no answer, a second connection asks whether the statement is waiting for a lock."""
 OLDEST_VERSION = 12
 _READ_ONLY_TRANSACTION = "25006"
+# libpq gives no SQLSTATE for a failed connection. In another language, a refusal passes for an outage.
+_REFUSED = re.compile(
+    "password|authentication|pg_hba|does not exist|permission denied|not permitted|certificate|invalid"
+)
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
 _SETTINGS = {
     "statement_timeout": "0",
@@ -63,7 +68,9 @@ def _not_connected(endpoint: Endpoint, error: psycopg.Error) -> ConnectionLost:
     if isinstance(error, psycopg.errors.ConnectionTimeout):
         cause = f"{endpoint.address} did not answer in {endpoint.parameters['connect_timeout']} seconds"
     advice = ["Give -W, or set YBPASSWORD."] if "no password supplied" in cause else []
-    return ConnectionLost(f"Cannot connect to the database: {cause}", advice)
+    return ConnectionLost(f"Cannot connect to the database: {cause}", advice).transient(
+        not _REFUSED.search(cause)
+    )
 
 
 def _not_writable(*, standby: bool) -> ConnectionLost:
@@ -75,7 +82,7 @@ def _not_writable(*, standby: bool) -> ConnectionLost:
     return ConnectionLost(
         "The database is read-only for this role: default_transaction_read_only is on",
         ["Connect as another role, or have that setting turned off."],
-    )
+    ).transient(False)
 
 
 class Session:

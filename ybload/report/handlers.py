@@ -1,4 +1,4 @@
-"""The `logging` handlers that write a run's events to the console and to the log file.
+"""The `logging` handlers that write a run's events to the console, the log file and the calling program.
 
 A console or file that stops taking lines never stops the run.
 """
@@ -6,12 +6,12 @@ A console or file that stops taking lines never stops the run.
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any, BinaryIO
 
 from ybload.options.shared import LogOptions
-from ybload.report.lines import json_line, text_lines, write_quietly
+from ybload.report.lines import escaped, json_line, text_lines, write_quietly
 from ybload.version import __version__
 
 _LEVELS = logging.getLevelNamesMapping() | {"OFF": logging.FATAL + 1}
@@ -86,3 +86,39 @@ class LogfileHandler(logging.Handler):
                 message = f"Lines are missing from {self._file.name}: {error.strerror}"
                 warning = {"time": time, "level": "WARN", "event": "logfile_failed", "message": message}
                 self._console.handle(EventRecord(warning))
+
+
+class ProgramHandler(logging.Handler):
+    """Passes events to the standard logger `ybload`, with the attributes `event` and `fields`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logger = logging.getLogger("ybload")
+
+    def emit(self, record: Any) -> None:
+        # With no handler, `logging` would print warnings itself, as the console does already.
+        if self._logger.hasHandlers():
+            fields = {key: value for key, value in record.entry.items() if key not in ("time", "level")}
+            text = "\n".join(map(escaped, [fields.pop("message"), *fields.get("details", ())]))
+            self._logger.log(record.levelno, text, extra={"event": fields.pop("event"), "fields": fields})
+
+    def shows(self, record: logging.LogRecord, options: LogOptions) -> bool:
+        """Whether the program's own handlers put the event on the console.
+
+        One that is no plain stream, such as rich's or an orchestrator's, is taken to do so, unless the
+        options ask for more than the console's usual warnings.
+        """
+        consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+        return self._logger.isEnabledFor(record.levelno) and any(
+            handler.stream in filter(None, consoles)
+            if isinstance(handler, logging.StreamHandler)
+            else options.log_level == "WARN" and not isinstance(handler, logging.NullHandler)
+            for handler in self._handlers()
+            if handler.level <= record.levelno
+        )
+
+    def _handlers(self) -> Iterator[logging.Handler]:
+        logger: logging.Logger | None = self._logger
+        while logger:
+            yield from logger.handlers
+            logger = logger.parent if logger.propagate else None

@@ -10,17 +10,20 @@ import structlog
 
 from ybload.errors import YbloadError
 from ybload.options.shared import LogOptions
-from ybload.report.handlers import ConsoleHandler, EventRecord, LogfileHandler
+from ybload.report.handlers import ConsoleHandler, EventRecord, LogfileHandler, ProgramHandler
 
 
 class Log:
     """The log of one run. Any thread may write to it."""
 
-    def __init__(self, options: LogOptions, file: BinaryIO | None) -> None:
+    def __init__(self, options: LogOptions, file: BinaryIO | None, *, in_program: bool = False) -> None:
         self.console = ConsoleHandler(options)
         # Not `getLogger`: runs in one process each have their own handlers.
         logger = logging.Logger("ybload")
         logger.addHandler(self.console)
+        if in_program:
+            logger.addHandler(program := ProgramHandler())
+            self.console.addFilter(lambda record: not program.shows(record, options))
         if file:
             logger.addHandler(LogfileHandler(options, file, self.console))
         self._logger = structlog.BoundLogger(logger, [_to_record], {})
@@ -49,7 +52,8 @@ class Log:
 
 
 @contextmanager
-def open_log(options: LogOptions) -> Iterator[Log]:
+def open_log(options: LogOptions, *, in_program: bool = False) -> Iterator[Log]:
+    """With `in_program`, the events also go to the standard logger `ybload`."""
     with ExitStack() as stack:
         file = None
         if options.logfile is not None and options.logfile_log_level != "OFF":
@@ -60,7 +64,7 @@ def open_log(options: LogOptions) -> Iterator[Log]:
                 raise YbloadError(
                     f"Cannot write the log to {options.logfile}: {error.strerror}. Give another --logfile"
                 ) from None
-        log = Log(options, file)
+        log = Log(options, file, in_program=in_program)
         if file:
             log.info("logfile", f"Logfile written to {options.logfile}", path=options.logfile)
         yield log

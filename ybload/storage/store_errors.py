@@ -47,7 +47,10 @@ def explaining(action: str, bucket: Bucket) -> Iterator[None]:
         yield
     except STORE_ERRORS as error:
         cause = without_keys(_cause(error), bucket)[:400]
-        raise SourceError(f"Cannot {action}: {cause}", [_advice(error) or _TRANSIENT_ADVICE]) from None
+        advice = _advice(error)
+        raise SourceError(f"Cannot {action}: {cause}", [advice or _TRANSIENT_ADVICE]).transient(
+            not advice
+        ) from None
 
 
 def without_keys(text: str, bucket: Bucket) -> str:

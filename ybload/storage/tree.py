@@ -160,6 +160,8 @@ class Tree(ABC):
 class SourceChanged(SourceError):
     """A source was rewritten or removed after the load had found it."""
 
+    retryable = True
+
 
 def changed(name: str, how: str = "changed") -> SourceError:
     return SourceChanged(f"{name} {how} during the load", ["Load it when nothing is writing to it"])

@@ -1,5 +1,6 @@
 """An unload from start to end."""
 
+import os
 import shlex
 from collections import deque
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from ybload.report.counts import Counts
 from ybload.report.failure import failure_for
 from ybload.report.log import Log
 from ybload.report.progress import ProgressMeter, size_text
+from ybload.report.results import UnloadResult
 from ybload.storage.uris import scheme_of
 from ybload.threads import supervise
 from ybload.unloader import connections
@@ -41,7 +43,7 @@ class Unload:
         self._writers: list[RollingWriter[Any]] = []
         self._received: list[int] = []
 
-    def run(self, log: Log) -> None:
+    def run(self, log: Log) -> UnloadResult:
         """Run the unload, and log its outcome."""
         with ProgressMeter(log, self._counts, None) as self._meter:
             try:
@@ -55,6 +57,8 @@ class Unload:
                 raise failure from None
             self._meter.final()
         self._report(log, files)
+        counts, paths = self._counts(), [os.path.join(self._folder.shown, name) for name in files]
+        return UnloadResult(counts.rows_read, counts.bytes_written, paths, round(self._meter.seconds, 3))
 
     def _work(self, log: Log) -> dict[str, OutputFile]:
         settings = self._settings

@@ -12,7 +12,7 @@ import pytest
 
 from tests.formats.columnar.reading import faults, opened, values
 from tests.support.loading import load, refusal
-from ybload.formats.memory import arrow_reader
+from ybload.formats.frames import arrow_reader
 
 
 def saved(table):

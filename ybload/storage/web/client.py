@@ -72,7 +72,9 @@ def explaining(url: Url) -> Iterator[None]:
         yield
     except OSError as error:
         cause = "the server is silent" if isinstance(error, TimeoutError) else error.strerror or str(error)
-        raise unreadable(url, cause, "Check the URL and the network, or try again later") from None
+        raise unreadable(
+            url, cause, "Check the URL and the network, or try again later"
+        ).transient() from None
 
 
 def ended_early() -> OSError:

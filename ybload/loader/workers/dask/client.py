@@ -24,6 +24,8 @@ Client = Any
 class ClusterError(YbloadError):
     """The scheduler or a worker could not be reached, went away, or cannot run this load."""
 
+    retryable = True
+
 
 def scheduler_address(client: Client) -> str:
     """Check a caller's own client, and return the address of its scheduler."""

@@ -23,6 +23,8 @@ Inbox = queue.Queue[tuple["Link", Message]]
 class WrongVersion(ClusterError):
     """Unlike a worker that cannot join, one with another version of ybload ends the load."""
 
+    retryable = False
+
 
 class Link:
     """Sends requests to a task, and puts the task's messages in the inbox."""

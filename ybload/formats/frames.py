@@ -1,0 +1,107 @@
+"""A Python program's frames, tables and streams, as readers.
+
+pandas and polars are never imported here: a caller who holds one of their frames has imported them.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from ybload.errors import UsageError
+from ybload.formats.memory import Spool, StreamReader, TableReader, callers_code
+from ybload.formats.reader import Reader
+
+LAZY_ROWS = 50_000
+"""The rows that polars is asked for at a time."""
+
+
+def is_frame(data: object) -> bool:
+    """Whether `arrow_reader` takes this."""
+    return hasattr(data, "__arrow_c_stream__") or _is(data, "polars", "LazyFrame")
+
+
+def can_be_read_again(data: object) -> bool:
+    """Whether a second load of the same object is sure to get the same rows."""
+    return (
+        isinstance(data, pa.Table | pa.RecordBatch)
+        or _is(data, "pandas", "DataFrame")
+        or _is(data, "polars", "DataFrame", "LazyFrame")
+    )
+
+
+def arrow_reader(data: Any) -> Reader:
+    """Open a table, batch or frame, or anything with `__arrow_c_stream__`, as a DuckDB result has."""
+    if not is_frame(data):
+        raise UsageError(f"Cannot load a {type(data).__name__}: give paths, frames, or an Arrow stream")
+    with callers_code(f"the {type(data).__name__}"):
+        opened = _to_arrow(data)
+    return TableReader(opened) if isinstance(opened, pa.Table) else StreamReader(opened)
+
+
+def frame_readers(frames: Iterable[Any], limit: int | None) -> list[Reader]:
+    """Keep the frames in a temporary file, up to the one that holds row number `limit`.
+
+    Each run of frames with one schema becomes a source, so frames may differ as files may, and all are
+    checked before a row is sent. They are taken on the caller's thread, to which a cursor may be bound.
+    """
+    spool, empty = Spool("frames"), None
+    for batch in _batches(frames):
+        if batch.num_rows:
+            spool.add(batch)
+        elif empty is None:
+            empty = batch
+        if limit is not None and spool.rows >= limit:
+            break
+    # A frame with no rows often has made-up types, which count only if there are no others.
+    if not spool.rows and empty is not None and empty.num_columns:
+        spool.add(empty)
+    return spool.readers()
+
+
+def _batches(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+    with callers_code("the frames"):
+        for number, frame in enumerate(frames, 1):
+            if not is_frame(frame):
+                raise UsageError(
+                    f"Item {number} of the source is a {type(frame).__name__}: a frame was expected"
+                )
+            # A slice of polars' own strings would be written with all the bytes of the whole frame.
+            opened = frame.to_arrow() if _is(frame, "polars", "DataFrame") else _to_arrow(frame)
+            if _is(frame, "pandas", "DataFrame"):
+                opened = _without_guessed_floats(opened)
+            yield pa.RecordBatch.from_arrays(
+                [pa.nulls(0, f.type) for f in opened.schema], schema=opened.schema
+            )
+            yield from opened.to_batches() if isinstance(opened, pa.Table) else opened
+
+
+def _without_guessed_floats(table: pa.Table) -> pa.Table:
+    """pandas gives floats for any column that has no value in one chunk of a file."""
+    for index, column in enumerate(table.columns):
+        if column.type == pa.float64() and 0 < column.null_count == len(column):
+            table = table.set_column(index, table.field(index).with_type(pa.null()), pa.nulls(len(column)))
+    return table
+
+
+def _to_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
+    if isinstance(data, pa.Table | pa.RecordBatchReader):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    if _is(data, "pandas", "DataFrame"):
+        # As `to_parquet` does, so that the index is treated as a file's is.
+        return pa.Table.from_pandas(data)
+    if _is(data, "polars", "LazyFrame"):
+        schema = _to_arrow(sys.modules["polars"].DataFrame(schema=data.collect_schema())).schema
+        frames = data.collect_batches(chunk_size=LAZY_ROWS, lazy=True)
+        batches = chain.from_iterable(_to_arrow(frame).to_batches() for frame in frames)
+        return pa.RecordBatchReader.from_batches(schema, batches)
+    stream = pa.RecordBatchReader.from_stream(data)
+    return stream.read_all() if _is(data, "polars", "DataFrame") else stream
+
+
+def _is(data: object, library: str, *classes: str) -> bool:
+    return any(isinstance(data, getattr(sys.modules.get(library), name, ())) for name in classes)

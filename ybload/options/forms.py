@@ -1,0 +1,58 @@
+"""The lists, dicts and numbers that Python and job files may give where the command takes text."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ybload.errors import UsageError
+from ybload.sql import shown
+
+
+@dataclass(frozen=True)
+class Form:
+    """A further way to write an option's value. A name in a list or dict is exact, with no SQL quoting."""
+
+    annotation: str
+    to_text: Callable[[str, Any], Any]
+    """Takes the flag and a value. Returns the command's text for it, or a value of another form unchanged."""
+
+
+def is_collection(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _name(flag: str, name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"{flag} takes names, not {name!r}")
+    return shown(name)
+
+
+def _names(flag: str, value: Any) -> Any:
+    if not is_collection(value):
+        return value
+    if not (names := [_name(flag, name) for name in value]):
+        raise UsageError(f"{flag} takes at least one name")
+    return ", ".join(names)
+
+
+def _pairs(flag: str, value: Mapping[Any, Any], between: str) -> list[str]:
+    for name, sql in value.items():
+        if not isinstance(sql, str):
+            raise UsageError(
+                f"{flag} takes SQL as text, but {name!r} has a value of type {type(sql).__name__}"
+            )
+    return [f"{_name(flag, name)}{between}{sql}" for name, sql in value.items()]
+
+
+def _fields(flag: str, value: Any) -> Any:
+    return ", ".join(_pairs(flag, value, " ")) if isinstance(value, Mapping) else _names(flag, value)
+
+
+def _assignments(flag: str, value: Any) -> Any:
+    return _pairs(flag, value, "=") if isinstance(value, Mapping) else value
+
+
+NAMES = Form("Sequence[str]", _names)
+FIELDS = Form("Sequence[str] | Mapping[str, str]", _fields)
+ASSIGNMENTS = Form("Mapping[str, str]", _assignments)
+NUMBER = Form("int", lambda _flag, value: str(value) if type(value) is int else value)
