@@ -10,6 +10,8 @@ class Precaution(Flag):
     NONE = 0
     ONE_CONNECTION = auto()
     KEEP_INDEXES = auto()
+    MERGE = auto()
+    """Stage and merge a keyed load's rows, even into an empty table."""
     CHECK_CONSTRAINTS_EARLY = auto()
     WAIT_FOR_TURN = auto()
     """Take the table's load lock at the start, so as to alter the table."""

@@ -20,6 +20,7 @@ from ybload.loader.sync.table_sync import TableSync
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import FollowerConfig, Workers
 from ybload.loader.workers.threads import ThreadWorkers
+from ybload.loader.write.direct import MergeNeeded
 from ybload.loader.write.fingerprints import may_share
 from ybload.loader.write.table_setup import IndexRefused, TableSetup, run_statements
 from ybload.postgres.barrier import CommitBarrier, SelfDeadlock
@@ -82,7 +83,6 @@ def open_table_load(
             plan = prepare(load, session, reopened, planned, pruning, scan_first=scan_first)
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
-        setup.drop_indexes(plan)
     if syncs and (not survey or before_sql):
         survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
     obstacle = "only one can see the new table" if oid is None else None
@@ -92,6 +92,10 @@ def open_table_load(
         partitions, survey = alter_table(load, session, plan, wanted, precautions, survey)
         if partitions and partitions.created:
             obstacle, setup.confirm_partitions = "only one can see the new partitions", partitions.confirm
+    if first_step:
+        setup.spare_work(plan, may_skip=Precaution.MERGE not in precautions)
+    if setup.locked:
+        obstacle = "the empty table is locked"
     sync = TableSync(load, session, survey, plan) if survey else None
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
@@ -196,7 +200,9 @@ class TableLoad:
         except PartitionMissing:
             reason = "A row fits no partition. Looking for the partitions that the rows need"
             raise RetryLoad(reason, Precaution.FIND_PARTITIONS) from None
-        except IndexRefused as refusal:
+        except (IndexRefused, MergeNeeded) as refusal:
+            if self._plan.direct:
+                raise RetryLoad(f"{refusal}. Loading again, by a merge", Precaution.MERGE) from None
             reason = f"{refusal}. Loading again with the indexes in place"
             raise RetryLoad(reason, Precaution.KEEP_INDEXES) from None
         except (SelfDeadlock, ServerError) as error:

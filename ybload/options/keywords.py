@@ -45,6 +45,8 @@ class LoadOptions(TypedDict, total=False):
     """SQL that a table row must satisfy to be updated."""
     truncate_before_insert: bool | None
     """Replace the table's rows, in the load's transaction."""
+    keep_indexes: bool | None
+    """Keep indexes up row by row, and do not lock an empty table to build them last."""
     allow_empty: bool | None
     """Let sources with no rows leave the table empty."""
     create_table: bool | None

@@ -219,6 +219,11 @@ class WriteOptions(Group):
     truncate_before_insert: bool = option(
         False, "--truncate-before-insert", "Replace the table's rows, in the load's transaction."
     )
+    keep_indexes: bool = option(
+        False,
+        "--keep-indexes",
+        "Keep indexes up row by row, and do not lock an empty table to build them last.",
+    )
     allow_empty: bool = option(False, "--allow-empty", "Let sources with no rows leave the table empty.")
     create_table: bool = option(False, "--create-table", "Create the table from the sources if it is absent.")
     create_partitions: str | None = option(

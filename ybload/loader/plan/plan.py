@@ -59,6 +59,8 @@ class Plan:
     copy_layouts: list[CopyLayout]
     warnings: list[str]
     notes: list[str]
+    direct: bool = False
+    """True if a keyed load's rows go straight into an empty table, with no merge."""
 
     @cached_property
     def rereadable(self) -> bool:

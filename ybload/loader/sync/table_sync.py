@@ -18,6 +18,7 @@ from ybload.loader.sync.signature import storage_of
 from ybload.loader.sync.survey import Survey
 from ybload.loader.sync.table_rows import TableRows
 from ybload.loader.workers.connection_loader import ConnectionLoader
+from ybload.loader.write.direct import MergeNeeded
 from ybload.loader.write.merge import Merge
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
@@ -47,6 +48,8 @@ class TableSync:
         before = self._rows.count() if may_stray and not self._load.settings.write.dryrun else None
         self._delete_unkeyed()
         leader.load(map(self.watch, chunks), before_merge=self._rows_staged)
+        if self._plan.direct and self._rows.count() != self._load.tally.counts.rows_inserted:
+            raise MergeNeeded("Another session has added rows to the table")
         self._rows_merged()
         if before is not None:
             self._check_none_strayed(before)

@@ -9,6 +9,7 @@ from ybload.loader.pipeline.chunk import Chunk, position_of
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.plan import Plan
 from ybload.loader.workers.protocol import Listener, TransactionResult
+from ybload.loader.write.direct import MergeNeeded
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.sequences import Extremes, stored_extremes, widened
 from ybload.loader.write.writer import Writer
@@ -84,6 +85,8 @@ class ConnectionLoader:
         record_rows(self._session, load_id, names, ranges)
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
+        if self._plan.direct:
+            raise MergeNeeded("A key comes twice, or a row is bad")
         self._has_bad_rows = True
         if self._follows:
             self.result.refused += map(position_of, rows)

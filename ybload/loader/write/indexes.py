@@ -1,4 +1,4 @@
-"""Building a replaced table's indexes after its rows, which is several times faster than row by row."""
+"""Building an empty table's indexes after its rows, which is several times faster than row by row."""
 
 from typing import NamedTuple
 
@@ -45,16 +45,22 @@ class Index(NamedTuple):
     restore_sql: str
 
 
-def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
-    """Drop the indexes that can be restored. With `only_plain`, keep any that could refuse a row."""
+def may_rebuild(table: Table) -> bool:
     # A trigger might look rows up by an index, or rely on a unique one.
-    if table.kind != "r" or table.triggers or "OWNER" not in table.privileges:
-        return []
+    return table.kind == "r" and not table.triggers and "OWNER" in table.privileges
+
+
+def restorable_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
+    """Return the indexes that can be dropped. With `only_plain`, leave out any that could refuse a row."""
     which = "NOT indisunique AND indexprs IS NULL AND indpred IS NULL" if only_plain else "true"
     query = _INDEXES.format(oid=table.oid, table=literal(table.sql), which=which)
-    indexes = [Index(*row) for row in session.rows(query)]
-    for index in indexes:
-        session.run(index.drop_sql)
+    return [Index(*row) for row in session.rows(query)]
+
+
+def drop_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
+    indexes = restorable_indexes(session, table, only_plain=only_plain)
+    if indexes:
+        session.run("; ".join(index.drop_sql for index in indexes))
     return indexes
 
 

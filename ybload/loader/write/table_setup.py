@@ -7,10 +7,12 @@ from ybload.errors import DatabaseError
 from ybload.history import files
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.constraints import make_immediate
-from ybload.loader.write.indexes import Index, drop_indexes, restore_indexes
+from ybload.loader.write.direct import may_skip_merge, skip_merge
+from ybload.loader.write.empty_table import is_empty, is_large, may_lock, stands_alone
+from ybload.loader.write.indexes import Index, drop_indexes, may_rebuild, restorable_indexes, restore_indexes
 from ybload.loader.write.sequences import Extremes, advance_sequences, widened
 from ybload.postgres.catalog import deferrable_constraints
-from ybload.postgres.errors import CHECKS_PENDING, ServerError
+from ybload.postgres.errors import CHECKS_PENDING, LOCK_TIMEOUT, ServerError
 from ybload.postgres.session import Session
 from ybload.report.log import Log
 from ybload.sql import literal
@@ -43,7 +45,10 @@ class TableSetup:
         self._check_early = check_early
         self.confirm_partitions: Callable[[bool], None] = lambda last_step: None
         """Called once a step's rows are in, to check the partitions that were created for them."""
-        self._dropped: list[Index] = []
+        self.dropped: list[Index] = []
+        """The indexes to build after the rows."""
+        self.locked = False
+        """True if the table was found empty, and the load has locked everyone else out of it."""
         self._warned: set[str] = set()
 
     def empty_table(self, plan: Plan) -> None:
@@ -58,14 +63,46 @@ class TableSetup:
                 f"{table.name} received before it was replaced",
             )
 
-    def drop_indexes(self, plan: Plan) -> None:
-        write = plan.target.settings.write
-        empty = write.truncate_before_insert or (self._created and not write.stepwise)
-        worth_it = plan.size is None or plan.size >= REBUILD_BYTES
-        if empty and worth_it and not self._keep_indexes:
-            # A merge looks rows up by their key, and a published table takes no UPDATE without it.
-            only_plain = not plan.rereadable or plan.target.operation.if_present != "insert"
-            self._dropped = drop_indexes(self._session, plan.target.table, only_plain=only_plain)
+    def spare_work(self, plan: Plan, *, may_skip: bool) -> None:
+        """If the table has no rows, leave its indexes until the end and, with `may_skip`, skip a merge."""
+        session, table, settings = self._session, plan.target.table, plan.target.settings
+        ours = settings.write.truncate_before_insert or (self._created and not settings.write.stepwise)
+        rebuilds = may_rebuild(table) and not (self._keep_indexes or settings.write.keep_indexes)
+        locks = rebuilds and not ours and may_lock(plan)
+        syncs = settings.job.sync and may_skip and plan.target.keys and is_large(plan)
+        if (locks or syncs) and not is_empty(session, plan):
+            return
+        direct = may_skip and bool(ours or locks or syncs) and may_skip_merge(session, plan)
+        # A merge looks rows up by their key, and a published table takes no UPDATE without it.
+        only_plain = not (plan.rereadable and (direct or plan.target.operation.if_present == "insert"))
+        if locks:
+            self._lock_and_drop(plan, only_plain)
+        elif ours and rebuilds and (plan.size is None or plan.size >= REBUILD_BYTES):
+            self.dropped = drop_indexes(session, table, only_plain=only_plain)
+        if direct and (ours or syncs or self.locked):
+            skip_merge(plan)
+
+    def _lock_and_drop(self, plan: Plan, only_plain: bool) -> None:
+        session, table = self._session, plan.target.table
+        if not (restorable_indexes(session, table, only_plain=only_plain) and stands_alone(session, plan)):
+            return
+        session.savepoint()
+        try:
+            session.run(f"LOCK TABLE {table.sql} IN ACCESS EXCLUSIVE MODE NOWAIT")
+            # Another writer may have committed since the first look.
+            if is_empty(session, plan):
+                self.dropped = drop_indexes(session, table, only_plain=only_plain)
+        except ServerError as error:
+            if error.code not in (LOCK_TIMEOUT, CHECKS_PENDING):
+                raise
+        self.locked = bool(self.dropped)
+        if self.locked:
+            session.release()
+            what = "so it is locked until the load ends, to build its indexes last (see --keep-indexes)"
+        else:
+            session.undo()
+            what = "but it is in use, so its indexes are kept up row by row"
+        self._log.info("empty_table", f"Table {table.name} is empty, {what}", locked=self.locked)
 
     def defers(self, plan: Plan) -> bool:
         """Whether initially deferred constraints stay deferred, so that --after-sql can satisfy them."""
@@ -78,10 +115,10 @@ class TableSetup:
         return make_immediate(self._session, deferred) == deferred
 
     def build_indexes(self, plan: Plan) -> None:
-        if self._dropped:
-            self._log.info("indexes", f"Building {len(self._dropped)} index(es)", count=len(self._dropped))
+        if self.dropped:
+            self._log.info("indexes", f"Building {len(self.dropped)} index(es)", count=len(self.dropped))
             try:
-                restore_indexes(self._session, plan.target.table, self._dropped)
+                restore_indexes(self._session, plan.target.table, self.dropped)
             except ServerError as error:
                 if error.blames_a_row([CHECKS_PENDING]) and plan.rereadable:
                     raise IndexRefused(error.reason.rstrip(".")) from None
@@ -97,7 +134,7 @@ class TableSetup:
     def analyse(self, plan: Plan) -> None:
         """Gather statistics on a table whose rows are all new."""
         table = plan.target.table
-        if not (self._created or plan.target.settings.write.truncate_before_insert):
+        if not (self._created or self.locked or plan.target.settings.write.truncate_before_insert):
             return
         if "OWNER" not in table.privileges:
             self._log.info("not_analysed", f"Only its owner can analyse {table.name}; autovacuum will")

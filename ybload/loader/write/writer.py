@@ -70,7 +70,8 @@ class Writer:
         check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
-        self.merge = Merge(session, plan, early) if plan.target.keys and plan.inputs and not into else None
+        merges = plan.target.keys and plan.inputs and not (into or plan.direct)
+        self.merge = Merge(session, plan, early) if merges else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
         computed = (layout for layout in plan.copy_layouts if layout.computed)
