@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ybload.history.digests import Digests
 from ybload.history.schema import exists, version_of
@@ -47,7 +48,7 @@ def loaded_files(session: Session, table: int) -> list[LoadedFile]:
 
     They are its own, its partitions', and those of loads into a parent whose rows it has kept since.
     """
-    return _files(session, _counts_for(session, table))
+    return _files(session, _counts_for(session, table))[0]
 
 
 def doubtful_files(session: Session, table: int) -> tuple[list[LoadedFile], list[LoadedFile]]:
@@ -59,7 +60,8 @@ def doubtful_files(session: Session, table: int) -> tuple[list[LoadedFile], list
     if version_of(session) > 1:
         above += f" OR {_loaded_through(descendants(table))} AND NOT {below}"
     uncounted = f"NOT ({_counts_for(session, table)})"
-    return _files(session, f"({above}) AND {uncounted}"), _files(session, f"{below} AND {uncounted}")
+    of_parents, of_partitions = _files(session, f"({above}) AND {uncounted}", f"{below} AND {uncounted}")
+    return of_parents, of_partitions
 
 
 def _counts_for(session: Session, table: int) -> str:
@@ -84,18 +86,26 @@ def _replaced_at(table: int | str) -> str:
     )
 
 
-def _files(session: Session, condition: str) -> list[LoadedFile]:
+def _files(session: Session, *conditions: str) -> list[list[LoadedFile]]:
+    """Return the records that meet each condition."""
     # A dry run does not upgrade the schema, nor does a role that does not own it.
     newer = version_of(session) > 1
     identity, is_empty, lake = ("identity", "is_empty", "lake_table") if newer else ("NULL", "false", "NULL")
     row_filter = "row_filter" if newer else "NULL"
-    files: dict[int, LoadedFile] = {}
-    for entry, first, last, *values in session.rows(
+    queries = [
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
         f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {row_filter} "
         "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
-    ):
+        for condition in conditions
+    ]
+    session.read_ahead(*queries[1:])
+    return [_grouped(session.rows(query)) for query in queries]
+
+
+def _grouped(rows: Iterable[tuple[Any, ...]]) -> list[LoadedFile]:
+    files: dict[int, LoadedFile] = {}
+    for entry, first, last, *values in rows:
         files.setdefault(entry, LoadedFile(*values)).rows.append((first, last))
     return list(files.values())
 
@@ -112,7 +122,7 @@ def record_files(
 ) -> None:
     """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row.
 
-    The SQL in `also` shares a round trip, unless the schema is of version 1.
+    The statements are queued. So is the SQL in `also`, unless the schema is of version 1.
     """
     columns = "load_id, table_id, source, size, stamp, sha256"
     again = "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
@@ -128,7 +138,7 @@ def record_files(
         return
     again += ", is_empty = old.is_empty AND excluded.is_empty"
     _insert(session, f"files AS old ({columns}, identity, is_empty, lake_table)", rows, again)
-    session.run(
+    session.queue(
         f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
         f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid); {also}"
     )
@@ -140,7 +150,7 @@ def record_rows(session: Session, load: int, names: Mapping[int, str], ranges: R
 
 
 def record_unloaded(session: Session, load: int, sources: Iterable[Source]) -> None:
-    """Record the sources of a load that failed. With no table and no rows, they never count as loaded."""
+    """Queue a record of a failed load's sources. With no table and no rows, they never count as loaded."""
     rows = [(load, source.name, source.size, "") for source in sources]
     _insert(session, "files (load_id, source, size, stamp)", rows, "ON CONFLICT DO NOTHING")
 
@@ -191,7 +201,7 @@ def forget(session: Session, table: int) -> bool:
 
 def _insert(session: Session, target: str, rows: Sequence[_Row], suffix: str = "") -> None:
     if rows:
-        session.run(f"INSERT INTO ybload.{target} {_values(rows)} {suffix}")
+        session.queue(f"INSERT INTO ybload.{target} {_values(rows)} {suffix}")
 
 
 def _values(rows: Sequence[_Row]) -> str:

@@ -42,12 +42,14 @@ class Record:
             raise explained(error) from None
 
     def hold(self, session: Session) -> None:
-        """Mark the load as running for as long as this transaction lasts."""
-        session.run(Lock.ALIVE.take(self.id, shared=True))
+        """From the next request on, mark the load as running for as long as its transaction lasts."""
+        session.queue(Lock.ALIVE.take(self.id, shared=True))
 
     def hand_over(self, session: Session) -> None:
-        """Mark the load as running for the moment between two of its transactions."""
-        session.run(f"UPDATE ybload.load_records SET handed_over_at = clock_timestamp() WHERE id = {self.id}")
+        """With the next request, mark the load as running for the moment between two transactions."""
+        session.queue(
+            f"UPDATE ybload.load_records SET handed_over_at = clock_timestamp() WHERE id = {self.id}"
+        )
 
     def save(self, session: Session, counts: Counts, **others: str | float | None) -> None:
         """Store the counts. With a `state`, this also ends the record, which is never reopened."""

@@ -26,7 +26,7 @@ def check_recordable(session: Session) -> None:
 def record_filter(session: Session, load: int, sources: Iterable[Source], parts: Sequence[str]) -> None:
     """Note the parts of --where that the rows of these sources were tested by."""
     if parts and (names := ", ".join(literal(source.name) for source in sources)):
-        session.run(
+        session.queue(
             f"UPDATE ybload.files SET row_filter = ARRAY[{', '.join(map(literal, parts))}] "
             f"WHERE load_id = {load} AND source IN ({names})"
         )

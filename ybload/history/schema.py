@@ -6,6 +6,7 @@ from ybload.postgres.locks import Lock
 from ybload.postgres.session import Session
 
 VERSION = 2
+_CURRENT = "The history schema is of this release's version"
 
 ADDED_COUNTS = (
     "rows_unchanged",
@@ -114,7 +115,7 @@ UPDATE ybload.version SET version = {VERSION}
 
 
 def exists(session: Session) -> bool:
-    return bool(
+    return _CURRENT in session.endpoint.settled or bool(
         session.value(
             "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             "WHERE nspname = 'ybload' AND relname = 'load_records'"
@@ -123,7 +124,12 @@ def exists(session: Session) -> bool:
 
 
 def version_of(session: Session) -> int:
+    if _CURRENT in session.endpoint.settled:
+        return VERSION
     version: int = session.value("SELECT version FROM ybload.version")
+    # An older version may be upgraded at any moment.
+    if version == VERSION:
+        session.endpoint.settled.add(_CURRENT)
     return version
 
 

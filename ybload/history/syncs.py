@@ -59,7 +59,7 @@ def read_state(session: Session, table: int, scope: Region) -> SyncState | None:
 
 def save_state(session: Session, load: int, table: int, state: SyncState) -> None:
     stored = literal(json.dumps(_encoded(state)))
-    session.run(
+    session.queue(
         f"UPDATE ybload.load_records SET {_FORGET} WHERE {_state_of(table, state.scope)}; "
         f"UPDATE ybload.load_records SET synced_table = {table}, sync_state = {stored} WHERE id = {load}"
     )
@@ -82,7 +82,7 @@ def note_overwrite(
             statements.append(
                 f"UPDATE ybload.load_records SET {change if keeps else _FORGET} WHERE id = {load}"
             )
-    session.run("; ".join(statements))
+    session.queue("; ".join(statements))
 
 
 def note_other_load(table: Table, *, bad_rows: bool) -> str:
@@ -101,7 +101,7 @@ def note_cascades(session: Session, table: int, keys: Sequence[str], *, deleted:
 
     An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
     """
-    session.run(
+    session.queue(
         f"""
         WITH RECURSIVE reached (oid) AS (
             SELECT conrelid FROM pg_constraint WHERE confrelid = ANY ({lineage(table)})
@@ -129,7 +129,7 @@ def latest_since(session: Session, table: int, load: int) -> int | None:
 def forget_files(session: Session, load: int, table: int, names: Collection[str] | None) -> None:
     """Drop earlier records of the files whose rows a sync replaces: those with these names, or else all."""
     named = "" if names is None else f" AND source = ANY (ARRAY[{', '.join(map(literal, names))}]::text[])"
-    session.run(
+    session.queue(
         "UPDATE ybload.files SET table_id = NULL "
         f"WHERE table_id = ANY ({descendants(table)}) AND load_id <> {load}{named}"
     )

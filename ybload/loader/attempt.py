@@ -55,8 +55,6 @@ def _attempt(load: LoadContext, precautions: Precaution, warned: set[str], *, co
         load.cancel_token.waking(lambda: cancel_token.request(load.cancel_token.cause or Exception())),
         _connect(load, cancel_token, RECONNECT_TIMEOUT if connected_before else 0) as session,
     ):
-        if load.record:
-            load.record.hand_over(session)
         transaction = begin(load, session)
         if load.settings.write.verify:
             from ybload.loader.verify.run import verify

@@ -6,8 +6,10 @@ from ybload.loader.finish import Step
 from ybload.loader.repair import repair
 from ybload.loader.resume import unknown_commit, unknown_step
 from ybload.postgres.barrier import CommitBarrier, FollowerLost
+from ybload.postgres.catalog import find_query
 from ybload.postgres.session import Session
 from ybload.postgres.transactions import Transaction, commit, lost_followers
+from ybload.sql import table_name
 
 # How long a follower on a busy machine may take to report why its transaction ended.
 EXPLAIN_TIMEOUT = 3.0
@@ -17,6 +19,9 @@ def begin(load: LoadContext, session: Session) -> Transaction:
     if load.settings.write.dryrun:
         session.begin()
         return Transaction(0, "")
+    if load.record:
+        load.record.hold(session)
+    session.read_ahead(find_query(table_name(load.settings.write.table)))
     transaction = Transaction.begin(session)
     load.commits.transaction = transaction.id
     return transaction
@@ -49,6 +54,7 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
             if step.last
             else {"progress": load.reporter.fraction_done}
         )
+        load.record.hand_over(session)
         load.record.save(
             session,
             counts,
@@ -57,7 +63,6 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
             **ending,
             **_source_counts(load),
         )
-        load.record.hand_over(session)
     # Nothing that could wait comes between seeing the followers at the barrier and the commit.
     ids = [result.transaction for result in step.followers]
     if step.barrier:

@@ -75,3 +75,4 @@ def _save(load: LoadContext, record: Record, error: YbloadError) -> None:
             first_bad_row=load.tally.first_bad_row,
         )
         record_unloaded(session, record.id, load.sources_of(load.wanted - load.commits.earlier_rows).values())
+        session.send_queued()

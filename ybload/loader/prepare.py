@@ -46,23 +46,24 @@ def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> 
     name = table_name(write.table)
     # Such loads decide what to write by what the table holds, so two at once would go wrong.
     exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded or job.sync
-    if load.record:
-        load.record.hold(session)
     found = catalog.find_table(session, name)
     if not found and write.create_table:
-        session.run(Lock.CREATE.take(_creation_key(session, name)))
+        session.queue(Lock.CREATE.take(_creation_key(session, name)))
         # Only a lock on a relation makes the server look at what others have created meanwhile.
-        session.run("SELECT 1 FROM pg_class LIMIT 0")
+        session.queue("SELECT 1 FROM pg_class LIMIT 0")
         found = catalog.find_table(session, name)
     while found:
-        oid, lockable = found
+        oid = found.oid
         if (exclusive or alters) and not write.dryrun:
-            acquire_load_lock(session, oid)
-        if lockable and not write.dryrun:
-            session.run(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
+            acquire_load_lock(session, found)
+        if found.lockable and not write.dryrun:
+            session.queue(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
+        # In these cases, the table is not the next thing to be read.
+        if not (job.skip_loaded or load.commits.count):
+            session.read_ahead(*catalog.table_queries(oid))
         # The table may have been swapped for another while we waited.
         found, before = catalog.find_table(session, name), found
-        if found == before:
+        if found and (found.oid, found.lockable) == (oid, before.lockable):
             return oid
     return None
 
@@ -89,7 +90,7 @@ def lock_across_steps(load: LoadContext, session: Session) -> Iterator[None]:
         if write.runs_sql:
             names = {parse_names(write.table or "", ".", "--table")[-1]}
             if found := catalog.find_table(session, table_name(write.table)):
-                below = f"SELECT relname::text FROM pg_class WHERE oid = ANY ({descendants(found[0])})"
+                below = f"SELECT relname::text FROM pg_class WHERE oid = ANY ({descendants(found.oid)})"
                 names |= {name for (name,) in session.rows(below)}
             keys = sorted(zlib.crc32(name.encode(errors="replace")) for name in names)
             session.run("; ".join(Lock.STEPS.take(key, shared=not write.stepwise) for key in keys))
@@ -157,7 +158,7 @@ def planning(
     def named_type(name: str) -> ColumnType:
         return catalog.named_types(session, [name])[name]
 
-    zone = settings.values.time_zone or session.value("SHOW TimeZone")
+    zone = settings.values.time_zone or table.time_zone
     return target_of(settings, table, zone), named_type
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.postgres.errors import ServerError
-from ybload.postgres.partitions import with_tree
+from ybload.postgres.partitions import ancestors, lineage, with_tree
 from ybload.postgres.session import Session
-from ybload.postgres.types import column_types
+from ybload.postgres.types import column_types, described_types, types_query
 from ybload.sql import literal, quote
 
 
@@ -54,6 +55,10 @@ class Table:
     revision: str
     postgis: str | None = None
     """What `postgis_prefix` gives."""
+    deferrable: bool = True
+    """False if no deferrable constraint concerns the table."""
+    time_zone: str = "UTC"
+    """The time zone of the session that read the table."""
 
     @property
     def column_names(self) -> list[str]:
@@ -69,6 +74,14 @@ class Table:
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+
+class FoundTable(NamedTuple):
+    oid: int
+    lockable: bool
+    """Whether the role can LOCK it."""
+    ancestors: list[int]
+    lineage: list[int]
 
 
 _DEFERRABLE = """
@@ -107,7 +120,7 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
         WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
-  ({postgis})
+  ({postgis}), EXISTS ({deferrable}), current_setting('TimeZone')
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
 """
 
@@ -140,13 +153,27 @@ WHERE indrelid = {oid} AND indisunique AND indisvalid AND indpred IS NULL AND in
 """
 
 
-def find_table(session: Session, name: str) -> tuple[int, bool] | None:
-    """The oid of the relation with this quoted name, and whether the role can LOCK it."""
-    found = session.rows(
-        "SELECT oid, relkind IN ('r', 'p') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE') "
-        f"FROM pg_class WHERE oid = to_regclass({literal(name)})"
+_TYPES_USED = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0"
+
+_REVISION = """
+SELECT concat(min(attrelid::int8), ' ', string_agg(xmin::text, ' ' ORDER BY attnum))
+FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0
+"""
+
+
+def find_query(name: str) -> str:
+    """The query of `find_table`, for a caller that can read it ahead."""
+    return (
+        "SELECT oid, relkind IN ('r', 'p') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE'), "
+        f"{ancestors('found.oid')}, {lineage('found.oid')} "
+        f"FROM pg_class found WHERE oid = to_regclass({literal(name)})"
     )
-    return found[0] if found else None
+
+
+def find_table(session: Session, name: str) -> FoundTable | None:
+    """Look for the relation with this quoted name."""
+    found = session.rows(find_query(name))
+    return FoundTable(*found[0]) if found else None
 
 
 def similar_tables(session: Session, name: str) -> list[str]:
@@ -166,30 +193,32 @@ def postgis_prefix(session: Session) -> str | None:
 
 def revision_of(session: Session, name: str) -> str:
     """Return a text that changes when the table is replaced or a column is altered."""
-    revision: str = session.value(
-        "SELECT concat(min(attrelid::int8), ' ', string_agg(xmin::text, ' ' ORDER BY attnum)) "
-        f"FROM pg_attribute WHERE attrelid = to_regclass({literal(name)}) AND attnum > 0"
-    )
+    revision: str = session.value(_REVISION.format(oid=f"to_regclass({literal(name)})"))
     return revision
 
 
+def table_queries(oid: int) -> list[str]:
+    """The queries of `read_table`, for a caller that can read them ahead."""
+    return [
+        with_tree(oid) + _TABLE.format(oid=oid, postgis=_POSTGIS, deferrable=_DEFERRABLE),
+        *(query.format(oid=oid) for query in (_COLUMNS, types_query(_TYPES_USED), _KEYS, _REVISION)),
+    ]
+
+
 def read_table(session: Session, oid: int) -> Table:
-    [facts] = session.rows(with_tree(oid) + _TABLE.format(oid=oid, postgis=_POSTGIS))
+    queries = table_queries(oid)
+    session.read_ahead(*queries[1:])
+    [facts], rows, type_rows, key_rows, [(revision,)] = map(session.rows, queries)
     schema, name, kind, row_security, privileges, triggers, update_triggers, *others = facts
-    rules, has_foreign, self_referencing, referenced_by, postgis = others
+    rules, has_foreign, self_referencing, referenced_by, postgis, deferrable, time_zone = others
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
-    rows = session.rows(_COLUMNS.format(oid=oid))
-    with session.guarded() as connection:
-        types = column_types(connection, [(row[2], row[3]) for row in rows])
+    types = described_types(type_rows, [(row[2], row[3]) for row in rows])
     columns = {
         row[0]: Column(row[1], column_type, *row[4:11], frozenset(row[11]))  # type: ignore[call-arg]
         for row, column_type in zip(rows, types, strict=True)
     }
-    keys = [
-        (primary, tuple(columns[number].name for number in numbers))
-        for primary, numbers in session.rows(_KEYS.format(oid=oid))
-    ]
+    keys = [(primary, tuple(columns[number].name for number in numbers)) for primary, numbers in key_rows]
     return Table(
         oid=oid,
         name=name,
@@ -206,8 +235,10 @@ def read_table(session: Session, oid: int) -> Table:
         referenced_by=tuple(referenced_by),
         primary_key=next((names for primary, names in keys if primary), ()),
         unique_keys=tuple(frozenset(names) for _, names in keys),
-        revision=revision_of(session, quote(schema, name)),
+        revision=revision,
         postgis=postgis,
+        deferrable=deferrable,
+        time_zone=time_zone,
     )
 
 
@@ -216,7 +247,7 @@ def deferrable_constraints(session: Session, table: Table) -> dict[str, bool]:
 
     Constraint triggers are not among them: they are deferred so as to see several rows together.
     """
-    return dict(session.rows(with_tree(table.oid) + _DEFERRABLE))
+    return dict(session.rows(with_tree(table.oid) + _DEFERRABLE)) if table.deferrable else {}
 
 
 def default_expressions(session: Session, table: Table) -> dict[str, str]:

@@ -39,6 +39,8 @@ class Endpoint:
     """Where sessions report that they are waiting for a lock."""
     run_id: str = field(default_factory=lambda: os.urandom(6).hex())
     """Starts the tag of every statement, to tell this run's sessions from all others."""
+    settled: set[str] = field(default_factory=set)
+    """Facts about the database that hold for the rest of the run, so that no session need ask again."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Dask workers cannot write to the log."""

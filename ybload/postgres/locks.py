@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ybload.postgres.partitions import ancestors, lineage
+from ybload.postgres.catalog import FoundTable
 from ybload.postgres.session import Session
 
 
@@ -32,14 +32,13 @@ class Lock(IntEnum):
         )
 
 
-def acquire_load_lock(session: Session, table: int) -> None:
-    """Wait until no other load that takes this lock is writing to the table, or to one above or below it.
+def acquire_load_lock(session: Session, table: FoundTable) -> None:
+    """Queue a wait until no other load that takes this lock writes to the table, or to one above or below it.
 
     That load's followers are waited for too. Ours will need their lock, and rolling back to a savepoint is
     the only way to release it.
     """
-    parents, members = session.rows(f"SELECT {ancestors(table)}, {lineage(table)}")[0]
     # Sibling partitions share their parents' locks, and so load side by side.
-    above = "".join(f"{Lock.LOAD.take(oid, shared=True)}; " for oid in parents)
-    followers = "".join(f"{Lock.LOAD_FOLLOWER.take(oid)}; ROLLBACK TO queue; " for oid in members)
-    session.run(f"{above}{Lock.LOAD.take(table)}; SAVEPOINT queue; {followers}RELEASE queue")
+    above = "".join(f"{Lock.LOAD.take(oid, shared=True)}; " for oid in table.ancestors)
+    followers = "".join(f"{Lock.LOAD_FOLLOWER.take(oid)}; ROLLBACK TO queue; " for oid in table.lineage)
+    session.queue(f"{above}{Lock.LOAD.take(table.oid)}; SAVEPOINT queue; {followers}RELEASE queue")

@@ -1,7 +1,7 @@
 """SQL for the relatives of a table that is partitioned or is a partition."""
 
 
-def ancestors(table: int) -> str:
+def ancestors(table: int | str) -> str:
     """Return SQL for an array of oids: the tables of which this one is a partition, from the top down."""
     return (
         f"ARRAY(SELECT relid::oid FROM pg_partition_ancestors({table}::oid) WITH ORDINALITY "
@@ -22,6 +22,6 @@ def descendants(table: int | str) -> str:
     return f"ARRAY({with_tree(table)} TABLE tree)"
 
 
-def lineage(table: int) -> str:
+def lineage(table: int | str) -> str:
     """Return SQL for an array of oids: the table, and all above and below it. These can share its rows."""
     return f"({ancestors(table)} || {descendants(table)})"

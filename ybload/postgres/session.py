@@ -1,7 +1,8 @@
 """One connection: statements, savepoints and COPY, with waits that notice a cancel and a dead server.
 
 Everything goes by the simple query protocol and nothing is set outside a transaction, so that a pooler
-in transaction mode changes nothing.
+in transaction mode changes nothing. One request may hold many statements, and two methods use that to save
+round trips: `queue` sends statements before the next one, and `read_ahead` sends queries after it.
 """
 
 import math
@@ -100,18 +101,18 @@ class Session:
         with socket.socket(fileno=os.dup(self._libpq.socket)) as ours:
             if ours.family == socket.AF_UNIX:
                 ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
-        # Savepoint commands are sent with the next query, to save a round trip.
         self._queued = ""
+        self._ahead: tuple[str, ...] = ()
+        self._answers: dict[str, PGresult] = {}
         # Finds our backend in pg_stat_activity, which a pooler's made-up process id would not.
         self._tag = f"/* ybload {endpoint.run_id}{os.urandom(4).hex()} */ "
         self._server: str | None = None
-        self._checks_client = False
+        self._checks_client = self.version >= 140000
         self._standby = False
         self._last_probe = self._next_lock_check = 0.0
         self._symptom: str | None = None
         try:
             self._check_server()
-            self._checks_client = self.version >= 140000 and self._accepts("client_connection_check_interval")
         except BaseException:
             self.__exit__()
             raise
@@ -131,7 +132,7 @@ class Session:
             raise _not_writable(standby=True)
 
     def begin(self) -> None:
-        self.run("BEGIN")
+        self.queue("BEGIN")
 
     @property
     def ignore_client(self) -> str:
@@ -146,8 +147,31 @@ class Session:
         """Run statements, and return the number of rows that the last one touched."""
         return self._execute(statements).command_tuples or 0
 
+    def queue(self, statements: str) -> None:
+        """Send statements with the next request, which then raises their errors.
+
+        So none may fail in a way that could be taken for the fault of a row.
+        """
+        self._queued += f"{statements}; "
+        self._answers = {}
+
+    def send_queued(self) -> None:
+        if self._queued:
+            self._execute("")
+
+    def read_ahead(self, *queries: str) -> None:
+        """Send these queries after the next one, so that `rows` need not ask the server for them.
+
+        Each is one statement that changes nothing. Its answer is used once, and only if nothing else has been
+        sent or queued since.
+        """
+        self._ahead = queries
+
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        result = self._execute(query)
+        ahead, self._ahead = self._ahead, ()
+        if (result := self._answers.pop(query, None)) is None:
+            result, *answers = self._request("; ".join([query, *ahead]))[-1 - len(ahead) :]
+            self._answers = dict(zip(ahead, answers, strict=True))
         loader = Transformer(self.connection)
         loader.set_pgresult(result)
         return loader.load_rows(0, result.ntuples, tuple)
@@ -164,19 +188,19 @@ class Session:
 
     def allow_memory(self, setting: str, megabytes: int) -> None:
         """Raise a memory setting for this transaction, unless it is higher already."""
-        self.run(
+        self.queue(
             f"SELECT set_config(name, greatest(setting::int, {megabytes << 10})::text, true) "
             f"FROM pg_settings WHERE name = {literal(setting)}"
         )
 
     def savepoint(self) -> None:
-        self._queued += "SAVEPOINT ybload; "
+        self.queue("SAVEPOINT ybload")
 
     def release(self) -> None:
-        self._queued += "RELEASE ybload; "
+        self.queue("RELEASE ybload")
 
     def undo(self) -> None:
-        self._queued += "ROLLBACK TO ybload; RELEASE ybload; "
+        self.queue("ROLLBACK TO ybload; RELEASE ybload")
 
     def start_copy(self, statement: str) -> None:
         self._execute(statement)
@@ -193,7 +217,7 @@ class Session:
         with self.guarded():
             while not self._libpq.put_copy_end():
                 self._flush()
-            return self._result().command_tuples or 0
+            return self._results()[-1].command_tuples or 0
 
     def copy_out(self, statement: str, size: int) -> Iterator[tuple[bytearray, list[int]]]:
         """Run a COPY TO, and yield about `size` bytes at a time, with the offset at which each row ends."""
@@ -215,7 +239,7 @@ class Session:
                     yield data, ends
                     self.cancel_token.check()
                     data, ends = bytearray(), []
-            self._result()
+            self._results()
         if ends:
             yield data, ends
 
@@ -238,9 +262,14 @@ class Session:
                 f"The server is PostgreSQL {found.partition(' ')[0]}, "
                 f"and ybload needs version {OLDEST_VERSION} or later"
             )
-        [(self._server, self._standby, read_only)] = self.rows(
-            f"SELECT {SERVER}, pg_is_in_recovery(), current_setting('transaction_read_only')::bool"
-        )
+        query = f"SELECT {SERVER}, pg_is_in_recovery(), current_setting('transaction_read_only')::bool"
+        try:
+            [facts] = self.rows(query)
+        except ServerError:
+            # On some operating systems, the server refuses client_connection_check_interval.
+            self._checks_client = False
+            [facts] = self.rows(query)
+        self._server, self._standby, read_only = facts
         if read_only and self.endpoint.writes:
             raise _not_writable(standby=self._standby)
 
@@ -282,36 +311,33 @@ class Session:
         local = "".join(f"SET LOCAL {name} = {literal(value)}; " for name, value in settings.items())
         return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {local}"
 
-    def _accepts(self, setting: str) -> bool:
-        try:
-            self.run(f"SELECT set_config({literal(setting)}, '500', true)")
-        except ServerError:
-            return False
-        return True
-
     def _execute(self, statements: str) -> PGresult:
+        return self._request(statements)[-1]
+
+    def _request(self, statements: str) -> list[PGresult]:
+        self._ahead, self._answers = (), {}
         preamble = self._preamble() if self._libpq.transaction_status == TransactionStatus.IDLE else ""
         statements, self._queued = self._tag + preamble + self._queued + statements, ""
         with self.guarded():
             self._libpq.send_query(statements.encode(errors="backslashreplace"))
-            return self._result()
+            return self._results()
 
     def _flush(self) -> None:
         while self._libpq.flush():
             self._wait(writing=True)
 
-    def _result(self) -> PGresult:
+    def _results(self) -> list[PGresult]:
         self._flush()
-        last = None
+        results = []
         while True:
             while self._libpq.is_busy():
                 self._wait()
             result = self._libpq.get_result()
             if result is None:
                 break
-            last = result
+            results.append(result)
             if result.status in _COPYING:
-                return result
+                return results
             if result.status == ExecStatus.FATAL_ERROR:
                 failure = failure_of(result)
                 if isinstance(failure, ConnectionLost):
@@ -319,9 +345,9 @@ class Session:
                 # A dry run may start on a standby, and only then find that it needs a temporary table.
                 if self._standby and failure.code == _READ_ONLY_TRANSACTION:
                     raise _not_writable(standby=True)
-        assert last is not None
+        last = results[-1]
         if last.status == ExecStatus.FATAL_ERROR:
             if self.expects_partitions and lacks_partition(last):
                 raise PartitionMissing(failure.message)
             raise failure
-        return last
+        return results

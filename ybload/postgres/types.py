@@ -1,6 +1,6 @@
 """Column types, from the catalog."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import psycopg
@@ -11,7 +11,7 @@ from ybload.convert.column_type import ColumnType
 # An array that is not written with commas (of box, say) counts as a type that only the server can read.
 _QUERY = """
 WITH RECURSIVE wanted (oid, typmod) AS (
-    SELECT * FROM unnest(%s::pg_catalog.oid[], %s::pg_catalog.int4[])
+    {pairs}
   UNION
     SELECT parts.* FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid, LATERAL (
         SELECT t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
@@ -45,10 +45,21 @@ FROM wanted w JOIN pg_catalog.pg_type t ON t.oid = w.oid
 _FAMILIES = ("composite", "halfvec", "hstore", "geometry", "geography")
 
 
+def types_query(pairs: str) -> str:
+    """Return the query for `described_types`, given a query for pairs of type oid and typmod."""
+    return _QUERY.format(pairs=pairs)
+
+
 def column_types(connection: psycopg.Connection[Any], pairs: Sequence[tuple[int, int]]) -> list[ColumnType]:
     """The type of each (type oid, typmod), in one round trip."""
     lists = ["{" + ",".join(str(int(pair[side])) for pair in pairs) + "}" for side in (0, 1)]
-    entries = {row[:2]: row[2:] for row in connection.execute(_QUERY, lists, prepare=False)}
+    query = types_query("SELECT * FROM unnest(%s::pg_catalog.oid[], %s::pg_catalog.int4[])")
+    return described_types(connection.execute(query, lists, prepare=False), pairs)
+
+
+def described_types(rows: Iterable[tuple[Any, ...]], pairs: Sequence[tuple[int, int]]) -> list[ColumnType]:
+    """The type of each (type oid, typmod), from the rows of a `types_query` that covers them."""
+    entries = {row[:2]: row[2:] for row in rows}
 
     def describe(oid: int, typmod: int) -> ColumnType:
         sql = entries[oid, typmod][1]

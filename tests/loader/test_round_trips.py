@@ -1,0 +1,44 @@
+"""Each round trip costs a distant server's whole delay, so their number is part of the product."""
+
+import pytest
+
+from bench.link import Link
+from tests.support.loading import load, parquet
+from ybload.history import record
+
+
+@pytest.fixture
+def round_trips(db, monkeypatch):
+    """Run a load, and count its round trips from the first message on."""
+    # On a slow machine, progress would be published meanwhile, over a connection that nothing waits for.
+    monkeypatch.setattr(record, "POLL_SECONDS", 3600)
+    db.run(
+        "CREATE TABLE t (id bigint PRIMARY KEY, a text, b int CHECK (b >= 0)); CREATE TABLE other (LIKE t)"
+    )
+    load(db, parquet("other.parquet", {"id": [1]}), "other", history=True)
+
+    def count(source, **options):
+        with Link(db.server.port) as link:
+            uri = f"postgresql://{db.parameters['user']}@127.0.0.1:{link.port}/{db.name}"
+            load(db, source, dbname=uri, **options)
+        return len(link.round_trips)
+
+    return count
+
+
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [({}, 10), ({"skip_loaded": True}, 20), ({"write_op": "upsert"}, 20), ({"sync": True}, 36)],
+)
+def test_a_small_load_takes_few_round_trips(db, round_trips, options, most):
+    assert round_trips(parquet("a.parquet", {"id": [1, 2], "a": ["x", "y"]}), **options) <= most
+    assert db.value("SELECT count(*) FROM t") == 2
+
+
+def test_no_round_trip_is_spent_for_each_file(db, round_trips):
+    files = [parquet(f"many/{n}.parquet", {"id": [n]}) for n in range(30)]
+    assert round_trips("many", skip_loaded=True) <= 20
+    for file in files:
+        file.chmod(0o640)
+    assert round_trips("many", skip_loaded=True) <= 20
+    assert db.value("SELECT count(*) FROM t") == 30
