@@ -8,6 +8,7 @@ from ybload.history.row_filters import check_recordable, refuse_unsteady
 from ybload.loader.context import LoadContext
 from ybload.loader.dry_run import dry_run
 from ybload.loader.finish import Step, finish_step
+from ybload.loader.hidden_table import HiddenTable, hide_new_table, sweep
 from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.steps import TransactionSplitter
 from ybload.loader.plan.parallelism import choose_parallelism
@@ -85,7 +86,7 @@ def open_table_load(
                 emptied_by = "--before-sql"
     if syncs and (not survey or before_sql):
         survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
-    obstacle = "only one can see the new table" if oid is None else None
+    obstacle = None
     if plan.target.new_columns or write.create_partitions:
         from ybload.loader.alter.alterations import alter_table
 
@@ -101,7 +102,12 @@ def open_table_load(
         obstacle = "several would wait for each other"
     if not wanted:
         obstacle = "no source is left to read"
-    return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle, sync)
+    if first_step and oid is None:
+        sweep(load, session)
+    hidden = None
+    if oid is None and not obstacle:
+        hidden, obstacle = hide_new_table(load, session, transaction, plan, setup)
+    return TableLoad(load, session, transaction, plan, wanted, setup, emptied_by, obstacle, sync, hidden)
 
 
 def find_pruning(load: LoadContext, session: Session, oid: int | None, precautions: Precaution) -> Pruning:
@@ -147,9 +153,10 @@ class TableLoad:
         emptied_by: str | None,
         obstacle: str | None,
         sync: TableSync | None,
+        hidden: HiddenTable | None,
     ) -> None:
         self._load, self._session, self._plan, self._wanted = load, session, plan, wanted
-        self._setup, self._emptied_by, self._sync = setup, emptied_by, sync
+        self._setup, self._emptied_by, self._sync, self._hidden = setup, emptied_by, sync, hidden
         self._leader = ConnectionLoader(session, plan, load.tally, transaction, defer=setup.defers(plan))
         barrier = CommitBarrier(transaction)
         self._workers = self._choose_workers(barrier, obstacle)
@@ -190,7 +197,9 @@ class TableLoad:
             with self._workers as workers:
                 if self._barrier:
                     self._barrier.open(self._session)
-                    config = FollowerConfig(load.endpoint, self._plan, self._barrier, load.reporter.job_id)
+                    config = FollowerConfig(
+                        load.endpoint, self._plan, self._barrier, load.reporter.job_id, bool(self._hidden)
+                    )
                     workers.start_followers(config, load.tally, load.log)
                 # Each step has a new leader, so it is looked up for each chunk.
                 chunks = map(lambda chunk: self._leader.tested(chunk), workers.leader_chunks())  # noqa: C417
@@ -225,12 +234,17 @@ class TableLoad:
         else:
             self._leader.load(self._steps.next_step(), barrier)
         followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
+        if self._hidden:
+            self._leader.result.adopt(followers)
+            followers, barrier = [], None
         step = Step(self._plan, self._leader, followers, barrier, last=not self._steps.more)
         if followers and may_share([result.fingerprints for result in step.results if result.fingerprints]):
             raise SelfDeadlock("Two of the load's connections have the same key")
         finish_step(load, session, step, self._setup, self._emptied_by)
         if self._sync and load.record:
             self._sync.record(load.record.id)
+        if self._hidden:
+            self._hidden.reveal()
         return step
 
     def _choose_workers(self, barrier: CommitBarrier, obstacle: str | None) -> Workers:

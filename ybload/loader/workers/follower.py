@@ -19,6 +19,10 @@ class Follower:
     def follow(self, chunks: Iterable[Chunk], ready: Callable[[TransactionResult], None]) -> None:
         """Load the chunks, hand the result to `ready`, and wait at the barrier for the leader's decision."""
         result = self._loader.load(chunks, self._config.barrier)
+        if self._config.hidden:
+            self._session.commit()
+            ready(result)
+            return
         if self._config.load_id is not None:
             self._loader.record(self._config.load_id, result.ranges)
         self._session.run("SET CONSTRAINTS ALL IMMEDIATE")

@@ -26,6 +26,8 @@ class FollowerConfig:
     plan: Plan
     barrier: CommitBarrier
     load_id: int | None
+    hidden: bool = False
+    """True if the table has a hidden name, so that the follower need not wait for the leader's decision."""
 
 
 @dataclass
@@ -43,6 +45,12 @@ class TransactionResult:
     """What the write operation did."""
     fingerprints: Fingerprints | None = None
     """The fingerprints of the keys of an update or upsert."""
+
+    def adopt(self, others: Sequence["TransactionResult"]) -> None:
+        """Take on the rows that followers have committed to the hidden table that this one will reveal."""
+        for other in others:
+            self.ranges |= other.ranges
+            self.sources_with_rows |= other.sources_with_rows
 
     @property
     def good(self) -> RowRanges:

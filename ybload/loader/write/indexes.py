@@ -9,7 +9,8 @@ from ybload.sql import literal
 # Only what can be restored exactly, and what nothing else depends on. Exclusion constraints stay: they
 # have no faster way to be built. A statement with a NULL in it does not apply, and concat_ws leaves it out.
 _INDEXES = """
-SELECT coalesce(alter_table || ' DROP CONSTRAINT ' || quote_ident(conname), 'DROP INDEX ' || index_name),
+SELECT bare_name,
+  coalesce(alter_table || ' DROP CONSTRAINT ' || quote_ident(conname), 'DROP INDEX ' || index_name),
   concat_ws('; ',
     'SET LOCAL default_tablespace = ' || quote_literal(coalesce(spcname, '')),
     pg_get_indexdef(indexrelid),
@@ -41,6 +42,8 @@ ORDER BY i.indexrelid
 
 
 class Index(NamedTuple):
+    name: str
+    """Quoted, and without its schema."""
     drop_sql: str
     restore_sql: str
 
