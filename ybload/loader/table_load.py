@@ -190,6 +190,7 @@ class TableLoad:
             connections=parallelism.connections,
             reason=parallelism.why_one,
         )
+        self._leader.log_foreign_keys(load.log)
         load.reporter.passed_checks()
         if load.record:
             load.digests.start(self._plan.inputs)

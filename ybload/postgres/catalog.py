@@ -48,6 +48,8 @@ class Table:
     """True if the table has a rule on INSERT."""
     has_foreign: bool
     """True if the table, or a partition or child, is a foreign table."""
+    refers: bool
+    """True if the table, or a partition or child, has a foreign key."""
     self_referencing: bool
     referenced_by: tuple[str, ...]
     primary_key: tuple[str, ...]
@@ -117,6 +119,7 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
           AND tgtype & 16 <> 0),
   EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND ev_enabled <> 'D'),
   EXISTS (SELECT 1 FROM pg_foreign_table WHERE ftrelid IN (TABLE tree)),
+  EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND contype = 'f'),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
         WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
@@ -210,7 +213,7 @@ def read_table(session: Session, oid: int) -> Table:
     session.read_ahead(*queries[1:])
     [facts], rows, type_rows, key_rows, [(revision,)] = map(session.rows, queries)
     schema, name, kind, row_security, privileges, triggers, update_triggers, *others = facts
-    rules, has_foreign, self_referencing, referenced_by, postgis, deferrable, time_zone = others
+    rules, has_foreign, refers, self_referencing, referenced_by, postgis, deferrable, time_zone = others
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
     types = described_types(type_rows, [(row[2], row[3]) for row in rows])
@@ -231,6 +234,7 @@ def read_table(session: Session, oid: int) -> Table:
         update_triggers=update_triggers,
         rules=rules,
         has_foreign=has_foreign,
+        refers=refers,
         self_referencing=self_referencing,
         referenced_by=tuple(referenced_by),
         primary_key=next((names for primary, names in keys if primary), ()),

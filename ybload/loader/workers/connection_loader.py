@@ -16,6 +16,7 @@ from ybload.loader.write.writer import Writer
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
+from ybload.report.log import Log
 from ybload.row_ranges import RowRanges, whole
 
 CHECK_SECONDS = 1.0
@@ -33,6 +34,14 @@ class ConnectionLoader:
         self._replay_buffer = ReplayBuffer(plan)
         self._writer = Writer(session, plan, self._replay_buffer, self._refuse, defer=defer)
         self.merge = self._writer.merge
+
+    def log_foreign_keys(self, log: Log) -> None:
+        """Say how the new rows' foreign keys will be checked, if they have any."""
+        if why := self._writer.why_triggers:
+            log.info("foreign_keys", f"Foreign keys are checked row by row, because {why}", reason=why)
+        elif self._writer.key_check:
+            when = ", if many rows are new" if self.merge else ""
+            log.info("foreign_keys", f"Each distinct foreign key is checked once{when}", reason=None)
 
     def tested(self, chunk: Chunk) -> Chunk:
         """Apply --where, for a caller that counts the rows before it gives them to `load`."""

@@ -6,6 +6,7 @@ from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
+from ybload.loader.write.foreign_keys.check import KeyCheck
 from ybload.loader.write.isolate import NOT_OF_ONE_ROW
 from ybload.loader.write.ordering import parents_first
 from ybload.loader.write.stage import Stage
@@ -55,6 +56,10 @@ class ComputedInsert:
         needed = self._values | {name: self._null(name) for name in self._unneeded}
         deleting = self._session.run(self._statement(needed, f"{where} AND {DELETING}"))
         return deleting + self._session.run(self._statement(self._values, f"{where} AND NOT {DELETING}"))
+
+    def insert_all(self, check: KeyCheck) -> int:
+        """Insert the rows with the foreign keys' triggers off, or raise if any lacks a parent."""
+        return check.insert(self._statement(self._values, "true"))
 
     def parents_first(self, where: str) -> list[int]:
         return parents_first(self._session, self._table, self._values, self._source(where))

@@ -3,10 +3,15 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
+
+import numpy as np
 
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Blame, Chunk
+from ybload.loader.write.foreign_keys.check import no_parent
+from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
@@ -35,12 +40,14 @@ class Copier:
         self._largest = max_savepoint_bytes
         self._limit: float = FIRST_SAVEPOINT_BYTES
         self._statement = ""
+        self._keys: CopiedKeys | None = None
         self._copying_since: float | None = None
         self._pending: list[RowRange] = []
         """The rows sent since the last savepoint."""
         self._pending_bytes = self._pending_rows = 0
         self._isolator: Isolator | None = None
         """Set by the first refusal. More are likely, so from then on each chunk is settled by itself."""
+        self._suspect_isolator = Isolator()
 
     @property
     def idle(self) -> bool:
@@ -52,26 +59,29 @@ class Copier:
         """Whether every row sent so far is stored or refused for good."""
         return not self._pending
 
-    def send(self, statement: str, chunk: Chunk) -> None:
+    def send(self, statement: str, chunk: Chunk, keys: CopiedKeys | None = None) -> None:
+        """Given `keys`, check the foreign keys by them, and send the rows with the triggers off."""
         if statement != self._statement:
             self.settle()
-            self._statement = statement
+            self._statement, self._keys = statement, keys
         if self._isolator:
             self._isolate(self._isolator, chunk)
             return
         if not self._pending:
             self._session.savepoint()
         if self._copying_since is None:
-            self._start()
+            self._start(keys)
             self._copying_since = time.monotonic()
         data = chunk.data()
         self._session.put(data)
+        if keys:
+            keys.note(chunk)
         self._pending += chunk.ranges
         self._pending_bytes += len(data)
         if self._pending_bytes >= self._limit:
             self._limit = min(self._limit * GROWTH, self._largest)
             self.settle()
-        elif time.monotonic() - self._copying_since > COPY_SECONDS:
+        elif time.monotonic() - self._copying_since > COPY_SECONDS or (keys and keys.full):
             self.end_copy()
 
     def settle(self) -> None:
@@ -81,13 +91,16 @@ class Copier:
             self.stored += self._pending_rows
         self._pending, self._pending_bytes, self._pending_rows = [], 0, 0
 
-    def _start(self) -> None:
-        self._session.start_copy(self._statement)
+    def _start(self, keys: CopiedKeys | None) -> None:
+        self._session.start_copy(keys.check.switch_off + self._statement if keys else self._statement)
         self._session.put(HEADER)
 
-    def _end(self) -> int:
+    def _end(self, keys: CopiedKeys | None) -> int:
         self._session.put(TRAILER)
-        return self._session.end_copy()
+        count = self._session.end_copy()
+        if keys:
+            keys.check.switch_on()
+        return count
 
     def end_copy(self) -> None:
         """Leave the connection free to take a query."""
@@ -95,27 +108,44 @@ class Copier:
             return
         self._copying_since = None
         try:
-            self._pending_rows += self._end()
+            self._pending_rows += self._end(self._keys)
+            if self._keys and not self._keys.lock_noted():
+                raise no_parent()
         except ServerError as error:
             if not error.blames_a_row():
                 raise
             self._session.undo()
+            if self._keys:
+                self._keys.forget()
             ranges, self._pending, self._pending_bytes, self._pending_rows = self._pending, [], 0, 0
             self._isolator = Isolator()
             for chunk in self._replay(RowRanges(ranges)):
                 self._isolate(self._isolator, chunk)
 
     def _isolate(self, isolator: Isolator, chunk: Chunk) -> None:
-        def copy(start: int, stop: int) -> None:
-            self._start()
-            self._session.put(chunk.data(start, stop))
-            self.stored += self._end()
-
         blames: dict[int, Blame] = {}
-        for row, error in isolator.refusals(len(chunk), partial(attempt, self._session, copy)):
+        for row, error in self._refusals(isolator, chunk):
             blames[row] = error.column, error.reason
             if len(blames) == REPORT_ROWS:
                 self._refuse(chunk.refused(blames))
                 blames = {}
         if blames:
             self._refuse(chunk.refused(blames))
+
+    def _refusals(self, isolator: Isolator, chunk: Chunk) -> Iterator[tuple[int, ServerError]]:
+        """Store the rows in order. Only the runs of those that may lack a parent meet the triggers."""
+
+        def copy(keys: CopiedKeys | None, first: int, start: int, stop: int) -> None:
+            self._start(keys)
+            self._session.put(chunk.data(first + start, first + stop))
+            self.stored += self._end(keys)
+
+        if not len(chunk):
+            return
+        suspects = self._keys.suspects(chunk) if self._keys else np.zeros(len(chunk), np.bool_)
+        for first, stop in pairwise([0, *(np.flatnonzero(np.diff(suspects)) + 1).tolist(), len(chunk)]):
+            finder, keys = (self._suspect_isolator, None) if suspects[first] else (isolator, self._keys)
+            for row, error in finder.refusals(
+                stop - first, partial(attempt, self._session, copy, keys, first)
+            ):
+                yield first + row, error

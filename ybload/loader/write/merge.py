@@ -7,6 +7,8 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
+from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.new_rows import NewRows
 from ybload.loader.write.groups import SOURCE, group_sources
 from ybload.loader.write.isolate import attempt
 from ybload.loader.write.ordering import parents_first, swap_sets
@@ -26,13 +28,15 @@ ALWAYS_SCREENED_ROWS, SAMPLE_ROWS = 20_000, 4_000
 
 
 class Merge:
-    def __init__(self, session: Session, plan: Plan, deferrable: Sequence[str]) -> None:
+    def __init__(
+        self, session: Session, plan: Plan, deferrable: Sequence[str], check: KeyCheck | None
+    ) -> None:
         """`deferrable` names the deferrable constraints that have been made immediate."""
         self.counts = Counts()
         self.refused: list[int] = []
         """The positions of the staged rows that the table refused."""
         self.fingerprints: Fingerprints | None = None
-        self._deferrable = deferrable
+        self._deferrable, self._check = deferrable, check
         self._replacing: str | None = None
         self._winners = ""
         self._located = False
@@ -105,7 +109,9 @@ class Merge:
             self._count(self._operation, *self._session.rows(self._sql.preview(group, where))[0])
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
-        winners = self.rank(rivals_wanted=rivals_wanted)
+        winners = self.rank(rivals_wanted=rivals_wanted, joins=bool(self._check))
+        if self._check and self._move_checked(self._check, winners):
+            return
         refusals = self.stage.drain(
             self._move,
             also,
@@ -118,6 +124,24 @@ class Merge:
             yield place, error
             if winners != "true":
                 yield from self._runners_up(place, also)
+
+    def _move_checked(self, check: KeyCheck, winners: str) -> bool:
+        """Write all the rows, the new ones with the foreign keys' triggers off, or none if any is refused."""
+        new_rows, before = NewRows(self._session, self._target, self.stage, self._same_key), self.counts
+        all_new = self._operation.if_present == "insert"
+
+        def move() -> None:
+            new = winners if all_new else new_rows.find(winners)
+            if self._target.updates:
+                self._move(f"{winners} AND NOT {new}")
+            for group in self._groups:
+                of_group = f" AND {SOURCE} = ANY ({int8_array(group.sources)})" if self._groups[1:] else ""
+                self.counts += Counts(rows_inserted=check.insert(self._sql.insert(group, new + of_group)))
+
+        if (all_new or new_rows.are_many()) and not attempt(self._session, move):
+            return True
+        self.counts = before
+        return False
 
     def _take_fingerprints(self, where: str) -> Fingerprints:
         keys = [self._table.column(name) for name in self._target.keys]

@@ -123,12 +123,17 @@ class MergeStatements:
                 # That spares a second look at the table. A full join is never planned as a nested loop,
                 # which a wrong guess at the number of matches would make quadratic.
                 new = f"FULL JOIN changed USING ({POSITION}) WHERE changed.{POSITION} IS NULL"
-        insert = self._insert(group, f"{source} {new}") if operation.if_absent == "insert" else _NO_ROWS
+        inserts = operation.if_absent == "insert"
+        insert = f"{self._insert(group, f'{source} {new}')} RETURNING 1" if inserts else _NO_ROWS
         steps += [f"changed AS ({change})", f"inserted AS ({insert})"]
         return (
             f"WITH {', '.join(steps)} SELECT (SELECT count(DISTINCT {POSITION}) FROM changed), "
             f"(SELECT count(*) FROM inserted), {unchanged}"
         )
+
+    def insert(self, group: SourceGroup, where: str) -> str:
+        """Return a bare INSERT of the staged rows that meet `where`."""
+        return self._insert(group, self._source(group, where))
 
     def _on_conflict(self, group: SourceGroup, source: str, total: int | str) -> str:
         values = self._values(group)
@@ -153,7 +158,7 @@ class MergeStatements:
         row = (group.value(name, self._alias[name], group.defaults.get(name, "")) for name in stored)
         return (
             f"INSERT INTO {self._table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(row)} FROM {rows} ORDER BY {POSITION} RETURNING 1"
+            f"SELECT {', '.join(row)} FROM {rows} ORDER BY {POSITION}"
         )
 
     def _differing(self, source: str, updating: str, values: Mapping[str, str]) -> str:

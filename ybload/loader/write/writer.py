@@ -19,7 +19,9 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
-from ybload.loader.write.isolate import INPUT_ERRORS
+from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.copied import CopiedKeys
+from ybload.loader.write.isolate import INPUT_ERRORS, attempt
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.row_filter import check_conditions, tested
 from ybload.loader.write.stage import Refusal, Stage
@@ -27,6 +29,7 @@ from ybload.options.load import ValueOptions
 from ybload.postgres.barrier import SelfDeadlock
 from ybload.postgres.catalog import deferrable_constraints
 from ybload.postgres.errors import NO_PRIVILEGE, VALUE_TAKEN, ServerError
+from ybload.postgres.foreign_keys import Obstacle
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
 from ybload.row_ranges import single_rows
@@ -71,7 +74,13 @@ class Writer:
         constraints = {} if into else deferrable_constraints(session, self._table)
         early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
         merges = plan.target.keys and plan.inputs and not (into or plan.direct)
-        self.merge = Merge(session, plan, early) if merges else None
+        self.key_check: KeyCheck | None = None
+        self.why_triggers: str | None = None
+        """Why the server's triggers check the new rows' foreign keys, if they do."""
+        self._copied_keys: CopiedKeys | None = None
+        if self._table.refers and plan.target.inserts and plan.inputs and not into:
+            self._take_over_keys(deferred=len(early) < len(constraints))
+        self.merge = Merge(session, plan, early, self.key_check) if merges else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
         computed = (layout for layout in plan.copy_layouts if layout.computed)
@@ -100,7 +109,8 @@ class Writer:
             self._copy_layout, self._statement = chunk.copy_layout, self._copy_statement(chunk.copy_layout)
         self._sent += len(chunk)
         self._replay_buffer.keep(chunk)
-        self._copier.send(self._statement, chunk)
+        keys = None if chunk.copy_layout.computed else self._copied_keys
+        self._copier.send(self._statement, chunk, keys)
         if self._copier.settled and not chunk.copy_layout.positioned:
             self._replay_buffer.forget()
 
@@ -124,8 +134,22 @@ class Writer:
             shared = self._plan.target.updates and not alone
             self._refuse_staged(_final_refusals(refusals) if shared else refusals)
             counts = self.merge.counts
+        if self.key_check:
+            self.key_check.confirm()
         self._replay_buffer.forget()
         return counts + Counts(rows_skipped=self._sent - self._refused - counts.rows_loaded)
+
+    def _take_over_keys(self, *, deferred: bool) -> None:
+        plan = self._plan
+        if plan.target.settings.write.dryrun:
+            return
+        try:
+            check = KeyCheck(self._session, plan, deferred=deferred)
+            if plan.direct or not plan.target.keys:
+                self._copied_keys = CopiedKeys(self._session, plan, check)
+            self.key_check = check
+        except Obstacle as obstacle:
+            self.why_triggers = str(obstacle)
 
     def _flush_layout(self) -> None:
         """Move on the rows of one COPY layout before those of the next, to keep them in source order."""
@@ -140,10 +164,15 @@ class Writer:
         def insert(where: str) -> None:
             self._inserted += computed.insert(where)
 
+        def insert_all(check: KeyCheck) -> None:
+            self._inserted += computed.insert_all(check)
+
         parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
         also = self._also + (INPUT_ERRORS if parsed else ())
         parents_first = computed.parents_first if self._table.self_referencing else None
-        self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first))
+        check = None if self.merge else self.key_check
+        if not check or attempt(self._session, insert_all, check, also=also):
+            self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first))
         computed.stage.clear()
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:

@@ -1,0 +1,1 @@
+"""Checking each distinct foreign key once, in place of the trigger that the server runs for each row."""
