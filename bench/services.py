@@ -1,9 +1,10 @@
 """The servers other than PostgreSQL that some cases need, on loopback."""
 
 import logging
+import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # With these set, no cloud library looks for credentials or a region elsewhere.
@@ -17,9 +18,12 @@ S3_VARIABLES = {
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Return a free port below those that the kernel hands out, so that no other socket gets it meanwhile."""
+    while True:
+        port = 10_000 + secrets.randbelow(20_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 @contextmanager
