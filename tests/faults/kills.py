@@ -18,7 +18,7 @@ from tests.support.programs import wait_for
 AIMS = {
     "random": "at a random instant of the load",
     "near": "0 to 5 ms after the log says Committing",
-    "barrier": "while one follower is not yet at the barrier",
+    "barrier": "while one follower is not yet at the barrier, or has not committed to the hidden table",
     "before": "with the leader's COMMIT sent, and lost",
     "in flight": "with the leader's COMMIT sent, and delivered after the kill",
     "between": "after the leader's commit and before a follower's",
@@ -28,7 +28,7 @@ CASES = [
     (mode, aim)
     for mode in KILLED_MODES
     for aim in AIMS
-    if mode in PARALLEL or aim not in ("barrier", "between")
+    if mode in PARALLEL or aim not in ("barrier", "between") or (mode, aim) == ("create", "barrier")
 ]
 COMMITS = {"barrier": False, "before": False, "in flight": True, "between": True, "after": True}
 OUTCOMES = ("nothing", "some steps", "all", "partial", "doubled")
@@ -63,7 +63,7 @@ def kill(scene, aim, chance, seconds):
         scene.start().ends(0)
         if scene.outcome() != "all":
             return "doubled" if scene.outcome() == "doubled" else "partial"
-        assert scene.bad_keys() == BAD
+        assert (scene.bad_keys(), scene.hidden_tables()) == (BAD, [])
     return outcome
 
 

@@ -10,11 +10,12 @@ from ybload.postgres.locks import Lock
 
 def commit(link, message):
     """A load's own COMMIT: not a follower's, nor that which creates the history schema."""
-    return link.loads and message.endswith(b" COMMIT\0") and not barrier(link, message)
+    return link.loads and message.endswith(b" COMMIT\0") and not link.follows
 
 
-def barrier(_link, message):
-    return message.endswith(b"END; COMMIT\0")
+def barrier(link, message):
+    """A follower's last message. Only with a hidden table is that a bare COMMIT."""
+    return link.follows and message.endswith(b" COMMIT\0")
 
 
 def barrier_opens(_link, message):

@@ -25,10 +25,18 @@ MODES = {
     "stepwise": f"--rows-per-transaction {STEP} --skip-loaded",
     "replace": "--truncate-before-insert",
 }
-KILLED_MODES = MODES | {"sync": "--sync"}
+KILLED_MODES = MODES | {
+    "sync": "--sync",
+    "fill": "",
+    "create": "--connections 3 --skip-loaded --create-table",
+}
 PARALLEL = [mode for mode, options in MODES.items() if "--connections" in options]
 # So that these few rows are cut into chunks, and get their indexes built afterwards, as many would.
 SMALL = {"loader.pipeline.scheduler.BATCH_BYTES": 500, "loader.write.table_setup.REBUILD_BYTES": 0}
+FOR_MODE = {
+    "fill": {"loader.write.empty_table.LARGE_BYTES": 0},
+    "create": {"loader.hidden_table.CONNECT_SECONDS": 120, "loader.hidden_table.DROP_TIMEOUT": "60s"},
+}
 
 
 def write_sources(directory):
@@ -46,10 +54,14 @@ class Scene:
     def __init__(self, db, launcher, sources, mode="append"):
         self.db, self.mode, self._launcher, self._sources = db, mode, launcher, sources
         # Where it can, the table goes without a key, which would hide doubled rows.
-        key = "PRIMARY KEY" if mode in ("upsert", "replace", "sync") else ""
+        key = "PRIMARY KEY" if mode in ("upsert", "replace", "sync", "fill") else ""
         db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {key}, v int2 CHECK (v NOT IN {REFUSED}))")
-        db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
+        if mode != "fill":
+            db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
         record_writers(db)
+        if mode == "create":
+            db.run("DROP TABLE t; DROP DOMAIN IF EXISTS checked CASCADE")
+            db.run(f"CREATE DOMAIN checked int2 CHECK (VALUE NOT IN {REFUSED})")
         for path in Path().glob("*.bad"):
             path.unlink()
 
@@ -60,24 +72,35 @@ class Scene:
     def start(self, *args, via=None, constants=None, shared=True, **options):
         """`via` is a proxy or a pooler."""
         usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *KILLED_MODES[self.mode].split()]
+        if self.mode == "create":
+            usual += ["--field-defs", "k int, v checked"]
         self._shared = shared
-        options |= {"constants": SMALL | (constants or {}), "shared": shared}
+        options |= {"constants": SMALL | FOR_MODE.get(self.mode, {}) | (constants or {}), "shared": shared}
         return self._launcher.start(*usual, *args, self._sources, **options)
 
     def outcome(self):
         """What the table holds: `nothing`, `all` or `some steps`, or wrongly `partial` or `doubled`."""
+        if self.mode == "create" and not self.db.value("SELECT to_regclass('t')"):
+            return "nothing"
+        if self.mode == "fill" and not self.db.value("SELECT to_regclass('t_pkey')"):
+            return "partial"
         rows = sorted(self.db.rows("SELECT k, v FROM t"))
         whole = {
             "upsert": (dict(OLD) | dict(GOOD)).items(),
             "replace": GOOD,
+            "fill": GOOD,
+            "create": GOOD,
             "sync": GOOD + [row for row in OLD if row[0] in BAD],
         }.get(self.mode, OLD + GOOD)
-        known = {"nothing": [OLD], "all": [sorted(whole)]}
+        known = {"nothing": [[] if self.mode == "fill" else OLD], "all": [sorted(whole)]}
         if self.mode == "stepwise":
             ends = [k for k in range(ROWS) if k not in TOO_LARGE][STEP::STEP]
             known["some steps"] = [sorted(OLD + [row for row in GOOD if row[0] < end]) for end in ends]
         wrong = "doubled" if len(set(rows)) < len(rows) else "partial"
         return next((name for name, states in known.items() if rows in states), wrong)
+
+    def hidden_tables(self):
+        return self.db.rows("SELECT relname FROM pg_class WHERE relname LIKE 'ybload$new$%'")
 
     def bad_keys(self):
         """The rows in the `.bad` files."""
@@ -135,6 +158,8 @@ class Scene:
         alone = re.search("connection fewer|over one| 1 connection", process.log)
         if self._shared and self.mode in PARALLEL and not alone:
             assert writers(self.db) > 1, process.log
+        shown = {"fill": "is locked until", "create": "and 3 connection(s)"}
+        assert shown.get(self.mode, "") in process.log, process.log
 
     def fails(self, process, *texts, code=1):
         process.ends(code, "FAILED BULK LOAD: Nothing was committed", *texts)
