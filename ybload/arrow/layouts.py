@@ -5,14 +5,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import types
 
-from ybload.arrow.buffers import offsets_for, ticks_of
+from ybload.arrow.buffers import arrow_of, offsets_for, ticks_of
 
 _USUAL = {
     kind.id for kind in (pa.int32(), pa.int64(), pa.float64(), pa.decimal128(1), pa.string(), pa.date32())
 }
 """Common types that are already plain. Checking them first saves time on every batch."""
+_NUMERALS = "ybload.numerals"
+MAX_NUMERAL_DIGITS, MAX_NUMERAL_SCALE = 18, 6
+"""With a greater scale, Arrow would write small decimals with an exponent."""
+
+
+def numerals(unscaled: NDArray[np.int64], scale: int, valid: NDArray[np.bool_] | None) -> pa.Array:
+    """Strings that are held as the decimals that they spell, for a reader that has had to parse them."""
+    storage = arrow_of(unscaled, valid).view(pa.decimal64(MAX_NUMERAL_DIGITS, scale))
+    return pa.ExtensionArray.from_storage(pa.opaque(storage.type, _NUMERALS, "ybload"), storage)
+
+
+def is_numerals(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.OpaqueType) and kind.type_name == _NUMERALS
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -21,6 +35,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return kind
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
+    if is_numerals(kind):
+        return pa.string()
     if isinstance(kind, pa.BaseExtensionType):
         meant = {"arrow.uuid": pa.uuid(), "arrow.json": pa.json_(), "arrow.bool8": pa.bool_()}
         return meant.get(kind.extension_name) or plain_type(kind.storage_type)

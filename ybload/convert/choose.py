@@ -14,7 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from ybload.arrow.buffers import lengths_of, valid_of
-from ybload.arrow.layouts import as_bytes, is_bytes, is_number, plain, plain_type, runs_as_dictionary
+from ybload.arrow.layouts import (
+    as_bytes,
+    is_bytes,
+    is_number,
+    is_numerals,
+    plain,
+    plain_type,
+    runs_as_dictionary,
+)
 from ybload.arrow.spatial import spatial_of
 from ybload.convert import binary, digits, network, numbers
 from ybload.convert.booleans import to_boolean
@@ -46,11 +54,12 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
         chosen = choose_spatial(spatial, column)
     else:
         chosen = (_for_nested if types.is_nested(kind) else _for_scalar)(kind, column, rules)
-    conversion = replace(
-        chosen,
-        convert=partial(_any_layout, convert=chosen.convert),
-        to_text=lambda array: chosen.to_text(plain(array)),
-    )
+    numerals = takes_numerals(column, rules)
+
+    def convert(array: pa.Array) -> Converted:
+        return _any_layout(array.storage if numerals and is_numerals(array.type) else array, chosen.convert)
+
+    conversion = replace(chosen, convert=convert, to_text=lambda array: chosen.to_text(plain(array)))
     if rules.text_for_server:
         from ybload.convert.record_text import with_server_text
 
@@ -60,6 +69,11 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
 
         return for_periods(field_type, column, conversion)
     return conversion
+
+
+def takes_numerals(column: ColumnType, rules: Rules) -> bool:
+    """Whether the conversion reads `numerals` as they are held, and not by way of their text."""
+    return column.kind in NUMERIC and not (rules.values.decimal_comma or rules.values.decimal_point)
 
 
 def _nulls(count: int) -> Converted:

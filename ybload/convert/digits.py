@@ -1,7 +1,7 @@
 """Numbers in text, taken apart a column at a time.
 
-`scan` finds the rows that are plain, like -12.50, from their bytes. `parse` reads any row that PostgreSQL
-would, and takes ten times as long, so it is given only the others.
+`parse` reads any row that PostgreSQL would. It takes twenty times as long as `PlainNumbers`, so it is given
+only the rows that are not plain.
 """
 
 from collections.abc import Callable
@@ -14,82 +14,20 @@ from numpy.typing import NDArray
 
 from ybload.arrow import buffers
 from ybload.convert.column_type import ColumnType
-from ybload.convert.combine import among, marked, redone
+from ybload.convert.combine import marked, redone
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
 from ybload.convert.to_text import bytes_or_text
 
 Parser = Callable[[pa.Array, ColumnType], Converted]
 
-POWERS = 10 ** np.arange(20, dtype=np.uint64)
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NUMBER = rf"^[\s\v]*(?:{FINITE}|[+-]?(?i:nan|inf|infinity))[\s\v]*$"
-_EXACT_DIGITS = 15
-"""A float64 tells apart all decimals of this many digits."""
-_FEW = 0.02
-"""Leaving this fraction of the rows to `parse` is cheaper than looking for the point in every row."""
-
-
-class DigitScan(NamedTuple):
-    """What `scan` found in each row."""
-
-    plain: Mask
-    negative: Mask
-    digit_count: NDArray[Any]
-    scale: NDArray[Any] | None
-    """Digits after the point; None when no plain row has a point."""
 
 
 def cast_rows(text: pa.Array, rows: Mask, dtype: Any) -> NDArray[Any]:
     """The marked rows as numbers, parsed by Arrow. The other rows hold anything."""
     return buffers.numbers_of(buffers.only(text, rows).cast(pa.from_numpy_dtype(dtype)), dtype)
-
-
-def scan(text: pa.Array) -> DigitScan:
-    offsets, data = buffers.split(text)
-    starts, ends = offsets[:-1], offsets[1:]
-    count = ends - starts
-    odd = data - np.uint8(ord("0")) > 9
-    negative, scale = np.zeros(len(text), np.bool_), None
-    if odd.any():
-        if np.count_nonzero(data == ord(".")) > _FEW * len(text):
-            pointed, scale = _points(text, ends, count, data)
-            odd[(ends - scale - 1).compress(pointed).astype(np.intp)] = False
-            count -= pointed
-        if (data == ord("-")).any():
-            negative = (data.take(starts, mode="clip") == ord("-")) & (count > 0)
-            odd[starts.compress(negative)] = False
-            count -= negative
-    plain = among(count > 0, buffers.valid_of(text))
-    if odd.any():
-        plain[buffers.rows_holding(offsets, odd)] = False
-    return DigitScan(plain, negative, count, scale)
-
-
-def _points(text: pa.Array, ends: Any, lengths: Any, data: Any) -> tuple[Mask, NDArray[Any]]:
-    """Which rows have a point, and how far from the end. Mostly it is as far as in the first rows."""
-    guess = max(len((row or b"").partition(b".")[2]) for row in text[:3].view(pa.binary()).to_pylist())
-    pointed = (data.take(ends - (guess + 1), mode="clip") == ord(".")) & (lengths > guess)
-    if np.count_nonzero(pointed) >= (1 - _FEW) * len(text) - text.null_count:
-        return pointed, pointed * np.int32(guess)
-    places = buffers.numbers_of(pc.find_substring(buffers.only(text, None), pattern="."), np.int32)
-    pointed = places >= 0
-    return pointed, (lengths - 1 - places) * pointed
-
-
-def unscaled(text: pa.Array, found: DigitScan) -> tuple[NDArray[np.uint64], Mask]:
-    """Each plain row's digits as one integer, without point or sign, and the rows that were short enough."""
-    if found.scale is None:
-        done = found.plain & (found.digit_count < len(POWERS))
-        if found.negative.any():
-            offsets, data = buffers.split(text)
-            # A minus becomes a leading zero.
-            text = buffers.binary(offsets, np.maximum(data, np.uint8(ord("0"))))
-        return cast_rows(text, done, np.uint64) * done, done
-    done = found.plain & (found.digit_count <= _EXACT_DIGITS)
-    values = np.abs(cast_rows(text, done, np.float64))
-    values *= POWERS.astype(np.float64).take(found.scale, mode="clip")
-    return np.rint(values).astype(np.int64).view(np.uint64), done
 
 
 class Parsed(NamedTuple):

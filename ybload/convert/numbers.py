@@ -13,6 +13,7 @@ from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, redone
+from ybload.convert.plain_numbers import POWERS, PlainNumbers
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
 from ybload.convert.text.from_bytes import texts_of
@@ -27,12 +28,13 @@ _NOT_WHOLE = "not a whole number, as {} needs"
 def to_integer(array: pa.Array, column: ColumnType) -> Converted:
     kind, valid = array.type, valid_of(array)
     if is_bytes(kind):
-        found = digits.scan(array)
-        magnitudes, done = digits.unscaled(array, found)
-        if found.scale is not None:
-            magnitudes, fractions = np.divmod(magnitudes, digits.POWERS.take(found.scale, mode="clip"))
-            done &= fractions == 0
-        quick = _signed(magnitudes * done, found.negative, valid, column)
+        found = PlainNumbers.of(array)
+        magnitudes, done = found.unscaled()
+        if np.any(found.scale):
+            magnitudes, fractions = np.divmod(magnitudes, POWERS.take(found.scale, mode="clip"))
+            done = done & (fractions == 0)
+            magnitudes *= done
+        quick = _signed(magnitudes, found.negative, valid, column)
         return digits.reparsed(quick, ~done, array, _parsed_integer, column)
     if types.is_decimal(kind):
         words = decimal_words(array)
@@ -75,10 +77,10 @@ def _parsed_integer(text: pa.Array, column: ColumnType) -> Converted:
     zeros = exponent + lengths_of(figures) - lengths_of(significant)
     nonzero = lengths_of(figures) > 0
     fractional = nonzero & (zeros < 0)
-    huge = nonzero & ~fractional & (lengths_of(significant) + zeros >= len(digits.POWERS))
+    huge = nonzero & ~fractional & (lengths_of(significant) + zeros >= len(POWERS))
     usable = nonzero & ~fractional & ~huge
     magnitudes = digits.cast_rows(significant, usable, np.uint64) * usable
-    magnitudes *= digits.POWERS.take(zeros, mode="clip")
+    magnitudes *= POWERS.take(zeros, mode="clip")
     magnitudes[huge] = np.iinfo(np.uint64).max
     converted = _signed(magnitudes, negative, None, column)
     faults = digits.not_numbers(text, ~finite, column.sql)
@@ -99,8 +101,7 @@ def whole_float_text(array: pa.Array) -> pa.Array:
 def to_float(array: pa.Array, column: ColumnType) -> Converted:
     kind, dtype, valid = array.type, FLOATS[column.kind], valid_of(array)
     if is_bytes(kind):
-        found = digits.scan(array)
-        done = found.plain & (found.digit_count <= 30)  # Too few digits to leave the range of a real.
+        done = PlainNumbers.of(array).plain  # These have too few digits to leave the range of a real.
         quick = Converted(digits.cast_rows(array, done, dtype), valid)
         return digits.reparsed(quick, ~done, array, _parsed_float, column)
     if types.is_integer(kind) or kind == pa.from_numpy_dtype(dtype):

@@ -17,6 +17,7 @@ from ybload.arrow.layouts import is_bytes
 from ybload.convert import digits
 from ybload.convert.column_type import ColumnType
 from ybload.convert.copy_rows import record
+from ybload.convert.plain_numbers import POWERS, PlainNumbers
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
 from ybload.convert.text.from_bytes import texts_of
@@ -25,6 +26,8 @@ from ybload.convert.to_text import to_text
 _NEGATIVE, _NAN, _INFINITY, _MINUS_INFINITY = 0x4000, 0xC000, 0xD000, 0xF000
 _MAX_WHOLE_DIGITS, _MAX_SCALE, _MAX_EXPONENT = 131_072, 16_383, 2**30 - 1
 _GROUP = 10_000
+_MIXED_SCALE_DIGITS = 15
+"""Where rows differ in scale, each must have room in its word to fill its last group with zeros."""
 
 
 def _declared(column: ColumnType) -> tuple[int, int] | None:
@@ -38,13 +41,13 @@ def to_numeric(array: pa.Array, column: ColumnType) -> Converted:
     missed = np.zeros(len(array), np.bool_)
     scale: Any = 0
     if is_bytes(kind):
-        found = digits.scan(array)
-        magnitudes, done = digits.unscaled(array, found)
+        found = PlainNumbers.of(array)
+        magnitudes, done = found.unscaled()
+        scale = found.scale if done.any() else 0
+        if not isinstance(scale, int):
+            done = done & (found.digit_count <= _MIXED_SCALE_DIGITS)
+            magnitudes, scale = magnitudes * done, scale * done
         words, negative, missed = [magnitudes], found.negative, ~done
-        if found.scale is not None:
-            scale = int(found.scale.max(initial=0, where=done))
-            if ((found.scale != scale) & done).any():
-                scale = found.scale * done
     elif pa.types.is_floating(kind):
         if kind != pa.float64() or not declared or not 0 <= declared[1] <= 15:
             return to_numeric(to_text(array), column)
@@ -95,10 +98,10 @@ def _near_overflow(words: list[NDArray[np.uint64]], scale: Any, precision: int, 
 
 
 def _packed(words: list[NDArray[np.uint64]], negative: Mask, scale: Any) -> NDArray[np.void]:
-    """Binary numerics, all with as many groups as the batch needs. A per-row scale needs under 16 digits."""
+    """Binary numerics, all with as many groups as the batch needs."""
     count, short = len(negative), -scale % 4
     if isinstance(scale, np.ndarray):
-        groups = _groups([words[0] * digits.POWERS.take(short)], _GROUP)
+        groups = _groups([words[0] * POWERS.take(short)], _GROUP)
     else:
         groups = _groups(words, _GROUP // 10**short)
         if short:

@@ -116,3 +116,12 @@ def test_a_malformed_line_is_told_why(line, reason):
 
 def test_nesting_up_to_the_limit_is_read():
     check([b'{"a":' + b"[" * 100 + b"]" * 100 + b"}"], AS_JSON)
+
+
+def test_any_spelling_of_a_number_is_judged_as_python_judges_it():
+    rng = random.Random(3)
+    for _ in range(300):
+        lines = [b'{"a":%b,"b":"x"}' % rng.choice([b"10", b"-0.25"])] * 20
+        word = "".join(rng.choices("0019.-e+", k=rng.randint(1, 4))) + "7" * rng.choice([0, 0, 9, 40])
+        lines[rng.choice([0, 19])] = b'{"a":%b,"b":"x"}' % word.encode()
+        check(lines, AS_TEXT)

@@ -8,6 +8,7 @@ from ybload.arrow.layouts import as_bytes, is_bytes
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Conversion, Converted, Unconvertible
 from ybload.convert.temporal.intervals import choose_interval, choose_interval_text
+from ybload.convert.temporal.iso import from_iso
 from ybload.convert.temporal.moments import to_column
 from ybload.convert.temporal.parse import DateTexts, read_moments
 from ybload.convert.temporal.patterns import Grammar
@@ -54,6 +55,8 @@ def _from_text(kind: str, rules: Rules) -> Conversion:
     def convert(array: pa.Array) -> Converted:
         if rules.values.on_zero_char == "REMOVE":
             array, _ = clean_text(array, rules.values)  # What it cannot repair is no date either.
+        if converted := from_iso(array, kind):
+            return converted
         moments = read_moments(DateTexts(array, grammar), rounded=rules.values.like_gpload)
         if rules.values.like_gpload and kind not in _ZONED_KINDS:
             moments = replace(moments, zoned=False)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ybload.arrow import buffers
 from ybload.arrow.buffers import Bytes, windows
 from ybload.formats.jsonl.escapes import QUOTE, Escapes
 from ybload.formats.jsonl.scan import scan
 from ybload.formats.jsonl.values import NESTED, NUMBER, STRING, Objects, Values
+from ybload.formats.lines import bits
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.positions import Positions, count, find, view
+from ybload.formats.lines.positions import Positions
 from ybload.options.load import ValueOptions
 
 _KEY_END = b'":'
@@ -55,51 +57,51 @@ def split(text: Block, escapes: Escapes, options: ValueOptions) -> Objects | Non
         return None
     if not (pattern := _pattern_of(_SCALAR.sub(rb"\g<1>0", bytes(text[:first_stop])), options)):
         return None
-    (keys, leads, tail), key_ends = pattern, _key_ends(data)
-    rows, spare = divmod(len(key_ends), len(keys))
-    if spare or not rows:
+    keys, leads, tail = pattern
+    colons, places = _key_colons(data, leads), [lead.index(_KEY_END) + 1 for lead in leads]
+    if not len(colons) or len(colons) % len(keys) or colons[0] != places[0]:
         return None
-    lead_starts = np.ascontiguousarray(key_ends.reshape(rows, -1).T)
-    lead_starts -= np.array([lead.index(_KEY_END) for lead in leads])[:, None]
+    lead_starts = np.subtract(colons.reshape(-1, len(keys)).T, np.array(places)[:, None], order="C")
     bounds = np.append(lead_starts[0], len(data))
-    starts = lead_starts + np.array([len(lead) for lead in leads])[:, None]
-    ends = [*lead_starts[1:], bounds[1:] - len(tail)]
-    if bounds[0] or not all((start < end).all() for start, end in zip(starts, ends, strict=True)):
+    lines, found, tail_starts = np.arange(len(bounds) - 1), {}, bounds[1:] - len(tail)
+    # All the work on one key is done at once, while its part of each line is in the cache.
+    for key, lead, firsts, ends in zip(
+        keys, leads, lead_starts, [*lead_starts[1:], tail_starts], strict=True
+    ):
+        if not ((starts := firsts + len(lead)) < ends).all():
+            return None
+        found[key] = Values(escapes.data, lines, starts, ends)
+        if not (_recurs(escapes.data, lead, firsts) and _are_valid(found[key], data)):
+            return None
+    if not _recurs(escapes.data, tail, tail_starts):
         return None
-    texts = zip([*leads, tail], [*lead_starts, ends[-1]], strict=True)
-    if not all(_recurs(escapes.data, *pair) for pair in texts):
-        return None
-    lines = np.arange(rows)
-    found = {key: Values(escapes.data, lines, *own) for key, *own in zip(keys, starts, ends, strict=True)}
-    if not _are_valid(list(found.values()), data, b"".join([*leads, tail]), rows):
-        return None
-    return Objects(bounds, np.ones(rows, np.bool_), found, escapes.any)
+    return Objects(bounds, np.ones(len(lines), np.bool_), found, escapes.any)
 
 
-def _key_ends(data: Bytes) -> Positions:
-    quotes = find(data[1:], b":")
+def _key_colons(data: Bytes, leads: list[bytes]) -> Positions:
+    """The colons that seem to end a key."""
+    spaced = any(lead.endswith(b" ") for lead in leads)
+    quotes, colons, *spaces = bits.of_bytes(data, b'"', b":", *[b" "] * spaced)
     # A string that starts with a colon looks like the end of a key, but for what comes before it.
-    before = data.take(quotes - 1)
-    found = (data.take(quotes) == QUOTE) & (before != ord(":")) & (before != ord(" "))
-    return quotes if found.all() else quotes[found]
+    quotes &= ~bits.after(colons | spaces[0] if spaced else colons)
+    return bits.positions(colons & bits.after(quotes))
 
 
 def _recurs(data: Bytes, text: bytes, positions: Positions) -> bool:
     return windows(data, f"V{len(text)}")[positions].tobytes() == text * len(positions)
 
 
-def _are_valid(columns: list[Values], data: Bytes, pattern: bytes, rows: int) -> bool:
-    """Whether all the values are valid scalars. `pattern` is a line without its values."""
-    quotes = pattern.count(QUOTE) * rows
-    for values in columns:
-        if values.all_kinds & NESTED or len(values.misspelt_lines()):
-            return False
-        if values.all_kinds & STRING:
-            strings = values.only(STRING)
-            lasts = strings.ends - 1
-            if not ((data.take(lasts) == QUOTE) & (lasts > strings.starts)).all():
-                return False
-            quotes += 2 * len(lasts)
-    # Any further quote or control character would be within a string.
-    controls = np.count_nonzero(view(pattern) < ord(" ")) * rows
-    return count(data, QUOTE) == quotes and np.count_nonzero(data < ord(" ")) == controls
+def _are_valid(values: Values, masked: Bytes) -> bool:
+    """Whether all the values are valid scalars. `masked` is their text without its escaped quotes."""
+    if values.all_kinds & NESTED or len(values.misspelt_lines()):
+        return False
+    if not values.all_kinds & STRING:
+        return True
+    strings = values.only(STRING)
+    lasts = strings.ends - 1
+    if not ((masked.take(lasts) == QUOTE) & (lasts > strings.starts)).all():
+        return False
+    contents = buffers.split(values.unquoted)[1]
+    if masked is not values.data and (contents == QUOTE).any():
+        contents = buffers.split(buffers.cut(masked, strings.starts + 1, lasts))[1]
+    return bool(contents.min(initial=255) >= ord(" ") and not (contents == QUOTE).any())

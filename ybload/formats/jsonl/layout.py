@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ybload.arrow.layouts import plain
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, respelt_lines, split_objects
 from ybload.formats.reader import FieldUse, LineLayout
 from ybload.names import match_names
@@ -55,7 +56,7 @@ def split_again(
         loaded = {key for place, (key, _) in enumerate(fields) if place in uses}
         objects.errors |= dict(respelt_lines(objects, loaded))
     batch = batch_of(text, objects, 0, fields)
-    columns = [column.view(pa.binary()).to_pylist() for column in batch.columns]
+    columns = [plain(column).view(pa.binary()).to_pylist() for column in batch.columns]
     found: dict[int, list[bytes | None] | str] = {line.number: line.reason for line in batch.malformed}
     found |= {line: [column[row] for column in columns] for row, line in enumerate(batch.numbers.tolist())}
     return [found.get(line, "the line is blank; delete it") for line in range(len(lines))]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow.buffers import arrow_of, only, replace_rows, take
-from ybload.convert.choose import JSON, NUMERIC, TEXTUAL
+from ybload.convert.choose import JSON, NUMERIC, TEXTUAL, takes_numerals
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.result import Mask, Unconvertible
 from ybload.formats.jsonl import fast_path
@@ -62,14 +62,15 @@ def _column(objects: Objects, key: str, use: FieldUse, lines: Mask) -> pa.Array:
     values = objects.values.get(key)
     if values is None:
         return pa.nulls(np.count_nonzero(lines), pa.string())
-    texts = values.json() if use.type.kind in JSON else _texts(values, use, objects.escaped)
-    if values.all_kinds & NULL:
-        texts = only(texts, values.kinds != NULL)
+    texts = values.as_numerals() if takes_numerals(*use) else None
+    if texts is None:
+        texts = values.json() if use.type.kind in JSON else _texts(values, use, objects.escaped)
+        texts = (only(texts, values.kinds != NULL) if values.all_kinds & NULL else texts).view(pa.string())
     if objects.errors or len(texts) != len(lines) or not lines.all():
         indexes = np.full(len(lines), -1)
         indexes[values.lines] = np.arange(len(texts))
         texts = texts.take(arrow_of(indexes[lines], indexes[lines] >= 0))
-    return texts.view(pa.string())
+    return texts
 
 
 def _texts(values: Values, use: FieldUse, escaped: bool) -> pa.Array:

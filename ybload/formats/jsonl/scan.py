@@ -19,6 +19,7 @@ from ybload.convert.result import Mask
 from ybload.errors import SourceError
 from ybload.formats.jsonl.escapes import QUOTE, Escapes, decoded
 from ybload.formats.jsonl.values import Objects, Values
+from ybload.formats.lines import bits
 from ybload.formats.lines.positions import CR, LF, Blanks, Positions
 from ybload.options.load import ValueOptions
 
@@ -49,8 +50,8 @@ _WRONG_PAIR = np.array([pair & 15 not in _MAY_FOLLOW.get(pair >> 4, ()) for pair
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit"
 _REPLACE = "(--on-invalid-char REPLACE would put U+FFFD in its place)"
 
-_TOKENS_AT_ONCE = 1 << 21
-"""Checking a number takes some 70 bytes, and a long line may hold millions."""
+_TOKENS_AT_ONCE = 1 << 20
+"""Checking a number takes up to 150 bytes, and a long line may hold millions."""
 
 MAX_KEYS = 20_000
 """A table has at most 1,600 columns, but a file may hold keys that are not loaded."""
@@ -225,14 +226,7 @@ def shown(key: str) -> str:
 
 
 def _odd_so_far(marked: Mask) -> Mask:
-    """`np.logical_xor.accumulate`, done on 64 elements at a time."""
-    words = np.zeros(len(marked) // 64 + 1, "<u8")
-    packed = np.packbits(marked, bitorder="little")
-    words.view(np.uint8)[: len(packed)] = packed
-    for shift in (1, 2, 4, 8, 16, 32):
-        words ^= words << shift
-    words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> 63)
-    return np.unpackbits(words.view(np.uint8), count=len(marked), bitorder="little").view(np.bool_)
+    return bits.unpacked(bits.odd_so_far(bits.packed(marked)), len(marked))
 
 
 def _syntax_error(line: bytes) -> str:

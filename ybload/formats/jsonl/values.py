@@ -1,4 +1,4 @@
-"""JSON values as byte ranges of a block of text. A number is never parsed here, so it keeps its digits."""
+"""JSON values as byte ranges of a block of text. A number never becomes a float, so it keeps its digits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import Bytes, binary, cut, split, windows
+from ybload.arrow.buffers import Bytes, binary, cut, windows
+from ybload.arrow.layouts import MAX_NUMERAL_DIGITS, MAX_NUMERAL_SCALE, numerals
+from ybload.convert.plain_numbers import PlainNumbers
 from ybload.convert.result import Mask
 from ybload.convert.text.columns import matches
 from ybload.formats.lines.positions import NOWHERE, Positions, holds
@@ -28,8 +30,9 @@ class Values:
 
     def __init__(self, data: Bytes, lines: Positions, starts: Positions, ends: Positions) -> None:
         self.data, self.lines, self.starts, self.ends = data, lines, starts, ends
-        self.kinds: Bytes = _KIND_OF_FIRST_BYTE.take(data.take(starts))
-        self.all_kinds = int(np.bitwise_or.reduce(self.kinds))
+        self._firsts = data.take(starts)
+        self.kinds, self.all_kinds = _kinds(self._firsts)
+        self._numbers: tuple[PlainNumbers, Mask] | None = None
         self._unquoted: pa.Array | None = None
 
     def only(self, kinds: int) -> "Values":
@@ -63,9 +66,40 @@ class Values:
             for word in (b"null", b"true", b"false"):
                 known |= (lengths == len(word)) & holds(self.data, words.starts, word)
             found.append(words.lines[~known])
-        if self.all_kinds & NUMBER and not _are_plain_numbers((numbers := self.only(NUMBER)).unquoted):
-            found.append(numbers.lines[~matches(numbers.unquoted, _NUMBER)])
+        if self.all_kinds & NUMBER and len(others := np.flatnonzero(self._plain_numbers()[1])):
+            texts = cut(self.data, self.starts[others], self.ends[others])
+            found.append(self.lines[others[~matches(texts, _NUMBER)]])
         return np.concatenate(found)
+
+    def as_numerals(self) -> pa.Array | None:
+        """The values as `numerals`, if all are null or numbers of one scale that would be written alike."""
+        if self.all_kinds & ~NULL != NUMBER:
+            return None
+        found, others = self._plain_numbers()
+        if others.any() or not isinstance(found.scale, int) or found.scale > MAX_NUMERAL_SCALE:
+            return None
+        values = found.unscaled()[0].view(np.int64)
+        if found.digit_count.max() > MAX_NUMERAL_DIGITS:
+            return None
+        if found.negative.any():
+            if (found.negative & (values == 0)).any():
+                return None
+            values *= 1 - 2 * found.negative.view(np.int8)
+        return numerals(values, found.scale, found.plain if self.all_kinds & NULL else None)
+
+    def _plain_numbers(self) -> tuple[PlainNumbers, Mask]:
+        """What the values hold, and which start as numbers but are not plain ones as JSON allows them."""
+        if self._numbers is None:
+            firsts = self._firsts
+            found = PlainNumbers(self.data, self.starts, self.ends, firsts == ord("-"))
+            if found.negative.any():
+                firsts = self.data.take(self.starts + found.negative)
+            whole = found.digit_count - found.scale
+            sound = found.plain & ((whole == 1) | ((whole > 1) & (firsts != ord("0"))))
+            if np.any(bare_point := found.point == 1):
+                sound &= np.logical_not(bare_point)
+            self._numbers = found, ~sound & (self.kinds == NUMBER)
+        return self._numbers
 
 
 @dataclass
@@ -95,22 +129,11 @@ def _cut(data: Bytes, starts: Positions, ends: Positions) -> pa.Array:
     return cut(data, starts, ends)
 
 
-def _are_plain_numbers(texts: pa.Array) -> bool:
-    """Whether all are valid and have no exponent. This takes a quarter of the time of `_NUMBER`."""
-    offsets, data = split(texts)
-    starts, ends = offsets[:-1].astype(np.intp), offsets[1:].astype(np.intp)
-    digits = data - np.uint8(ord("0")) < 10
-    negative = data.take(starts) == ord("-")
-    points = np.flatnonzero(data == ord("."))
-    if np.count_nonzero(digits) + np.count_nonzero(negative) + len(points) != len(data):
-        return False
-    firsts = starts + negative
-    if not (digits.take(ends - 1).all() and digits.take(firsts).all()):
-        return False
-    zeros = np.flatnonzero(data.take(firsts) == ord("0"))
-    seconds = firsts[zeros] + 1
-    if digits.take(seconds[seconds < ends[zeros]]).any():
-        return False
-    if len(points) == len(starts):
-        return bool(((starts < points) & (points < ends)).all())
-    return bool(np.diff(ends.searchsorted(points, "right")).all())
+def _kinds(firsts: Bytes) -> tuple[Bytes, int]:
+    """The kind of each value that starts with one of these bytes, and the set of them all."""
+    # Looking up the range of the bytes is several times faster than looking up each.
+    possible = set(_KIND_OF_FIRST_BYTE[firsts.min(initial=255) : int(firsts.max(initial=0)) + 1].tolist())
+    if len(possible) == 1:
+        return np.full(len(firsts), kind := possible.pop(), np.uint8), kind
+    kinds = _KIND_OF_FIRST_BYTE.take(firsts)
+    return kinds, int(np.bitwise_or.reduce(kinds))

@@ -15,7 +15,7 @@ NOWHERE: Positions = np.empty(0, np.intp)
 LF, CR = 10, 13
 FILLER = 0xFF
 """A byte that is in no mark, because marks are UTF-8."""
-_COMPARE_BYTES = 1 << 18
+COMPARE_BYTES = 1 << 18
 """Bytes compared at a time. A mask for a whole block costs as much again in page faults."""
 LONG_BYTES = 6 << 20
 """Only a long row makes a longer block. That is scanned in slices, as a position takes eight bytes."""
@@ -42,8 +42,8 @@ def slices(data: Bytes, marks: bytes) -> Iterator[tuple[int, int]]:
 def find(data: Bytes, mark: bytes) -> Positions:
     """Where each occurrence starts. Of two that overlap, the first counts."""
     last, matches = len(data) - len(mark) + 1, [NOWHERE]
-    for start in range(0, last, _COMPARE_BYTES):
-        stop = min(start + _COMPARE_BYTES, last)
+    for start in range(0, last, COMPARE_BYTES):
+        stop = min(start + COMPARE_BYTES, last)
         found = data[start:stop] == mark[0]
         for index in range(1, len(mark)):
             found &= data[start + index : stop + index] == mark[index]
@@ -57,8 +57,8 @@ def find(data: Bytes, mark: bytes) -> Positions:
 def count(data: Bytes, byte: int) -> int:
     return int(
         sum(
-            np.count_nonzero(data[start : start + _COMPARE_BYTES] == byte)
-            for start in range(0, len(data), _COMPARE_BYTES)
+            np.count_nonzero(data[start : start + COMPARE_BYTES] == byte)
+            for start in range(0, len(data), COMPARE_BYTES)
         )
     )
 
