@@ -17,6 +17,8 @@ class YbloadError(Exception):
     exit_code = 1
     retryable = False
     """Whether the same call is safe to repeat, and may well succeed later with nothing changed."""
+    table: str | None = None
+    """In a job, the table whose load failed."""
     result: "LoadResult"
     """The counts and the `.bad` file. Every error that leaves one of the Python functions has it."""
 

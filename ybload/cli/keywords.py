@@ -16,6 +16,8 @@ _HEAD = '''\
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Literal, TypedDict
+
+from ybload.options.forms import DatabaseUrl
 '''
 
 

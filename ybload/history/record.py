@@ -1,7 +1,7 @@
 """One load's row in `ybload.loads`."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -34,8 +34,11 @@ class Record:
     @classmethod
     def start(cls, session: Session, table: str, label: str | None) -> Self:
         open_schema(session, create=True)
-        values = f"({literal(table)}, {literal(label)})"
-        insert = f"INSERT INTO ybload.load_records (table_name, label) VALUES {values} RETURNING id"
+        # In a caller's transaction, now() may be long past.
+        values = f"({literal(table)}, {literal(label)}, clock_timestamp())"
+        insert = (
+            f"INSERT INTO ybload.load_records (table_name, label, started_at) VALUES {values} RETURNING id"
+        )
         try:
             return cls(session.value(insert), version_of(session))
         except ServerError as error:
@@ -119,3 +122,12 @@ class Record:
             yield
         finally:
             done.request(Cancelled("The load has ended"))
+
+
+def any_cancelled(session: Session, records: Sequence[Record]) -> bool:
+    """Whether `ybjobs cancel` has named one of these loads."""
+    ids = ", ".join(str(record.id) for record in records)
+    return bool(
+        ids
+        and session.value(f"SELECT bool_or(cancel_requested) FROM ybload.load_records WHERE id IN ({ids})")
+    )

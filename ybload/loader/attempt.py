@@ -11,7 +11,7 @@ from ybload.loader.context import LoadContext
 from ybload.loader.plan.notation_check import NotationUnknown
 from ybload.loader.prepare import lock_across_steps, reopen_table
 from ybload.loader.retry import Precaution, RetryLoad
-from ybload.loader.table_load import open_table_load
+from ybload.loader.table_load import check_table_load, open_table_load
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ConnectionLost
 from ybload.postgres.session import Session
@@ -21,7 +21,8 @@ RECONNECT_TIMEOUT = 2.0
 
 
 def run_attempts(load: LoadContext) -> None:
-    precautions, retrying = Precaution.NONE, False
+    precautions = Precaution.KEEP_INDEXES if load.job and load.job.keeps_indexes else Precaution.NONE
+    retrying = False
     warned: set[str] = set()
     while True:
         try:
@@ -61,6 +62,9 @@ def _attempt(load: LoadContext, precautions: Precaution, warned: set[str], *, co
 
             verify(load, session, precautions, warned)
             return
+        if load.job and load.job.checks_only:
+            load.job.has_work = check_table_load(load, session, transaction.id, precautions)
+            return
         with lock_across_steps(load, session):
             table_load = open_table_load(load, session, transaction.id, precautions, warned)
             if table_load is None:
@@ -81,9 +85,9 @@ def _connect(load: LoadContext, cancel_token: CancelToken, timeout: float) -> Se
     deadline = time.monotonic() + timeout
     while True:
         try:
-            return Session(load.endpoint, cancel_token)
+            return load.connect(cancel_token)
         except ConnectionLost:
-            if time.monotonic() >= deadline:
+            if load.shared or time.monotonic() >= deadline:
                 raise
             cancel_token.sleep(0.05)
 

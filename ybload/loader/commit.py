@@ -36,8 +36,11 @@ def commit_nothing(load: LoadContext, session: Session, transaction: Transaction
     load.log.info("nothing_to_load", f"{cause}, so the table is left as it is")
     if load.record:
         load.record.save(session, load.tally.counts, state="succeeded", progress=1, **_source_counts(load))
-        with load.cancel_token.committing(last=True), session.cancel_token.committing(last=True):
-            commit(session, transaction)
+        if session.nested:
+            _leave_to_owner(load, session)
+        else:
+            with load.cancel_token.committing(last=True), session.cancel_token.committing(last=True):
+                commit(session, transaction)
     load.commits.finished = True
 
 
@@ -47,7 +50,8 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
     number, counts, ranges = commits.count + 1, tally.counts, step.ranges
     rows = counts.rows_loaded - tally.committed.rows_loaded
     message = f"Committing {rows} rows into transaction #{number} for {table.name} ..."
-    log.info("committing", message, rows=rows, transaction=number)
+    if not session.nested:
+        log.info("committing", message, rows=rows, transaction=number)
     if load.record:
         ending = (
             {"state": "succeeded", "progress": 1.0}
@@ -63,6 +67,13 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
             **ending,
             **_source_counts(load),
         )
+    if session.nested:
+        _leave_to_owner(load, session)
+        if not load.job:
+            log.info(
+                "uncommitted", f"The {rows} rows are in the caller's transaction, which decides", rows=rows
+            )
+        return
     # Nothing that could wait comes between seeing the followers at the barrier and the commit.
     ids = [result.transaction for result in step.followers]
     if step.barrier:
@@ -90,6 +101,17 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
         bytes=counts.bytes_written,
         rows=counts.rows_loaded,
     )
+
+
+def _leave_to_owner(load: LoadContext, session: Session) -> None:
+    """Release the load's savepoint. The `.bad` file gets no outcome yet: its transaction's status tells."""
+    if load.job:
+        session.commit()
+    else:
+        with load.cancel_token.committing(last=True), session.cancel_token.committing(last=True):
+            session.commit()
+        load.tally.mark_committed(load.tally.counts)
+    load.commits.finished = True
 
 
 def _source_counts(load: LoadContext) -> dict[str, int]:

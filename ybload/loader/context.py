@@ -15,6 +15,9 @@ from ybload.loader.reporter import Reporter
 from ybload.loader.tally import Tally
 from ybload.options.settings import Settings
 from ybload.postgres.endpoint import Endpoint
+from ybload.postgres.references import PostponedDeletes
+from ybload.postgres.session import Session
+from ybload.postgres.shared import SharedConnection
 from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges
@@ -35,6 +38,19 @@ class CommitState:
     """How many transactions have committed."""
     finished: bool = False
     """True once the final transaction has committed."""
+
+
+@dataclass
+class JobPart:
+    """What a job asks of one of its loads. The job empties the table, runs --after-sql and commits."""
+
+    checks_only: bool = False
+    """If True, the load is planned and rolled back."""
+    has_work: bool = True
+    """Set by that check: False if the load would leave the table as it is."""
+    postponed: PostponedDeletes | None = None
+    keeps_indexes: bool = False
+    """True if checks will be pending on the table, since the server then builds no index."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,9 @@ class LoadContext:
     """The bounds of the partitions that an earlier attempt created, and stored no row in."""
     seen_sync: int | None = None
     """The id of a sync that committed after this one began, but before it found its sources."""
+    shared: SharedConnection | None = None
+    """The connection of a job or of the caller, if the load has none of its own."""
+    job: JobPart | None = None
 
     @property
     def log(self) -> Log:
@@ -76,6 +95,14 @@ class LoadContext:
     @property
     def uncommitted(self) -> RowRanges:
         return self.wanted - self.commits.rows
+
+    def connect(self, cancel_token: CancelToken) -> Session:
+        if not self.shared:
+            return Session(self.endpoint, cancel_token)
+        limits = self.settings.bad_rows
+        return self.shared.session(
+            cancel_token, finds_bad_rows=bool(limits.max_bad_rows or limits.max_bad_ratio)
+        )
 
     def limit_after(self, done: Counts) -> int | None:
         """Return what is left of --limit once these rows are committed."""

@@ -16,6 +16,7 @@ from ybload.loader.write.table_setup import TableSetup, run_statements
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.errors import ConnectionLost
 from ybload.postgres.session import Session
+from ybload.postgres.transactions import savepoint_id
 from ybload.row_ranges import RowRanges
 
 
@@ -52,7 +53,7 @@ def finish_step(
 
         record_rivals(session, plan, leader.merge, step.followers, tally.file)
 
-    after_sql = write.after_sql if step.last else ()
+    after_sql = write.after_sql if step.last and not load.job else ()
     if step.last:
         if emptied_by and not write.allow_empty and not counts.bytes_written:
             cause = "No row meets --where" if plan.target.where else "The sources hold no rows to load"
@@ -77,9 +78,11 @@ def finish_step(
         where = f"transaction #{load.commits.count + 1} for {table.name}"
         message = f"Flushing last {rows} rows (of {counts.rows_loaded} total) in {where}"
         load.log.info("flushing", message, rows=rows)
-    session.run("SET CONSTRAINTS ALL IMMEDIATE")
+    session.check_constraints()
 
-    tally.file.flush(leader.result.transaction)
+    if session.nested and counts.bad_rows:
+        load.commits.transaction = savepoint_id(session)
+    tally.file.flush(load.commits.transaction)
     if load.record:
         with_rows = {index for result in step.results for index in result.sources_with_rows}
         reloads = any(reader.format == ".bad" for reader in load.readers.values())
@@ -102,7 +105,7 @@ def _satisfy_constraints(session: Session, after_sql: Sequence[str]) -> None:
     """The rows break a deferred constraint, which --after-sql may be meant to put right."""
     try:
         run_statements(session, "--after-sql", after_sql)
-        session.run("SET CONSTRAINTS ALL IMMEDIATE")
+        session.check_constraints()
     except ConnectionLost:
         raise
     except DatabaseError:

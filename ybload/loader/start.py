@@ -1,11 +1,10 @@
 """From a command's arguments to sources, a database and a record of the load."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from ybload.cancel import CancelToken
 from ybload.errors import UsageError
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
@@ -15,16 +14,16 @@ from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import thread_count
 from ybload.loader.plan.selection import listed_names
 from ybload.loader.plan.target import named_keys
-from ybload.loader.readers import source_finder, with_members
-from ybload.loader.reporter import Reporter
+from ybload.loader.readers import with_members
 from ybload.loader.resume import requested_rows
 from ybload.options.field_defs import parse_set
 from ybload.options.settings import Settings
 from ybload.options.where import parse_where
-from ybload.postgres.endpoint import open_endpoint
+from ybload.postgres.endpoint import Endpoint, open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
-from ybload.postgres.session import Session
-from ybload.postgres.transactions import status_of
+from ybload.postgres.shared import SharedConnection
+from ybload.postgres.transactions import keeps_snapshot, status_of
+from ybload.report.log import Log
 from ybload.sql import shown_table, table_name
 
 
@@ -42,45 +41,64 @@ def check_options(settings: Settings) -> None:
         check_zone(settings.values.time_zone)
 
 
-def start_load(
-    settings: Settings, cancel_token: CancelToken, reporter: Reporter, resources: ExitStack, dask_client: Any
-) -> LoadContext:
-    """Reach the database and start the load's record in history. The context has no sources yet."""
-    dryrun, record, finder = settings.write.dryrun, None, source_finder(settings)
-    endpoint = resources.enter_context(
-        open_endpoint(settings.connection, writes=not dryrun, lock_waits=LockWaitLog(reporter.log))
+def open_database(
+    settings: Settings, log: Log, resources: ExitStack, connection: Any
+) -> tuple[Endpoint, SharedConnection | None]:
+    """Return where the database is, and the caller's `connection` if there is one."""
+    writes, lock_waits = not settings.write.dryrun, LockWaitLog(log)
+    if connection is None:
+        return resources.enter_context(
+            open_endpoint(settings.connection, writes=writes, lock_waits=lock_waits)
+        ), None
+    from ybload.postgres.borrow import borrow
+
+    if settings.write.stepwise:
+        raise UsageError("A load on the caller's connection is one transaction, so it cannot commit in steps")
+    shared = resources.enter_context(
+        borrow(connection, settings.connection, writes=writes, lock_waits=lock_waits)
     )
-    if settings.job.recorded and not dryrun:
-        with Session(endpoint, cancel_token) as session:
-            record = Record.start(session, shown_table(settings.write.table or ""), settings.job.label)
-        reporter.job_id = record.id
-    elif settings.job.skip_loaded or settings.job.sync:
-        with Session(endpoint, cancel_token) as session:
+    return shared.endpoint, shared
+
+
+def with_record(load: LoadContext) -> LoadContext:
+    """Start the load's record in history, and return the context that has it."""
+    job, write = load.settings.job, load.settings.write
+    records, reads_history = job.recorded and not write.dryrun, job.skip_loaded or job.sync
+    if not (records or reads_history):
+        return load
+    with load.connect(load.cancel_token) as session:
+        if reads_history and keeps_snapshot(session):
+            raise UsageError(
+                f"{'--sync' if job.sync else '--skip-loaded'} must see what other loads have committed, "
+                "so it needs a transaction at the isolation level READ COMMITTED"
+            )
+        if not records:
             open_schema(session, create=False)
-    digests = Digests([], cancel_token)
-    return LoadContext(
-        settings, cancel_token, reporter, resources, endpoint, record, dask_client, finder, digests
+            return load
+        record = Record.start(session, shown_table(write.table or ""), job.label)
+    load.reporter.job_id = record.id
+    load.log.info("job", f"Recorded in ybload.loads as job {record.id}", job_id=record.id)
+    return replace(load, record=record)
+
+
+def published_progress(load: LoadContext) -> AbstractContextManager[None]:
+    """Keep the load's record in history up to date, unless only the caller's transaction can see it."""
+    if not load.record or load.shared:
+        return nullcontext()
+    return load.record.reporting(
+        load.endpoint,
+        load.cancel_token,
+        progress=lambda: (load.tally.after_failure(), load.reporter.fraction_done),
+        begun=lambda: load.commits.transaction is not None,
     )
-
-
-def publish_progress(load: LoadContext) -> None:
-    """Keep the load's record in history up to date until the load ends."""
-    if load.record:
-        load.log.info("job", f"Recorded in ybload.loads as job {load.record.id}", job_id=load.record.id)
-        reporting = load.record.reporting(
-            load.endpoint,
-            load.cancel_token,
-            progress=lambda: (load.tally.after_failure(), load.reporter.fraction_done),
-            begun=lambda: load.commits.transaction is not None,
-        )
-        load.resources.enter_context(reporting)
 
 
 def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> LoadContext:
     """Find the sources, and return the context that has them."""
     load.log.info("gathering", "Gathering metadata on input files")
     if readers := [reader for reader in given if isinstance(reader, Reader)]:
-        if load.settings.write.create_partitions:
+        # A stream may be fed by the caller's connection, which can do only one thing at a time.
+        if load.settings.write.create_partitions or load.shared:
             readers = [reader.spooled() for reader in readers]
         opened = {index: with_members(reader, load.settings) for index, reader in enumerate(readers)}
         load = replace(load, sources=[reader.source for reader in readers], readers=opened)
@@ -114,7 +132,7 @@ def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadConte
     from ybload.badrows.reader import is_bad_file, reopen
 
     def committed(transaction: int) -> bool | None:
-        with Session(load.endpoint, load.cancel_token) as session:
+        with load.connect(load.cancel_token) as session:
             return {"committed": True, "aborted": False}.get(status_of(session, transaction) or "")
 
     if not any(map(is_bad_file, suspects)):

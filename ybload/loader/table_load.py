@@ -1,8 +1,9 @@
 """Loading rows into a table, inside transactions that the caller begins and commits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 
 from ybload.history.row_filters import check_recordable, refuse_unsteady
 from ybload.loader.context import LoadContext
@@ -16,7 +17,7 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.pruning import Pruning
 from ybload.loader.prepare import announce, no_such_table, open_table, prepare, rows_left
 from ybload.loader.retry import Precaution, RetryLoad
-from ybload.loader.sync.survey import open_survey
+from ybload.loader.sync.survey import Survey, open_survey
 from ybload.loader.sync.table_sync import TableSync
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import FollowerConfig, Workers
@@ -30,16 +31,22 @@ from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
 
 
-def open_table_load(
-    load: LoadContext, session: Session, transaction: int, precautions: Precaution, warned: set[str]
-) -> "TableLoad | None":
-    """Lock the table, plan the load and do what comes before the rows. None if no row is left to load.
+class _Planned(NamedTuple):
+    plan: Plan
+    oid: int | None
+    """None if the table has just been created."""
+    wanted: RowRanges
+    planned: RowRanges
+    """The rows whose sources the plan covers."""
+    pruning: Pruning
+    survey: Survey | None
+    before_sql: Sequence[str]
+    """Empty if it has run already."""
 
-    `warned` has the warnings of earlier attempts, and gains this one's.
-    """
+
+def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> _Planned | None:
     write = load.settings.write
-    first_step = not load.commits.count and not write.dryrun
-    before_sql = write.before_sql if first_step else ()
+    before_sql = () if load.commits.count or write.dryrun else write.before_sql
     oid = open_table(load, session, alters=Precaution.WAIT_FOR_TURN in precautions)
     if oid is None and before_sql and load.wanted and not write.create_table:
         # --before-sql may be what makes the table.
@@ -64,6 +71,32 @@ def open_table_load(
     planned = wanted if wanted or oid else RowRanges(islice(pruning.ruled_out, 1))
     plan = prepare(load, session, oid, planned, pruning, scan_first=scan_first)
     check_filter(load, session, plan, pruning)
+    return _Planned(plan, oid, wanted, planned, pruning, survey, before_sql)
+
+
+def check_table_load(load: LoadContext, session: Session, transaction: int, precautions: Precaution) -> bool:
+    """Check all that can be checked before a row is read. Return whether the load has anything to do."""
+    found = _plan_load(load, session, precautions)
+    # The statements may need what has not been done here.
+    if found and not (found.plan.target.new_columns or found.before_sql):
+        ConnectionLoader(session, found.plan, load.tally, transaction)
+        session.send_queued()
+    return found is not None
+
+
+def open_table_load(
+    load: LoadContext, session: Session, transaction: int, precautions: Precaution, warned: set[str]
+) -> "TableLoad | None":
+    """Lock the table, plan the load and do what comes before the rows. None if no row is left to load.
+
+    `warned` has the warnings of earlier attempts, and gains this one's.
+    """
+    if not (found := _plan_load(load, session, precautions)):
+        return None
+    plan, oid, wanted, planned, pruning, survey, before_sql = found
+    write, syncs = load.settings.write, load.settings.job.sync
+    first_step = not load.commits.count and not write.dryrun
+    scan_first = Precaution.SCAN_NOTATIONS in precautions
     announce(load, plan, warned)
     setup = TableSetup(
         session,
@@ -100,9 +133,11 @@ def open_table_load(
     sync = TableSync(load, session, survey, plan) if survey else None
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
+    if load.shared:
+        obstacle = "a job is one transaction" if load.job else "it runs on the caller's connection"
     if not wanted:
         obstacle = "no source is left to read"
-    if first_step and oid is None:
+    if first_step and oid is None and not load.shared:
         sweep(load, session)
     hidden = None
     if oid is None and not obstacle:

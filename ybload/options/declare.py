@@ -1,6 +1,6 @@
 """How an option is declared: a dataclass field that carries its flags, help and allowed values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from numbers import Integral
@@ -101,12 +101,16 @@ class Groups:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Check and group options that are given by their Python names."""
-        known = cls.declared()
-        if unknown := sorted(set(values) - set(known)):
+        cls.check_names(values)
+        return cls.pick(values)
+
+    @classmethod
+    def check_names(cls, names: Iterable[str], also: Iterable[str] = ()) -> None:
+        known = [*cls.declared(), *also]
+        if unknown := sorted(set(names) - set(known)):
             likely = [match for name in unknown for match in get_close_matches(name, known, 1)]
             hint = f". Did you mean {', '.join(likely)}?" if likely else ""
             raise UsageError(f"Unknown option: {', '.join(unknown)}{hint}")
-        return cls.pick(values)
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

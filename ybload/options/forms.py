@@ -1,8 +1,9 @@
 """The lists, dicts and numbers that Python and job files may give where the command takes text."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ybload.errors import UsageError
 from ybload.sql import shown
@@ -15,6 +16,12 @@ class Form:
     annotation: str
     to_text: Callable[[str, Any], Any]
     """Takes the flag and a value. Returns the command's text for it, or a value of another form unchanged."""
+
+
+class DatabaseUrl(Protocol):
+    """A SQLAlchemy URL."""
+
+    def render_as_string(self, hide_password: bool = ...) -> str: ...
 
 
 def is_collection(value: object) -> bool:
@@ -52,6 +59,19 @@ def _assignments(flag: str, value: Any) -> Any:
     return _pairs(flag, value, "=") if isinstance(value, Mapping) else value
 
 
+def _database(_flag: str, value: Any) -> Any:
+    """Turn a SQLAlchemy URL, or its text, into a URI for libpq: with no driver, and no + for a blank."""
+    if hasattr(value, "render_as_string"):
+        value = value.set(drivername=f"{value.get_backend_name()}+driver").render_as_string(
+            hide_password=False
+        )
+    if not isinstance(value, str) or not (found := re.match(r"postgres(?:ql)?\+\w+://", value)):
+        return value
+    address, mark, query = value[found.end() :].partition("?")
+    return f"postgresql://{address.replace(' ', '%20')}{mark}{query.replace('+', '%20')}"
+
+
+DATABASE = Form("DatabaseUrl", _database)
 NAMES = Form("Sequence[str]", _names)
 FIELDS = Form("Sequence[str] | Mapping[str, str]", _fields)
 ASSIGNMENTS = Form("Mapping[str, str]", _assignments)

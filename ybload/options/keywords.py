@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Literal, TypedDict
 
+from ybload.options.forms import DatabaseUrl
+
 
 class LoadOptions(TypedDict, total=False):
     host: str | None
@@ -15,7 +17,7 @@ class LoadOptions(TypedDict, total=False):
     """Server port. Default: YBPORT, else libpq's."""
     username: str | None
     """Role. Default: YBUSER, else libpq's."""
-    dbname: str | None
+    dbname: str | DatabaseUrl | None
     """Database name or postgresql:// URI. Default: YBDATABASE, else libpq's."""
     password: str | None
     """Password. Default: YBPASSWORD, else libpq's."""
@@ -228,7 +230,7 @@ class UnloadOptions(TypedDict, total=False):
     """Server port. Default: YBPORT, else libpq's."""
     username: str | None
     """Role. Default: YBUSER, else libpq's."""
-    dbname: str | None
+    dbname: str | DatabaseUrl | None
     """Database name or postgresql:// URI. Default: YBDATABASE, else libpq's."""
     password: str | None
     """Password. Default: YBPASSWORD, else libpq's."""

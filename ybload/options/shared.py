@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ybload.options.declare import Group, option
+from ybload.options.forms import DATABASE
 
 LEVELS = "OFF|ERROR|WARN|INFO|DEBUG"
 
@@ -21,6 +22,7 @@ class ConnectionOptions(Group):
         "-d --dbname NAME",
         "Database name or postgresql:// URI. Default: YBDATABASE, else libpq's.",
         secret=True,
+        form=DATABASE,
     )
     password: str | None = option(None, "", "Password. Default: YBPASSWORD, else libpq's.", secret=True)
     secured: bool = option(False, "--secured", "Require TLS, and verify the certificate and host name.")

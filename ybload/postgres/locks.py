@@ -16,6 +16,7 @@ class Lock(IntEnum):
     ALIVE = 0x79620005  # Shows that a recorded load is running.
     CREATE = 0x79620006  # Held while creating a table or the history schema.
     STEPS = 0x79620007  # Keeps other loads' SQL from running between a load's steps.
+    JOB = 0x79620008  # Held by a job on each of its tables, and shared by a load on its one.
 
     def take(self, key: int, *, shared: bool = False) -> str:
         return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"
@@ -30,6 +31,11 @@ class Lock(IntEnum):
             f"locktype = 'advisory' AND classid = {self.value} AND objid::int8 = {key} & 2147483647 "
             "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         )
+
+
+def job_key(table: FoundTable) -> int:
+    """The key of `Lock.JOB`, which all the partitions of a table have in common."""
+    return [*table.ancestors, table.oid][0]
 
 
 def acquire_load_lock(session: Session, table: FoundTable) -> None:

@@ -13,10 +13,10 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psycopg
-from psycopg.adapt import Transformer
+from psycopg.adapt import AdaptersMap, Transformer
 from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -86,21 +86,26 @@ def _not_writable(*, standby: bool) -> ConnectionLost:
     ).transient(False)
 
 
+class _Adaptation(NamedTuple):
+    """Reads results in a connection's encoding, but not with the loaders that its owner has registered."""
+
+    connection: psycopg.Connection[Any]
+    adapters: AdaptersMap = psycopg.adapters
+
+
 class Session:
+    nested = False
+    """True if the session is a savepoint in someone else's transaction, so that its commit is not final."""
+
     def __init__(self, endpoint: Endpoint, cancel_token: CancelToken) -> None:
         self.endpoint = endpoint
         self.cancel_token = cancel_token
         self.expects_partitions = False
         """If True, a row that fits no partition raises PartitionMissing, and so is not a bad row."""
-        try:
-            self.connection = endpoint.connect()
-        except psycopg.Error as error:
-            raise _not_connected(endpoint, error) from None
+        self.connection = self._connect()
         self._libpq = self.connection.pgconn
         self.version = self._libpq.server_version
-        with socket.socket(fileno=os.dup(self._libpq.socket)) as ours:
-            if ours.family == socket.AF_UNIX:
-                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        self._adaptation = _Adaptation(self.connection)
         self._queued = ""
         self._ahead: tuple[str, ...] = ()
         self._answers: dict[str, PGresult] = {}
@@ -143,6 +148,14 @@ class Session:
         if self._execute("COMMIT").command_status != b"COMMIT":
             raise DatabaseError("The server rolled the transaction back")
 
+    def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
+        """Return those of these deferrable constraints that the session may make immediate."""
+        return deferrable
+
+    def check_constraints(self) -> None:
+        """Check now what the commit would check."""
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")
+
     def run(self, statements: str) -> int:
         """Run statements, and return the number of rows that the last one touched."""
         return self._execute(statements).command_tuples or 0
@@ -172,7 +185,7 @@ class Session:
         if (result := self._answers.pop(query, None)) is None:
             result, *answers = self._request("; ".join([query, *ahead]))[-1 - len(ahead) :]
             self._answers = dict(zip(ahead, answers, strict=True))
-        loader = Transformer(self.connection)
+        loader = Transformer(self._adaptation)
         loader.set_pgresult(result)
         return loader.load_rows(0, result.ntuples, tuple)
 
@@ -255,6 +268,16 @@ class Session:
                 raise lost(str(error)) from None
             raise DatabaseError(one_line(str(error))) from None
 
+    def _connect(self) -> psycopg.Connection[Any]:
+        try:
+            connection = self.endpoint.connect()
+        except psycopg.Error as error:
+            raise _not_connected(self.endpoint, error) from None
+        with socket.socket(fileno=os.dup(connection.pgconn.socket)) as ours:
+            if ours.family == socket.AF_UNIX:
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        return connection
+
     def _check_server(self) -> None:
         if self.version < OLDEST_VERSION * 10000:
             found = self.connection.info.parameter_status("server_version") or "unknown"
@@ -303,13 +326,15 @@ class Session:
 
     def _preamble(self) -> str:
         """Return the SQL that starts every transaction, so that the server's settings cannot disturb it."""
+        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {self._local_settings()}"
+
+    def _local_settings(self) -> str:
         settings = _SETTINGS | {"lock_timeout": str(max(1, round(self.endpoint.lock_timeout * 1000)))}
-        if self.version >= 170000:
+        if self.version >= 170000 and not self.nested:
             settings["transaction_timeout"] = "0"
         if self._checks_client:
             settings["client_connection_check_interval"] = "500"
-        local = "".join(f"SET LOCAL {name} = {literal(value)}; " for name, value in settings.items())
-        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {local}"
+        return "".join(f"SET LOCAL {name} = {literal(value)}; " for name, value in settings.items())
 
     def _execute(self, statements: str) -> PGresult:
         return self._request(statements)[-1]
@@ -317,9 +342,12 @@ class Session:
     def _request(self, statements: str) -> list[PGresult]:
         self._ahead, self._answers = (), {}
         preamble = self._preamble() if self._libpq.transaction_status == TransactionStatus.IDLE else ""
-        statements, self._queued = self._tag + preamble + self._queued + statements, ""
+        statements, self._queued = preamble + self._queued + statements, ""
+        return self._send(statements)
+
+    def _send(self, statements: str) -> list[PGresult]:
         with self.guarded():
-            self._libpq.send_query(statements.encode(errors="backslashreplace"))
+            self._libpq.send_query((self._tag + statements).encode(errors="backslashreplace"))
             return self._results()
 
     def _flush(self) -> None:

@@ -24,6 +24,20 @@ _DURABLE = (
     "SELECT set_config('synchronous_commit', 'local', true) "
     "WHERE current_setting('synchronous_commit') = 'off'"
 )
+# A backend holds a lock on the id of each savepoint that is open and has written. The innermost is newest.
+_SAVEPOINT_ID = """
+SELECT txid_current() + max(age((txid_current() % 4294967296)::text::xid) - age(transactionid))
+FROM pg_locks WHERE locktype = 'transactionid' AND pid = pg_backend_pid() AND mode = 'ExclusiveLock'
+"""
+# Under a snapshot that stays, a row of the catalog is outdated if a committed transaction has replaced it.
+_OUTDATED = """
+SELECT EXISTS (
+  SELECT FROM (SELECT xmax FROM pg_class WHERE oid = {oid}
+               UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = {oid}) versions (replacer)
+  WHERE CASE WHEN replacer::text <> '0' THEN
+    txid_status(txid_current() + age((txid_current() % 4294967296)::text::xid) - age(replacer))
+  END = 'committed')
+"""
 _FUTURE_ID = "22023"
 
 
@@ -36,6 +50,25 @@ class Transaction:
     def begin(cls, session: Session) -> Self:
         session.begin()
         return cls(*session.rows(f"{_DURABLE}; SELECT txid_current(), {_LAST_CRASH}")[0])
+
+
+def savepoint_id(session: Session) -> int:
+    """Return the id of the innermost savepoint. Its status is `aborted` after any rollback that covers it."""
+    found: int = session.value(_SAVEPOINT_ID)
+    return found
+
+
+def keeps_snapshot(session: Session) -> bool:
+    """Whether the transaction is blind to what others commit. Only a caller's can be."""
+    return session.nested and session.value("SHOW transaction_isolation") in (
+        "repeatable read",
+        "serializable",
+    )
+
+
+def altered_unseen(session: Session, table: int) -> bool:
+    """Whether the table has been altered since the snapshot through which the catalog is read."""
+    return keeps_snapshot(session) and bool(session.value(_OUTDATED.format(oid=table)))
 
 
 def commit(session: Session, transaction: Transaction) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import psycopg
+from psycopg.rows import tuple_row
 
 from ybload.convert.column_type import ColumnType
 
@@ -54,7 +55,9 @@ def column_types(connection: psycopg.Connection[Any], pairs: Sequence[tuple[int,
     """The type of each (type oid, typmod), in one round trip."""
     lists = ["{" + ",".join(str(int(pair[side])) for pair in pairs) + "}" for side in (0, 1)]
     query = types_query("SELECT * FROM unnest(%s::pg_catalog.oid[], %s::pg_catalog.int4[])")
-    return described_types(connection.execute(query, lists, prepare=False), pairs)
+    # A caller's connection may make other rows than tuples, and use another kind of cursor.
+    with psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+        return described_types(cursor.execute(query, lists, prepare=False), pairs)
 
 
 def described_types(rows: Iterable[tuple[Any, ...]], pairs: Sequence[tuple[int, int]]) -> list[ColumnType]:

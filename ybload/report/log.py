@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from datetime import datetime
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import structlog
 
@@ -27,6 +28,12 @@ class Log:
         if file:
             logger.addHandler(LogfileHandler(options, file, self.console))
         self._logger = structlog.BoundLogger(logger, [_to_record], {})
+
+    def about(self, table: str | None) -> Self:
+        """Return a log with the same handlers, whose events name one of a job's tables."""
+        log = copy(self)
+        log._logger = self._logger.bind(table=table)
+        return log
 
     def debug(self, event: str, message: str, details: Sequence[str] = (), **fields: Any) -> None:
         self._log("DEBUG", event, message, details, fields)

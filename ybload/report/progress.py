@@ -28,6 +28,7 @@ class ProgressMeter:
         self._thread = threading.Thread(target=self._report, name="ybload-meter", daemon=True)
 
     def __enter__(self) -> Self:
+        self._started = time.monotonic()
         self._thread.start()
         return self
 
@@ -36,7 +37,7 @@ class ProgressMeter:
 
     @property
     def seconds(self) -> float:
-        """Time since the meter was made, up to its end."""
+        """Time since the meter was started, up to its end."""
         return (self._ended or time.monotonic()) - self._started
 
     def final(self) -> None:

@@ -12,6 +12,7 @@ from ybload.options.field_defs import FieldDef, parse_field_defs, parse_ranking,
 from ybload.options.settings import Settings
 from ybload.options.where import parse_where
 from ybload.postgres.catalog import Table
+from ybload.postgres.references import PostponedDeletes
 from ybload.sql import names_in, parse_names, quote
 
 
@@ -63,6 +64,10 @@ class Target:
     """The SQL type of each column of `table` that the load itself adds."""
     expects_partitions: bool = False
     """True if a row that fits no partition ends the attempt, so that the next can create one."""
+    in_job: bool = False
+    """True if a job empties the table, together with those that refer to it."""
+    postponed: PostponedDeletes | None = None
+    """Where to leave the deletes that must wait for a job's other tables."""
 
     @property
     def operation(self) -> Operation:

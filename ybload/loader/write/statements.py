@@ -37,6 +37,10 @@ class MergeStatements:
         self._not_newer = target.version and f"({version} <= {self._alias[target.version]}) IS NOT FALSE"
         conditions = filter(None, [target.settings.write.update_condition, self._not_newer])
         self._condition = " AND ".join(f"({condition}\n)" for condition in conditions)
+        # A postponed row is found again by its key.
+        self._postponed = target.postponed if target.delete_when and table.is_unique(target.keys) else None
+        if self._postponed:
+            self._postponed.open(session, table, target.keys)
         self._changes_every_match = table.is_plain and not table.row_security
         arbiter = target.updates and has_arbiter(session, table, target.keys)
         self._one_match = arbiter or (table.kind == "p" and table.is_unique(target.keys))
@@ -104,6 +108,17 @@ class MergeStatements:
         elif operation.if_present == "delete":
             deleting = f"{matching} AND {self._not_newer or 'true'}"
             change = f"DELETE FROM {table} USING {source} WHERE {deleting} RETURNING {POSITION}"
+            if self._postponed:
+                # In a table that refers to itself, a row may have to wait for one that waits.
+                waits = (
+                    "true" if self._plan.target.table.self_referencing else self._postponed.referred_to(table)
+                )
+                rows = f"FROM {table}, {source} WHERE {deleting} AND {waits}"
+                steps += [
+                    f"ybload$postponed AS ({self._postponed.insert(table, rows)})",
+                    f"ybload$gone AS (DELETE FROM {table} USING {source} WHERE {deleting} AND NOT {waits})",
+                ]
+                change = f"SELECT {POSITION} FROM {table}, {source} WHERE {deleting}"
         elif operation.if_present == "update" and (values := self._values(group)):
             updating = f"{matching} AND {self._condition or 'true'}"
             updates_every_match = not self._condition and self._changes_every_match

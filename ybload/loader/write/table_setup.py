@@ -55,7 +55,8 @@ class TableSetup:
         table = plan.target.table
         if not plan.target.settings.write.truncate_before_insert or self._created:
             return
-        self._session.run(f"TRUNCATE {table.sql}")
+        if not plan.target.in_job:
+            self._session.run(f"TRUNCATE {table.sql}")
         if not files.forget(self._session, table.oid):
             self._log.warn(
                 "history_kept",

@@ -1,0 +1,142 @@
+"""Foreign keys among the tables of a job, and the deletes that must wait for the tables that refer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ybload.errors import DatabaseError
+from ybload.postgres.catalog import Table, equality
+from ybload.postgres.errors import FOREIGN_KEY, ServerError
+from ybload.postgres.partitions import descendants, lineage
+from ybload.postgres.session import Session
+from ybload.sql import quote, quote_all
+
+# The server copies a key for each partition on either side. A copy is left out if its original is found.
+_REFERENCES = """
+WITH found AS (
+  SELECT k.*, child.oid AS child FROM pg_constraint k JOIN ({children}) child (oid, members)
+    ON conrelid = ANY (members)
+  WHERE contype = 'f' AND confrelid = ANY ({parents}))
+SELECT child, connamespace::regnamespace || '.' || quote_ident(conname), quote_ident(conname),
+  conrelid::regclass::text,
+  (SELECT string_agg(format('@parent@.%I OPERATOR(%s.%s) ybload$child.%I',
+                            p.attname, oprnamespace::regnamespace, oprname, c.attname), ' AND ')
+   FROM unnest(confkey, conkey, conpfeqop) pairs (referred, referring, operator)
+   JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, referred)
+   JOIN pg_attribute c ON (c.attrelid, c.attnum) = (conrelid, referring)
+   JOIN pg_operator o ON o.oid = operator),
+  condeferrable, condeferred, confdeltype IN ('c', 'n', 'd'),
+  has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
+FROM found WHERE conparentid NOT IN (SELECT oid FROM found same WHERE same.child = found.child) ORDER BY 2
+"""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A foreign key from one table of a job, the child, to another."""
+
+    parent: int
+    child: int
+    name: str
+    """With its schema, as SET CONSTRAINTS takes it."""
+    bare_name: str
+    relation: str
+    """The child's name in SQL, or that of the partition which has the key."""
+    matching: str
+    deferrable: bool
+    deferred: bool
+    cascades: bool
+    """True if deleting a parent row deletes or changes its children."""
+    readable: bool
+
+    def exists(self, row: str, condition: str = "true") -> str:
+        """Return SQL that a row of the child, `ybload$child`, refers to the parent's `row`."""
+        matching = self.matching.replace("@parent@", row)
+        return f"EXISTS (SELECT FROM {self.relation} ybload$child WHERE {matching} AND {condition})"
+
+
+def references_among(session: Session, tables: Sequence[int]) -> list[Reference]:
+    found = []
+    for parent in tables:
+        if others := [f"({oid}::oid, {descendants(oid)})" for oid in tables if oid != parent]:
+            query = _REFERENCES.format(children=f"VALUES {', '.join(others)}", parents=lineage(parent))
+            found += [Reference(parent, *row) for row in session.rows(query)]
+    return found
+
+
+def referrers_outside(session: Session, table: int, tables: Sequence[int]) -> list[str]:
+    """Name the tables that refer to `table`, and that emptying `tables` would leave with their rows."""
+    emptied = " || ".join(map(descendants, tables))
+    rows = session.rows(
+        "SELECT DISTINCT conrelid::regclass::text FROM pg_constraint "
+        f"WHERE confrelid = ANY ({descendants(table)}) AND conrelid <> ALL ({emptied}) ORDER BY 1"
+    )
+    return [name for (name,) in rows]
+
+
+class PostponedDeletes:
+    """The keys of a table's rows that its load would delete, but to which a later table still refers."""
+
+    def __init__(self, table: int, references: Sequence[Reference]) -> None:
+        self._references = references
+        # Unlike a staging table, this one outlasts the load's savepoint.
+        self._relation = quote("pg_temp", f"ybload postponed {table}")
+        self._table: Table | None = None
+        self._keys: Sequence[str] = ()
+
+    def referred_to(self, row: str) -> str:
+        """Return SQL that the table's `row` has to wait."""
+        if not all(reference.readable for reference in self._references):
+            return "true"
+        return f"({' OR '.join(reference.exists(row) for reference in self._references)})"
+
+    def not_referred_to(self, row: str) -> str:
+        """The opposite of `referred_to`, in the form that the server plans as joins."""
+        if not all(reference.readable for reference in self._references):
+            return "false"
+        return " AND ".join(f"NOT {reference.exists(row)}" for reference in self._references)
+
+    def open(self, session: Session, table: Table, keys: Sequence[str]) -> None:
+        self._table, self._keys = table, keys
+        session.run(
+            f"CREATE TEMPORARY TABLE IF NOT EXISTS {self._relation} ON COMMIT DROP AS "
+            f"SELECT {quote_all(keys)} FROM {table.sql} WITH NO DATA"
+        )
+
+    def insert(self, row: str, rows: str) -> str:
+        """Return SQL that postpones the `rows`, a FROM clause in which the table is called `row`."""
+        return f"INSERT INTO {self._relation} SELECT {self._keys_of(row)} {rows}"
+
+    def delete(self, session: Session, synced: Sequence[int]) -> None:
+        """Delete the rows. No cascade may reach a row that the job has stored, or has found to be right."""
+        table = self._table
+        if not table or not session.value(f"SELECT to_regclass('{self._relation}')"):
+            return
+        same_key = " AND ".join(
+            f"t.{quote(key)} {equality(session, table.column(key).type)} s.{quote(key)}" for key in self._keys
+        )
+        session.run(f"ANALYZE {self._relation}")
+        rows = f"FROM {table.sql} t WHERE EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
+        for reference in self._references:
+            wanted = "true" if reference.child in synced else "age(ybload$child.xmin) <= 0"
+            if reference.cascades and reference.readable:
+                keys = self._keys_of("t")
+                if key := session.value(
+                    f"SELECT min(ROW({keys})::text) {rows} AND {reference.exists('t', wanted)}"
+                ):
+                    raise DatabaseError(
+                        f"The job deletes the row {key} of {table.name}, but the sources of "
+                        f"{reference.relation} have a row that refers to it",
+                        ["Make the sources of the two tables agree."],
+                    )
+        try:
+            session.run(f"DELETE {rows}; DROP TABLE {self._relation}")
+        except ServerError as error:
+            if error.code != FOREIGN_KEY:
+                raise
+            raise DatabaseError(
+                f"The job cannot delete a row of {table.name}: {error.reason}",
+                ["Make the sources of the two tables agree."],
+            ) from None
+
+    def _keys_of(self, row: str) -> str:
+        return ", ".join(f"{row}.{quote(key)}" for key in self._keys)
