@@ -90,7 +90,7 @@ def test_any_later_load_sweeps_an_abandoned_table(db):
     source = parquet("a.parquet", {"id": [1]})
     assert not load(db, source, dryrun=True).told("swept")
     assert not load(db, source, username=role(db, "INSERT ON t")).told("swept")
-    assert (len(load(db, source, "u", create_table=True).told("swept")), db.value(HIDDEN)) == (1, 1)
+    assert (len(load(db, source).told("swept")), db.value(HIDDEN)) == (1, 1)
 
 
 def test_a_failed_load_leaves_no_table_under_any_name(db):

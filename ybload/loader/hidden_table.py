@@ -19,6 +19,7 @@ from ybload.loader.retry import Precaution, RetryLoad
 from ybload.loader.write.indexes import Index
 from ybload.loader.write.table_setup import TableSetup
 from ybload.postgres.barrier import CommitBarrier
+from ybload.postgres.catalog import HIDDEN_PREFIX, HIDDEN_TABLES
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import LOCK_TIMEOUT, ServerError
 from ybload.postgres.locks import Lock
@@ -42,12 +43,6 @@ SELECT relnamespace::regnamespace::text, relpersistence = 't',
    FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'n' AND conkey[1] = attnum
    WHERE attrelid = c.oid AND attnum > 0)
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
-"""
-HIDDEN_PREFIX = "ybload$new$"
-HIDDEN_TABLES = """
-SELECT oid::regclass::text FROM pg_class
-WHERE relname ~ '^ybload[$]new[$][0-9]+$' AND relname LIKE 'ybload$new$%'
-  AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')
 """
 _LEADER = "substring(relname FROM '[0-9]{1,18}$')::int8"
 _ABANDONED = f"{HIDDEN_TABLES} AND NOT EXISTS (SELECT FROM pg_locks WHERE {Lock.BARRIER.listed(_LEADER)})"

@@ -137,7 +137,7 @@ def open_table_load(
         obstacle = "a job is one transaction" if load.job else "it runs on the caller's connection"
     if not wanted:
         obstacle = "no source is left to read"
-    if first_step and oid is None and not load.shared:
+    if first_step and plan.target.table.hidden_tables and not load.shared:
         sweep(load, session)
     hidden = None
     if oid is None and not obstacle:

@@ -61,6 +61,8 @@ class Table:
     """False if no deferrable constraint concerns the table."""
     time_zone: str = "UTC"
     """The time zone of the session that read the table."""
+    hidden_tables: bool = False
+    """True if `HIDDEN_TABLES` finds any."""
 
     @property
     def column_names(self) -> list[str]:
@@ -85,6 +87,14 @@ class FoundTable(NamedTuple):
     ancestors: list[int]
     lineage: list[int]
 
+
+HIDDEN_PREFIX = "ybload$new$"
+HIDDEN_TABLES = f"""
+SELECT oid::regclass::text FROM pg_class
+WHERE relname LIKE '{HIDDEN_PREFIX}%' AND substr(relname, {len(HIDDEN_PREFIX) + 1}) ~ '^[0-9]+$'
+  AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')
+"""
+"""A query for the role's new tables that loads are filling, or have left behind."""
 
 _DEFERRABLE = """
 SELECT connamespace::regnamespace || '.' || quote_ident(conname), bool_or(condeferred) FROM pg_constraint
@@ -123,7 +133,7 @@ SELECT nspname, relname, relkind::text, row_security_active(c.oid),
   EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid IN (TABLE tree) AND confrelid IN (TABLE tree)),
   ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
         WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tree)),
-  ({postgis}), EXISTS ({deferrable}), current_setting('TimeZone')
+  ({postgis}), EXISTS ({deferrable}), current_setting('TimeZone'), EXISTS ({hidden})
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
 """
 
@@ -203,7 +213,8 @@ def revision_of(session: Session, name: str) -> str:
 def table_queries(oid: int) -> list[str]:
     """The queries of `read_table`, for a caller that can read them ahead."""
     return [
-        with_tree(oid) + _TABLE.format(oid=oid, postgis=_POSTGIS, deferrable=_DEFERRABLE),
+        with_tree(oid)
+        + _TABLE.format(oid=oid, postgis=_POSTGIS, deferrable=_DEFERRABLE, hidden=HIDDEN_TABLES),
         *(query.format(oid=oid) for query in (_COLUMNS, types_query(_TYPES_USED), _KEYS, _REVISION)),
     ]
 
@@ -212,7 +223,7 @@ def read_table(session: Session, oid: int) -> Table:
     queries = table_queries(oid)
     session.read_ahead(*queries[1:])
     [facts], rows, type_rows, key_rows, [(revision,)] = map(session.rows, queries)
-    schema, name, kind, row_security, privileges, triggers, update_triggers, *others = facts
+    schema, name, kind, row_security, privileges, triggers, update_triggers, *others, hidden = facts
     rules, has_foreign, refers, self_referencing, referenced_by, postgis, deferrable, time_zone = others
     if kind not in "rpvf":
         raise MismatchError(f"{name} is not a table, so it cannot be loaded")
@@ -243,6 +254,7 @@ def read_table(session: Session, oid: int) -> Table:
         postgis=postgis,
         deferrable=deferrable,
         time_zone=time_zone,
+        hidden_tables=hidden,
     )
 
 

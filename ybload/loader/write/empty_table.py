@@ -14,11 +14,6 @@ _PAGES = """
 SELECT pg_relation_size({oid}), current_setting('transaction_isolation') = 'read committed'
   AND pg_stat_get_xact_tuples_deleted({oid}) = 0
 """
-# Whoever reads a parent reads its children too, and whoever deletes a referenced row reads those that refer.
-_TIED = """
-SELECT EXISTS (SELECT FROM pg_inherits WHERE {oid} IN (inhrelid, inhparent))
-  OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = {oid} AND contype = 'f')
-"""
 
 
 def is_large(plan: Plan) -> bool:
@@ -51,4 +46,7 @@ def may_lock(plan: Plan) -> bool:
 
 def stands_alone(session: Session, plan: Plan) -> bool:
     """Whether locking the table would hold up only those who use it."""
-    return not session.value(_TIED.format(oid=plan.target.table.oid))
+    table = plan.target.table
+    # Whoever deletes a referenced row reads those that refer, and whoever reads a parent reads its children.
+    inherits = f"SELECT EXISTS (SELECT FROM pg_inherits WHERE {table.oid} IN (inhrelid, inhparent))"
+    return not (table.refers or session.value(inherits))
