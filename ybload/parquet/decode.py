@@ -24,6 +24,8 @@ _REMOTE_READ_BYTES = 64 << 20
 _REMOTE_STRING_BYTES = 128 << 20
 """Strings and lists are prefetched up to this size, or each page's header would take a request."""
 _BUFFER_BYTES = 64 << 10
+_SMALL_FILE_BYTES = 128 << 10
+"""A file this small is read whole. A read for each column would add a fifth to the time to decode it."""
 _WIDE_LEAVES = 50
 _FIRST_ROWS, _GROWTH = 32, 16
 """Where the size of rows is uncertain, batches start short and grow while the rows prove small."""
@@ -46,6 +48,8 @@ def decode(file: pa.NativeFile, request: UnitRequest, source: Source) -> Iterato
     limit = _REMOTE_READ_BYTES if source.remote else _LOCAL_READ_BYTES
     whole = sum(group.stored for group in request.groups) <= limit
     buffer = _BUFFER_BYTES if whole else max(_BUFFER_BYTES, limit // max(8, len(request.leaves)))
+    if not source.remote and (size := file.size()) <= _SMALL_FILE_BYTES:
+        file = pa.BufferReader(file.read_at(size, 0))
     if not source.remote or isinstance(file, pa.BufferReader):
         yield from _decode(file, request, 0 if whole else buffer)
         return
