@@ -5,6 +5,7 @@ import pytest
 from bench.link import Link
 from tests.support.loading import load, parquet
 from ybload.history import record
+from ybload.loader.write import copier
 
 
 @pytest.fixture
@@ -42,3 +43,16 @@ def test_no_round_trip_is_spent_for_each_file(db, round_trips):
         file.chmod(0o640)
     assert round_trips("many", skip_loaded=True) <= 20
     assert db.value("SELECT count(*) FROM t") == 30
+
+
+@pytest.mark.parametrize("options", [{}, {"set": ["a = 'x'"]}, {"write_op": "upsert"}])
+def test_a_refused_row_costs_at_most_two_round_trips(db, round_trips, monkeypatch, options):
+    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+    counts = []
+    for bad in (0, -1):
+        db.run("TRUNCATE t; INSERT INTO t VALUES (-1)")
+        values = [0 if n % 100 else bad for n in range(1000)]
+        source = parquet(f"rows{bad}.parquet", {"id": range(1000), "b": values})
+        counts.append(round_trips(source, max_bad_rows=-1, **options))
+    assert db.value("SELECT count(*) FROM t") == 991
+    assert counts[1] - counts[0] <= 2 * 10

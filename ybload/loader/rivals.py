@@ -78,7 +78,12 @@ def narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
         fields = [copy_layout.fields[index] for index in used]
         types = tuple(copy_layout.types[index] for index in used)
         return replace(
-            copy_layout, copy_columns=copy_columns, fields=fields, types=types, check_notation=None
+            copy_layout,
+            copy_columns=copy_columns,
+            fields=fields,
+            types=types,
+            check_notation=None,
+            shared_names=None,
         )
 
     copy_layouts = {copy_layout: narrow(copy_layout) for copy_layout in plan.copy_layouts}

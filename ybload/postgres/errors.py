@@ -97,6 +97,14 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
     if not code or severity in ("FATAL", "PANIC"):
         return lost(message or result.error_message.decode(errors="replace"))
     detail, hint = part(DiagnosticField.MESSAGE_DETAIL), part(DiagnosticField.MESSAGE_HINT)
+    failure = server_error(code, message, detail, part(DiagnosticField.COLUMN_NAME), hint)
+    failure.source_file = part(DiagnosticField.SOURCE_FILE)
+    if found := re.search(r"^COPY .*?, \D*(\d+)", part(DiagnosticField.CONTEXT), re.MULTILINE):
+        failure.line = int(found[1])
+    return failure
+
+
+def server_error(code: str, message: str, detail: str, column: str, hint: str = "") -> ServerError:
     if code == LOCK_TIMEOUT:
         failure = ServerError(
             f"Gave up waiting for another session's lock: {message}",
@@ -107,10 +115,7 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
             f"The database reports: {message} (SQLSTATE {code})", [*filter(None, (detail, hint))]
         )
     failure.retryable = code.startswith(_TRANSIENT)
-    failure.code, failure.source_file = code, part(DiagnosticField.SOURCE_FILE)
+    failure.code, failure.column = code, column or None
     # For NOT NULL and CHECK the detail only repeats the row.
     failure.reason = f"{message}: {detail}" if detail and code not in ("23502", "23514") else message
-    failure.column = part(DiagnosticField.COLUMN_NAME) or None
-    if found := re.search(r"^COPY .*?, \D*(\d+)", part(DiagnosticField.CONTEXT), re.MULTILINE):
-        failure.line = int(found[1])
     return failure

@@ -218,8 +218,11 @@ def _encode(
     first = [Converted(positions)] if layout.positioned else []
     if layout.deletion:
         first.append(Converted(np.full(count, deleting, np.uint8)))
+    null = Converted(positions, np.zeros(count, np.bool_))
+    if layout.shared_names:
+        own = {column.name: values for column, values in zip(layout.copy_columns, copied, strict=True)}
+        copied = [own.get(name, null) for name in layout.shared_names]
     if deleting:
-        null = Converted(positions, np.zeros(count, np.bool_))
         copied = [null if number in layout.blanked else column for number, column in enumerate(copied)]
     return encode_rows([*first, *copied], count)
 

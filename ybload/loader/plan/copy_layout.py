@@ -91,6 +91,12 @@ class CopyLayout:
     """True if each COPY row starts with its position."""
     check_notation: Callable[[Sequence[pa.Array], Sequence[Converted]], None] | None = None
     """Takes a batch's fields and converted columns, and raises if they may have been misread."""
+    shared_names: list[str] | None = None
+    """The columns of a COPY that this layout shares with others. It sends NULL for those that it lacks."""
+
+    @property
+    def sent_names(self) -> list[str]:
+        return self.shared_names or [column.name for column in self.copy_columns]
 
     @cached_property
     def places(self) -> list[int]:

@@ -1,14 +1,15 @@
 """Moving rows from a staging table of their fields by INSERT, which applies casts and --set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.foreign_keys.check import KeyCheck
-from ybload.loader.write.isolate import NOT_OF_ONE_ROW
+from ybload.loader.write.isolate import NOT_OF_ONE_ROW, Search
 from ybload.loader.write.ordering import parents_first
+from ybload.loader.write.server_search import TRIED, search_of
 from ybload.loader.write.stage import Stage
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.session import Session
@@ -56,6 +57,11 @@ class ComputedInsert:
         needed = self._values | {name: self._null(name) for name in self._unneeded}
         deleting = self._session.run(self._statement(needed, f"{where} AND {DELETING}"))
         return deleting + self._session.run(self._statement(self._values, f"{where} AND NOT {DELETING}"))
+
+    def search(self, places: Sequence[int], count: Callable[[int], None]) -> Search | None:
+        if self._copy_layout.deletion:
+            return None
+        return search_of(self._session, self._statement(self._values, TRIED), places, count)
 
     def insert_all(self, check: KeyCheck) -> int:
         """Insert the rows with the foreign keys' triggers off, or raise if any lacks a parent."""

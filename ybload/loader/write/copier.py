@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,8 @@ from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.write.foreign_keys.check import no_parent
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
+from ybload.loader.write.server_search import chunk_search
+from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRange, RowRanges
@@ -25,17 +27,21 @@ GROWTH = 1.5
 COPY_SECONDS = 1.0
 # Often enough that a load that is over its limit stops early.
 REPORT_ROWS = 100
+# COPY finds a refused row in six round trips. The server's own search needs none, but does more work.
+DISTANT_SECONDS = 0.002
 
 
 class Copier:
     def __init__(
         self,
         session: Session,
+        table: Table,
         replay: Callable[[RowRanges], Iterator[Chunk]],
         refuse: Callable[[Sequence[BadRow]], None],
         max_savepoint_bytes: float,
     ) -> None:
         self.stored = 0
+        self._table = table
         self._session, self._replay, self._refuse = session, replay, refuse
         self._largest = max_savepoint_bytes
         self._limit: float = FIRST_SAVEPOINT_BYTES
@@ -48,6 +54,8 @@ class Copier:
         self._isolator: Isolator | None = None
         """Set by the first refusal. More are likely, so from then on each chunk is settled by itself."""
         self._suspect_isolator = Isolator()
+        self._expects_refusal = True
+        """False once a chunk has been searched in vain."""
 
     @property
     def idle(self) -> bool:
@@ -122,6 +130,16 @@ class Copier:
             for chunk in self._replay(RowRanges(ranges)):
                 self._isolate(self._isolator, chunk)
 
+    @cached_property
+    def _distant(self) -> bool:
+        """Whether round trips are slow. One may be slow by chance, so this takes three."""
+        for _ in range(3):
+            began = time.perf_counter()
+            self._session.run("")
+            if time.perf_counter() - began < DISTANT_SECONDS:
+                return False
+        return True
+
     def _isolate(self, isolator: Isolator, chunk: Chunk) -> None:
         blames: dict[int, Blame] = {}
         for row, error in self._refusals(isolator, chunk):
@@ -140,9 +158,22 @@ class Copier:
             self._session.put(chunk.data(first + start, first + stop))
             self.stored += self._end(keys)
 
+        def count(rows: int) -> None:
+            self.stored += rows
+
         if not len(chunk):
             return
         suspects = self._keys.suspects(chunk) if self._keys else np.zeros(len(chunk), np.bool_)
+        # Rows with positions are on their way to a staging table.
+        if not chunk.copy_layout.positioned and self._distant:
+            expected, self._expects_refusal = self._expects_refusal or suspects.any(), False
+            if expected or attempt(self._session, copy, self._keys, 0, 0, len(chunk)):
+                search = chunk_search(self._session, self._table, chunk, count)
+                store = partial(attempt, self._session, copy, None, 0)
+                for refusal in isolator.refusals(len(chunk), store, search):
+                    self._expects_refusal = True
+                    yield refusal
+            return
         for first, stop in pairwise([0, *(np.flatnonzero(np.diff(suspects)) + 1).tolist(), len(chunk)]):
             finder, keys = (self._suspect_isolator, None) if suspects[first] else (isolator, self._keys)
             for row, error in finder.refusals(

@@ -14,6 +14,10 @@ from ybload.postgres.session import Session
 
 Store = Callable[[int, int], ServerError | None]
 """Stores the rows in [start, stop), or none of them and says why."""
+Searched = tuple[int, list[tuple[int, ServerError]]]
+Search = Callable[[int], Searched | None]
+"""Settles many rows at once, from an index on. Gives the index that it reached and the refused rows,
+or None if it could settle none."""
 
 INPUT_ERRORS = ("42601", "42602", "42704", "42P01", "XX000")
 """Some types' input functions report bad text as a syntax error, an unknown name or an internal error."""
@@ -44,8 +48,13 @@ class Isolator:
         self._gap = 0.0
         self._since_bad = 0
 
-    def refusals(self, count: int, store: Store) -> Iterator[tuple[int, ServerError]]:
+    def refusals(
+        self, count: int, store: Store, search: Search | None = None
+    ) -> Iterator[tuple[int, ServerError]]:
         start = 0
+        while start < count and search and (searched := search(start)):
+            start, refused = searched
+            yield from refused
         while start < count:
             stop = min(count, start + self._length)
             refusal = store(start, stop)

@@ -1,6 +1,7 @@
 """Running a keyed write operation from a staging table, and finding the rows that the table refuses."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
@@ -10,9 +11,10 @@ from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fing
 from ybload.loader.write.foreign_keys.check import KeyCheck
 from ybload.loader.write.foreign_keys.new_rows import NewRows
 from ybload.loader.write.groups import SOURCE, group_sources
-from ybload.loader.write.isolate import attempt
+from ybload.loader.write.isolate import Search, attempt
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
+from ybload.loader.write.server_search import TRIED, search_of
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import blame_option
@@ -119,6 +121,7 @@ class Merge:
             parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
             before_isolating=self._prepare_isolating,
+            search=self._search,
         )
         for place, error in refusals:
             yield place, error
@@ -231,6 +234,13 @@ class Merge:
             self._session.run(set_constraints(together, "IMMEDIATE"))
         for operation, counts in done:
             self._count(operation, *counts)
+
+    def _search(self, places: Sequence[int]) -> Search | None:
+        """The server can search by itself if each try is one statement, and no row has a runner-up."""
+        if self._winners != "true" or self._located or self._groups[1:] or self._operations()[1:]:
+            return None
+        statement = self._sql.statement(self._groups[0], TRIED, "", self._operation)
+        return search_of(self._session, statement, places, partial(self._count, self._operation), query=True)
 
     def _operations(self) -> list[tuple[Operation, str]]:
         """Each operation that the load does, in order, with any condition for its staged rows."""

@@ -6,7 +6,7 @@ from typing import Self
 
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.isolate import Isolator, attempt
+from ybload.loader.write.isolate import Isolator, Search, attempt
 from ybload.postgres.catalog import default_expressions
 from ybload.postgres.errors import FOREIGN_KEY, VALUE_TAKEN, ServerError
 from ybload.postgres.session import Session
@@ -72,11 +72,13 @@ class Stage:
         parents_first: Callable[[str], list[int]] | None,
         swaps: Callable[[list[int]], list[list[int]]] | None = None,
         before_isolating: Callable[[], None] = lambda: None,
+        search: Callable[[Sequence[int]], Search | None] = lambda _: None,
     ) -> Iterator[Refusal]:
         """Call `move` with conditions on the position, until each row has moved or has been refused.
 
         For a table that refers to itself, `parents_first` orders the rows that meet a condition.
         Where rows give up unique values, `swaps` sorts those that found theirs taken into sets to try again.
+        `search` may offer a quicker way to settle the rows with some positions.
         """
         if not attempt(self._session, move, where, also=also):
             return
@@ -89,7 +91,9 @@ class Stage:
             return attempt(self._session, move, among(positions), also=also)
 
         def isolate(positions: Sequence[int]) -> Iterator[Refusal]:
-            found = isolator.refusals(len(positions), lambda start, stop: store(positions[start:stop]))
+            found = isolator.refusals(
+                len(positions), lambda start, stop: store(positions[start:stop]), search(positions)
+            )
             return ((positions[row], error) for row, error in found)
 
         isolator = Isolator()

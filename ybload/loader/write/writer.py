@@ -8,6 +8,7 @@ A plain insert needs neither stage. `OPERATIONS` in plan/target.py says what eac
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
 from ybload.badrows.row import BadRow
@@ -86,7 +87,7 @@ class Writer:
         computed = (layout for layout in plan.copy_layouts if layout.computed)
         self._computed = {layout: ComputedInsert(session, plan, layout, into) for layout in computed}
         largest = math.inf if plan.rereadable else PIPE_SAVEPOINT_BYTES
-        self._copier = Copier(session, replay_buffer.chunks, self._refuse, largest)
+        self._copier = Copier(session, self._table, replay_buffer.chunks, self._refuse, largest)
         self._copy_layout: CopyLayout | None = None
         self._statement = ""
         # The privileges were checked, so only a policy can deny one.
@@ -105,8 +106,10 @@ class Writer:
     def send(self, chunk: Chunk) -> None:
         assert not chunk.untested
         if chunk.copy_layout is not self._copy_layout:
-            self._flush_layout()
-            self._copy_layout, self._statement = chunk.copy_layout, self._copy_statement(chunk.copy_layout)
+            statement = self._copy_statement(chunk.copy_layout)
+            if statement != self._statement:
+                self._flush_layout()
+            self._copy_layout, self._statement = chunk.copy_layout, statement
         self._sent += len(chunk)
         self._replay_buffer.keep(chunk)
         keys = None if chunk.copy_layout.computed else self._copied_keys
@@ -161,18 +164,24 @@ class Writer:
             return
         computed = self._computed[layout]
 
+        def count(rows: int) -> None:
+            self._inserted += rows
+
         def insert(where: str) -> None:
-            self._inserted += computed.insert(where)
+            count(computed.insert(where))
 
         def insert_all(check: KeyCheck) -> None:
-            self._inserted += computed.insert_all(check)
+            count(computed.insert_all(check))
 
         parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
         also = self._also + (INPUT_ERRORS if parsed else ())
         parents_first = computed.parents_first if self._table.self_referencing else None
         check = None if self.merge else self.key_check
         if not check or attempt(self._session, insert_all, check, also=also):
-            self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first))
+            search = partial(computed.search, count=count)
+            self._refuse_staged(
+                computed.stage.drain(insert, also, parents_first=parents_first, search=search)
+            )
         computed.stage.clear()
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
@@ -197,7 +206,7 @@ class Writer:
         return error.column, error.reason
 
     def _copy_statement(self, copy_layout: CopyLayout) -> str:
-        relation, names = self._destination, [column.name for column in copy_layout.copy_columns]
+        relation, names = self._destination, copy_layout.sent_names
         if copy_layout in self._computed:
             relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
         columns = quote_all(
