@@ -7,11 +7,12 @@ from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
+from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.foreign_keys.check import KeyCheck
-from ybload.loader.write.foreign_keys.new_rows import NewRows
 from ybload.loader.write.groups import SOURCE, group_sources
 from ybload.loader.write.isolate import Search, attempt
+from ybload.loader.write.new_rows import NewRows
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.server_search import TRIED, search_of
@@ -42,6 +43,7 @@ class Merge:
         self._replacing: str | None = None
         self._winners = ""
         self._located = False
+        self._differences: Differences | None = None
         self._session, self._plan, self._target = session, plan, plan.target
         self._table, self._operation = plan.target.table, plan.target.operation
         columns = stage_columns(session, plan)
@@ -98,6 +100,23 @@ class Merge:
             self._winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
         return self._winners
 
+    def compare(self, region: str) -> Differences | None:
+        """For a sync, find the differences from the table's rows, `t`, that meet `region`, if that pays.
+
+        The merge then leaves out the equal rows, so nothing but a deletion of others may come before it.
+        """
+        sql, (group, *others) = self._sql, self._groups
+        distinct, staged = self.rank(joins=True) == "true", sql.staged_rows or 0
+        pays = sql.screened and staged > ALWAYS_SCREENED_ROWS
+        if not (pays and distinct and not others and may_compare(self._plan) and (alike := sql.alike(group))):
+            return None
+        self._differences = Differences(
+            self._session, self._target, self.stage, region, self._same_key, alike
+        )
+        self._count(self._operation, 0, 0, staged - self._differences.differing_rows)
+        sql.screened = False
+        return self._differences
+
     def rival_sources(self) -> list[tuple[int, int]]:
         """Return the indexes of each two sources of which the first has lost a key to the second."""
         if self.rank() == "true":
@@ -112,12 +131,11 @@ class Merge:
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
         winners = self.rank(rivals_wanted=rivals_wanted, joins=bool(self._check))
-        if self._check and self._move_checked(self._check, winners):
-            return
+        rows = self._differences.differing if self._differences else winners
         refusals = self.stage.drain(
-            self._move,
+            lambda where: self._move_all(where) if where == rows else self._move(where),
             also,
-            where=winners,
+            where=rows,
             parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
             before_isolating=self._prepare_isolating,
@@ -128,23 +146,32 @@ class Merge:
             if winners != "true":
                 yield from self._runners_up(place, also)
 
-    def _move_checked(self, check: KeyCheck, winners: str) -> bool:
-        """Write all the rows, the new ones with the foreign keys' triggers off, or none if any is refused."""
-        new_rows, before = NewRows(self._session, self._target, self.stage, self._same_key), self.counts
-        all_new = self._operation.if_present == "insert"
+    def _move_all(self, where: str) -> None:
+        """The first try, with all the rows. Those known to be new go by a bare INSERT."""
+        if not (new := self._new_among(where)):
+            self._move(where)
+            return
+        before = self.counts
+        if self._target.updates:
+            self._move(f"{where} AND NOT ({new})")
+        # The rows count only once all have moved.
+        moved, self.counts = self.counts, before
+        insert = self._check.insert if self._check else self._session.run
+        for group in self._groups:
+            of_group = f" AND {SOURCE} = ANY ({int8_array(group.sources)})" if self._groups[1:] else ""
+            moved += Counts(rows_inserted=insert(self._sql.insert(group, f"{where} AND {new}{of_group}")))
+        self.counts = moved
 
-        def move() -> None:
-            new = winners if all_new else new_rows.find(winners)
-            if self._target.updates:
-                self._move(f"{winners} AND NOT {new}")
-            for group in self._groups:
-                of_group = f" AND {SOURCE} = ANY ({int8_array(group.sources)})" if self._groups[1:] else ""
-                self.counts += Counts(rows_inserted=check.insert(self._sql.insert(group, new + of_group)))
-
-        if (all_new or new_rows.are_many()) and not attempt(self._session, move):
-            return True
-        self.counts = before
-        return False
+    def _new_among(self, where: str) -> str | None:
+        new_rows = NewRows(self._session, self._target, self.stage)
+        if self._check:
+            return (
+                "true" if self._operation.if_present == "insert" else new_rows.lacked(where, self._same_key)
+            )
+        # Rows are left unscreened only for one large ON CONFLICT.
+        large = not self._sql.screened and self._sql.is_plain_upsert(self._groups[0])
+        ordered = self._target.delete_when or self._table.self_referencing
+        return new_rows.past_the_last() if large and not ordered and not self._differences else None
 
     def _take_fingerprints(self, where: str) -> Fingerprints:
         keys = [self._table.column(name) for name in self._target.keys]

@@ -79,6 +79,13 @@ class MergeStatements:
         same = f"SELECT {self._same(self._values(group))} FROM {self._table} WHERE {self._matching('')}"
         return f"SELECT bool_or(({same})) FROM {sample}"
 
+    def alike(self, group: SourceGroup) -> str | None:
+        """SQL that the table's row `t` equals its one match `s`, unless more than that decides an update."""
+        names = self._values(group)
+        if not (names and self._compares and self._one_match) or self._condition or group.present:
+            return None
+        return self._same({name: f"s.{quote(name)}" for name in names}, "t")
+
     def preview(self, group: SourceGroup, where: str) -> str:
         """A query for the counts that an upsert of the staged rows that meet `where` would give."""
         values = self._values(group)
@@ -148,7 +155,8 @@ class MergeStatements:
 
     def insert(self, group: SourceGroup, where: str) -> str:
         """Return a bare INSERT of the staged rows that meet `where`."""
-        return self._insert(group, self._source(group, where))
+        # Sorting wide rows would spill them to disk. Only a default could tell their order.
+        return self._insert(group, self._source(group, where), ordered=bool(self._plan.defaulted))
 
     def _on_conflict(self, group: SourceGroup, source: str, total: int | str) -> str:
         values = self._values(group)
@@ -167,13 +175,13 @@ class MergeStatements:
             f"{total} - count(*) FROM done"
         )
 
-    def _insert(self, group: SourceGroup, rows: str) -> str:
+    def _insert(self, group: SourceGroup, rows: str, *, ordered: bool = True) -> str:
         # A generated column is here only as a key.
         stored = [name for name in group.columns if name not in self._generated]
         row = (group.value(name, self._alias[name], group.defaults.get(name, "")) for name in stored)
         return (
             f"INSERT INTO {self._table} ({quote_all(stored)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(row)} FROM {rows} ORDER BY {POSITION}"
+            f"SELECT {', '.join(row)} FROM {rows}{f' ORDER BY {POSITION}' if ordered else ''}"
         )
 
     def _differing(self, source: str, updating: str, values: Mapping[str, str]) -> str:

@@ -22,7 +22,7 @@ from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
 from ybload.loader.write.foreign_keys.check import KeyCheck
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
-from ybload.loader.write.isolate import INPUT_ERRORS, attempt
+from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.row_filter import check_conditions, tested
 from ybload.loader.write.stage import Refusal, Stage
@@ -168,20 +168,15 @@ class Writer:
             self._inserted += rows
 
         def insert(where: str) -> None:
-            count(computed.insert(where))
-
-        def insert_all(check: KeyCheck) -> None:
-            count(computed.insert_all(check))
+            # After the first try, which has all the rows, the triggers find those without a parent.
+            check = self.key_check if where == "true" and not self.merge else None
+            count(computed.insert_all(check) if check else computed.insert(where))
 
         parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
         also = self._also + (INPUT_ERRORS if parsed else ())
         parents_first = computed.parents_first if self._table.self_referencing else None
-        check = None if self.merge else self.key_check
-        if not check or attempt(self._session, insert_all, check, also=also):
-            search = partial(computed.search, count=count)
-            self._refuse_staged(
-                computed.stage.drain(insert, also, parents_first=parents_first, search=search)
-            )
+        search = partial(computed.search, count=count)
+        self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first, search=search))
         computed.stage.clear()
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:

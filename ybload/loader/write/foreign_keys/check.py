@@ -50,7 +50,7 @@ class KeyCheck:
         return f"{self._role('replica')}; "
 
     def switch_on(self) -> None:
-        self._session.run(self._role(self._usual))
+        self._session.queue(self._role(self._usual))
 
     def insert(self, statement: str) -> int:
         """Run an INSERT under the caller's savepoint, and count its rows. Raise if any lacks a parent."""
