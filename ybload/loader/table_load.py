@@ -272,8 +272,10 @@ class TableLoad:
         followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
         if self._hidden:
             self._leader.result.adopt(followers)
-            followers, barrier = [], None
-        step = Step(self._plan, self._leader, followers, barrier, last=not self._steps.more)
+            followers = []
+        step = Step(
+            self._plan, self._leader, followers, None if self._hidden else barrier, last=not self._steps.more
+        )
         if followers and may_share([result.fingerprints for result in step.results if result.fingerprints]):
             raise SelfDeadlock("Two of the load's connections have the same key")
         finish_step(load, session, step, self._setup, self._emptied_by)

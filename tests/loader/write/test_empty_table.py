@@ -12,6 +12,7 @@ from tests.support.loading import load, parquet, refusal, role, stream
 from tests.support.programs import wait_for
 from ybload.loader import table_load
 from ybload.loader.write import empty_table, table_setup
+from ybload.loader.write.foreign_keys import check
 
 DATA = pa.table({"id": [1, 2, 3], "v": [1, 2, 3]})
 ROWS = [(1, 1), (2, 2), (3, 3)]
@@ -189,3 +190,13 @@ def test_skipping_the_merge_changes_no_result(db, monkeypatch, seed):
     direct = outcome()
     monkeypatch.setattr(empty_table, "LARGE_BYTES", 1 << 30)
     assert direct == outcome()
+
+
+@pytest.mark.parametrize("fast_from", [0, 1 << 30])
+def test_a_first_sync_still_checks_foreign_keys(db, monkeypatch, fast_from):
+    monkeypatch.setattr(check, "MIN_BYTES", fast_from)
+    monkeypatch.setattr(check, "MIN_ROWS", fast_from)
+    db.run("CREATE TABLE p (id int2 PRIMARY KEY); INSERT INTO p VALUES (1), (3)")
+    db.run("ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES p")
+    run = load(db, parquet("a.parquet", DATA), sync=True, max_bad_rows=1)
+    assert (run.bad, sorted(db.rows("TABLE t"))) == ([2], [(1, 1), (3, 3)])
