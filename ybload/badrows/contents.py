@@ -155,7 +155,7 @@ def _with_new_keys(
 
     known = layout["text"]["keys"]
     try:
-        keys = keys_with_those_of(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), known)
+        keys = keys_with_those_of(syntax.unescaped(line.removeprefix(syntax.UNSPLIT)), layout["text"])
     except ValueError:
         return fields, layout
     new = keys[len(known) :]

@@ -77,7 +77,8 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
 
 def with_members(reader: Reader, settings: Settings) -> Reader:
     """Apply --flatten."""
-    if not settings.columns.flatten:
+    # The reader of JSON Lines applies it as it finds the keys.
+    if not settings.columns.flatten or reader.format == "JSON Lines":
         return reader
     if not reader.typed:
         return _noting(reader, ["--flatten"])

@@ -246,19 +246,6 @@ def test_a_key_in_another_spelling_does_not_become_null(db):
     assert sorted(texts(db, "id")) == sorted(expected)
 
 
-def test_flatten_is_refused_for_objects_on_any_line(db):
-    db.run("CREATE TABLE t (id int)")
-    message = refusal(db, saved(MANY + '{"Home":{"k":7}}\n'), flatten=True, code=2)
-    hint = (
-        message.partition("such as: ")[2]
-        .replace("COLUMN", "id")
-        .replace("MEMBER", "k")
-        .replace("TYPE", "int")
-    )
-    load(db, "a.jsonl", set=hint)
-    assert db.rows("SELECT id FROM t WHERE id > 0") == [(7,)]
-
-
 @pytest.mark.parametrize(("kind", "stored"), [("hstore", '"a"=>"1.10", "b"=>NULL'), ("pair", "(1.10,)")])
 def test_an_object_is_refused_with_sql_that_loads_it(db, kind, stored):
     db.run("CREATE EXTENSION hstore; CREATE TYPE pair AS (a numeric, b text)")

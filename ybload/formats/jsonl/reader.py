@@ -11,13 +11,13 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from ybload.errors import UsageError
 from ybload.formats.jsonl.infer import KeyType
 from ybload.formats.jsonl.layout import JsonLayout
 from ybload.formats.jsonl.lines import JsonCutter, refuse_other_json
+from ybload.formats.jsonl.members import Members
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, check_nested, split_objects
 from ybload.formats.jsonl.scan import MAX_KEYS, TooManyKeys, shown
-from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, OBJECT, Objects
+from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, Objects
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.magic import refuse_other_format
@@ -25,7 +25,6 @@ from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineRead
 from ybload.formats.reader import Batch, FieldsUnknown, FieldUse, TableNeeds
 from ybload.names import match_names
 from ybload.options.settings import Settings
-from ybload.sql import quote
 from ybload.storage.source import Source
 from ybload.storage.tree import changed
 
@@ -47,6 +46,7 @@ class JsonLinesReader(LineReader):
         self.source, self._values, self._columns = source, settings.values, columns
         self._content = Content.of(source, settings, encoding)
         self._cutter = JsonCutter(source.name)
+        self._members = Members(settings.values) if settings.columns.flatten else None
         self._uses: Mapping[int, FieldUse] = {}
         self._inferred: pa.Schema | None = None
         head = bytearray()
@@ -64,19 +64,6 @@ class JsonLinesReader(LineReader):
         fills_all = columns and len(match_names(list(self._kinds), columns)) == len(columns)
         if not fills_all or _needs_all_fields(settings):
             self.find_all_fields()
-        if settings.columns.flatten:
-            self._refuse_objects()
-
-    def _refuse_objects(self) -> None:
-        if keys := [key for key, kinds in self._kinds.items() if kinds & OBJECT]:
-            raise UsageError(
-                f"--flatten does not apply to JSON Lines, and key {shown(keys[0])} of {self.source.name} "
-                "holds objects",
-                [
-                    "Leave it out, and give a --set for each member that you want, such as: "
-                    f"COLUMN = ({quote(keys[0])}::json ->> 'MEMBER')::TYPE"
-                ],
-            )
 
     def find_all_fields(self) -> bool:
         before = self.schema, self.nested
@@ -118,18 +105,23 @@ class JsonLinesReader(LineReader):
                         raise TooManyKeys.of(self.source.name)
                     if infer:
                         types[key].add(values)
-        self._kinds = dict(kinds)
+        parents = self._members.parents if self._members else None
+        # A key may be null for many lines before it first holds an object.
+        self._kinds = kinds = {
+            key: kind for key, kind in kinds.items() if kind != NULL or key not in (parents or ())
+        }
         # A source with no key takes its fields from the table, as empty text does.
         self.schema = _schema(tuple(kinds or self._columns or ()))
-        self.layout = JsonLayout(self.schema.names)
+        self.layout = JsonLayout(self.schema.names, None if parents is None else sorted(parents))
         only_nested = (kind & NESTED if not kind & ~(NESTED | NULL) else 0 for kind in kinds.values())
         self.nested = {index: kind for index, kind in enumerate(only_nested) if kind}
         if infer:
-            self._inferred = pa.schema((key, guess.type) for key, guess in types.items())
+            self._inferred = pa.schema((key, types[key].type) for key in kinds)
 
     def _split(self, text: Block) -> Objects:
         try:
-            return split_objects(text, self._values)
+            objects = split_objects(text, self._values)
+            return self._members.flattened(objects) if self._members else objects
         except TooManyKeys:
             raise TooManyKeys.of(self.source.name) from None
 
