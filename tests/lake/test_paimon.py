@@ -230,9 +230,9 @@ def test_what_cannot_be_applied_is_refused_by_name(db):
     schema = json.loads(path.read_text())
     path.write_text(json.dumps(schema | {"options": {"scan.fallback-branch": "live"}}))
     assert "sets scan.fallback-branch" in refusal(db, table.root, create_table=True)
-    schema["fields"][1]["type"] = "VARIANT"
+    schema["fields"][1]["type"] = "BLOB"
     path.write_text(json.dumps(schema))
-    assert "Paimon's type VARIANT" in refusal(db, table.root, create_table=True)
+    assert "Paimon's type BLOB" in refusal(db, table.root, create_table=True)
 
 
 def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):
@@ -246,3 +246,13 @@ def test_a_commit_during_the_load_is_not_seen(db, monkeypatch):
     monkeypatch.setattr(LibraryTable, "read", commit_and_read)
     assert loaded(db, table.root) == [{"id": 1, "op": "+U", "city": "b"}]
     assert len(table.rows()) == 2
+
+
+@pytest.mark.parametrize("keyed", ["", ", PRIMARY KEY (id)"])
+def test_a_variant_loads_as_json(db, keyed):
+    table = Paimon(f"(id int{keyed})" + " WITH ('bucket' = '1')" * bool(keyed), "(1)")
+    table.sql("ALTER TABLE sales ADD COLUMN v variant")
+    for number, text in ((2, '{"a": [1, 2.5]}'), (3, '"x"')):
+        table.sql(f"INSERT INTO sales SELECT {number}, parse_json('{text}')")
+    assert [row["v"] for row in loaded(db, table.root)] == [None, {"a": [1, 2.5]}, "x"]
+    assert db.value("SELECT pg_typeof(v)::text FROM t LIMIT 1") == "jsonb"

@@ -15,6 +15,7 @@ from ybload.formats.columnar.fields import Fields, check_depth
 from ybload.formats.columnar.files import FileReader
 from ybload.formats.columnar.fixups import apply_fixups
 from ybload.formats.reader import Batch, Reader, Unit
+from ybload.lake.conform import unmarked_variants
 from ybload.lake.deleted import DeletedRows, without_deleted
 from ybload.lake.projection import projection_of, unreadable_fields
 from ybload.lake.source import TableFile
@@ -107,7 +108,13 @@ class StreamedFileReader(Reader):
     def __init__(self, source: TableFile) -> None:
         check_depth(source.table.schema, source.name)
         self.source, self.format = source, source.table.format
-        self._fields = Fields(source.table.schema, None, {})
+        wanted = source.table.schema
+        self._given = given = pa.schema(field.with_type(_encoded(field.type)) for field in wanted)
+        variants = {
+            index: np.flatnonzero(unmarked_variants(field.type, kind, kind)).tolist()
+            for index, (field, kind) in enumerate(zip(wanted, given.types, strict=True))
+        }
+        self._fields = Fields(given, None, {}, variants)
         self.schema = self._fields.schema
         self.unreadable = self._fields.unreadable | unreadable_fields(source.table)
         self.size = source.file.size * _EXPANSION
@@ -120,7 +127,7 @@ class StreamedFileReader(Reader):
         assert self.source.file.stream
         # Rows can only be counted in some field.
         stored = self._fields.stored_among(fields) or [0]
-        wanted = [self.source.table.schema[field] for field in stored]
+        wanted = [self._given[field] for field in stored]
         names = [field.name for field in wanted]
         batches = (
             pa.record_batch([batch[field.name].cast(field.type) for field in wanted], names)
@@ -128,3 +135,14 @@ class StreamedFileReader(Reader):
         )
         sized = rebatch((batch, decoded_size(batch)) for batch in batches)
         return self._fields.to_batches(sized, stored, fields, 1)
+
+
+def _encoded(kind: pa.DataType) -> pa.DataType:
+    """Return the type in which a library gives a table's type: each VARIANT is still to be decoded."""
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_encoded(field.type)) for field in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_field, kind.item_field.with_type(_encoded(kind.item_type)))
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_encoded(kind.value_type)))
+    return pa.struct({"value": pa.binary(), "metadata": pa.binary()}) if kind == pa.json_() else kind

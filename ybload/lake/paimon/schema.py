@@ -19,6 +19,7 @@ _PRIMITIVES = {
     "DOUBLE": pa.float64(),
     "DATE": pa.date32(),
     "TIME": pa.time32("ms"),
+    "VARIANT": pa.json_(),
     **dict.fromkeys(("CHAR", "VARCHAR", "STRING"), pa.string()),
     **dict.fromkeys(("BINARY", "VARBINARY", "BYTES"), pa.binary()),
 }
@@ -61,7 +62,7 @@ def _is_plain(kind: Any) -> bool:
         case "TIMESTAMP":
             return bool(_type(kind).unit != "ns")
         case name:
-            return name in _KNOWN - {"MULTISET", "VECTOR"}
+            return name in _KNOWN - {"MULTISET", "VECTOR", "VARIANT"}
 
 
 def _type(kind: Any) -> pa.DataType:
