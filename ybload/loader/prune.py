@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from ybload.errors import MismatchError, SourceError
 from ybload.formats.reader import Batch, Reader, Unit
-from ybload.lake.source import TableFile
 from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
 from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.copy_layout import Condition, CopyLayout
@@ -50,8 +49,6 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
     """Test each distinct partition once. Without an oid, the table is yet to be created."""
     if not any(source.partitions or source.partition_values for source in sources):
         return Pruning()
-    if any(map(_hides_directory, sources)):
-        return Pruning()
     renamed = bool(settings.columns.field_defs)
     session.savepoint()
     read_times_as(session, settings.values)
@@ -79,23 +76,23 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
             (operand.name, operand.type.sql) for test in conditions if test.parts for operand in test.operands
         }
     session.undo()
-    if len(ruled_out) == len(sources) and _has_own_field(sources[0], target, {name for name, _ in types}):
-        return Pruning()
-    return Pruning(RowRanges(ruled_out), parts, all_tested, frozenset(types))
+    pruning = Pruning(RowRanges(ruled_out), parts, all_tested, frozenset(types))
+    # `Pruning.fits` sees only the sources that are opened. One speaks for its lake table, or the plain files.
+    opened = {
+        source.lake_table
+        for index, source in enumerate(sources)
+        if not pruning.ruled_out.within(*whole(index))
+    }
+    unseen = {source.lake_table: source for source in reversed(sources) if source.lake_table not in opened}
+    hidden = any(_hides_directory(source, target, {name for name, _ in types}) for source in unseen.values())
+    return Pruning() if hidden else pruning
 
 
-def _hides_directory(source: Source) -> bool:
-    """Whether a lake table's file stores a field that has the name of a directory above the table."""
-    if not (source.partitions and isinstance(source, TableFile)):
-        return False
-    stored = {name.casefold() for name in source.table.schema.names if name not in source.partition_values}
-    return any(key.casefold() in stored for key, _ in source.partitions)
-
-
-def _has_own_field(source: Source, target: Target, tested: set[str]) -> bool:
-    """Whether a plain file hides a tested directory. With every source ruled out, no later check sees it."""
+def _hides_directory(source: Source, target: Target, tested: set[str]) -> bool:
+    """Whether a file stores a field that has the name of a tested directory."""
     keys = {key.casefold() for key, _ in source.partitions} & set(map(str.casefold, tested))
-    if not keys or source.lake_table or not source.rereadable:
+    keys -= set(map(str.casefold, source.partition_values))
+    if not keys or not source.rereadable:
         return False
     try:
         reader = open_readers({0: source}, target.settings, target.table)[0]
