@@ -24,6 +24,8 @@ _REMOTE_READ_BYTES = 64 << 20
 _REMOTE_STRING_BYTES = 128 << 20
 """Strings and lists are prefetched up to this size, or each page's header would take a request."""
 _BUFFER_BYTES = 64 << 10
+_LOCAL_BUFFER_BYTES = 4 << 10
+"""Local reads are cheap, so a larger buffer would only take memory, in each of maybe 500 leaves."""
 _SMALL_FILE_BYTES = 128 << 10
 """A file this small is read whole. A read for each column would add a fifth to the time to decode it."""
 _WIDE_LEAVES = 50
@@ -47,12 +49,12 @@ class UnitRequest:
 def decode(file: pa.NativeFile, request: UnitRequest, source: Source) -> Iterator[Sized]:
     limit = _REMOTE_READ_BYTES if source.remote else _LOCAL_READ_BYTES
     whole = sum(group.stored for group in request.groups) <= limit
-    buffer = _BUFFER_BYTES if whole else max(_BUFFER_BYTES, limit // max(8, len(request.leaves)))
     if not source.remote and (size := file.size()) <= _SMALL_FILE_BYTES:
         file = pa.BufferReader(file.read_at(size, 0))
     if not source.remote or isinstance(file, pa.BufferReader):
-        yield from _decode(file, request, 0 if whole else buffer)
+        yield from _decode(file, request, 0 if whole else _LOCAL_BUFFER_BYTES)
         return
+    buffer = _BUFFER_BYTES if whole else max(_BUFFER_BYTES, limit // max(8, len(request.leaves)))
     ranges = [
         range_of(request.footer.row_group(group.index).column(leaf.index))
         for group in request.groups
