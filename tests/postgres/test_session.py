@@ -123,3 +123,21 @@ def test_a_runs_own_sessions_are_not_named(db, monkeypatch):
         with pytest.raises(DatabaseError, match="Gave up waiting"):
             second.run("SELECT pg_advisory_xact_lock(1)")
     assert not log.info.called
+
+
+def test_an_answer_that_was_read_ahead_is_never_older_than_a_write(db):
+    db.run("CREATE TABLE t (k int)")
+    count = "SELECT count(*) FROM t"
+    with (
+        open_endpoint(ConnectionOptions(dbname=db.uri)) as endpoint,
+        session.Session(endpoint, CancelToken()) as ours,
+    ):
+        for rows, write in enumerate((ours.run, ours.queue), 1):
+            ours.read_ahead(count)
+            assert ours.value("SELECT 7") == 7
+            write("INSERT INTO t VALUES (1)")
+            assert ours.value(count) == rows
+        ours.read_ahead(count)
+        ours.value("SELECT 7")
+        db.run("INSERT INTO t VALUES (1)")
+        assert [ours.value(count), ours.value(count)] == [2, 3]
