@@ -1,14 +1,15 @@
 """One join for all that a sync must know: the staged rows that differ, and the table's rows that are gone."""
 
+from collections.abc import Mapping
+
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import Target
 from ybload.loader.write.stage import Stage
 from ybload.postgres.session import Session
-from ybload.sql import literal, quote
+from ybload.sql import literal, quote, quote_all
 
-_TABLE = "pg_temp.ybload$differences"
 IN_ORDER = 0.9
 """The correlation from which staged rows count as sorted by their key."""
 
@@ -22,30 +23,43 @@ def may_compare(plan: Plan) -> bool:
 
 
 class Differences:
-    def __init__(
-        self, session: Session, target: Target, stage: Stage, region: str, same_key: str, alike: str
-    ) -> None:
-        """Compare the analysed stage, `s`, with those rows of the table, `t`, that meet `region`.
+    def __init__(self, session: Session, target: Target, stage: Stage, columns: Mapping[str, str]) -> None:
+        """`stage` has been analysed, and `columns` are its definitions."""
+        self._session, self._target, self._stage = session, target, stage
+        self.differing = Stage.of(session, "ybload$differing_rows", columns)
+        """The staged rows that the table does not hold as they are."""
+        self.gone = Stage.of(session, "ybload$gone_keys", {name: columns[name] for name in target.keys})
+        """The keys of the table's rows that are not staged."""
+        self.differing_rows = self.gone_rows = 0
+        self._names = quote_all([POSITION, *columns])
+
+    def find(self, region: str, same_key: str, alike: str) -> None:
+        """Compare the staged rows, `s`, with those of the table, `t`, that meet `region`.
 
         No key may be NULL or come twice on either side. `alike` is SQL that an update would change nothing.
         """
-        keys = [quote(name) for name in target.keys]
+        session, keys = self._session, self._target.keys
         # Hashing wide rows spills both sides to disk. The planner does not know how cheaply sorted rows sort.
         [(usual, in_order)] = session.rows(
             f"SELECT current_setting('enable_hashjoin'), (SELECT correlation > {IN_ORDER} FROM pg_stats "
             "WHERE schemaname = pg_my_temp_schema()::regnamespace::text "
-            f"AND tablename = {literal(stage.name)} AND attname = {literal(target.keys[0])})"
+            f"AND tablename = {literal(self._stage.name)} AND attname = {literal(keys[0])})"
+        )
+        held = {f"ybload$key_{number}": f"t.{quote(name)}" for number, name in enumerate(keys)}
+        joined = (
+            f"SELECT s.*, {', '.join(f'{sql} AS {name}' for name, sql in held.items())} "
+            f"FROM {self._stage.sql} s FULL JOIN (SELECT * FROM {self._target.table.sql} t WHERE {region}) t "
+            f"ON {same_key} WHERE s.{POSITION} IS NULL OR t.{quote(keys[0])} IS NULL OR NOT {alike}"
         )
         [(self.differing_rows, self.gone_rows)] = session.rows(
-            f"SET LOCAL enable_hashjoin = {'off' if in_order else usual}; "
-            f"CREATE TEMPORARY TABLE {_TABLE} ON COMMIT DROP AS "
-            f"SELECT s.ctid AS ybload$address, {', '.join(f't.{key}' for key in keys)} FROM {stage.sql} s "
-            f"FULL JOIN (SELECT * FROM {target.table.sql} t WHERE {region}) t ON {same_key} "
-            f"WHERE s.{POSITION} IS NULL OR t.{keys[0]} IS NOT DISTINCT FROM NULL OR NOT {alike}; "
-            f"SET LOCAL enable_hashjoin = {usual}; ANALYZE {_TABLE} (ybload$address); "
-            f"SELECT count(ybload$address), count(*) - count(ybload$address) FROM {_TABLE}"
+            f"SET LOCAL enable_hashjoin = {'off' if in_order else usual}; WITH joined AS ({joined}), "
+            f"differing AS (INSERT INTO {self.differing.sql} ({self._names}) "
+            f"SELECT {self._names} FROM joined WHERE {POSITION} IS NOT NULL), "
+            f"gone AS (INSERT INTO {self.gone.sql} ({quote_all(keys)}) "
+            f"SELECT {', '.join(held)} FROM joined WHERE {POSITION} IS NULL) "
+            f"SELECT count({POSITION}), count(*) - count({POSITION}) FROM joined"
         )
-        self.differing = f"s.ctid IN (SELECT ybload$address FROM {_TABLE})"
-        """A condition for the staged rows that the region does not hold as they are."""
-        self.gone = f"(SELECT * FROM {_TABLE} WHERE ybload$address IS NULL)"
-        """A relation with the keys of the region's rows that are not staged."""
+        session.queue(
+            f"SET LOCAL enable_hashjoin = {usual}; "
+            f"ANALYZE {self.differing.sql} ({quote_all(keys)}), {self.gone.sql}"
+        )

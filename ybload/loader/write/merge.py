@@ -43,10 +43,9 @@ class Merge:
         self._replacing: str | None = None
         self._winners = ""
         self._located = False
-        self._differences: Differences | None = None
         self._session, self._plan, self._target = session, plan, plan.target
         self._table, self._operation = plan.target.table, plan.target.operation
-        columns = stage_columns(session, plan)
+        columns = self._columns = stage_columns(session, plan)
         self.stage = Stage.of(session, "ybload$rows", columns)
         self._sql = MergeStatements(session, plan, self.stage)
         self._same_key = self._sql.same_key
@@ -110,12 +109,11 @@ class Merge:
         pays = sql.screened and staged > ALWAYS_SCREENED_ROWS
         if not (pays and distinct and not others and may_compare(self._plan) and (alike := sql.alike(group))):
             return None
-        self._differences = Differences(
-            self._session, self._target, self.stage, region, self._same_key, alike
-        )
-        self._count(self._operation, 0, 0, staged - self._differences.differing_rows)
-        sql.screened = False
-        return self._differences
+        found = Differences(self._session, self._target, self.stage, self._columns)
+        found.find(region, self._same_key, alike)
+        self._count(self._operation, 0, 0, staged - found.differing_rows)
+        sql.stage, sql.staged_rows, sql.screened = found.differing, found.differing_rows, False
+        return found
 
     def rival_sources(self) -> list[tuple[int, int]]:
         """Return the indexes of each two sources of which the first has lost a key to the second."""
@@ -131,11 +129,10 @@ class Merge:
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
         winners = self.rank(rivals_wanted=rivals_wanted, joins=bool(self._check))
-        rows = self._differences.differing if self._differences else winners
-        refusals = self.stage.drain(
-            lambda where: self._move_all(where) if where == rows else self._move(where),
+        refusals = self._sql.stage.drain(
+            lambda where: self._move_all(where) if where == winners else self._move(where),
             also,
-            where=rows,
+            where=winners,
             parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
             before_isolating=self._prepare_isolating,
@@ -163,7 +160,7 @@ class Merge:
         self.counts = moved
 
     def _new_among(self, where: str) -> str | None:
-        new_rows = NewRows(self._session, self._target, self.stage)
+        new_rows = NewRows(self._session, self._target, self._sql.stage)
         if self._check:
             return (
                 "true" if self._operation.if_present == "insert" else new_rows.lacked(where, self._same_key)
@@ -171,7 +168,7 @@ class Merge:
         # Rows are left unscreened only for one large ON CONFLICT.
         large = not self._sql.screened and self._sql.is_plain_upsert(self._groups[0])
         ordered = self._target.delete_when or self._table.self_referencing
-        return new_rows.past_the_last() if large and not ordered and not self._differences else None
+        return new_rows.past_the_last() if large and not ordered else None
 
     def _take_fingerprints(self, where: str) -> Fingerprints:
         keys = [self._table.column(name) for name in self._target.keys]

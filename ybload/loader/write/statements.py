@@ -25,7 +25,8 @@ class MergeStatements:
         self.screened = True
         """Whether equal rows are left out before ON CONFLICT, which locks even those that it leaves alone."""
         self.staged_rows: int | None = None
-        self._plan, self._stage, self._table = plan, stage, table.sql
+        self.stage = stage
+        self._plan, self._table = plan, table.sql
         self._generated = {column.name for column in table.columns if column.generated}
         self._equals = {key: equality(session, table.column(key).type) for key in target.keys}
         self.same_key = " AND ".join(
@@ -198,7 +199,7 @@ class MergeStatements:
     def _source(self, group: SourceGroup, where: str, sampling: str = "") -> str:
         renamed = ", ".join(f"{quote(name)} AS {self._alias[name]}" for name in group.columns)
         return (
-            f"(SELECT {POSITION}, {renamed} FROM {self._stage.sql} s {sampling} WHERE {where}) ybload$source"
+            f"(SELECT {POSITION}, {renamed} FROM {self.stage.sql} s {sampling} WHERE {where}) ybload$source"
         )
 
     def _matching(self, located: str) -> str:
