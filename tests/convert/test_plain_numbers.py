@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from ybload.arrow.buffers import only
 from ybload.convert import digits
+from ybload.convert.column_type import ColumnType
+from ybload.convert.numbers import to_float
 from ybload.convert.plain_numbers import PlainNumbers
 
 
@@ -44,3 +46,11 @@ def test_plain_numbers_are_found_and_read_as_the_general_parser_reads_them():
             if plain:
                 assert (found.negative[row], scales[row]) == (general.negative[row], -general.exponent[row])
                 assert found.digit_count[row] == sum(map(str.isdigit, text))
+
+
+def test_short_doubles_have_the_bits_that_python_gives_them():
+    rng = random.Random(2)
+    figures = (f"{rng.randrange(10 ** rng.randint(1, 15))}" for _ in range(5000))
+    texts = [f"{rng.choice(['', '-'])}{text[: (at := rng.randrange(16))]}.{text[at:]}" for text in figures]
+    converted = to_float(pa.array(texts), ColumnType("float8", "float8"))
+    assert converted.values.tobytes() == np.array([float(text) for text in texts]).tobytes()

@@ -22,6 +22,8 @@ from ybload.convert.to_text import to_text
 INTEGERS: dict[str, Any] = {"int2": np.int16, "int4": np.int32, "int8": np.int64}
 FLOATS: dict[str, Any] = {"float4": np.float32, "float8": np.float64}
 UNDERFLOW = "too close to zero for "
+_EXACT_DIGITS = 15
+"""A float64 holds every whole number of this many digits."""
 _NOT_WHOLE = "not a whole number, as {} needs"
 
 
@@ -101,9 +103,9 @@ def whole_float_text(array: pa.Array) -> pa.Array:
 def to_float(array: pa.Array, column: ColumnType) -> Converted:
     kind, dtype, valid = array.type, FLOATS[column.kind], valid_of(array)
     if is_bytes(kind):
-        done = PlainNumbers.of(array).plain  # These have too few digits to leave the range of a real.
-        quick = Converted(digits.cast_rows(array, done, dtype), valid)
-        return digits.reparsed(quick, ~done, array, _parsed_float, column)
+        found = PlainNumbers.of(array)
+        quick = Converted(_plain_floats(array, found, dtype), valid)
+        return digits.reparsed(quick, ~found.plain, array, _parsed_float, column)
     if types.is_integer(kind) or kind == pa.from_numpy_dtype(dtype):
         return Converted(numbers_of(array).astype(dtype, copy=False), valid)
     if kind == pa.float64():
@@ -124,6 +126,15 @@ def to_float(array: pa.Array, column: ColumnType) -> Converted:
             )
         doubles = singles
     return redone(Converted(doubles, valid), inexact, array, lambda rest: to_float(to_text(rest), column))
+
+
+def _plain_floats(text: pa.Array, found: PlainNumbers, dtype: Any) -> NDArray[Any]:
+    """The plain rows, which have too few digits to leave the range of a real."""
+    if dtype is not np.float64 or found.digit_count.max() > _EXACT_DIGITS:
+        return digits.cast_rows(text, found.plain, dtype)
+    # Dividing two exact doubles rounds once.
+    values: NDArray[Any] = found.unscaled()[0].view(np.int64) / POWERS.take(found.scale, mode="clip")
+    return values * (1 - 2 * found.negative.view(np.int8)) if found.negative.any() else values
 
 
 def _parsed_float(text: pa.Array, column: ColumnType) -> Converted:
