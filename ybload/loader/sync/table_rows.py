@@ -8,6 +8,7 @@ from ybload.history.regions import Partition, Region
 from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
 from ybload.loader.write.groups import SOURCE
+from ybload.loader.write.merge import Merge
 from ybload.postgres.catalog import equality, self_references
 from ybload.postgres.errors import FOREIGN_KEY, ServerError
 from ybload.postgres.partitions import with_tree
@@ -43,6 +44,16 @@ class TableRows:
         """Delete the region's rows whose key is not staged, unless a row of the table refers to them."""
         referred = "" if self._dryrun or not self._target.keys else self._referred_to("true")
         return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else ""))
+
+    def delete_before(self, merge: Merge, staged: Sequence[str]) -> int:
+        """`delete_absent`, by the join that also tells the merge which rows differ, where that can be."""
+        # A cascade could, through a trigger, change a row that has been found equal.
+        cascades = self._table.referenced_by and self._session.rows(with_tree(self._table.oid) + _CASCADING)
+        if cascades or not (differences := merge.compare(self._replaced)):
+            return self.delete_absent(staged)
+        if not differences.gone_rows:
+            return 0
+        return self._delete(f"{self._has_key_in(differences.gone.sql)} AND {self._absent(staged[1:])}")
 
     def refuse_put_back(self, staged: Sequence[str], given: Collection[str]) -> None:
         """Raise if a cascade would fire for a row that comes back under another key.

@@ -114,7 +114,7 @@ class TableSync:
         self._shared = self._keys.shared(self._partitions(), self._columns)
         if self._selection.region:
             self._rows.refuse_put_back(self._keys.relations, [column.name for column in self._plan.given])
-            self._count_deleted(self._rows.delete_absent(self._keys.relations))
+            self._count_deleted(self._rows.delete_before(merge, self._keys.relations))
             self._count_deleted(self._rows.delete_repeats(self._keys.relations))
 
     def _rows_merged(self) -> None:

@@ -41,7 +41,8 @@ class Differences:
         session, keys = self._session, self._target.keys
         # Hashing wide rows spills both sides to disk. The planner does not know how cheaply sorted rows sort.
         [(usual, in_order)] = session.rows(
-            f"SELECT current_setting('enable_hashjoin'), (SELECT correlation > {IN_ORDER} FROM pg_stats "
+            "SELECT current_setting('enable_hashjoin'), current_setting('enable_mergejoin')::bool AND "
+            f"(SELECT correlation > {IN_ORDER} FROM pg_stats "
             "WHERE schemaname = pg_my_temp_schema()::regnamespace::text "
             f"AND tablename = {literal(self._stage.name)} AND attname = {literal(keys[0])})"
         )
