@@ -17,7 +17,7 @@ from ybload.postgres.session import Session
 from ybload.sql import literal, quote, quote_all
 
 TRIED = f"{POSITION} = ANY ($1)"
-"""The condition by which a statement picks the rows of one try."""
+"""A condition for the rows of one try."""
 # Often enough that a load that is over its limit stops early.
 MAX_REFUSALS = 500
 # These also cover a role that may not use PL/pgSQL, and a database without it.
@@ -61,7 +61,7 @@ def search_of(
     *,
     query: bool = False,
 ) -> Search:
-    """Make a search over the staged rows with these positions. `statement` stores those that meet TRIED.
+    """Make a search over the staged rows with these positions. `statement` stores those in array $1.
 
     `count` gets the number of rows stored or, if the statement is a `query`, the sums of its three counts.
     """
@@ -110,8 +110,10 @@ def chunk_search(session: Session, table: Table, chunk: Chunk, count: Callable[[
 
     if attempt(session, fill, also=_LEFT_TO_CLIENT):
         return None
+    # These positions have no gaps. With no statistics, the planner uses the index only for a range.
+    tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
         f"INSERT INTO {table.sql} ({columns}) OVERRIDING SYSTEM VALUE "
-        f"SELECT {columns} FROM {stage} WHERE {TRIED} ORDER BY {POSITION}"
+        f"SELECT {columns} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
     )
     return search_of(session, insert, range(1, len(chunk) + 1), count)
