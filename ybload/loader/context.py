@@ -44,6 +44,8 @@ class CommitState:
 class JobPart:
     """What a job asks of one of its loads. The job empties the table, runs --after-sql and commits."""
 
+    empties: bool
+    """False if the table did not exist when the job began, and so is the load's own to empty."""
     checks_only: bool = False
     """If True, the load is planned and rolled back."""
     has_work: bool = True

@@ -263,9 +263,7 @@ def deferrable_constraints(session: Session, table: Table) -> dict[str, bool]:
 
     Constraint triggers are not among them: they are deferred so as to see several rows together.
     """
-    return (
-        session.checkable(dict(session.rows(with_tree(table.oid) + _DEFERRABLE))) if table.deferrable else {}
-    )
+    return dict(session.rows(with_tree(table.oid) + _DEFERRABLE)) if table.deferrable else {}
 
 
 def default_expressions(session: Session, table: Table) -> dict[str, str]:

@@ -116,13 +116,17 @@ class SharedSession(Session):
             self._open = self._begun = False
 
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
-        """The server does not tell a constraint's present mode, so as few as possible have theirs changed."""
+        """The server does not tell a constraint's present mode, so a caller's mostly keep theirs."""
         if not self.nested:
             return deferrable
-        late = {name for name, deferred in deferrable.items() if deferred and self._checks_deferred}
-        late -= self._shared.left_deferred
-        self._made_immediate |= late
-        return dict.fromkeys(sorted(late), True)
+        checkable = {
+            name: deferred
+            for name, deferred in deferrable.items()
+            if (self._checks_deferred if deferred else not self._shared.callers)
+            and name not in self._shared.left_deferred
+        }
+        self._made_immediate |= checkable.keys()
+        return checkable
 
     def check_constraints(self) -> None:
         if not self.nested:

@@ -28,11 +28,12 @@ class Log:
         if file:
             logger.addHandler(LogfileHandler(options, file, self.console))
         self._logger = structlog.BoundLogger(logger, [_to_record], {})
+        self._prefix = ""
 
     def about(self, table: str | None) -> Self:
         """Return a log with the same handlers, whose events name one of a job's tables."""
         log = copy(self)
-        log._logger = self._logger.bind(table=table)
+        log._logger, log._prefix = self._logger.bind(table=table), f"{table}: "
         return log
 
     def debug(self, event: str, message: str, details: Sequence[str] = (), **fields: Any) -> None:
@@ -55,7 +56,7 @@ class Log:
     ) -> None:
         if details:
             fields["details"] = list(details)
-        self._logger.handle(event, **fields | {"level": level, "message": message})
+        self._logger.handle(event, **fields | {"level": level, "message": self._prefix + message})
 
 
 @contextmanager

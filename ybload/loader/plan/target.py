@@ -64,7 +64,7 @@ class Target:
     """The SQL type of each column of `table` that the load itself adds."""
     expects_partitions: bool = False
     """True if a row that fits no partition ends the attempt, so that the next can create one."""
-    in_job: bool = False
+    emptied_by_job: bool = False
     """True if a job empties the table, together with those that refer to it."""
     postponed: PostponedDeletes | None = None
     """Where to leave the deletes that must wait for a job's other tables."""

@@ -31,19 +31,23 @@ class TableRows:
         self._session, self._target, self._table = session, target, target.table
         self._scope, self._region = scope, region
         self._dryrun = target.settings.write.dryrun
+        self._postponed = target.postponed
+        self._free = f" AND {target.postponed.not_referred_to('t')}" if target.postponed else ""
+        self._left_for_job = 0
         self._replaced = f"{scope.condition('t')} AND {region.condition('t')}"
         self._same_key = self._equal(target.keys, target.keys, "s")
 
     def count(self, limit: int | None = None) -> int:
-        """Count the rows of the scope."""
+        """Count the rows of the scope, without those that a job will delete later."""
+        limit = limit and limit + self._left_for_job
         rows = f"SELECT FROM {self._table.sql} t WHERE {self._scope.condition('t')} LIMIT {limit or 'ALL'}"
         count: int = self._session.value(f"SELECT count(*) FROM ({rows}) scope")
-        return count
+        return count - self._left_for_job
 
     def delete_absent(self, staged: Sequence[str]) -> int:
-        """Delete the region's rows whose key is not staged, unless a row of the table refers to them."""
+        """Delete the region's rows whose key is not staged, unless the table or the job refers to them."""
         referred = "" if self._dryrun or not self._target.keys else self._referred_to("true")
-        return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else ""))
+        return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else "") + self._free)
 
     def delete_before(self, merge: Merge, staged: Sequence[str]) -> int:
         """`delete_absent`, by the join that also tells the merge which rows differ, where that can be."""
@@ -51,9 +55,11 @@ class TableRows:
         cascades = self._table.referenced_by and self._session.rows(with_tree(self._table.oid) + _CASCADING)
         if cascades or not (differences := merge.compare(self._replaced)):
             return self.delete_absent(staged)
-        if not differences.gone_rows:
-            return 0
-        return self._delete(f"{self._has_key_in(differences.gone.sql)} AND {self._absent(staged[1:])}")
+        gone = f"{self._has_key_in(differences.gone.sql)} AND {self._absent(staged[1:])}"
+        deleted = self._delete(gone + self._free) if differences.gone_rows else 0
+        if deleted == differences.gone_rows:
+            self._postponed = None
+        return deleted
 
     def refuse_put_back(self, staged: Sequence[str], given: Collection[str]) -> None:
         """Raise if a cascade would fire for a row that comes back under another key.
@@ -75,18 +81,29 @@ class TableRows:
                 )
 
     def delete_parents(self, staged: Sequence[str]) -> int:
-        """Delete the rest, once the merge has had the chance to give their children other parents."""
-        if self._dryrun or not self._target.keys or not self._table.self_referencing:
+        """Delete the rest, once the merge has had the chance to give their children other parents.
+
+        A job deletes them after the other tables have had that chance too.
+        """
+        waited = self._table.self_referencing or self._postponed
+        if self._dryrun or not self._target.keys or not waited:
             return 0
         absent = self._absent(staged)
         same_row = "t.tableoid = child.tableoid AND t.ctid = child.ctid"
         stays = f"NOT EXISTS (SELECT FROM {self._table.sql} t WHERE {same_row} AND {absent})"
-        if key := self._first_key(f"{absent} AND {self._referred_to(stays)}"):
+        referred = self._referred_to(stays)
+        if referred and (key := self._first_key(f"{absent} AND {referred}")):
             raise DatabaseError(
                 f"The sources no longer have the row with {key}, but another row of {self._table.name} "
                 "still refers to it"
             )
-        return self._delete(absent)
+        if not self._postponed:
+            return self._delete(absent)
+        self._postponed.open(self._session, self._table, self._target.keys)
+        self._left_for_job = self._session.run(
+            self._postponed.insert("t", f"FROM {self._table.sql} t WHERE {absent}")
+        )
+        return self._left_for_job
 
     def delete_repeats(self, staged: Sequence[str]) -> int:
         """Where no index keeps the keys unique, leave one row for each.

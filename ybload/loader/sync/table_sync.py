@@ -120,7 +120,7 @@ class TableSync:
     def _rows_merged(self) -> None:
         tally = self._load.tally
         tally.check()
-        if self._selection.region:
+        if self._selection.region and not self._plan.direct:
             self._count_deleted(self._rows.delete_parents(self._keys.relations if self._keys else []))
         check_loss(self._load.settings, self._survey.scope, self._rows, tally.counts)
         partitions = self._partitions()

@@ -55,7 +55,7 @@ class TableSetup:
         table = plan.target.table
         if not plan.target.settings.write.truncate_before_insert or self._created:
             return
-        if not plan.target.in_job:
+        if not plan.target.emptied_by_job:
             self._session.run(f"TRUNCATE {table.sql}")
         if not files.forget(self._session, table.oid):
             self._log.warn(
@@ -112,7 +112,8 @@ class TableSetup:
 
     def check_deferred(self, plan: Plan) -> bool:
         """Check the constraints that were left deferred, and return whether the rows meet them all."""
-        deferred = list(deferrable_constraints(self._session, plan.target.table)) if self.defers(plan) else []
+        deferrable = deferrable_constraints(self._session, plan.target.table) if self.defers(plan) else {}
+        deferred = list(self._session.checkable(deferrable))
         return make_immediate(self._session, deferred) == deferred
 
     def build_indexes(self, plan: Plan) -> None:

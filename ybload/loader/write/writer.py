@@ -73,7 +73,8 @@ class Writer:
         session.expects_partitions = plan.target.expects_partitions
         check_conditions(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
-        early = make_immediate(session, [name for name, late in constraints.items() if not (late and defer)])
+        checkable = session.checkable(constraints)
+        early = make_immediate(session, [name for name, late in checkable.items() if not (late and defer)])
         merges = plan.target.keys and plan.inputs and not (into or plan.direct)
         self.key_check: KeyCheck | None = None
         self.why_triggers: str | None = None
