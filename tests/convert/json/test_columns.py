@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.convert.harness import BAD, reference, reloaded, rules, stored
+from tests.convert.harness import BAD, column_type, reference, reloaded, rules, stored
 from tests.convert.nested_values import NESTED_TYPES, TEXT, meaning, normal, parsed, slices
 from ybload.convert.choose import choose
 from ybload.convert.column_type import ColumnType
@@ -284,3 +284,13 @@ def test_an_index_outside_its_dictionary_is_not_followed():
     array = pa.DictionaryArray.from_arrays([0, 1], ["a"], safe=False)
     with pytest.raises(SourceError, match="outside its dictionary"):
         json_text(within(array), rules())
+
+
+def test_only_jsonb_is_sent_its_members_in_stored_order(module_db):
+    array = pa.array([{"long": 1, "é": 2, "zz": 3, "a": 4}])
+    in_schema_order = '{"long":1,"é":2,"zz":3,"a":4}'
+    assert stored(module_db, array, "json") == [in_schema_order]
+    conversion = choose(array.type, column_type(module_db, "jsonb"), rules())
+    assert conversion.to_text(array).to_pylist() == [in_schema_order.encode()]
+    [sent], [kept] = conversion.convert(array).values.to_pylist(), stored(module_db, array, "jsonb")
+    assert sent[1:].decode() == kept.replace(" ", "")

@@ -1,6 +1,7 @@
 """Any field into a json or jsonb column, and nested fields as JSON text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,7 +46,7 @@ def _walk(kind: pa.DataType) -> Iterator[tuple[pa.DataType, int]]:
 def json_text(
     array: pa.Array, rules: Rules, builder: JsonBuilder | None = None, prefix: bytes = b""
 ) -> tuple[pa.Array, list[Fault]]:
-    """Each value as compact JSON with keys in schema order, and the rows that cannot be stored.
+    """Each value as compact JSON (by default with keys in schema order), and the rows that cannot be stored.
 
     The text is a string array of valid UTF-8 with no NUL, repaired as `rules` allow. It is NULL where `array`
     is, and holds anything in a faulty row. `nested_text` gives the same text before any repair.
@@ -63,9 +64,10 @@ def choose_json(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Co
     if binary:
         _refuse_repeated_names(field_type)
     builder = JsonBuilder(unique_keys=rules.values if binary else None)
+    for_server = replace(builder, jsonb_order=binary)
 
     def convert(array: pa.Array) -> Converted:
-        text, faults = json_text(array, rules, builder, _JSONB_VERSION if binary else b"")
+        text, faults = json_text(array, rules, for_server, _JSONB_VERSION if binary else b"")
         return Converted(text.view(pa.binary()), valid_of(text), faults)
 
     return Conversion(convert, partial(_bad_file_text, builder))

@@ -53,6 +53,8 @@ def nested_text(array: pa.Array) -> pa.Array:
 class JsonBuilder:
     unique_keys: ValueOptions | None = None
     """If given, a map is a fault when two of its keys are the same after these repairs."""
+    jsonb_order: bool = False
+    """Write a struct's members in the order that jsonb stores them, which spares the server its sorting."""
 
     def text(self, array: pa.Array, prefix: bytes = b"") -> tuple[pa.Array, Sequence[Fault]]:
         """A binary array of each value's JSON after `prefix`, with NULLs kept."""
@@ -85,13 +87,13 @@ class JsonBuilder:
         return JsonValues(json.fragments, faults_among(json.faults, valid), valid)
 
     def _struct(self, array: pa.Array) -> JsonValues:
+        members = [(field.name, self._value(array.field(index))) for index, field in enumerate(array.type)]
+        faults = [fault for _, member in members for fault in member.faults]
+        if self.jsonb_order:
+            members.sort(key=lambda member: (len(member[0].encode()), member[0]))
         fragments: list[Fragment] = [b"{"]
-        faults: list[Fault] = []
-        for index, field in enumerate(array.type):
-            member = self._value(array.field(index))
-            name = orjson.dumps(field.name)
-            fragments += [b"," + name if index else name, b":", *member.as_member]
-            faults += member.faults
+        for index, (name, member) in enumerate(members):
+            fragments += [b"," * bool(index), orjson.dumps(name), b":", *member.as_member]
         return JsonValues([*fragments, b"}"], faults)
 
     def _list(self, array: pa.Array) -> JsonValues:
