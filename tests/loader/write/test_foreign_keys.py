@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.support.loading import load, parquet, role, stream, try_load
+from tests.support.pooler import pooler
 from ybload.loader.write import copier
 from ybload.loader.write.foreign_keys import check, copied
 
@@ -89,6 +90,9 @@ def partitioned(name, definition, key, split):
 def test_the_same_rows_are_stored_and_refused_as_with_the_triggers(db, seed, monkeypatch):
     rng = random.Random(seed)
     parent, child, parents, values = KINDS[seed % len(KINDS)]
+    if "caseless" in parent + child and db.connection.info.server_version >= 180000:
+        # This version refuses a key that has such a collation on one side only.
+        parent = child = "text COLLATE caseless"
     options = {"max_bad_rows": -1, **rng.choice(MODES)}
     composite, piped = rng.random() < 0.5, "sync" not in options and rng.random() < 0.25
     key = "a, b" if composite else "a"
@@ -118,6 +122,7 @@ def test_the_same_rows_are_stored_and_refused_as_with_the_triggers(db, seed, mon
         rows["a"][rng.randrange(count)] = values[3]
     monkeypatch.setattr(copier, "FIRST_SAVEPOINT_BYTES", rng.choice([1, 1 << 20]))
     monkeypatch.setattr(copied, "KNOWN_BYTES", rng.choice([0, 1 << 20]))
+    monkeypatch.setattr(copier, "DISTANT_SECONDS", rng.choice([0, 1000, 1000]))
     path = parquet("rows.parquet", rows, row_group_size=16)
 
     def outcome():
@@ -143,6 +148,24 @@ def test_the_rows_skip_the_triggers_and_nothing_else_does(db, options):
     after = "INSERT INTO t (id) VALUES (9)"
     load(db, parquet("a.parquet", {"id": [1, 2], "a": [1, 1]}), after_sql=[after], history=True, **options)
     assert db.rows("SELECT id, role FROM t ORDER BY id") == [(1, "replica"), (2, "replica"), (9, "origin")]
+
+
+def test_keys_that_only_the_parent_tells_apart_are_each_checked(db):
+    if db.connection.info.server_version >= 180000:
+        pytest.skip("This version refuses such a key")
+    db.run(f"{TYPES} CREATE TABLE p (a text PRIMARY KEY); INSERT INTO p VALUES ('a')")
+    db.run("CREATE TABLE t (a text COLLATE caseless REFERENCES p, b int)")
+    assert load(db, parquet("a.parquet", {"a": ["a", "A"]}), set=["b = 1"], max_bad_rows=1).bad == [2]
+
+
+def test_a_pooled_connection_goes_back_with_its_triggers_on(db):
+    db.run(TABLES)
+    with pooler(db, 1) as pool:
+        uri = f"postgresql://postgres@127.0.0.1:{pool.port}/{db.name}"
+        run = load(db, parquet("a.parquet", ROWS), max_bad_rows=-1, dbname=uri)
+        with psycopg.connect(uri) as next_client:
+            assert next_client.execute("SHOW session_replication_role").fetchall() == [("origin",)]
+    assert (run.told("foreign_keys"), run.bad) == ([ONCE], [2])
 
 
 TRIGGER = """
