@@ -156,3 +156,25 @@ def test_a_key_that_a_later_run_wrote(db, operation, winner):
     load(db, pa.table({"k": [1, 2], "v": [99, 99]}), write_op="upsert")
     load(db, path, write_op=operation)
     assert db.rows("SELECT v FROM t ORDER BY k") == [(winner,), (99,)]
+
+
+@pytest.mark.parametrize("rule", [{}, NEWEST])
+@pytest.mark.parametrize(("since", "expected"), [("SELECT", 70), ("UPDATE t SET v = 1", 1)])
+def test_a_rival_that_a_trigger_changed_is_still_replaced(db, rule, since, expected):
+    db.run(
+        f"{TABLE}; CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN IF NEW.v > 1 THEN NEW.v := NEW.v * 10; END IF; NEW.at := 99; RETURN NEW; END';"
+        "CREATE TRIGGER f BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()"
+    )
+    options = {"write_op": "insert-new", "max_bad_rows": 1, **rule}
+    first = load(db, pa.table({"k": [1, 1], "at": [2, 1], "v": ["?7", "5"]}), **options)
+    db.run(since)
+    load(db, fixed(first), **options)
+    assert db.value("SELECT v FROM t") == expected
+
+
+def test_a_rival_that_a_default_completed_is_still_replaced(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, at int DEFAULT 3, v int)")
+    sources = [parquet("a.pq", {"k": [1], "at": [2], "v": ["?7"]}), parquet("b.pq", {"k": [1], "v": [5]})]
+    load(db, fixed(load(db, sources, write_op="insert-new", max_bad_rows=1)), write_op="insert-new")
+    assert db.rows("SELECT * FROM t") == [(1, 2, 7)]

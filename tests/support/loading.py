@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import os
 import re
+import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +24,22 @@ def parquet(path, columns, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path, **options)
     return path
+
+
+def csv(text, name="in.csv"):
+    Path(name).write_text(text)
+    return str(Path(name).absolute())
+
+
+@contextmanager
+def piped(text, name="in.pipe"):
+    """A named pipe that gives this text, which must fit in the pipe's buffer."""
+    os.mkfifo(name)
+    writer = threading.Thread(target=Path(name).write_text, args=(text,), daemon=True)
+    writer.start()
+    yield name
+    writer.join()
+    os.unlink(name)
 
 
 def stream(columns, rows=None):

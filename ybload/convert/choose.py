@@ -174,7 +174,7 @@ def _refusing_decimal_commas(money: Conversion) -> Conversion:
     """The server parses `money` by its own locale, in which 3,50 may be 350."""
 
     def convert(array: pa.Array) -> Converted:
-        commas = matches(bytes_or_text(array), Clue.DECIMAL_COMMA.value)
+        commas = matches(bytes_or_text(array), Clue.COMMA_AMOUNT.value)
         return with_faults(
             money.convert(array), faults_where(commas, "has a decimal comma (give --decimal-comma)")
         )

@@ -60,7 +60,9 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
     records: list[_Record] = []
     fields: list[RecordField] = [prefix]
     for column in _with_sparse_joined(columns, count):
-        if isinstance(column, pa.Array):
+        if isinstance(column, bytes):
+            fields.append(column)
+        elif isinstance(column, pa.Array):
             records += [_Record(fields)] if _width(fields) else []
             encoded += [_packed(records, count), column] if records else [column]
             records, fields = [], []
@@ -85,18 +87,20 @@ def encode_cells(columns: Sequence[Converted], count: int, prefix: bytes = b"") 
     return buffers.join([*encoded, _packed(records, count)] if records else encoded)
 
 
-def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Converted | pa.Array]:
-    """The columns, with each long run of mostly-NULL ones replaced by one array of encoded cells."""
-
-    def is_sparse(column: Converted) -> bool:
-        return column.valid is not None and int(np.count_nonzero(column.valid)) < _SPARSE_DENSITY * count
-
-    for sparse, group in groupby(columns, is_sparse):
-        neighbours = list(group)
+def _with_sparse_joined(columns: Sequence[Converted], count: int) -> Iterator[Converted | pa.Array | bytes]:
+    """The columns, with each long run of mostly-NULL ones replaced by its cells: bytes, if all are NULL."""
+    counted = [
+        (count if column.valid is None else np.count_nonzero(column.valid), column) for column in columns
+    ]
+    for sparse, group in groupby(counted, lambda pair: pair[0] < _SPARSE_DENSITY * count):
+        counts, neighbours = zip(*group, strict=True)
+        if not any(counts):
+            yield b"\xff" * 4 * len(neighbours)
+            continue
         if not sparse or len(neighbours) < _SPARSE_COLUMNS:
             yield from neighbours
             continue
-        present = [np.flatnonzero(column.valid) for column in neighbours]  # type: ignore[arg-type]
+        present = [np.flatnonzero(column.valid) for column in neighbours]
         values = (_picked(column.values, rows) for column, rows in zip(neighbours, present, strict=True))
         yield interleaved([encode_cells([Converted(cells)], len(cells)) for cells in values], present, count)
 

@@ -49,6 +49,10 @@ def _number(*forms: str) -> str:
     return rf"^[\s\v]*[+-]?(?:{'|'.join(forms)})[\s\v]*$"
 
 
+def _amount(*forms: str) -> str:
+    return rf"^[^\w,.]*(?:[A-Z]{{1,3}}[ $]*)?[+-]?(?:{'|'.join(forms)})[^\w,.]*(?:[A-Za-z]{{1,3}}\.?\s*)?$"
+
+
 def _sure_groups(thousands: str, decimal: str) -> str:
     return rf"{grouped(thousands)}(?:[{thousands}]\d{{3}}|[{decimal}]\d*)"
 
@@ -69,8 +73,8 @@ class Clue(Enum):
     MONTH_FIRST = _date(_MONTH, _NO_MONTH, _YEAR)
     YEAR_FIRST = _date(_NO_DAY, _MONTH, _DAY)
     YEAR_LAST = _date(_DAY, _MONTH, rf"{_NO_DAY}|\d{{4}}")
-    DECIMAL_POINT = _number(_sure_fraction("."), r"\d+\.", _sure_groups(",", "."))
-    """1.5, 0.125, 1,234.50 or 1,234,567."""
+    DECIMAL_POINT = _number(rf"\$?(?:{_sure_fraction('.')}|{_sure_groups(',', '.')})", r"\d+\.")
+    """1.5, $1.50, 0.125, 1,234.50 or 1,234,567."""
     DECIMAL_COMMA = _number(_sure_fraction(","), _sure_groups(".", ","))
     THOUSANDS_POINT = _number(_sure_groups(".", ","))
     """1.234,50 or 1.234.567."""
@@ -80,11 +84,17 @@ class Clue(Enum):
     """1.234, the only kind of value that loads as it is and yet may mean another number."""
     GROUPING_COMMA = _number(rf"{grouped(',')}(?:\.\d*)?")
     """1,234 or 1,234.50, which load once the decimal mark is known to be the point."""
+    COMMA_AMOUNT = _amount(_sure_fraction(","), rf"{grouped('.')},\d+")
+    """2,50 or 1.234,50, with any currency or unit."""
+    NOT_COMMA_AMOUNT = _amount(r"\d+(?:,\d+){2,}", _sure_fraction("."), rf"{grouped(',')}\.\d+")
+    """A list such as 1,2,3, or an amount with a decimal point."""
 
 
 DATE_CLUES = (Clue.DAY_BEFORE_MONTH, Clue.MONTH_FIRST, Clue.YEAR_FIRST, Clue.YEAR_LAST)
 _SURE_GROUPS = {Clue.THOUSANDS_POINT, Clue.THOUSANDS_COMMA}
-NUMBER_CLUES = tuple(clue for clue in Clue if clue not in DATE_CLUES)
+TEXT_CLUES = (Clue.COMMA_AMOUNT, Clue.NOT_COMMA_AMOUNT)
+"""For the fields that go to no number column."""
+NUMBER_CLUES = tuple(clue for clue in Clue if clue not in DATE_CLUES + TEXT_CLUES)
 
 
 class Evidence:
@@ -163,5 +173,5 @@ def _suspects(text: pa.Array, clue: Clue) -> pa.Array:
         ends = offsets[1:]
         pointed = data.take(ends - 4, mode="clip") == ord(".")
         return take(text, np.flatnonzero(pointed | (data.take(ends - 1, mode="clip") <= ord(" "))))
-    marks = b"," if clue is Clue.GROUPING_COMMA else b".,"
+    marks = b"," if clue in (Clue.GROUPING_COMMA, Clue.COMMA_AMOUNT) else b".,"
     return text if any((data == mark).any() for mark in marks) else text[:0]

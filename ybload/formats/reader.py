@@ -123,6 +123,8 @@ class Reader(ABC):
     """False for text with no header, whose fields go by position."""
     typed: bool = True
     """False where every field is text whatever it holds."""
+    blank: bool = False
+    """True for text with no header and no row, of which nothing tells what fields it would have."""
     semicolons: bool = False
     """True for text that is separated by semicolons, which is a sign of decimal commas."""
     index_fields: frozenset[str] = frozenset()

@@ -22,7 +22,8 @@ _STATES = {Cancelled: "cancelled", PartlyCommitted: "partial", UnknownOutcome: "
 
 def succeed(load: LoadContext) -> LoadResult:
     empty, dryrun = load.tally.counts.empty_rows, load.settings.write.dryrun
-    load.log_notes([f"{empty} line(s) of only delimiters are skipped (see --empty-rows)"] if empty else [])
+    lines = "of only delimiters" + " or of a footer" * (load.settings.lines.footer == "skip")
+    load.log_notes([f"{empty} line(s) {lines} are skipped (see --empty-rows)"] if empty else [])
     if ruled_out := load.tally.counts.rows_ruled_out:
         load.log.info("ruled_out", f"{ruled_out} row(s) do not meet --where, and are skipped", rows=ruled_out)
     if dryrun:

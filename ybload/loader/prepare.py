@@ -21,6 +21,7 @@ from ybload.loader.context import LoadContext
 from ybload.loader.plan.mapping import fillable
 from ybload.loader.plan.notation_check import add_notation_checks
 from ybload.loader.plan.plan import Plan, make_plan
+from ybload.loader.plan.point_watch import add_point_watches
 from ybload.loader.plan.pruning import Pruning
 from ybload.loader.plan.target import Target, target_of
 from ybload.loader.readers import open_reader, with_members
@@ -207,6 +208,7 @@ def prepare(
         load.log_notes(scan_notations(plan, session.cancel_token.check))
         plan = make_plan(target, readers, named_type)
     add_notation_checks(plan, wanted)
+    add_point_watches(plan)
     return plan
 
 

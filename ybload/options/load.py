@@ -89,6 +89,11 @@ class LineOptions(Group):
         "--empty-rows skip|load",
         "What to do with lines of only delimiters. Default: what the file or the table shows, else fail.",
     )
+    footer: str | None = option(
+        None,
+        "--footer skip|load",
+        "What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row.",
+    )
     force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
     quotes_anywhere: bool = option(False, "", "As in COPY, a quote may open in the middle of a CSV field.")
     trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")

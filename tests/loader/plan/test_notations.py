@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from tests.support.loading import load, parquet, refusal, stream, try_load
+from tests.support.loading import csv, load, parquet, piped, refusal, stream, try_load
 from ybload.badrows import syntax
 from ybload.formats.delimited import reader
 from ybload.loader.plan import notation_scan
@@ -29,9 +29,8 @@ def _small_batches(monkeypatch):
     monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 512)
 
 
-def csv(values, name="in.csv"):
-    Path(name).write_text("n;v\n" + "".join(f"{n};{value}\n" for n, value in enumerate(values)))
-    return name
+def numbered(values, name="in.csv"):
+    return csv("n;v\n" + "".join(f"{n};{value}\n" for n, value in enumerate(values)), name)
 
 
 def columns(values):
@@ -65,7 +64,7 @@ PROVED = [
 @pytest.mark.parametrize(("sql_type", "texts", "expected"), PROVED)
 def test_values_prove_their_notation_in_text_and_parquet(db, sql_type, texts, expected):
     table(db, sql_type)
-    for source in csv(texts), parquet("in.parquet", columns(texts)):
+    for source in numbered(texts), parquet("in.parquet", columns(texts)):
         run = load(db, source, truncate_before_insert=True)
         assert stored(db) == expected
         assert any("Field v has" in note for note in run.told("note"))
@@ -85,7 +84,7 @@ def test_values_prove_their_notation_in_text_and_parquet(db, sql_type, texts, ex
 )
 def test_no_proof_or_two_name_the_option(db, sql_type, texts, option):
     table(db, sql_type)
-    run = try_load(db, csv(texts), max_bad_rows=-1)
+    run = try_load(db, numbered(texts), max_bad_rows=-1)
     assert run.error and not stored(db)
     assert option in run.told("bad_row")[0]
 
@@ -98,7 +97,7 @@ def test_no_proof_or_two_name_the_option(db, sql_type, texts, option):
 def test_proof_on_the_last_line_counts(db, way, sql_type, usual, last, expected):
     table(db, sql_type)
     first = "7" if sql_type == "numeric" else "2020-01-01"
-    run = load(db, csv([first] * 200 + [usual] * 200 + [last]), **way)
+    run = load(db, numbered([first] * 200 + [usual] * 200 + [last]), **way)
     assert run.numbers == (401, 401, 0, 0, 0, 0)
     assert stored(db)[:-1] == [first] * 200 + [expected] * 200
 
@@ -106,7 +105,7 @@ def test_proof_on_the_last_line_counts(db, way, sql_type, usual, last, expected)
 @pytest.mark.parametrize("way", WAYS)
 def test_a_contradiction_on_the_last_line_counts(db, way):
     table(db, "date")
-    run = load(db, csv(["2020-01-01", *["14/03/2024"] * 300, "03/14/2024"]), max_bad_rows=-1, **way)
+    run = load(db, numbered(["2020-01-01", *["14/03/2024"] * 300, "03/14/2024"]), max_bad_rows=-1, **way)
     assert stored(db) == ["2020-01-01"]
     assert any("'14/03/2024' and '03/14/2024'" in note for note in run.told("note"))
 
@@ -115,26 +114,26 @@ def test_a_contradiction_on_the_last_line_counts(db, way):
 @pytest.mark.parametrize("others", [["1.5", "1.234,50"], ["2,5"]])
 def test_a_point_in_doubt_is_never_stored(db, way, others):
     table(db, "numeric")
-    assert "--decimal-comma" in refusal(db, csv(["1.234"] * 300 + others), max_bad_rows=-1, **way)
+    assert "--decimal-comma" in refusal(db, numbered(["1.234"] * 300 + others), max_bad_rows=-1, **way)
     assert not stored(db)
 
 
 def test_a_stray_comma_among_decimal_points_is_a_bad_row(db):
     table(db, "numeric")
-    for source in csv(["1.5", "1.234", "2,5"]), stream(columns(["1.5", "1.234", "2,5"])):
+    for source in numbered(["1.5", "1.234", "2,5"]), stream(columns(["1.5", "1.234", "2,5"])):
         assert load(db, source, max_bad_rows=1, truncate_before_insert=True).result.bad_rows == 1
         assert stored(db) == ["1.5", "1.234"]
 
 
 def test_rows_that_are_not_loaded_count_as_proof(db):
     table(db, "numeric")
-    load(db, csv(["1.234"] * 300 + ["1.234,50"]), only_rows="in.csv:2-3")
+    load(db, numbered(["1.234"] * 300 + ["1.234,50"]), only_rows="in.csv:2-3")
     assert stored(db) == ["1234", "1234"]
 
 
 def test_a_dry_run_proves_too(db):
     table(db, "date")
-    assert load(db, csv(["03/04/2024", "14/03/2024"]), dryrun=True).result.rows_read == 2
+    assert load(db, numbered(["03/04/2024", "14/03/2024"]), dryrun=True).result.rows_read == 2
 
 
 def test_each_source_and_field_has_its_own_notation(db):
@@ -150,7 +149,7 @@ def test_each_source_and_field_has_its_own_notation(db):
 
 def test_an_option_is_not_overruled(db):
     table(db, "date")
-    assert load(db, csv(["03/04/2024", "14/03/2024"]), date_style="MDY", max_bad_rows=1).bad == [3]
+    assert load(db, numbered(["03/04/2024", "14/03/2024"]), date_style="MDY", max_bad_rows=1).bad == [3]
     assert stored(db) == ["2024-03-04"]
     assert "cannot be used" in refusal(db, "in.csv", decimal_comma=True, decimal_point=True, code=2)
 
@@ -186,7 +185,7 @@ def test_a_bad_file_keeps_the_notation(db):
 @pytest.mark.parametrize("version", [1, syntax.VERSION])
 def test_a_bad_file_proves_nothing_itself(db, version):
     table(db, "numeric")
-    path = Path(load(db, csv(["1.5", "2,5", "1,234"]), max_bad_rows=2).result.bad_row_file)
+    path = Path(load(db, numbered(["1.5", "2,5", "1,234"]), max_bad_rows=2).result.bad_row_file)
     path.write_text(re.sub(r'"version": \d+', f'"version": {version}', path.read_text()))
     assert "bad row" in refusal(db, path)
     load(db, path, decimal_comma=True)
@@ -195,7 +194,7 @@ def test_a_bad_file_proves_nothing_itself(db, version):
 
 def test_a_bad_file_refuses_the_other_decimal_mark(db):
     table(db, "numeric")
-    path = load(db, csv(["1,5", "x"]), decimal_comma=True, max_bad_rows=1).result.bad_row_file
+    path = load(db, numbered(["1,5", "x"]), decimal_comma=True, max_bad_rows=1).result.bad_row_file
     assert "other decimal mark" in refusal(db, path, decimal_point=True, code=2)
 
 
@@ -219,7 +218,7 @@ def test_random_values_load_as_they_were_meant(db, seed):
     [("decimal_comma", ["1.234", "1.234,50", "2,5"]), ("decimal_point", ["1,234", "1,234.50", "2.5"])],
 )
 def test_a_new_table_gets_a_numeric_column(db, option, texts):
-    load(db, csv(texts), create_table=True, **{option: True})
+    load(db, numbered(texts), create_table=True, **{option: True})
     assert db.rows("SELECT v FROM t ORDER BY n") == [(1234,), (Decimal("1234.5"),), (Decimal("2.5"),)]
 
 
@@ -249,7 +248,7 @@ def test_a_decimal_comma_casts_doubt_on_the_points_of_other_fields_and_sources(d
     table(db, "numeric")
     Path("both.csv").write_text("n;v\n1.000;2,50\n25.000;1.234,50\n")
     piped = stream({"n": ["1.000", "3"], "v": ["2,50", "4"]})
-    files = [csv(["1.234,50"], "jan.csv"), csv(["2.500"], "feb.csv")]
+    files = [numbered(["1.234,50"], "jan.csv"), numbered(["2.500"], "feb.csv")]
     for source in "both.csv", piped, files:
         assert "--decimal-comma" in refusal(db, source, max_bad_rows=1)
     load(db, ["both.csv", "feb.csv"], decimal_comma=True)
@@ -259,14 +258,22 @@ def test_a_decimal_comma_casts_doubt_on_the_points_of_other_fields_and_sources(d
 def test_money_beside_decimal_commas(db):
     db.run("CREATE TABLE t (n money, v numeric)")
     Path("in.csv").write_text("n;v\n1,50;1,50\n1.234,50;2\n")
-    assert "--decimal-comma" in refusal(db, "in.csv")
-    load(db, "in.csv", decimal_comma=True)
-    assert db.rows("SELECT n::numeric::text FROM t") == [("1.50",), ("1234.50",)]
+    for options in {}, {"decimal_comma": True}:
+        load(db, "in.csv", truncate_before_insert=True, **options)
+        assert db.rows("SELECT n::numeric::text FROM t") == [("1.50",), ("1234.50",)]
+    for text in "n;v\n1,234;1,50\n", "n;v\n1.234;1,50\n", "n;v\n1.200;2\n":
+        assert "--decimal-comma" in refusal(db, csv(text))
+
+
+@pytest.mark.parametrize("text", ["3,50 €", "$3,50", "(1.234,50)"])
+def test_money_with_a_currency_and_a_decimal_comma_is_a_bad_row(db, text):
+    table(db, "money")
+    assert "--decimal-comma" in try_load(db, numbered([text])).told("bad_row")[0]
 
 
 def test_a_decimal_comma_in_money_alone_is_a_bad_row(db):
     table(db, "money")
-    first = load(db, csv(["3,50", "$1,234.50"]), max_bad_rows=1)
+    first = load(db, numbered(["3,50", "$1,234.50"]), max_bad_rows=1)
     assert "--decimal-comma" in first.told("bad_row")[0]
     load(db, first.result.bad_row_file, decimal_comma=True)
     assert db.rows("SELECT v::numeric::text FROM t ORDER BY n") == [("3.50",), ("1234.50",)]
@@ -276,7 +283,43 @@ def test_a_decimal_comma_in_money_alone_is_a_bad_row(db):
 def test_unproved_points_in_a_file_of_semicolons_name_the_options(db, sql_type):
     if sql_type:
         table(db, sql_type)
-    source = csv(["1.000", "25", "12.000"])
+    source = numbered(["1.000", "25", "12.000"])
     assert "--decimal-point" in refusal(db, source, create_table=True)
     load(db, source, create_table=True, decimal_comma=True)
     assert stored(db) == ["1000", "25", "12000"]
+
+
+@pytest.mark.parametrize("columns", ["n int, v numeric", "n int, v numeric, note text"])
+@pytest.mark.parametrize(
+    ("delimiter", "note"), [("\t", "2,50"), ("|", "1.234,50 €"), (",", '"12,5 kg"'), (";", "x")]
+)
+def test_a_decimal_comma_in_any_field_casts_doubt_on_a_point(db, columns, delimiter, note):
+    db.run(f"CREATE TABLE t ({columns})")
+    rows = [("n", "v", "note"), ("0", "1.200", ""), *[("1", "7", "")] * 300, ("2", "7", note)]
+    text = "".join(delimiter.join(row) + "\n" for row in rows)
+    for way in WAYS[1:4]:
+        assert "--decimal-comma" in refusal(db, csv(text), **way)
+        with piped(text) as pipe:
+            assert "--decimal-comma" in refusal(db, pipe, **way)
+    assert not stored(db)
+    load(db, "in.csv", decimal_comma=True)
+    assert stored(db)[0] == "1200"
+
+
+@pytest.mark.parametrize("last", ["2|0.5|2,50", "2|7|1,2\n3|7|1,2,3", "2|7|Rome, 2,50 each", "2|7|1,234"])
+def test_commas_that_are_no_decimal_marks_cast_no_doubt(db, last):
+    table(db, "numeric")
+    text = f"n|v|note\n1|1.200|a\n{last}\n"
+    with piped(text) as pipe:
+        for source in csv(text), pipe:
+            load(db, source, truncate_before_insert=True)
+            assert stored(db)[0] == "1.200"
+
+
+def test_a_stream_commits_no_step_with_an_unproved_point(db):
+    table(db, "numeric")
+    with piped("n|v\n" + "1|1.234\n" * 3000 + "2|1.234,50\n") as pipe:
+        assert "--decimal-point" in refusal(db, pipe, rows_per_transaction=10)
+    assert not stored(db)
+    with piped("n|v\n" + "1|0.125\n2|1.234\n" * 100) as pipe:
+        assert load(db, pipe, rows_per_transaction=90).result.rows_loaded == 200

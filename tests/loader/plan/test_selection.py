@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from tests.support.loading import load, parquet, refusal, stream
+from tests.support.loading import csv, load, parquet, refusal, stream
 from ybload.names import snake_case
 
 
@@ -14,11 +14,6 @@ from ybload.names import snake_case
 def db(module_db):
     module_db.run("DROP TABLE IF EXISTS t")
     return module_db
-
-
-def csv(text, name="in.csv"):
-    Path(name).write_text(text)
-    return os.path.abspath(name)
 
 
 def columns_of(db):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import orc
 
-from tests.support.loading import load, parquet, refusal, role, stream, try_load
+from tests.support.loading import csv, load, parquet, refusal, role, stream, try_load
 from ybload.options.where import parse_where
 
 
@@ -17,11 +17,6 @@ from ybload.options.where import parse_where
 def db(module_db):
     module_db.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO public")
     return module_db
-
-
-def csv(text, name="in.csv"):
-    Path(name).write_text(text)
-    return name
 
 
 def keys(db):

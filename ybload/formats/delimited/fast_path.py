@@ -38,7 +38,7 @@ def supports(layout: Layout) -> bool:
 
 def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> Batch | None:
     """The rows of a block in a supported layout, or None if the block is declined."""
-    if _is_declined(text, layout) or _repeats_header(text, layout):
+    if _is_declined(text, layout):
         return None
     escaped = layout.escapes_anywhere and layout.escape in text
     delimiter = layout.delimiter
@@ -98,14 +98,6 @@ def may_hold_padding(text: Block, layout: Layout, batch: Batch) -> bool:
         return False
     bare = layout.delimiter * (layout.width + layout.spare - 1)
     return text.startswith(bare) or b"\n" + bare in text
-
-
-def _repeats_header(text: Block, layout: Layout) -> bool:
-    """Whether a line, after any byte-order mark, may be the header. A short header is part of many values."""
-    if not layout.header or layout.header not in text:
-        return False
-    header = re.escape(layout.header)
-    return re.search(rb"%b(?<![^\n\xbf]%b)(?![^\r\n])" % (header, header), text) is not None
 
 
 def _with_delimiters(column: pa.Array, delimiter: bytes) -> pa.Array:

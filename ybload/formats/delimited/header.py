@@ -58,6 +58,17 @@ def quotes_all(line: Line, layout: Layout) -> bool:
     return bool(layout.quote) and line.text.count(layout.quote) >= 2 * len(line.fields)
 
 
+def quotes_only_names(header: Line, rows: Sequence[Line], layout: Layout) -> bool:
+    """Whether the header quotes every name, and no row quotes a plain word."""
+    words = (
+        field.strip(layout.quote)
+        for row in rows
+        for field in row.text.split(layout.delimiter)
+        if field[:1] == field[-1:] == layout.quote and field.count(layout.quote) == 2
+    )
+    return quotes_all(header, layout) and not any(map(bytes.isalnum, words))
+
+
 def usual_width(lines: Sequence[Line]) -> int:
     """The commonest number of fields; of equals, the greatest."""
     counts = Counter(len(line.fields) for line in lines)
@@ -132,11 +143,35 @@ def looks_like_header(line: Line, below: Sequence[Line]) -> bool:
 
 
 def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
-    """Whether the line is pandas' header 0, 1, 2 for unnamed columns. That shows only above words."""
-    if len(line.filled) < 3 or not below or any(name != str(n) for n, name in enumerate(line.filled)):
+    """Whether the line is pandas' header 0, 1, 2 for unnamed columns, above its row labels or words."""
+    if not (below and _counts_fields(line)):
         return False
-    columns = list(zip(*(row.fields for row in below), strict=False))[len(line.fields) - len(line.filled) :]
+    if not line.fields[0]:
+        return all(row.fields[0] for row in below)
+    columns = zip(*(row.fields for row in below), strict=False)
     return any(not any(_VALUE.fullmatch(f) or _NO_VALUE.fullmatch(f) for f in fields) for fields in columns)
+
+
+def may_be_numbering(line: Line, below: Sequence[Line]) -> bool:
+    """Whether 0, 1, 2 above numbers may be pandas' header. It is a row if the first field counts on."""
+    if not (below and _counts_fields(line) and len(line.filled) > 2 and line.fields[0]):
+        return False
+    step = below[0].fields[0]
+    steps = (str(int(step) * n) for n in range(1, len(below) + 1)) if step.isdecimal() else ()
+    return list(steps) != [row.fields[0] for row in below]
+
+
+def _counts_fields(line: Line) -> bool:
+    names = line.fields[not line.fields[0] :]
+    return bool(names) and all(name == str(n) for n, name in enumerate(names))
+
+
+def underlines(line: Line, header: Line) -> bool:
+    """Whether the line is the dashes that sqlcmd and SQL*Plus put below the names."""
+    if len(line.filled) != len(header.filled) or any(field.strip("-") for field in line.filled):
+        return False
+    widths = zip(map(len, line.filled), map(len, header.filled), strict=True)
+    return max(map(len, line.filled), default=0) > 1 and all(own >= name for own, name in widths)
 
 
 def value_indexes(line: Line) -> list[int]:

@@ -38,6 +38,10 @@ class Layout(Dialect, LineLayout):
     """The header line. A row that repeats it is malformed."""
     quotes_anywhere: bool = False
     """A quote in the middle of a field opens quoted text, as it does for COPY. Otherwise it is data."""
+    quoted_header: bool = False
+    """Only the header quotes without need, so a line with no quote does not repeat it."""
+    footer: bool = False
+    """A total or a note below the rows is not a row."""
 
     @staticmethod
     @lru_cache(maxsize=8)
@@ -58,6 +62,9 @@ class Layout(Dialect, LineLayout):
             quotes_anywhere=lines.quotes_anywhere
             and dialect.format == "csv"
             and bool(dialect.quote and dialect.escape),
+            footer=dialect.format == "csv"
+            and lines.footer != "load"
+            and not (dialect.escapes_anywhere or settings.values.like_gpload),
         )
 
     @classmethod
@@ -65,7 +72,13 @@ class Layout(Dialect, LineLayout):
         """Raises ValueError, as a person may have edited what `recorded` gave."""
         markers = recorded.get("nullmarker")
         markers = [markers] if isinstance(markers, str) else [] if markers is None else markers
-        added_later = {"never_empty": [], "header": "", "quotes_anywhere": False}
+        added_later = {
+            "never_empty": [],
+            "header": "",
+            "quotes_anywhere": False,
+            "quoted_header": False,
+            "footer": False,
+        }
         values = {**added_later, **recorded, "nullmarkers": markers}
         layout = cls(*(_restored(field.name, field.type, values.get(field.name)) for field in fields(cls)))
         try:

@@ -12,18 +12,19 @@ import pyarrow as pa
 from ybload.arrow.buffers import split
 from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import fast_path
+from ybload.formats.delimited import fast_path, footer
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.padding import Padding
+from ybload.formats.delimited.repeats import PROBED_FIELDS, MovedHeader
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.sniff import sniff
-from ybload.formats.delimited.split import Rows, split_rows
+from ybload.formats.delimited.split import Rows, header_names, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.positions import LONG_BYTES, find
 from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
-from ybload.formats.reader import Batch, TableNeeds
+from ybload.formats.reader import Batch, Malformed, TableNeeds
 from ybload.options.field_defs import parse_field_defs
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
@@ -50,7 +51,9 @@ class DelimitedReader(LineReader):
             layout = replace(layout, not_null=_not_null(sniffed.names, settings))
         self.layout, self.semicolons = layout, layout.delimiter == b";"
         self._offset, self._first_line = sniffed.offset, sniffed.line
+        self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
         header = sniffed.header
+        self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
         self._header_error = sniffed.header_error
         if self._header_error and columns is None and not settings.columns.field_defs:
@@ -100,10 +103,16 @@ class DelimitedReader(LineReader):
 
     def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
         cutter = DelimitedCutter(self.source.name, self.layout)
-        return cutter.cut(text, self._block_bytes, self._offset, self._first_line)
+        blocks = cutter.cut(text, self._block_bytes, self._offset, self._first_line)
+        if self.layout.footer and not self._stop:
+            return footer.with_footer_apart(blocks, self.layout, self._top_line)
+        return blocks
 
     def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         layout = self.layout
+        if isinstance(text, footer.Footer):
+            yield from self._footer(text, lines, fields, padding)
+            return
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
             if layout.encoding != "utf-8" and _SURROGATE_START in text:
@@ -111,13 +120,34 @@ class DelimitedReader(LineReader):
             if len(batch.numbers) or batch.malformed or len(batch.padding):
                 yield batch
 
+    def _footer(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
+        no_rows = Batch([pa.nulls(0, pa.string())] * len(fields), np.empty(0, np.int64))
+        end = self.layout.line_ends[-1]
+        parts = text.split(end)
+        for number, line in zip(lines, parts, strict=False):
+            if footer.is_empty(line, self.layout):
+                ended = line + end * (number - lines.start < len(parts) - 1)
+                yield from self._read(ended, range(number, number + 1), fields, padding)
+            elif self._skips_footer:
+                yield replace(no_rows, padding=np.array([number]))
+            else:
+                yield replace(
+                    no_rows, malformed=[Malformed(number, bytes(line.rstrip(b"\r")), footer.REASON)]
+                )
+
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
-        if not (self._try_fast_path and self.layout.width) or len(text) > LONG_BYTES:
+        layout = self.layout
+        if not (self._try_fast_path and layout.width) or len(text) > LONG_BYTES:
             return None
-        batch = fast_path.parse(text, self.layout, lines, fields)
-        if batch and padding is not Padding.LOAD and fast_path.may_hold_padding(text, self.layout, batch):
+        probed = range(min(layout.width, PROBED_FIELDS) if layout.header else 0)
+        wanted = [*fields, *(field for field in probed if field not in fields)]
+        batch = fast_path.parse(text, layout, lines, wanted)
+        if not batch or (padding is not Padding.LOAD and fast_path.may_hold_padding(text, layout, batch)):
             return None
-        return batch
+        first_columns = [batch.columns[wanted.index(field)] for field in probed]
+        if probed and len(header_names(layout).suspects(first_columns)):
+            return None
+        return replace(batch, columns=batch.columns[: len(fields)])
 
     def _scanned(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         layout = self.layout
@@ -134,7 +164,17 @@ class DelimitedReader(LineReader):
                 yield from self._scanned(text[start:stop], range(*numbers), fields, padding)
             return
         rows = Rows(scan)
-        batch = split_rows(rows, lines.start, fields, padding.among(rows, self.source.name, lines.start))
+        try:
+            batch = split_rows(rows, lines.start, fields, padding.among(rows, self.source.name, lines.start))
+        except MovedHeader as moved:
+            raise SourceError(
+                f"{self.source.name}: {moved}, so the rows below it would go to the wrong columns",
+                [
+                    "Name each of the files that were joined as a source of its own. If the line is a row, "
+                    f"--num-header-lines {self._top_line - 1} --parse-header-line false loads it, and takes "
+                    "all fields by position."
+                ],
+            ) from None
         # Where one block has malformed rows the next is likely to, and would be parsed twice.
         self._try_fast_path = fast_path.supports(layout) and not batch.malformed
         del scan, rows
@@ -147,6 +187,8 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     scan = Scan(text or known.linesep or b"\n", known)
     if scan.runaway_quote() is not None:
         raise ValueError("has a quote that is not closed")
+    if known.footer and footer.is_summary(text, known):
+        raise ValueError("looks like a total or a count of the rows")
     batch = split_rows(Rows(scan), 1, range(known.width))
     if batch.malformed:
         raise ValueError(batch.malformed[0].reason)

@@ -15,8 +15,11 @@ from ybload.formats.delimited.header import (
     is_title,
     is_titled,
     looks_like_header,
+    may_be_numbering,
     misplaces,
     quotes_all,
+    quotes_only_names,
+    underlines,
     usual_width,
 )
 from ybload.formats.delimited.layout import Layout
@@ -106,6 +109,8 @@ def _by_header_alone(
         return None
     header = sniffed.header
     whole = header and 1 < header.used == len(header.fields) == names.count_in(header)
+    # Only the rows tell whether the names alone are quoted.
+    whole = whole and not sniffed.layout.quoted_header
     return sniffed if whole and not (layout.escapes_anywhere and layout.escape in line) else None
 
 
@@ -162,6 +167,10 @@ class _Sniffer:
             layout = replace(layout, trim=True)
             lines = sample.lines(layout)
             header = next(line for line in lines if line.number == header.number)
+        below = next((line for line in lines if line.stop > offset), None)
+        if header and below and not self._skipped and layout.format == "csv" and underlines(below, header):
+            self._notes.append(f"Line {below.number} is skipped, as it underlines the header")
+            offset = below.stop
         sample.refuse_runaway_quote(layout, offset)
         rows = [line for line in lines if line.stop > offset and line.filled]
         if header:
@@ -181,6 +190,9 @@ class _Sniffer:
         above = [line for line in lines if line.stop <= offset]
         header_text = self._header_text(header, above, layout)
         layout = replace(layout, width=len(names), spare=spare, header=header_text)
+        if header and quotes_only_names(header, rows, layout):
+            # That is how ybunload writes, whose files must load back whatever their rows hold.
+            layout = replace(layout, quoted_header=True, footer=self._options.footer == "skip")
         return SniffResult(layout, names, header, offset, line, self._notes, bool(start or above[1:]), error)
 
     def _header_text(self, header: Line | None, above: list[Line], layout: Layout) -> bytes:
@@ -211,6 +223,13 @@ class _Sniffer:
 
     def _seems_header(self, line: Line, below: list[Line]) -> bool:
         """Whether a line that names few of the columns, or none, is the header all the same."""
+        csv = self._sample.layout.format == "csv"
+        if csv and may_be_numbering(line, below) and not looks_like_header(line, below):
+            raise SourceError(
+                f"{self._sample.name}: line {line.number} could be a row, or a header that numbers the "
+                f"fields as pandas does: {line.excerpt}",
+                [_HEADER_OPTIONS.format(line.number)],
+            )
         if self._names is None:
             seems = could_be_names(line) or looks_like_header(line, below)
             if seems:
@@ -219,7 +238,7 @@ class _Sniffer:
                 )
             return seems
         # COPY's text has no header as a rule, and must load whatever its first row holds.
-        unlike_rows = self._sample.layout.format == "csv" and looks_like_header(line, below)
+        unlike_rows = csv and looks_like_header(line, below)
         if unlike_rows or (could_be_names(line) and self._names.count_in(line)):
             self._refuse_undecoded(line)
             raise SourceError(

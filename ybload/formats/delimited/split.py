@@ -1,7 +1,7 @@
 """Splitting any block of rows into fields, in any dialect and with any number of malformed rows."""
 
-from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from ybload.convert.result import Mask
 from ybload.formats.delimited.dialect import shown
 from ybload.formats.delimited.layout import MAX_FIELDS, Layout
+from ybload.formats.delimited.repeats import PROBED_FIELDS, HeaderNames, MovedHeader
 from ybload.formats.delimited.row_ends import BACKSLASH_HINT
 from ybload.formats.delimited.scan import Scan
 from ybload.formats.delimited.values import empty_as_null, values_at
@@ -68,6 +69,7 @@ class _FieldBounds:
         self._starts, self._ends = scan.starts[chosen], scan.ends[chosen]
         self._first, self._counts = rows.first[chosen], rows.counts[chosen]
         self._fewest = self._counts.min(initial=MAX_FIELDS)
+        self.most = self._counts.max(initial=0)
         self._delimiters, self._size = scan.delimiters, len(scan.layout.delimiter)
         self._latest = (-1, self._starts)
 
@@ -99,9 +101,7 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
         skipped[rows.equal_to(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
     if layout.header:
-        # Files that were joined by `cat` keep their byte-order marks.
-        for header in (layout.header, BOM_UTF8 + layout.header):
-            reasons |= dict.fromkeys(rows.equal_to(header).tolist(), _HEADER)
+        reasons |= dict.fromkeys(_headers(rows, (~skipped).nonzero()[0], numbers), _HEADER)
     if layout.comments and layout.escapes_anywhere:
         joined = rows.comments & (scan.lines(scan.ends) + first_line > numbers)
         reasons |= dict.fromkeys(joined.nonzero()[0].tolist(), _LONG_COMMENT)
@@ -118,8 +118,42 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
     bounds = _FieldBounds(rows, good)
-    columns = [_column(scan, bounds, field) for field in fields]
+    absent = pa.nulls(len(good), pa.string())
+    columns = [_column(scan, bounds, field) if field < bounds.most else absent for field in fields]
     return Batch(columns, numbers[good], malformed, padding=NOWHERE if padding is None else numbers[padding])
+
+
+@lru_cache(maxsize=8)
+def header_names(layout: Layout) -> HeaderNames:
+    return HeaderNames(_fields_of(Rows(Scan(layout.header, layout)), 0))
+
+
+def _headers(rows: Rows, chosen: Positions, numbers: Positions) -> Iterator[int]:
+    """Those of the chosen rows that repeat the header."""
+    layout = rows.scan.layout
+    names, bounds = header_names(layout), _FieldBounds(rows, chosen)
+    probed = [_column(rows.scan, bounds, field) for field in range(min(layout.width, PROBED_FIELDS))]
+    for row in chosen[names.suspects(probed)].tolist():
+        if (
+            layout.quoted_header
+            and layout.quote not in rows.scan.text[rows.scan.starts[row] : rows.scan.ends[row]]
+        ):
+            continue
+        try:
+            if names.repeated_by(_fields_of(rows, row)):
+                yield row
+        except MovedHeader as moved:
+            raise MovedHeader(f"line {numbers[row]} {moved}") from None
+
+
+def _fields_of(rows: Rows, row: int) -> list[bytes | None]:
+    scan = rows.scan
+    inner = scan.delimiters[rows.first[row] :][: rows.counts[row] - 1]
+    starts = np.append(scan.starts[row], inner + len(scan.layout.delimiter))
+    fields: list[bytes | None] = (
+        values_at(scan, starts, np.append(inner, scan.ends[row])).view(pa.binary()).to_pylist()
+    )
+    return fields
 
 
 def _malformed(number: int, text: bytes, reason: str, layout: Layout) -> Malformed:

@@ -27,7 +27,7 @@ def select_units(plan: Plan, wanted: RowRanges) -> Iterator[SelectedUnit]:
         source = plan.inputs[index]
         last = wanted.within(position(index, 1), position(index, END))[-1][1]
         reached = 1
-        for unit in source.reader.units(source.copy_layout.places):
+        for unit in source.units():
             if wanted.within(position(index, unit.start), position(index, unit.stop)):
                 yield SelectedUnit(source, unit, wanted)
             reached = unit.stop

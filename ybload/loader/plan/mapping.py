@@ -142,7 +142,8 @@ class FieldMapping:
 
     def _first_type(self, field: Field, column: Column) -> ColumnType:
         """The type that a field is read as: the column's, unless another is declared for it."""
-        if column.type.kind == "money" and self._target.rules.values.decimal_comma and not field.declared:
+        values = with_notation(self._target.rules.values, field.notation)
+        if column.type.kind == "money" and values.decimal_comma and not field.declared:
             # The server would read the text by its own locale.
             return self._named_type("numeric")
         remembered_for_sql = not self._target.defs and field in self._operands.values()
@@ -251,7 +252,11 @@ class FieldMapping:
         carried = {name: column.type.sql for name, column in for_sql.items() if name in self._ranking}
         values = {name: value(column, table.column(name).type) for name, column in self._direct.items()}
         values |= {name: aliases[name] for name in carried}
-        values |= {name: f"({expression}\n)" for name, expression in target.expressions.items()}
+        for name, expression in target.expressions.items():
+            # A blank source has no rows to compute, and none of the fields that the SQL may name.
+            values[name] = (
+                f"NULL::{table.column(name).type.sql}" if self._reader.blank else f"({expression}\n)"
+            )
         needs_sql = not {*values.values()} <= {*map(raw_name, range(len(copy_columns)))}
         # COPY is refused under row-level security and into views, and ignores rules. Rows that refer
         # to each other must arrive in one statement.

@@ -23,13 +23,20 @@ from ybload.row_ranges import RowRanges
 class NotationUnknown(SourceError):
     """A value cannot be read until its whole field has been seen. The load scans it, and starts again."""
 
+    @classmethod
+    def of(cls, name: str) -> "NotationUnknown":
+        return cls(
+            f"Field {name} may not be in the usual notation. Reading all its values to find out, and "
+            "starting again"
+        )
+
 
 def clues_for(copy_column: CopyColumn) -> tuple[Clue, ...]:
     """Return the clues that could change how a column is read: none once its notation is known."""
     values, kind = copy_column.rules.values, copy_column.type.kind
     if values.like_gpload or copy_column.field.settled or not is_bytes(plain_type(copy_column.field.type)):
         return ()
-    if kind in NUMERIC and not (values.decimal_comma or values.decimal_point):
+    if kind in (*NUMERIC, "money") and not (values.decimal_comma or values.decimal_point):
         return NUMBER_CLUES
     return DATE_CLUES if kind in TEMPORAL and kind != "interval" and not values.date_style else ()
 
@@ -49,8 +56,8 @@ def ambiguous_point(name: str, evidence: Evidence) -> SourceError:
     return ambiguous_mark(name, found[Clue.OPEN_POINT], others)
 
 
-def decimal_comma_among(fields: Mapping[str, Evidence]) -> str | None:
-    """Return where one of the fields shows a decimal comma. Raises if another has only a 1.234."""
+def refuse_open_marks(fields: Mapping[str, Evidence]) -> None:
+    """Raise if one of the fields shows a decimal comma, and another has only such as 1.234 or 1,234."""
     shown = (
         f"{evidence.found[Clue.DECIMAL_COMMA]} in field {name}"
         for name, evidence in fields.items()
@@ -58,9 +65,8 @@ def decimal_comma_among(fields: Mapping[str, Evidence]) -> str | None:
     )
     comma = next(shown, None)
     for name, evidence in fields.items() if comma else ():
-        if evidence.found.keys() == {Clue.OPEN_POINT}:
-            raise ambiguous_mark(name, evidence.found[Clue.OPEN_POINT], str(comma))
-    return comma
+        if evidence.found and evidence.found.keys() <= {Clue.OPEN_POINT, Clue.GROUPING_COMMA}:
+            raise ambiguous_mark(name, next(iter(evidence.found.values())), str(comma))
 
 
 @dataclass
@@ -88,10 +94,7 @@ class NotationCheck:
                 self._guard_stream(copy_column.field.name, as_bytes(plain(column)), faults)
                 continue
             if unknown:
-                raise NotationUnknown(
-                    f"Field {copy_column.field.name} may not be in the usual notation. "
-                    "Reading all its values to find out, and starting again"
-                )
+                raise NotationUnknown.of(copy_column.field.name)
 
     def _marks_matter(self, text: pa.Array, faults: Sequence[Fault]) -> bool:
         evidence = Evidence()
@@ -111,15 +114,13 @@ class NotationCheck:
             evidence.add(text, [Clue.DECIMAL_POINT])
         if evidence.ambiguous or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
             raise ambiguous_point(name, evidence)
-        decimal_comma_among(self.streamed)
+        refuse_open_marks(self.streamed)
 
 
 def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
     settings = plan.target.settings
-    # In a file of semicolons a 1.234 is in doubt even if no value is refused.
-    semicolons = any(source.reader.semicolons for source in plan.inputs.values())
-    whole = not (some_rows or semicolons or settings.write.stepwise or settings.rows.limit is not None)
+    whole = not (some_rows or settings.write.stepwise or settings.rows.limit is not None)
     for copy_layout in plan.copy_layouts:
         if any(map(clues_for, copy_layout.converted_columns)):
             copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)

@@ -1,13 +1,14 @@
 """The pass over a load's sources that settles the notation of each of their date and number fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-from ybload.arrow.layouts import as_bytes, is_bytes, plain, plain_type
-from ybload.convert.notation import NOTATIONS, Clue, Evidence
-from ybload.errors import SourceError
+from ybload.arrow.layouts import as_bytes, plain
+from ybload.convert.notation import NOTATIONS, TEXT_CLUES, Clue, Evidence
+from ybload.formats.reader import Reader
 from ybload.loader.plan.casts import INTEGERS
-from ybload.loader.plan.notation_check import ambiguous_mark, ambiguous_point, clues_for, decimal_comma_among
+from ybload.loader.plan.notation_check import ambiguous_mark, ambiguous_point, clues_for, refuse_open_marks
 from ybload.loader.plan.plan import Input, Plan
+from ybload.loader.plan.point_watch import comma_in_text, number_places, text_places
 
 
 def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]:
@@ -17,21 +18,26 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
     """
     findings: dict[tuple[str, str], list[tuple[str, str]]] = {}
     fields: dict[str, Evidence] = {}
-    unproved: list[SourceError] = []
+    sources: list[tuple[Input, dict[int, Evidence]]] = []
     for source in plan.inputs.values():
         reader, settled = source.reader, dict(source.reader.notations)
         names = {field.place: field.name for field in source.copy_layout.fields}
         columns = source.copy_layout.converted_columns
         integers = {column.field.place for column in columns if column.type.kind in INTEGERS}
-        for place, evidence in _evidence(source, check_cancelled).items():
+        clues = {
+            column.field.place: clues_for(column)
+            for column in columns
+            if column.field.place is not None and clues_for(column)
+        }
+        found = _evidence(reader, clues, check_cancelled)
+        sources.append((source, found))
+        for place, evidence in found.items():
             name = f"{names[place]} of {reader.source.name}"
             fields[name] = evidence
             if evidence.ambiguous:
                 raise ambiguous_point(name, evidence)
             if unclear := evidence.open_comma(semicolons=reader.semicolons, integers=place in integers):
                 raise ambiguous_mark(name, *unclear)
-            if reader.semicolons and evidence.found.keys() == {Clue.OPEN_POINT}:
-                unproved.append(ambiguous_mark(name, evidence.found[Clue.OPEN_POINT], "semicolons"))
             settled[place] = None
             if evidence.proof:
                 settled[place], value = evidence.proof
@@ -42,10 +48,8 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
                 continue
             findings.setdefault((names[place], finding), []).append((reader.source.name, values))
         reader.notations = settled
-    if comma := decimal_comma_among(fields):
-        _refuse_money(plan, comma)
-    if unproved and not any(Clue.DECIMAL_POINT in evidence.found for evidence in fields.values()):
-        raise unproved[0]
+    refuse_open_marks(fields)
+    _refuse_unproved_points(sources, check_cancelled)
     return [
         f"Field {name} {finding}, as shown by {values} in {first}"
         + (f", and likewise in {len(others)} more source(s)" if others else "")
@@ -53,25 +57,34 @@ def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]
     ]
 
 
-def _refuse_money(plan: Plan, comma: str) -> None:
-    """The server parses `money` by its own locale, in which 1,50 may be 150."""
-    for copy_layout in plan.copy_layouts:
-        for column in copy_layout.converted_columns:
-            if column.type.kind == "money" and is_bytes(plain_type(column.field.type)):
-                raise SourceError(
-                    f"The server may misread field {column.field.name} as money, since there is {comma}",
-                    ["Give --decimal-comma if all numbers are written like 1.234,56."],
-                )
+def _refuse_unproved_points(
+    sources: Sequence[tuple[Input, dict[int, Evidence]]], check: Callable[[], None]
+) -> None:
+    """Raise for a 1.234 in a source that proves no decimal point, and has a sign of decimal commas."""
+
+    def proves_point(fields: dict[int, Evidence]) -> bool:
+        return any(Clue.DECIMAL_POINT in evidence.found for evidence in fields.values())
+
+    plain_semicolons = any(source.reader.semicolons and proves_point(fields) for source, fields in sources)
+    for source, fields in sources:
+        reader = source.reader
+        doubted = [place for place, evidence in fields.items() if evidence.found.keys() == {Clue.OPEN_POINT}]
+        if not doubted or proves_point(fields):
+            continue
+        numbers = number_places(source.copy_layout)
+        others = _evidence(reader, dict.fromkeys(text_places(source), TEXT_CLUES), check)
+        sign = comma_in_text(reader, others) or "semicolons" * (reader.semicolons and not plain_semicolons)
+        if sign:
+            name = f"{numbers[doubted[0]]} of {reader.source.name}"
+            raise ambiguous_mark(name, fields[doubted[0]].found[Clue.OPEN_POINT], sign)
 
 
-def _evidence(source: Input, check_cancelled: Callable[[], None]) -> dict[int, Evidence]:
-    """Read a source, and return what its values show about each field, by the field's place."""
-    clues: dict[int, tuple[Clue, ...]] = {}
-    for copy_column in source.copy_layout.converted_columns:
-        if copy_column.field.place is not None and clues_for(copy_column):
-            clues[copy_column.field.place] = clues_for(copy_column)
+def _evidence(
+    reader: Reader, clues: Mapping[int, Sequence[Clue]], check_cancelled: Callable[[], None]
+) -> dict[int, Evidence]:
+    """Read a source, and return which of the clues the fields at these places have."""
     found = {place: Evidence() for place in sorted(clues)}
-    for unit in source.reader.units(list(found)) if found else ():
+    for unit in reader.units(list(found)) if found else ():
         for batch in unit.read():
             check_cancelled()
             for (place, evidence), column in zip(found.items(), batch.columns, strict=True):

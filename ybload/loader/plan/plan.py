@@ -1,13 +1,13 @@
 """Everything that a load will do, worked out and checked before it changes anything."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ybload.badrows.row import Origin
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
-from ybload.formats.reader import Reader, Rival
+from ybload.formats.reader import Reader, Rival, Unit
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.fields import Field, listing
@@ -27,6 +27,12 @@ class Input:
     index: int
     reader: Reader
     copy_layout: CopyLayout
+    read_units: Callable[[Reader, Sequence[int]], Iterator[Unit]] | None = None
+    """Takes the place of the reader's `units` where the batches have to be watched."""
+
+    def units(self) -> Iterator[Unit]:
+        places = self.copy_layout.places
+        return self.read_units(self.reader, places) if self.read_units else self.reader.units(places)
 
     @cached_property
     def origin(self) -> Origin:
@@ -112,7 +118,14 @@ def group_by_schema(readers: Mapping[int, Reader]) -> list[list[int]]:
         if id(schema) not in known:
             known[id(schema)] = schema.remove_metadata().serialize().to_pybytes()
         keys = tuple(key for key, _ in reader.source.partitions)
-        traits = (reader.named, reader.typed, reader.index_fields, tuple(reader.field_types.items()), keys)
+        traits = (
+            reader.named,
+            reader.typed,
+            reader.blank,
+            reader.index_fields,
+            tuple(reader.field_types.items()),
+            keys,
+        )
         by_field = (
             frozenset(reader.notations.items()),
             frozenset(reader.unreadable),
@@ -128,6 +141,8 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
         # Such a load cannot start again when it meets a new field.
         for reader in readers.values():
             reader.find_all_fields()
+    if readers and not target.version and all(reader.blank for reader in readers.values()):
+        target = replace(target, ranking=None)  # It may name fields, and there are no rows to rank.
     plan = Plan(target, {}, [], [], [])
     problems: list[MismatchError] = []
     schemas: list[list[Field]] = []

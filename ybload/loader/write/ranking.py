@@ -2,9 +2,11 @@
 
 A rival, as the `.bad` format calls it, is the good row that won a key which a bad row has too. The file
 records its key, ranking values and position, so that the fixed rows compete with it as they first would have.
-A load that only inserts records all its values, to tell later whether the table still holds that row.
+A load that only inserts records all its values, to tell later whether the table still holds that row. Where a
+trigger has changed one, it records the stored value too.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
@@ -13,9 +15,14 @@ from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.stage import ROWS_PER_QUERY, Stage, int8_array
 from ybload.postgres.session import Session
+from ybload.row_ranges import ROW_BITS
 from ybload.sql import literal, quote, quote_all
 
 _REPLACING = "pg_temp.ybload$replacing"
+_STORED = " (as stored)"
+"""Ends the name under which a rival has what the table made of one of its values."""
+_HELD = "ybload$held"
+"""In the rivals' staging table: as JSON, the text of each column that the table is known to have stored."""
 
 
 class Ranking:
@@ -26,7 +33,7 @@ class Ranking:
     ) -> None:
         """`definitions` are the stage's columns, and `same_key` is SQL that compares rows `t` and `s`."""
         self._session, self._target, self._stage, self._same_key = session, plan.target, stage, same_key
-        self._definitions = definitions
+        self._plan, self._definitions = plan, definitions
         self._compared = [] if plan.target.updates else [column.name for column in plan.given]
         recorded = {*plan.target.keys, *plan.target.ranked_by, *self._compared}
         self.columns = [name for name in definitions if name in recorded]
@@ -63,7 +70,9 @@ class Ranking:
             return None
         # Not every type has an equality operator.
         unchanged = " AND ".join(
-            f"t.{name}::text IS NOT DISTINCT FROM rival.{name}::text" for name in map(quote, self._compared)
+            f"(rival.{_HELD} -> {literal(name)} IS NULL OR t.{quote(name)}::text IS NOT DISTINCT FROM "
+            f"(rival.{_HELD} ->> {literal(name)})::{self._target.table.column(name).type.sql}::text)"
+            for name in self._compared
         )
         rival = f"LATERAL (SELECT * FROM {self._rivals.sql} t WHERE {self._same_key}) rival"
         found = self._session.run(
@@ -86,16 +95,46 @@ class Ranking:
             f"unnest({int8_array(refused)}) ybload$bad "
             f"WHERE ybload$bad = s.{POSITION}) UNION ALL SELECT {self._list} FROM {others.sql}) good"
         )
-        texts = ", ".join(f"{quote(name)}::text" for name in self.columns)
-        session.run(
-            f"ANALYZE {bad_keys.sql}; DECLARE ybload$winners CURSOR FOR SELECT {POSITION}, {texts} FROM "
-            f"(SELECT *, row_number() OVER ({self._window()}) AS ybload$rank "
+        texts = ", ".join(f"s.{quote(name)}::text" for name in self.columns)
+        won = (
+            f"(SELECT * FROM (SELECT *, row_number() OVER ({self._window()}) AS ybload$rank "
             f"FROM (SELECT * FROM {self._with_rivals(good)}) s WHERE {self._has_key_in(bad_keys)}) ranked "
-            "WHERE ybload$rank = 1"
+            "WHERE ybload$rank = 1) s"
         )
+        query = f"SELECT s.{POSITION}, NULL::text[], {texts} FROM {won}"
+        if changeable := self._changeable():
+            stored = ", ".join(f"t.{quote(name)}::text" for name in changeable)
+            alone = f"count(t.{quote(self._target.keys[0])}) OVER (PARTITION BY s.{POSITION}) = 1"
+            query = (
+                f"SELECT DISTINCT ON (s.{POSITION}) s.{POSITION}, "
+                f"CASE WHEN {alone} THEN ARRAY[{stored}] END, {texts} "
+                f"FROM {won} LEFT JOIN {self._target.table.sql} t ON {self._same_key}"
+            )
+        session.run(f"ANALYZE {bad_keys.sql}; DECLARE ybload$winners CURSOR FOR {query}")
+        earlier = {rival.position: rival for rival in self._plan.rivals}
         while rows := session.rows(f"FETCH {ROWS_PER_QUERY} FROM ybload$winners"):
-            yield from (Rival(place, dict(zip(self.columns, values, strict=True))) for place, *values in rows)
+            for place, held, *values in rows:
+                yield earlier.get(place) or self._rival(
+                    place, values, dict(zip(changeable, held or (), strict=False))
+                )
         session.run("CLOSE ybload$winners")
+
+    def _changeable(self) -> list[str]:
+        """The compared columns whose stored values may differ from the staged ones, and can be read."""
+        table = self._target.table
+        readable = all("SELECT" in table.column(name).privileges for name in self._compared)
+        return self._compared if readable and (table.triggers or table.rules) else []
+
+    def _rival(self, place: int, values: Sequence[str | None], stored: Mapping[str, str | None]) -> Rival:
+        # A column that the row's source lacks is staged as NULL, whatever default the table gave it.
+        filled = self._plan.inputs[place >> ROW_BITS].copy_layout.columns
+        own = {
+            name: value
+            for name, value in zip(self.columns, values, strict=True)
+            if name in filled or name not in self._compared
+        }
+        changed = {name + _STORED: value for name, value in stored.items() if value != own.get(name, value)}
+        return Rival(place, own | changed)
 
     def _window(self) -> str:
         target = self._target
@@ -116,11 +155,16 @@ class Ranking:
 
     def _stage_rivals(self, rivals: Sequence[Rival]) -> Stage:
         stage = self.new_stage("ybload$rivals", self.columns)
-        rows = (
-            f"({rival.position}, {', '.join(literal(rival.values.get(name)) for name in self.columns)})"
-            for rival in rivals
-        )
+        self._session.run(f"ALTER TABLE {stage.sql} ADD {_HELD} jsonb")
+
+        def row(rival: Rival) -> str:
+            own = rival.values
+            held = {name: own.get(name + _STORED, own[name]) for name in self._compared if name in own}
+            texts = [*map(own.get, self.columns), json.dumps(held, ensure_ascii=False)]
+            return f"({rival.position}, {', '.join(map(literal, texts))})"
+
+        rows = map(row, rivals)
         while some := list(islice(rows, ROWS_PER_QUERY)):
-            self._session.run(f"INSERT INTO {stage.sql} ({self._list}) VALUES {', '.join(some)}")
+            self._session.run(f"INSERT INTO {stage.sql} ({self._list}, {_HELD}) VALUES {', '.join(some)}")
         self._session.run(f"ANALYZE {stage.sql}")
         return stage

@@ -1,0 +1,108 @@
+"""What reports and joined exports hold besides their rows is never stored as one."""
+
+import pytest
+
+from tests.formats.delimited.harness import read, rows
+from tests.support.loading import csv, load, refusal, try_load
+from ybload.errors import SourceError
+
+COLUMNS = "id first_name città note"
+START = "id,first_name,città,note\n" + "1,Ann,Rome,new\n" * 3
+
+
+@pytest.mark.parametrize("fields", [None, [3], []])
+@pytest.mark.parametrize("block", [20, 1000])
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"id","first_name","città","note"',
+        "ID,First Name,CITTÀ,Note",
+        '\ufeff"id","first_name","città","note"',
+        "id, first_name , città, note",
+        "key,first_name,città,note",
+    ],
+)
+def test_a_header_in_another_spelling_is_a_bad_row(line, block, fields):
+    result = read(f"{START}{line}\n2,Bob,Oslo,old\n", COLUMNS, block=block, fields=fields)
+    assert (result.numbers, [bad.number for bad in result.malformed]) == ([2, 3, 4, 6], [5])
+
+
+@pytest.mark.parametrize("line", ["id,città,first_name,note", "NOTE,ID,FIRST_NAME,CITTÀ", "id,note"])
+def test_a_header_in_another_order_fails_the_load(line):
+    data = f"{START}{line}\n2,Oslo,Bob,old\n"
+    with pytest.raises(
+        SourceError, match=r"line 5 is a header.*\n.*--num-header-lines 1 --parse-header-line false"
+    ):
+        read(data, COLUMNS, on_missing_field="SUPPLYNULL")
+    options = {"num_header_lines": 1, "parse_header_line": False, "on_missing_field": "SUPPLYNULL"}
+    assert len(rows(data, COLUMNS, **options)) == 5
+
+
+def test_rows_that_hold_some_names_are_rows():
+    assert len(rows(START + "id,id,id,id\nid,text,città,\n,,,note\nnote,Bob,Oslo,id\n", COLUMNS)) == 7
+    assert len(rows("0,1,2\n2,1,0\n", "0 1 2", parse_header_line=True)) == 1
+
+
+@pytest.mark.parametrize("data", [",0,1,2\n0,5,6,7\n", ",0\n0,5\n", "0,1\nx,y\n", "0,1,2\n5,6,7\n8,1,1\n"])
+def test_the_header_that_pandas_numbers_is_never_a_row(data):
+    columns = list("abcd"[: data.partition("\n")[0].count(",") + 1])
+    with pytest.raises(SourceError, match="--num-header-lines 1"):
+        read(data, columns)
+    assert len(rows(data, columns, num_header_lines=1)) == data.count("\n") - 1
+
+
+def test_the_dashes_below_a_header_are_skipped():
+    assert rows("id,name\n--,----\n1,a\n", None) == [("1", "a")]
+    assert rows("id,name\n-,-\n1,a\n", None) == [("-", "-"), ("1", "a")]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("footer", "numbers"),
+    [
+        ("Total,,,11", [5]),
+        (',"Grand Total:","$1,234.50",\n\n\n', [5]),
+        ("\n(3 rows affected)\n", [6]),
+        ("Summe,,1,\n\nMade on Monday,,,\nPage 1,,,\n", [5, 7, 8]),
+    ],
+)
+def test_a_footer_is_found_wherever_the_blocks_end(footer, numbers, end):
+    data = (START + footer).replace("\n", end)
+    for block in 1, 17, 40, 1000:
+        result = read(data, COLUMNS, block=block, piped=block == 40)
+        assert (result.numbers, [bad.number for bad in result.malformed]) == ([2, 3, 4], numbers)
+        assert read(data, COLUMNS, block=block, footer="skip").padding == numbers
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,Ann,Paris,11", "Total,,,11\n2,Bob,Oslo,old", "Ann Lee,,,", '2,Bob,Oslo,"a\nTotal,1"']
+)
+def test_rows_that_resemble_a_footer_are_rows(last):
+    for block in 1, 1000:
+        assert len(rows(START + last, COLUMNS, block=block)) > 3
+
+
+def test_a_total_does_not_shape_or_enter_a_new_table(db):
+    source = csv("id,name,amount\n1,a,5\n2,b,6\nTotal,,11\n")
+    assert "--footer skip" in try_load(db, source, create_table=True).told("bad_row")[0]
+    assert load(db, source, create_table=True, footer="skip").numbers == (3, 2, 0, 0, 0, 1)
+    assert db.rows("SELECT id FROM t") == [(1,), (2,)]
+    db.run("CREATE TABLE u (id text, name text, amount int)")
+    assert "bad row" in refusal(db, load(db, source, "u", max_bad_rows=1).result.bad_row_file, "u")
+    assert load(db, source, "u", footer="load").result.rows_loaded == 3
+
+
+@pytest.mark.parametrize(
+    "options", [{"set": "b = upper(z)"}, {"write_op": "upsert", "duplicate_handler": "order by z::text"}]
+)
+def test_sql_may_name_the_fields_that_an_empty_file_lacks(db, options):
+    db.run("CREATE TABLE t (a int PRIMARY KEY, b text)")
+    empty = csv("", "empty.csv")
+    assert load(db, empty, **options).result.rows_read == 0
+    load(db, [empty, csv("a,b,z\n1,X,x\n")], **options)
+    assert db.rows("SELECT * FROM t") == [(1, "X")]
+
+
+def test_only_a_file_that_quotes_its_names_alone_may_have_them_as_a_row():
+    assert len(rows('"a","b"\nx,1\nb,a\nTotal,1\n', "a b")) == 3
+    assert [bad.number for bad in read('"a","b"\n"x",1\na,b\nTotal,1\n', "a b").malformed] == [3, 4]

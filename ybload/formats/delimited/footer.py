@@ -1,0 +1,94 @@
+"""The lines that a report has below its rows: a total, a count of the rows, or a note after a gap."""
+
+import re
+from collections.abc import Iterator
+
+from ybload.formats.delimited.layout import Layout
+from ybload.formats.lines.blocks import Block
+
+REASON = (
+    "looks like a total or a note below the rows (--footer skip passes over it, and --footer load stores it)"
+)
+_TAIL_BYTES, _TAIL_LINES = 1 << 16, 16
+_TOTAL = re.compile(
+    r"(?i)(?:(?:grand |sub-? ?)?total(?:s|e| g[eé]n[eé]ral)?|totaal|summe|gesamt(?:summe|ergebnis)?"
+    r"|overall result|итого|合计|合計|总计) ?:?"
+)
+_AMOUNT = re.compile(r"[\W\d]*+(?:[A-Z]{3}[\W\d]*)?")
+_ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)|\(\d+ row\(s\) affected\)|\d+ rows? selected\.")
+
+
+class Footer(bytes):
+    """A file's last block, which holds only its footer and empty rows."""
+
+
+def with_footer_apart(
+    blocks: Iterator[tuple[Block, range]], layout: Layout, first_line: int
+) -> Iterator[tuple[Block, range]]:
+    """The blocks of a file whose rows start on `first_line`, of which the last may be a `Footer`."""
+    end = layout.line_ends[-1]
+    held: tuple[Block, range] | None = None
+    for block, lines in blocks:
+        if held:
+            block, lines, held = held[0] + block, range(held[1].start, lines.stop), None
+        start = _footer_start(block, layout)
+        tail = bytes(block[start:])
+        line = lines.stop - tail.count(end) - (not tail.endswith(end))
+        if not tail or line <= first_line:
+            yield block, lines
+            continue
+        if start:
+            yield block[:start], range(lines.start, line)
+        held = tail, range(line, lines.stop)
+    if held:
+        yield Footer(held[0]), held[1]
+
+
+def is_empty(line: Block, layout: Layout) -> bool:
+    return not _filled(line, layout)
+
+
+def is_summary(line: Block, layout: Layout) -> bool:
+    """Whether a line is a total or a count of rows."""
+    return _is_summary(_filled(line, layout) or [""])
+
+
+def _is_summary(filled: list[str]) -> bool:
+    first, *others = filled
+    if not (others and _TOTAL.fullmatch(first)):
+        return not others and bool(_ROW_COUNT.fullmatch(first))
+    return all(map(_AMOUNT.fullmatch, others)) and any(map(str.isdigit, "".join(others)))
+
+
+def _footer_start(block: Block, layout: Layout) -> int:
+    """Where the lines start that would be a footer, or the gap above one, if the file ended here."""
+    end = layout.line_ends[-1]
+    found = start = len(block)
+    for _ in range(_TAIL_LINES):
+        stop, limit = start, max(start - _TAIL_BYTES, 0)
+        before = block.rfind(end, limit, max(stop - 1, 0))
+        start = before + len(end) if before >= 0 else 0
+        if not stop or (before < 0 and limit):
+            break
+        line = block[start:stop].removesuffix(end)
+        if (layout.quote and line.count(layout.quote) % 2) or (layout.bare_cr and b"\n" in line):
+            break
+        if not (filled := _filled(line, layout)) or _is_summary(filled):
+            found = start
+        elif not _is_note(line, filled, layout):
+            break
+    return found
+
+
+def _is_note(line: Block, filled: list[str], layout: Layout) -> bool:
+    """Whether the line is words in the first field alone."""
+    alone = layout.width > 2 and len(filled) == 1 and not line.startswith(layout.delimiter)
+    return alone and " " in filled[0] and filled[0][0].isalpha()
+
+
+def _filled(line: Block, layout: Layout) -> list[str]:
+    """Roughly the fields that hold something. A quoted amount may be cut at its commas."""
+    if layout.comments and line.startswith(b"#"):
+        return []
+    parts = (part.strip(b" \t\r" + layout.quote) for part in line.split(layout.delimiter))
+    return [part[:100].decode(errors="replace") for part in parts if part]
