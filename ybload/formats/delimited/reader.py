@@ -123,7 +123,7 @@ class DelimitedReader(LineReader):
     def _footer(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         no_rows = Batch([pa.nulls(0, pa.string())] * len(fields), np.empty(0, np.int64))
         end = self.layout.line_ends[-1]
-        parts = text.split(end)
+        parts = bytes(text).split(end)
         for number, line in zip(lines, parts, strict=False):
             if footer.is_empty(line, self.layout):
                 ended = line + end * (number - lines.start < len(parts) - 1)
@@ -131,9 +131,7 @@ class DelimitedReader(LineReader):
             elif self._skips_footer:
                 yield replace(no_rows, padding=np.array([number]))
             else:
-                yield replace(
-                    no_rows, malformed=[Malformed(number, bytes(line.rstrip(b"\r")), footer.REASON)]
-                )
+                yield replace(no_rows, malformed=[Malformed(number, line.rstrip(b"\r"), footer.REASON)])
 
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
         layout = self.layout
