@@ -1,11 +1,13 @@
 """Numbers that the reader hands over already parsed, against the same numbers as text."""
 
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from tests.convert.harness import column_type, stored
+from tests.support.loading import load
 from ybload.arrow.layouts import is_numerals, plain
 from ybload.convert.choose import choose
 from ybload.convert.column_type import Rules
@@ -42,3 +44,15 @@ def test_numerals_load_as_their_text_does(module_db, sql_type):
             found = stored(module_db, array, sql_type, conversion=conversion)
             assert repr(found) == repr(stored(module_db, pa.array(texts), sql_type))
     assert taken > 5
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "n <> 0"}, {"write_op": "upsert"}])
+def test_files_of_differing_scales_share_a_chunk_and_keep_their_text(db, options):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, n numeric CHECK (n <> 7.5), small smallint)")
+    values = [("1.50", "1"), ("2", "null"), ("1e2", "2.0"), ("7.50", "3"), ("-0.001", "40000.00")]
+    for index, (number, small) in enumerate(values):
+        Path(f"{index}.jsonl").write_text(f'{{"id":{index},"n":{number},"small":{small}}}\n')
+    run = load(db, "*.jsonl", max_bad_rows=2, **options)
+    assert db.rows("SELECT n::text, small FROM t ORDER BY id") == [("1.50", 1), ("2", None), ("100", 2)]
+    written = Path(run.events[-1]["bad_row_file"]).read_text()
+    assert all(text in written for text in ("7.50", "-0.001", "40000.00"))
