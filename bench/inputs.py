@@ -23,6 +23,8 @@ SCRIPTS = Path(sys.executable).parent
 ROW_GROUP = 122_880
 RESTATED_DAY = date(2026, 1, 30)
 REFUSED_ROWS = 50
+WAREHOUSE_TABLES = ("region", "nation", "part", "supplier", "partsupp", "customer", "orders", "t")
+"""The tables of TPC-H, parents first. As in every case, lineitem is called t."""
 
 
 class Inputs:
@@ -64,13 +66,20 @@ Make = Callable[[Inputs, Path], object]
 Rows = Callable[[Inputs], pa.Table]
 
 
-def tpch(scale_factor: float) -> tuple[str, Make]:
+def tpch(scale_factor: float, table: str = "lineitem") -> tuple[str, Make]:
     def make(inputs: Inputs, path: Path) -> None:
-        options = ["--quiet", "--tables=lineitem", f"--scale-factor={scale_factor * inputs.scale:f}"]
+        options = ["--quiet", f"--tables={table}", f"--scale-factor={scale_factor * inputs.scale:f}"]
         subprocess.run([SCRIPTS / "tpchgen-cli", "parquet", *options, "-o", path.parent], check=True)
-        (path.parent / "lineitem.parquet").rename(path)
+        (path.parent / f"{table}.parquet").rename(path)
 
     return ".parquet", make
+
+
+def warehouse_job(inputs: Inputs, path: Path) -> None:
+    sources = {table: inputs[f"tpch_{table}"].name for table in WAREHOUSE_TABLES}
+    path.write_text(
+        "".join(f'[[table]]\ntable = "{table}"\nsource = "{name}"\n' for table, name in sources.items())
+    )
 
 
 def parquet(rows: Rows, row_group: int = ROW_GROUP, *, short_decimals: bool = True) -> tuple[str, Make]:
@@ -254,6 +263,8 @@ def lake_table(format: lakes.LakeFormat) -> tuple[str, Make]:
 RECIPES: dict[str, tuple[str, Make]] = {
     "lineitem": tpch(0.5),
     "tenfold": tpch(5),
+    **{f"tpch_{table}": tpch(0.2, "lineitem" if table == "t" else table) for table in WAREHOUSE_TABLES},
+    "tpch_job": (".toml", warehouse_job),
     "match": (".parquet", lambda _, path: shutil.copy(ROOT / "fixtures/match.snappy.parquet", path)),
     "few": parquet(lambda inputs: inputs.lineitem().slice(0, 10)),
     "million": parquet(million),

@@ -4,6 +4,7 @@ The reference is PostgreSQL's own text input: DuckDB spells each input as CSV, a
 """
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -60,16 +61,23 @@ class Table:
             field.name: _sql_type(field.type) for field in pq.read_schema(inputs[case.expected or ""])
         }
         self.definition = ", ".join(f"{name} {kind}" for name, kind in self.columns.items())
+        self.related = {
+            table: Table(replace(case, expected=expected, columns=columns, related={}), inputs)
+            for table, (expected, columns) in case.related.items()
+        }
 
     @property
     def rows(self) -> int:
         name = self.case.counted or self.case.expected
-        return pq.read_metadata(self.inputs[name]).num_rows if name else 0
+        own = pq.read_metadata(self.inputs[name]).num_rows if name else 0
+        return int(own + sum(table.rows for table in self.related.values()))
 
     def create(self, connection: psycopg.Connection) -> None:
         if self.case.creates:
             return
         connection.execute(f"CREATE TABLE t ({self.definition})")
+        for name, table in self.related.items():
+            connection.execute(f"CREATE TABLE {name} ({table.definition})")
         if self.case.existing:
             for half in "01":
                 path = self.reference(connection, self.case.existing) / half
@@ -80,13 +88,14 @@ class Table:
         if self.case.reload:
             connection.execute("CREATE UNLOGGED TABLE back (LIKE t)")
 
-    def holds_expected(self, connection: psycopg.Connection) -> bool:
+    def holds_expected(self, connection: psycopg.Connection, name: str = "t") -> bool:
         if not self.case.expected:
             return True
         if self.case.huge:
             return connection.execute("SELECT count(*) FROM t").fetchall() == [(self.rows,)]
         expected = (self.reference(connection, self.case.expected) / "checksum").read_text()
-        return checksum(connection, "back" if self.case.reload else "t") == expected
+        related = all(table.holds_expected(connection, other) for other, table in self.related.items())
+        return related and checksum(connection, "back" if self.case.reload else name) == expected
 
     def reference(self, connection: psycopg.Connection, name: str) -> Path:
         """A folder with the input's checksum in these columns, and its two halves as binary COPY."""

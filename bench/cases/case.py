@@ -1,6 +1,6 @@
 """What a case is, and the builders that several groups share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bench.loaders import OURS, Command, duckdb, everyone, ybload
 
@@ -54,6 +54,8 @@ class Case:
     """The commands create the table themselves."""
     distant: bool = False
     """The commands reach the server over a slow link, which counts their round trips."""
+    related: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
+    """Further tables that the commands fill, each with its expected input and its columns."""
 
 
 def lineitem(name: str, title: str, expected: str | None, commands: dict[str, Command]) -> Case:

@@ -6,6 +6,7 @@ from bench.cases.formats import LAKES, SOURCES, UNLOAD
 from bench.cases.headline import HEADLINE
 from bench.cases.shapes import SHAPES
 from bench.cases.sync import SYNC
+from bench.cases.warehouse import WAREHOUSE
 
 GROUPS = {
     "headline": HEADLINE,
@@ -17,6 +18,7 @@ GROUPS = {
     "unload": UNLOAD,
     "dask": DASK,
     "sync": SYNC,
+    "job": WAREHOUSE,
     "uneven": MEMORY + SERIES,
 }
 CASES = {case.name: case for cases in GROUPS.values() for case in cases}
