@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ybload.api import load, unload
+from ybload.api import load, run_job, unload
 from ybload.errors import (
     Cancelled,
     DatabaseError,
@@ -60,5 +60,6 @@ __all__ = [
     "YbloadError",
     "__version__",
     "load",
+    "run_job",
     "unload",
 ]

@@ -1,4 +1,4 @@
-"""The Python interface, `ybload.load` and `ybload.unload`."""
+"""The Python interface, `ybload.load`, `ybload.run_job` and `ybload.unload`."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -41,6 +41,7 @@ def load(
     source: Path | Frame | Iterable[Path] | Iterable[Frame],
     table: str,
     *,
+    connection: Any = None,
     dask_client: Any = None,
     **options: Unpack[LoadOptions],
 ) -> LoadResult:
@@ -49,6 +50,9 @@ def load(
     `source` is a path or URI; a pandas or polars frame, lazy or not; an Arrow table, batch or stream; or
     an iterable of paths or of frames. The options are the command's, with underscores: `dbname`,
     `write_op`, `max_bad_rows`. With a `distributed.Client` as `dask_client`, the load runs on its cluster.
+
+    `connection` is a psycopg connection, or a SQLAlchemy engine or connection. The load then runs inside
+    the connection's transaction, which it neither commits nor closes.
 
     A failure raises a `YbloadError`. Nothing is committed then, unless it is a `PartlyCommitted` or an
     `UnknownOutcome`.
@@ -69,7 +73,26 @@ def load(
         check_options(settings)
         with open_log(settings.log, in_program=True) as log:
             sources = _sources(source, settings, log)
-            return run_load(sources, settings, log, CancelToken(), dask_client=dask_client)
+            return run_load(
+                sources, settings, log, CancelToken(), dask_client=dask_client, connection=connection
+            )
+
+
+def run_job(path: Path, *, connection: Any = None, **options: Unpack[LoadOptions]) -> dict[str, LoadResult]:
+    """Load the tables of a job file in one transaction, and return each one's counts by its name there.
+
+    The options win over the file's, and `connection` over the database that it names. A failure raises a
+    `YbloadError`, whose `table` is the one at fault. No table is changed then, unless it is an
+    `UnknownOutcome`.
+    """
+    from ybload.loader.job.run import run_job
+    from ybload.options.job_file import read_job
+    from ybload.report.log import open_log
+
+    with _for_the_caller():
+        entries = read_job(os.fspath(path), options, _DEFAULTS, connected=connection is not None)
+        with open_log(entries[0].settings.log, in_program=True) as log:
+            return run_job(entries, log, CancelToken(), connection)
 
 
 def unload(table: str | None = None, output: Path = "", **options: Unpack[UnloadOptions]) -> UnloadResult:

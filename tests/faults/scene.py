@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.jobs import job_file
 from tests.support.loading import parquet
 from tests.support.programs import wait_for
 from tests.support.sharing import record_writers, writers
@@ -27,6 +28,7 @@ MODES = {
 }
 KILLED_MODES = MODES | {
     "sync": "--sync",
+    "job": "--sync",
     "fill": "",
     "create": "--connections 3 --skip-loaded --create-table",
 }
@@ -54,10 +56,14 @@ class Scene:
     def __init__(self, db, launcher, sources, mode="append"):
         self.db, self.mode, self._launcher, self._sources = db, mode, launcher, sources
         # Where it can, the table goes without a key, which would hide doubled rows.
-        key = "PRIMARY KEY" if mode in ("upsert", "replace", "sync", "fill") else ""
+        key = "PRIMARY KEY" if mode in ("upsert", "replace", "sync", "job", "fill") else ""
         db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (k int {key}, v int2 CHECK (v NOT IN {REFUSED}))")
         if mode != "fill":
             db.run(f"INSERT INTO t SELECT generate_series(-100, {ROWS - 1}, 7), -1")
+        if mode == "job":
+            db.run("DROP TABLE IF EXISTS parent; CREATE TABLE parent (k int PRIMARY KEY)")
+            db.run("INSERT INTO parent SELECT k FROM t; ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES parent")
+            job_file({"t": {"source": str(sources)}, "parent": {"source": str(sources), "columns": "k"}})
         record_writers(db)
         if mode == "create":
             db.run("DROP TABLE t; DROP DOMAIN IF EXISTS checked CASCADE")
@@ -71,12 +77,13 @@ class Scene:
 
     def start(self, *args, via=None, constants=None, shared=True, **options):
         """`via` is a proxy or a pooler."""
-        usual = ["-d", self.address(via), "-t", "t", "--max-bad-rows", "-1", *KILLED_MODES[self.mode].split()]
+        usual = ["-d", self.address(via), "--max-bad-rows", "-1", *KILLED_MODES[self.mode].split()]
         if self.mode == "create":
             usual += ["--field-defs", "k int, v checked"]
         self._shared = shared
         options |= {"constants": SMALL | FOR_MODE.get(self.mode, {}) | (constants or {}), "shared": shared}
-        return self._launcher.start(*usual, *args, self._sources, **options)
+        what = ["--job", "job.toml"] if self.mode == "job" else ["-t", "t", self._sources]
+        return self._launcher.start(*usual, *args, *what, **options)
 
     def outcome(self):
         """What the table holds: `nothing`, `all` or `some steps`, or wrongly `partial` or `doubled`."""
@@ -90,12 +97,16 @@ class Scene:
             "replace": GOOD,
             "fill": GOOD,
             "create": GOOD,
-            "sync": GOOD + [row for row in OLD if row[0] in BAD],
+            **dict.fromkeys(["sync", "job"], GOOD + [row for row in OLD if row[0] in BAD]),
         }.get(self.mode, OLD + GOOD)
         known = {"nothing": [[] if self.mode == "fill" else OLD], "all": [sorted(whole)]}
         if self.mode == "stepwise":
             ends = [k for k in range(ROWS) if k not in TOO_LARGE][STEP::STEP]
             known["some steps"] = [sorted(OLD + [row for row in GOOD if row[0] < end]) for end in ends]
+        if self.mode == "job":
+            parents = [k for (k,) in self.db.rows("SELECT k FROM parent ORDER BY k")]
+            if parents != ([k for k, _ in OLD] if rows == OLD else list(range(ROWS))):
+                return "partial"
         wrong = "doubled" if len(set(rows)) < len(rows) else "partial"
         return next((name for name, states in known.items() if rows in states), wrong)
 

@@ -39,6 +39,9 @@ class ModeOptions(Group):
     detach: bool = option(
         False, "--detach", "Check the load, print its job id and go on in the background. Implies --history."
     )
+    job_file: str | None = option(
+        None, "--job FILE", "Load the tables that this TOML file lists, in one transaction."
+    )
     control_file: str | None = option(
         None, "-f FILE", "Take the load from a gpload control file, and use gpload's exit codes."
     )
@@ -49,6 +52,7 @@ MANUAL = Manual(
     summary="load Parquet, lake tables, CSV, JSON Lines and ORC into PostgreSQL",
     usage=(
         "[OPTIONS] -t [SCHEMA.]TABLE SOURCE...",
+        "[OPTIONS] --job JOB.toml",
         "[OPTIONS] --describe SOURCE...",
         "[OPTIONS] -f CONTROL.yml",
     ),
@@ -96,9 +100,13 @@ def main() -> NoReturn:
 def _run(sources: list[str], values: dict[str, Any], signals: Signals) -> int:
     mode, flags = ModeOptions.pick(values), GploadFlags.pick(values)
     values = {name: value for name, value in values.items() if name not in vars(mode) | vars(flags)}
+    if mode.job_file is not None and (others := [flag for flag in mode.given() if flag != "--job"]):
+        raise UsageError(f"--job cannot be used with {others[0].replace('control_file', '-f')}")
     if mode.control_file is None:
         if flags.given():
             raise UsageError("-D, -v, -V, --gpfdist_timeout, --max_retries and --no_auto_trans need -f")
+        if mode.job_file is not None:
+            return _job(mode.job_file, sources, values, signals)
         return _start(sources, values, mode, signals)
     try:
         from ybload.cli.gpload.control import read_control
@@ -200,6 +208,30 @@ def _load(
             failure = failure_for(log, error, cancel_token)
             log.fatal("failed", f"FAILED BULK LOAD: {failure.message}", failure.details)
     return _GPLOAD_FAILURE if control else process.exit_code(failure, signals)
+
+
+def _job(path: str, sources: list[str], values: dict[str, Any], signals: Signals) -> int:
+    from ybload.options.job_file import read_job
+
+    if sources:
+        raise UsageError("--job takes its sources from the job file, and none from the command line")
+    prompt = values.pop("prompt", False)
+    entries = read_job(path, values, {})
+    if prompt:
+        stdin_is_data = any(not _STANDARD_INPUT.isdisjoint(entry.sources) for entry in entries)
+        typed = with_typed_password(entries[0].settings.connection, stdin_is_data=stdin_is_data)
+        entries = [entry._replace(settings=replace(entry.settings, connection=typed)) for entry in entries]
+    cancel_token = signals.cancel_token()
+    with process.quick_imports():
+        from ybload.loader.job.run import run_job
+        from ybload.report.log import open_log
+
+    with open_log(entries[0].settings.log) as log:
+        try:
+            run_job(entries, log, cancel_token)
+        except YbloadError as error:
+            return process.exit_code(error, signals)
+    return 0
 
 
 def _describe(sources: list[str], settings: Settings) -> int:

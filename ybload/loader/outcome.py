@@ -1,5 +1,6 @@
 """Recording how a load ended, in the `.bad` file and in history."""
 
+import math
 import time
 from concurrent.futures import wait
 from contextlib import suppress
@@ -10,7 +11,6 @@ from ybload.history.files import record_unloaded
 from ybload.history.record import Record
 from ybload.loader.context import LoadContext
 from ybload.loader.resume import partly_committed
-from ybload.postgres.session import Session
 from ybload.report.results import LoadResult
 from ybload.threads import in_background
 
@@ -47,7 +47,9 @@ def record_failure(load: LoadContext, error: YbloadError) -> YbloadError:
         saved, began = in_background(lambda: _save(load, record, error)), time.monotonic()
         while not wait([saved], 0.05).done:
             cancelled = isinstance(load.cancel_token.cause, Cancelled)
-            if time.monotonic() - began > (CANCELLED_RECORD_TIMEOUT if cancelled else RECORD_TIMEOUT):
+            # A caller's connection must be idle when it goes back.
+            limit = math.inf if load.shared else CANCELLED_RECORD_TIMEOUT if cancelled else RECORD_TIMEOUT
+            if time.monotonic() - began > limit:
                 break
     return error
 
@@ -66,7 +68,7 @@ def _close_bad_file(load: LoadContext) -> None:
 
 
 def _save(load: LoadContext, record: Record, error: YbloadError) -> None:
-    with suppress(YbloadError), Session(load.endpoint, CancelToken()) as session:
+    with suppress(YbloadError), load.connect(CancelToken()) as session:
         record.save(
             session,
             load.tally.after_failure(),

@@ -4,12 +4,13 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 
 from ybload.badrows.writer import BadRowFile
 from ybload.convert.column_type import ColumnType
-from ybload.errors import MismatchError
+from ybload.errors import DatabaseError, MismatchError
 from ybload.formats.reader import Reader
 from ybload.history import files, schema
 from ybload.history.compare import compare, refuse_changed, refuse_doubtful, refuse_same_download
@@ -30,9 +31,10 @@ from ybload.options.settings import Settings
 from ybload.options.where import parse_where
 from ybload.postgres import catalog
 from ybload.postgres.catalog import Table
-from ybload.postgres.locks import Lock, acquire_load_lock
+from ybload.postgres.locks import Lock, acquire_load_lock, job_key
 from ybload.postgres.partitions import descendants
 from ybload.postgres.session import Session
+from ybload.postgres.transactions import altered_unseen
 from ybload.row_ranges import RowRanges
 from ybload.sql import clipped, parse_names, quote, table_name
 from ybload.storage.source import Source
@@ -49,12 +51,14 @@ def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> 
     exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded or job.sync
     found = catalog.find_table(session, name)
     if not found and write.create_table:
-        session.queue(Lock.CREATE.take(_creation_key(session, name)))
+        session.queue(Lock.CREATE.take(creation_key(session, name)))
         # Only a lock on a relation makes the server look at what others have created meanwhile.
         session.queue("SELECT 1 FROM pg_class LIMIT 0")
         found = catalog.find_table(session, name)
     while found:
         oid = found.oid
+        if not write.dryrun:
+            session.queue(Lock.JOB.take(job_key(found), shared=True))
         if (exclusive or alters) and not write.dryrun:
             acquire_load_lock(session, found)
         if found.lockable and not write.dryrun:
@@ -65,11 +69,16 @@ def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> 
         # The table may have been swapped for another while we waited.
         found, before = catalog.find_table(session, name), found
         if found and (found.oid, found.lockable) == (oid, before.lockable):
+            if not write.dryrun and altered_unseen(session, oid):
+                raise DatabaseError(
+                    f"Table {write.table} has been altered since the connection's transaction began",
+                    ["Roll back, and load in a new transaction."],
+                ).transient()
             return oid
     return None
 
 
-def _creation_key(session: Session, name: str) -> int:
+def creation_key(session: Session, name: str) -> int:
     """The key of the lock for creating a table, which is the same however its name is spelt."""
     *schemas, table = parse_names(name, ".", "--table")
     namespace = schemas[-1] if schemas else session.value("SELECT current_schema()") or ""
@@ -196,6 +205,8 @@ def prepare(
         load.readers.update(open_readers(empty, load.settings, table))
     target, named_type = planning(session, load.settings, table)
     target = pruning.applied_to(target)
+    if load.job:
+        target = replace(target, emptied_by_job=load.job.empties, postponed=load.job.postponed)
     readers = {index: load.readers[index] for index in indexes}
     if adds_columns:
         from ybload.loader.plan.new_fields import with_new_columns

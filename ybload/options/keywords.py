@@ -161,6 +161,8 @@ class LoadOptions(TypedDict, total=False):
     """Which empty fields are NULL. Default: unquoted for csv, neither for text."""
     empty_rows: Literal["skip", "load"] | None
     """What to do with lines of only delimiters. Default: what the file or the table shows, else fail."""
+    footer: Literal["skip", "load"] | None
+    """What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row."""
     force_not_null: str | Sequence[str] | None
     """Fields in which no text means NULL."""
     quotes_anywhere: bool | None

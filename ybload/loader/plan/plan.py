@@ -232,7 +232,8 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
             )
     obstacles = {
         "row-level security applies to it": table.row_security,
-        f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by,
+        f"a foreign key of {', '.join(table.referenced_by)} points at it": table.referenced_by
+        and not target.emptied_by_job,
         "it is a view": table.kind == "v",
     }
     for obstacle, applies in obstacles.items():

@@ -1,0 +1,1 @@
+"""Loading several tables in one transaction."""
