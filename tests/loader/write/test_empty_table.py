@@ -200,3 +200,24 @@ def test_a_first_sync_still_checks_foreign_keys(db, monkeypatch, fast_from):
     db.run("ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES p")
     run = load(db, parquet("a.parquet", DATA), sync=True, max_bad_rows=1)
     assert (run.bad, sorted(db.rows("TABLE t"))) == ([2], [(1, 1), (3, 3)])
+
+
+@pytest.mark.parametrize(
+    ("statement", "locks"),
+    [
+        ("SELECT 1", [True]),
+        ("INSERT INTO t VALUES (9, 9); COMMIT; BEGIN; DELETE FROM t", []),
+        ("DECLARE reading CURSOR FOR TABLE t", [False]),
+    ],
+)
+def test_inside_the_callers_transaction(db, statement, locks):
+    with stranger(db, statement) as connection:
+        run = load(
+            db,
+            pa.table({"id": [1, 2, 1], "v": [1, 2, 3]}),
+            dbname=None,
+            connection=connection,
+            max_bad_rows=1,
+        )
+    assert (locked(run), run.bad, sorted(db.rows("TABLE t"))) == (locks, [3], ROWS[:2])
+    assert db.value("SELECT count(*) FROM pg_indexes WHERE tablename = 't'") == 2
