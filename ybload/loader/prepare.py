@@ -1,12 +1,13 @@
 """The start of a load's transaction: its locks, its table, what is left to load, and the checked plan."""
 
+import resource
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
+from itertools import islice
 
 from ybload.badrows.writer import BadRowFile
 from ybload.convert.column_type import ColumnType
@@ -39,8 +40,9 @@ from ybload.row_ranges import RowRanges
 from ybload.sql import clipped, parse_names, quote, table_name
 from ybload.storage.source import Source
 
-# Half of the work on a local footer holds the GIL, so a third thread would gain nothing.
-REMOTE_OPENERS, LOCAL_OPENERS = 16, 2
+# Files that keep us waiting are opened by many threads. For files in the page cache, a second thread only
+# competes for the GIL: 2,000 footers take 0.35 s on one, and 0.55 s on two.
+OPENERS, FIRST_FILES = 16, 100
 
 
 def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> int | None:
@@ -56,19 +58,19 @@ def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> 
         session.queue("SELECT 1 FROM pg_class LIMIT 0")
         found = catalog.find_table(session, name)
     while found:
-        oid = found.oid
+        oid, lockable = found.oid, found.lockable
         if not write.dryrun:
             session.queue(Lock.JOB.take(job_key(found), shared=True))
         if (exclusive or alters) and not write.dryrun:
             acquire_load_lock(session, found)
-        if found.lockable and not write.dryrun:
+        if lockable and not write.dryrun:
             session.queue(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
         # In these cases, the table is not the next thing to be read.
         if not (job.skip_loaded or load.commits.count):
             session.read_ahead(*catalog.table_queries(oid))
         # The table may have been swapped for another while we waited.
-        found, before = catalog.find_table(session, name), found
-        if found and (found.oid, found.lockable) == (oid, before.lockable):
+        found = catalog.find_table(session, name)
+        if found and (found.oid, found.lockable) == (oid, lockable):
             if not write.dryrun and altered_unseen(session, oid):
                 raise DatabaseError(
                     f"Table {write.table} has been altered since the connection's transaction began",
@@ -146,17 +148,20 @@ def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table
     def columns(keys: tuple[str, ...]) -> list[str] | None:
         return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
-    def open_group(group: list[Source]) -> list[Reader]:
-        readers = (open_reader(source, settings, columns(tuple(dict(source.partitions)))) for source in group)
-        return [with_members(reader, settings) for reader in readers]
+    def open_one(source: Source) -> Reader:
+        return with_members(open_reader(source, settings, columns(tuple(dict(source.partitions)))), settings)
 
-    listed = list(sources.values())
-    threads, size = (REMOTE_OPENERS, 1) if any(source.remote for source in listed) else (LOCAL_OPENERS, 100)
-    if len(listed) <= size:
-        return dict(zip(sources, open_group(listed), strict=True))
-    with ThreadPoolExecutor(threads) as pool:
-        found = pool.map(open_group, (listed[start : start + size] for start in range(0, len(listed), size)))
-        return dict(zip(sources, chain.from_iterable(found), strict=True))
+    left, before = iter(sources.values()), _waits()
+    remote = len(sources) > 1 and any(source.remote for source in sources.values())
+    readers = [] if remote else list(map(open_one, islice(left, FIRST_FILES)))
+    with ThreadPoolExecutor(OPENERS) as pool:
+        readers += (pool.map if _waits() - before >= len(readers) else map)(open_one, left)
+    return dict(zip(sources, readers, strict=True))
+
+
+def _waits() -> int:
+    """How often this process has had to wait, as for a disk."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
 
 def planning(
