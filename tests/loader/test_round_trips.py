@@ -45,6 +45,14 @@ def test_no_round_trip_is_spent_for_each_file(db, round_trips):
     assert db.value("SELECT count(*) FROM t") == 30
 
 
+def test_no_round_trip_is_spent_for_a_change_of_schema(db, round_trips):
+    fields = [{"a": ["x"]}, {"b": [1]}, {"b": [1.0], "a": ["x"]}]
+    for n in range(30):
+        parquet(f"many/{n:02}.parquet", fields[n % 3] | {"id": [n]})
+    assert round_trips("many") <= 10
+    assert db.rows("SELECT count(*), count(a), sum(b) FROM t") == [(30, 20, 20)]
+
+
 @pytest.mark.parametrize("options", [{}, {"set": ["a = 'x'"]}, {"write_op": "upsert"}])
 def test_a_refused_row_costs_at_most_two_round_trips(db, round_trips, monkeypatch, options):
     monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
