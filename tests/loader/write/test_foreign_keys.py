@@ -292,3 +292,16 @@ def test_a_partition_that_joins_with_its_own_key_fails_the_load(db, monkeypatch)
     monkeypatch.setattr(copier.Copier, "send", attach_and_send)
     assert "gained a partition" in str(try_load(db, parquet("a.parquet", {"id": [77], "a": [1]})).error)
     assert db.rows("TABLE t") == []
+
+
+@pytest.mark.parametrize("max_bad_rows", [0, 1])
+def test_a_callers_transaction_shows_its_new_parents_and_keeps_its_triggers(db, max_bad_rows):
+    db.run(TABLES)
+    path = parquet("a.parquet", {"id": [1, 2], "a": [6, 9]})
+    with psycopg.connect(db.uri) as connection:
+        connection.execute("INSERT INTO p VALUES (6)")
+        run = try_load(db, path, connection=connection, dbname=None, max_bad_rows=max_bad_rows)
+        assert (run.told("foreign_keys"), bool(run.error)) == ([ONCE], not max_bad_rows)
+        assert connection.execute("SELECT a FROM t").fetchall() == [(6,)] * max_bad_rows
+        with pytest.raises(psycopg.errors.ForeignKeyViolation):
+            connection.execute("INSERT INTO t VALUES (3, 9)")
