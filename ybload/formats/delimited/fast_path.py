@@ -18,6 +18,7 @@ from ybload.arrow.buffers import Bytes, binary, offsets_of, only, split, valid_o
 from ybload.convert.result import Mask
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.values import empty_as_null, without_escapes
+from ybload.formats.lines import bits
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
 from ybload.formats.reader import Batch
@@ -46,10 +47,11 @@ def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> B
         delimiter = _STAND_IN
         whole = binary(np.array([0, len(text)]), text)
         text = pc.replace_substring(whole, layout.delimiter, _STAND_IN)[0].as_py()
-    if (quotes := _paired_quotes(text, layout, delimiter)) is None:
-        return None
     # With no line end after it, pyarrow takes a last empty field to be quoted if the one before is.
     ended = text if text.endswith(b"\n") else text + b"\n"
+    quoted = bool(layout.quote) and layout.quote in text
+    if quoted and not _quotes_are_paired(ended, layout, delimiter):
+        return None
     names = [str(field) for field in range(layout.width + layout.spare)]
     wanted = [names[field] for field in fields] + names[layout.width :] or names[:1]
     try:
@@ -59,7 +61,7 @@ def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> B
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(ended) + 1),
             csv.ParseOptions(
                 delimiter=delimiter.decode(),
-                quote_char=layout.quote.decode() if len(quotes) else False,
+                quote_char=layout.quote.decode() if quoted else False,
                 newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
             ),
@@ -78,16 +80,17 @@ def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> B
     if layout.spare and any(offsets_of(column)[-1] for column in columns[len(fields) :]):
         return None
     columns = columns[: len(fields)]
-    if len(quotes) and delimiter != layout.delimiter:
+    if quoted and delimiter != layout.delimiter:
         columns = [_with_delimiters(column, layout.delimiter) for column in columns]
     if escaped:
         columns = [_unescaped(column, layout) for column in columns]
-    if len(quotes) and layout.never_empty:
+    if quoted and layout.never_empty:
         columns = [
             empty_as_null(column, field, layout) for column, field in zip(columns, fields, strict=True)
         ]
     numbers = np.arange(lines.start, lines.stop)
     if len(table) != len(lines):
+        quotes = find(view(text), layout.quote) if quoted else NOWHERE
         numbers = numbers[_starts_row(text, quotes, len(names) > 1)[: len(lines)]]
     return Batch(columns, numbers) if len(numbers) == len(table) else None
 
@@ -133,18 +136,15 @@ def _is_declined(text: Block, layout: Layout) -> bool:
     )
 
 
-def _paired_quotes(text: Block, layout: Layout, delimiter: bytes) -> Positions | None:
-    """The quotes, if they open and close fields by turns. A doubled one counts as closing and opening."""
-    if not layout.quote or layout.quote not in text:
-        return NOWHERE
-    data = view(text)
-    quotes = find(data, layout.quote)
-    borders = delimiter + b"\r\n" + layout.quote * layout.doubles_quotes
-    opens, closes = quotes[::2], quotes[1::2]
-    if len(opens) != len(closes):
-        return None
-    before, after = opens[int(opens[0] == 0) :] - 1, closes[: len(closes) - (closes[-1] == len(text) - 1)] + 1
-    return quotes if all(_among(data.take(side), borders).all() for side in (before, after)) else None
+def _quotes_are_paired(text: Block, layout: Layout, delimiter: bytes) -> bool:
+    """Whether the quotes open and close fields by turns. A doubled one counts as closing and opening."""
+    quotes, borders = bits.of_bytes(view(text), layout.quote, delimiter + b"\n" + b"\r" * (b"\r" in text))
+    if layout.doubles_quotes:
+        borders |= quotes
+    inside = bits.odd_so_far(quotes)
+    stray = (quotes & inside & bits.after(~borders)) | (bits.after(quotes & ~inside) & ~borders)
+    never_closed = inside[-1] >> 63
+    return not (never_closed or stray.any())
 
 
 def _among(data: Bytes, wanted: bytes) -> Mask:

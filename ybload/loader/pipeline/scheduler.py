@@ -9,6 +9,9 @@ from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
 from ybload.loader.plan.plan import Input, Plan
 from ybload.row_ranges import END, RowRanges, position
 
+WIDE_FIELDS = 200
+"""A reader holds a page or two of each field, so large units of this many are read one at a time."""
+
 LazyChunks = Iterator[Chunk]
 """Chunks that are made by the one thread that iterates over them."""
 
@@ -63,16 +66,18 @@ class Scheduler:
         for selected in units:
             size, copy_layout = selected.unit.size, selected.input.copy_layout
             self._bytes_left -= size
+            wide = len(copy_layout.places) >= WIDE_FIELDS
             if small and (small_bytes + size > BATCH_BYTES or copy_layout is not small[0].input.copy_layout):
                 yield [_combined(small)]
                 small, small_bytes = [], 0
             if size <= 2 * BATCH_BYTES:
                 small.append(selected)
                 small_bytes += size
-            elif size * (self._connections - 1) <= max(self._bytes_left, 0):
+            elif not wide and size * (self._connections - 1) <= max(self._bytes_left, 0):
                 yield _by_batch(selected)
             else:
-                # The other connections would be idle before one finished this unit, so all take its batches.
+                # All connections take its batches. Else they would be idle before one had finished this
+                # unit, or each would hold a wide unit's pages.
                 for chunks in _by_batch(selected):
                     yield [chunks]
         if small:
