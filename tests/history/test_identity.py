@@ -3,6 +3,7 @@
 import gzip
 import os
 import shlex
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -182,3 +183,46 @@ def test_new_content_that_is_loaded_from_its_start_is_finished_too(db):
     refusal(db, write("x.csv", 3, 4), history=True, rows_per_transaction=1, code=3)
     db.run("ALTER TABLE t DROP CONSTRAINT c")
     assert (catch_up(db, "x.csv"), stored(db)) == (1, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("days", ["abcd", "wxyz", "1234"])
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_hard_link_that_moves_on_while_old_files_expire(db, days, kept):
+    for number, day in enumerate(days):
+        write(f"in/{day}.csv", 1)
+        if number % 2 == 0:
+            assert catch_up(db, "in") == 1
+        if number >= kept:
+            os.unlink(f"in/{days[number - kept]}.csv")
+            assert catch_up(db, "in") == number % 2
+        Path("in/latest.csv").unlink(missing_ok=True)
+        os.link(f"in/{day}.csv", "in/latest.csv")
+        catch_up(db, "in")
+        assert (catch_up(db, "in/latest.csv"), catch_up(db, "in"), len(stored(db))) == (0, 0, number + 1)
+
+
+def test_hard_links_are_one_file_within_a_partition(db):
+    catch_up(db, write("day=1/a.csv", 1))
+    os.mkdir("day=2")
+    for name in ("day=1/0.csv", "day=2/a.csv"):
+        os.link("day=1/a.csv", name)
+    assert [catch_up(db, source) for source in ("day=1/0.csv", "day=*", "day=*")] == [0, 1, 0]
+    os.unlink("day=1/a.csv")
+    assert catch_up(db, "day=*") == 0
+    write("day=1/0.csv", 1, 2)
+    assert "has changed" in refusal(db, "day=1", skip_loaded=True)
+
+
+def test_a_changed_file_is_not_new_under_its_hard_link(db):
+    catch_up(db, write("in/x.csv", 1))
+    os.link(write("in/x.csv", 1, 2), "in/1.csv")
+    assert "has changed" in refusal(db, "in", skip_loaded=True)
+
+
+def test_a_copy_with_the_same_time_is_another_file(db):
+    os.mkdir("in")
+    write("template.csv", 1)
+    for day in range(3):
+        name = shutil.copy2("template.csv", f"in/{day}.csv")
+        assert catch_up(db, "in") == 1
+        os.unlink(name)

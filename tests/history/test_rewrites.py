@@ -39,6 +39,11 @@ def _tables(db):
         ("day=1/a.csv", "day=1/hour=2/b.csv"),
         ("day=1/run1/a.csv", "day=1/run2/b.csv"),
         ("done/a.csv", "done/day=1/b.csv"),
+        ("done/2024/01/a.csv", "done/2024/01/b.csv"),
+        ("day=1/hour=1/a.csv", "day=1/hour=01/b.csv"),
+        ("day=1/hour=1/a.csv", "hour=1/DAY=1/b.csv"),
+        ("day=1/hour=1/a.csv", "day=1/minute=5/b.csv"),
+        ("done/day=1/hour=1/a.csv", "done/day=1/hour=0/b.csv"),
     ],
 )
 def test_a_rewrite_is_refused_and_the_advice_mends_it(db, old, new):
@@ -67,6 +72,15 @@ def test_archived_files_and_expired_partitions_are_no_rewrite(db, old, new):
     os.unlink(f"in/{old}")
     write(f"in/{new}", 2)
     assert catch_up(db, "in") == 1
+
+
+@pytest.mark.parametrize("day", ["day={}", "2024/01/0{}", "day={}/hour=1", "day=1/hour={}", "eu/day=1{}"])
+def test_days_expire_from_a_finished_output_while_equal_ones_arrive(db, day):
+    write("out/_SUCCESS")
+    for number in range(4):
+        write(f"out/{day.format(number)}/part.csv", 1)
+        Path(f"out/{day.format(number - 2)}/part.csv").unlink(missing_ok=True)
+        assert catch_up(db, "out") == 1
 
 
 def test_a_file_that_is_only_left_out_is_not_gone(db):

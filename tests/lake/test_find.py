@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.lake import test_iceberg
 from tests.lake.delta_tables import (
     VECTORS,
     actions,
@@ -16,7 +17,10 @@ from tests.lake.delta_tables import (
     live_files,
     opened,
 )
+from tests.support import iceberg
+from tests.support.google_xml import with_xml_api
 from tests.support.loading import load, parquet, refusal
+from tests.support.paimon import Paimon
 from tests.support.programs import run
 from tests.support.stores import SECRET, new_bucket
 from ybload.lake import find
@@ -151,3 +155,27 @@ def test_a_table_in_a_store(db, request, cloud):
     store.put("my lake/d/_delta_log/00000000000000000003.json", "{")
     message = refusal(db, store.uri("my lake/d"), **store.options)
     assert "Cannot read the Delta Lake table" in message and SECRET not in message
+
+
+def test_a_table_in_googles_store(db, table, request):
+    store = new_bucket("gs", request)
+    for path in filter(Path.is_file, table.rglob("*")):
+        store.put(os.path.relpath(path), path.read_bytes())
+    with with_xml_api(store) as options:
+        assert ids(db, store.uri("lake/d"), **options) == [1, 3, 4]
+
+
+def test_a_tables_bookkeeping_is_no_source(db, table):
+    parquet(table / "_change_data/day=1/cdc.parquet", {"id": [2]})
+    paimon = Paimon("(id int)")
+    paimon.sql("INSERT INTO sales VALUES (1)")
+    parts = {
+        table: ["_delta_log", "_delta_log/*.json", "_change_data", "_change_data/day=1", "_*"],
+        iceberg.root_of(test_iceberg.sales([1])): ["metadata/*.avro"],
+        paimon.root: ["manifest", "snapshot", "schema/*"],
+    }
+    for root, names in parts.items():
+        for name in names:
+            assert "holds none of its live rows" in refusal(db, f"{root}/{name}")
+    opened(table).delete("day = 1")
+    assert ids(db, table / "day=1") == []

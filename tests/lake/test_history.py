@@ -1,7 +1,9 @@
 """History and --skip-loaded on a lake table."""
 
+import pyarrow as pa
 import pytest
 
+from tests.lake import test_iceberg
 from tests.lake.delta_tables import (
     MAPPED,
     VECTORS,
@@ -14,7 +16,9 @@ from tests.lake.delta_tables import (
     live_files,
     opened,
 )
+from tests.support import iceberg
 from tests.support.loading import load, refusal
+from tests.support.paimon import Paimon
 
 
 @pytest.fixture
@@ -128,3 +132,39 @@ def test_a_compaction_is_noticed_when_the_shell_names_each_file(db, options):
     assert "--sync" in refusal(db, files(), skip_loaded=True)
     load(db, files(), sync=True)
     assert ids(db) == [1, 2]
+
+
+@pytest.mark.parametrize("moved", ["id = 4", "day = 1"])
+def test_partitions_are_loaded_one_at_a_time_until_an_update_moves_a_row(db, table, moved):
+    load(db, table / "day=2", skip_loaded=True)
+    opened(table).update({"id": "3"}, predicate="id = 3")
+    load(db, table / "day=1", skip_loaded=True)
+    opened(table).delete("day = 2")
+    load(db, append(table, {"id": [6], "day": [3]}) / "day=3", skip_loaded=True)
+    opened(table).update({"day": "4"}, predicate=moved)
+    assert "may have moved" in refusal(db, table / "day=4", skip_loaded=True)
+    assert ids(db) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_row_that_moves_between_icebergs_partitions(db):
+    def directory(city):
+        return iceberg.root_of(lake) / f"data/city={city}"
+
+    lake = iceberg.new_table(test_iceberg.SALES)
+    with lake.update_spec() as spec:
+        spec.add_identity("city")
+    for number, city in enumerate("abc"):
+        if city == "c":
+            lake.delete("city = 'a'")
+        iceberg.append(lake, [{"id": number, "city": city}])
+        load(db, directory(city), skip_loaded=True, create_table=True)
+    lake.overwrite(pa.Table.from_pylist([{"id": 1, "city": "d"}], test_iceberg.SALES), "id = 1")
+    assert "may have moved" in refusal(db, directory("d"), skip_loaded=True)
+
+
+def test_a_row_that_moves_between_paimons_partitions(db):
+    lake = Paimon("(id int, day int) PARTITIONED BY (day)")
+    lake.sql("INSERT INTO sales VALUES (1, 1), (2, 1)")
+    load(db, f"{lake.root}/day=1", skip_loaded=True, create_table=True)
+    lake.sql("INSERT OVERWRITE sales VALUES (1, 1), (2, 2)")
+    assert "may have moved" in refusal(db, f"{lake.root}/day=2", skip_loaded=True)

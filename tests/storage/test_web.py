@@ -165,11 +165,18 @@ def test_skip_loaded_knows_a_file_under_a_new_signature(db, web, ranges, signatu
 def test_an_unknown_signature_does_not_double_the_rows(db, web, ranges):
     url = web.serve("/export", CSV, ranges=ranges)
     load(db, f"{url}?ticket=hush1", skip_loaded=True)
-    message = refusal(db, f"{url}?ticket=hush2", skip_loaded=True)
-    assert "another query" in message and "hush" not in message
+    assert load(db, f"{url}?ticket=hush1", skip_loaded=True).result.rows_read == 0
+    for content in (CSV, CSV.replace(b"7", b"8")):
+        web.serve("/export", content, ranges=ranges)
+        for query in ("?ticket=hush2", "?k=hush&e=1", ""):
+            message = refusal(db, url + query, skip_loaded=True)
+            assert "another query" in message and "hush" not in message
     assert totals(db) == ALL
-    load(db, f"{url}?ticket=hush2", history=True)
-    assert totals(db) == [(4000, 4002000)]
+    queries = ["ticket=2#b", "ticket=3#b", "day=1&ticket=4", "day=2&ticket=5"]
+    rows = [load(db, f"{url}?{query}", skip_loaded=True).result.rows_read for query in queries]
+    assert rows == [2000, 0, 2000, 2000]
+    web.serve("/export", CSV, ranges=ranges)
+    assert "has changed" in refusal(db, f"{url}?ticket=6#b", skip_loaded=True)
 
 
 def test_urls_that_may_be_one_file_or_two_need_labels(db, web):

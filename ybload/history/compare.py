@@ -11,14 +11,14 @@ from ybload.history.files import LoadedFile
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.find import Finder
 from ybload.storage.links import partitions_in, real_path
+from ybload.storage.local import linked_inode
 from ybload.storage.source import Source
 
 FILES_SHOWN = 20
-_WEB = ("http://", "https://")
 
 
 @dataclass
-class Comparison:
+class SourceChanges:
     """The sources of a load against a table's history."""
 
     received: RowRanges = field(default_factory=RowRanges)
@@ -37,10 +37,10 @@ class Comparison:
 
 def compare(
     files: Sequence[LoadedFile], sources: Sequence[Source], finder: Finder, digests: Digests
-) -> Comparison:
+) -> SourceChanges:
     """Compare sources with history, reading only those that have their old size and a new stamp."""
-    comparison = Comparison()
-    records, comparison.absent = _match(files, sources, finder, digests)
+    changes = SourceChanges()
+    records, changes.absent = _match(files, sources, finder, digests)
     # A plain --history load may have loaded a file again after it changed: its latest content counts.
     digests.start(
         index
@@ -50,22 +50,22 @@ def compare(
     received: list[RowRange] = []
     for index, source in enumerate(sources):
         if index not in records:
-            comparison.new.append(source)
+            changes.new.append(source)
             continue
-        latest = comparison.latest[index] = records[index][-1]
+        latest = changes.latest[index] = records[index][-1]
         if latest.stamp == source.stamp or (
             latest.size == source.size and latest.digest == digests.of(index)
         ):
             received += _received(index, records[index])
             if (latest.stamp, latest.identity) != (source.stamp, source.identity):
-                comparison.touched.append((latest, source))
+                changes.touched.append((latest, source))
         elif all(file.is_empty for file in records[index]):
-            comparison.new.append(source)
+            changes.new.append(source)
         else:
             received += _received(index, records[index])
-            comparison.changed[index] = latest, source
-    comparison.received = RowRanges(received)
-    return comparison
+            changes.changed[index] = latest, source
+    changes.received = RowRanges(received)
+    return changes
 
 
 def _received(index: int, records: Sequence[LoadedFile]) -> RowRanges:
@@ -89,12 +89,12 @@ def _overlap(ranges: RowRanges, others: RowRanges) -> bool:
     return any(others.within(*row_range) for row_range in ranges)
 
 
-def refuse_changed(comparison: Comparison, wanted: RowRanges, arguments: Callable[[RowRanges], str]) -> None:
+def refuse_changed(changes: SourceChanges, wanted: RowRanges, arguments: Callable[[RowRanges], str]) -> None:
     """Raise if loaded rows of a changed source are wanted. `arguments` spells rows as --only-rows."""
     changed = {
         index: f"{source.name} (load {file.load_id})"
-        for index, (file, source) in comparison.changed.items()
-        if _overlap(RowRanges(comparison.received.within(*whole(index))), wanted)
+        for index, (file, source) in changes.changed.items()
+        if _overlap(RowRanges(changes.received.within(*whole(index))), wanted)
     }
     if not changed:
         return
@@ -103,7 +103,7 @@ def refuse_changed(comparison: Comparison, wanted: RowRanges, arguments: Callabl
         "once with --history in place of --skip-loaded. If the sources hold all the rows that the table "
         "should have, give --sync in place of --skip-loaded."
     )
-    if left := RowRanges(map(whole, changed)) - comparison.received:
+    if left := RowRanges(map(whole, changed)) - changes.received:
         advice = (
             "Only part was loaded. If the loaded rows are as they were, and in the same places, load the "
             f"rest before the next usual run. To finish, run the same command with: {arguments(left)}"
@@ -150,34 +150,6 @@ def refuse_doubtful(
     )
 
 
-def refuse_same_download(files: Sequence[LoadedFile], new: Sequence[Source], digests: Digests) -> None:
-    """Raise for a new URL that differs only in its query from a loaded one with the same content.
-
-    The query may be a signature that we do not know, or may choose another file that happens to be equal.
-    """
-    urls = {index: source for index, source in enumerate(new) if source.name.startswith(_WEB)}
-    earlier = defaultdict(list)
-    for file in files if urls else ():
-        if not file.is_empty:
-            earlier[file.name.partition("#")[0], file.size].append(file)
-    repeats = {
-        source.name: f"{source.name} (load {file.load_id})"
-        for index, source in urls.items()
-        for file in earlier.get((source.name.partition("#")[0], source.size), ())
-        if file.digest == digests.of(index)
-    }
-    if repeats:
-        raise SourceError(
-            f"The content of {len(repeats)} URL(s) was loaded from the same address with another query:",
-            [
-                *list(repeats.values())[:FILES_SHOWN],
-                "If the query is only a new signature, it is the same file: leave it out.",
-                "If it is another file with the same rows, load it once with --history in place of "
-                "--skip-loaded.",
-            ],
-        )
-
-
 def _has_moved_on(file: LoadedFile, identity: str, now: str, finder: Finder, *, by_name: bool) -> bool:
     """Tell whether a record's name, which led to `identity`, now leads to another file, not a new edition."""
     old, new = partitions_in(identity), partitions_in(now)
@@ -196,15 +168,27 @@ def _match(
     """Return the records of each source, by its index, and the records of no source."""
     by_identity = {source.identity: index for index, source in enumerate(sources)}
     by_name = {source.name: index for index, source in enumerate(sources)}
-    by_stamp = defaultdict(list)
+    by_stamp, by_inode = defaultdict(list), defaultdict(list)
     for index, source in enumerate(sources):
         by_stamp[source.stamp].append(index)
+        by_inode[source.inode].append(index)
+    any_linked = any(linked_inode(source.stamp) for source in sources)
+
+    def hard_link(stamp: str | None, identity: str) -> int | None:
+        """Return the source that is another name of a file, in the same partition."""
+        links = by_inode.get(inode, ()) if (inode := linked_inode(stamp)) else ()
+        same = (index for index in links if partitions_in(sources[index].identity) == partitions_in(identity))
+        return next(same, None)
 
     def indexes_of(file: LoadedFile) -> set[int]:
+        if (index := hard_link(file.stamp, file.identity or file.name)) is not None:
+            return {index}
         # The name counts too: it is all that version 1 recorded, and a folder may have moved behind a link.
         index = by_name.get(file.name)
         now = finder.identity_of(file.name) if index is None else sources[index].identity
         index = by_identity.get(now, index)
+        if index is None and any_linked:
+            index = hard_link(finder.stamp_of(file.name), now)
         if file.identity:
             named = file.name in by_name
             if now != file.identity and _has_moved_on(file, file.identity, now, finder, by_name=named):

@@ -5,94 +5,78 @@ folder, files that go were archived and files that come are new, so only directo
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from urllib.parse import unquote
 
 from ybload.errors import SourceError
-from ybload.history.compare import Comparison
+from ybload.history.compare import SourceChanges
 from ybload.history.files import LoadedFile
 from ybload.storage.find import Finder
 
 FILES_SHOWN = 5
 
 _INNERMOST_PARTITION = re.compile(r".*/[^/=]+=[^/]*", re.S)
-_PARTITION = re.compile(r"/[^/=]+=")
+
+_Key = str | int
+_Coordinates = Mapping[_Key, str]
+"""What a directory says of its rows: a value for each partition key, and the other names by their depth."""
 
 
-def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder: Finder) -> None:
-    """Raise if a new file has come where a loaded one is gone: in its partition, or one above or below.
+def refuse_rewrites(loaded: Sequence[LoadedFile], changes: SourceChanges, finder: Finder) -> None:
+    """Raise if a new file has come to a lake, and may hold the rows of a loaded one that is gone.
 
-    All the partitions of an output count as one place if none of its loaded files is left, and it is marked
-    as finished or now has another partition key.
+    It may, unless their directories differ in a name or in the value of a key. It also may if it lies in a
+    directory of a finished output that has none of its loaded files left.
     """
-
+    if not (changes.absent and changes.new):
+        return
     names_of = cache(finder.names_of_directory)
+    absent = {file.entry for file in changes.absent}
+    new = {name: source.name for source in changes.new for name in names_of(_parent(source.name))}
+
+    def is_output(directory: str) -> bool:
+        return any("_SUCCESS" in (finder.names_in(above) or ()) for above in _upwards(directory))
+
+    def is_lake(directory: str) -> bool:
+        return bool(_INNERMOST_PARTITION.match(directory)) or is_output(directory)
+
+    overlapping = _overlapping(new)
+    above_new = {above: source for directory, source in new.items() for above in _upwards(directory)}
+    files_below: dict[str, list[LoadedFile]] = defaultdict(list)
+    for directory, files in _by_directory(loaded).items():
+        for above in {above for name in names_of(directory) for above in _upwards(name)} & above_new.keys():
+            files_below[above] += files
 
     @cache
-    def scopes(directory: str) -> set[str]:
-        """Return the partition or finished output that a directory belongs to, by each of its names."""
-        names = names_of(directory)
-        if partitions := {found[0] for name in names if (found := _INNERMOST_PARTITION.match(name))}:
-            return partitions
-        return names if "_SUCCESS" in (finder.names_in(directory) or ()) else set()
+    def is_overwritten(directory: str) -> bool:
+        files = files_below[directory]
+        return (
+            all(file.entry in absent for file in files)
+            and is_output(directory)
+            and all(finder.is_gone(file.name) for file in files)
+        )
 
-    if not comparison.absent:
-        return
-    new = {scope: source for source in comparison.new for scope in scopes(_parent(source.name))}
-    if not new:
-        return
-    above_new = {parent: source for scope, source in new.items() for parent in _upwards(scope)}
-
-    absent = {file.entry for file in comparison.absent}
-    outputs = {scope[: found.start()]: new[scope] for scope in new for found in _PARTITION.finditer(scope)}
-
-    def is_within(name: str, top: str) -> bool:
-        return any(f"{directory}/".startswith(f"{top}/") for directory in names_of(_parent(name)))
-
-    @cache
-    def is_overwritten(output: str) -> bool:
-        files = [file for file in reversed(loaded) if is_within(file.name, output)]
-        if not all(file.entry in absent and finder.is_gone(file.name) for file in files):
-            return False
-        keys = {_top_key(name, output) for file in files for name in names_of(_parent(file.name))} - {None}
-        rekeyed = bool(keys) and not any(_top_key(scope, output) in keys for scope in new)
-        return rekeyed or "_SUCCESS" in (finder.names_in(output) or ())
+    def replacements(directory: str) -> Iterator[str]:
+        """Yield the names of the new files that may hold the rows of a directory's files."""
+        for name in names_of(directory):
+            yield from (new[other] for other in overlapping(name) if is_lake(name) and is_lake(other))
+            yield from (above_new[up] for up in _upwards(name) if up in above_new and is_overwritten(up))
 
     # Replacing a table's partition from a directory settles the files that the directory held before.
     replaced = {
-        scope: file.replaced_at
+        _partition(name): file.replaced_at
         for file in sorted(loaded, key=lambda file: file.replaced_at)
         if file.replaced_at
-        for scope in scopes(_parent(file.name))
+        for name in names_of(_parent(file.name))
     }
-
-    def is_settled(file: LoadedFile) -> bool:
-        return any(replaced.get(scope, 0) > file.entry for scope in scopes(_parent(file.name)))
-
-    @cache
-    def replacement(directory: str) -> str | None:
-        """Return the name of a new file that may hold the rows of the directory's files."""
-        names = names_of(directory)
-        for output in (parent for name in names for parent in _upwards(name) if parent in outputs):
-            if is_overwritten(output):
-                return outputs[output].name
-        # This spares unrelated directories a listing.
-        if not any(name in above_new or new.keys() & _upwards(name) for name in names):
-            return None
-        for scope in scopes(directory):
-            around = (new[parent] for parent in _upwards(scope) if parent in new)
-            if source := above_new.get(scope) or next(around, None):
-                return source.name
-        return None
-
-    gone = {
-        file.name: found
-        for file in comparison.absent
-        if not file.is_empty
-        and (found := replacement(_parent(file.name)))
-        and finder.is_gone(file.name)
-        and not is_settled(file)
-    }
+    gone: dict[str, str] = {}
+    for directory, files in _by_directory(changes.absent).items():
+        settled = max(replaced.get(_partition(name), 0) for name in names_of(directory))
+        files = [file for file in files if not file.is_empty and file.entry >= settled]
+        if files and (found := next(replacements(directory), None)):
+            gone |= {file.name: found for file in files if finder.is_gone(file.name)}
     if gone:
         raise SourceError(
             f"{len(gone)} loaded file(s) are gone and new ones have come in their place, as after a rewrite "
@@ -106,10 +90,55 @@ def refuse_rewrites(loaded: Sequence[LoadedFile], comparison: Comparison, finder
         )
 
 
-def _top_key(directory: str, output: str) -> str | None:
-    """The partition key that comes right below `output` on the way to a directory, if one does."""
-    found = _PARTITION.match(directory, len(output)) if directory.startswith(output) else None
-    return found[0] if found else None
+def _overlapping(directories: Iterable[str]) -> Callable[[str], Iterator[str]]:
+    """Return a look-up of those directories that agree with another one in all the keys that both have."""
+    by_keys: dict[frozenset[_Key], list[str]] = defaultdict(list)
+    coordinates = cache(_coordinates)
+    for directory in directories:
+        by_keys[frozenset(coordinates(directory))].append(directory)
+
+    def values(directory: str, keys: frozenset[_Key]) -> frozenset[tuple[_Key, str]]:
+        return frozenset((key, coordinates(directory)[key]) for key in keys)
+
+    @cache
+    def index(keys: frozenset[_Key], shared: frozenset[_Key]) -> dict[object, list[str]]:
+        found = defaultdict[object, list[str]](list)
+        for directory in by_keys[keys]:
+            found[values(directory, shared)].append(directory)
+        return found
+
+    def look_up(directory: str) -> Iterator[str]:
+        for keys in by_keys:
+            shared = keys.intersection(coordinates(directory))
+            yield from index(keys, shared).get(values(directory, shared), ())
+
+    return look_up
+
+
+def _coordinates(directory: str) -> _Coordinates:
+    pairs = [name.partition("=") for name in _partition(directory).split("/")]
+    found: dict[_Key, str] = dict(enumerate(_unspelled(name) for name, equals, _ in pairs if not equals))
+    return found | {key.casefold(): _unspelled(value) for key, equals, value in pairs if equals}
+
+
+def _unspelled(value: str) -> str:
+    """Return one text for the ways to write a value, such as 1, 01 and 1.0, or a date with or without -."""
+    value = re.sub(r"\b(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", unquote(value).casefold())
+    value = re.sub(r"(?<=\d)(\.0+|[ t]00:00:00(\.0+)?)$", "", value)
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", value)
+
+
+def _partition(directory: str) -> str:
+    """Return the innermost `key=value` directory at or above this one, or else itself."""
+    found = _INNERMOST_PARTITION.match(directory)
+    return found[0] if found else directory
+
+
+def _by_directory(files: Iterable[LoadedFile]) -> dict[str, list[LoadedFile]]:
+    found = defaultdict(list)
+    for file in files:
+        found[_parent(file.name)].append(file)
+    return found
 
 
 def _parent(name: str) -> str:

@@ -10,15 +10,18 @@ from ybload.errors import SourceError, UsageError
 from ybload.lake.formats import PLAIN_FILES_HINT, ask_iceberg_catalog, read_snapshot
 from ybload.lake.live_files import Chosen, LiveFiles
 from ybload.lake.places import Place, place_of
-from ybload.lake.selection import Selection
+from ybload.lake.reach import Reach
 from ybload.lake.snapshot import Location
 from ybload.lake.source import LakeTable, TableFile, without_rows
 from ybload.options.settings import Settings
 from ybload.storage.find import Finder, Search
-from ybload.storage.lakes import ICEBERG_METADATA, TableFinder, TableRoot
+from ybload.storage.lakes import ICEBERG_METADATA, TableFinder, TableRoot, ancestors
 from ybload.storage.partitions import Partitions, partitions_of
 from ybload.storage.source import Source
 from ybload.storage.tree import Entry, Tree
+
+_DATA_DIRECTORY = re.compile(r"/(data|bucket-\w+|[^/=]+=[^/]*)(/.*)?", re.S)
+"""Where the formats keep data files, below a table's own directory."""
 
 
 class LakeFinder(Finder):
@@ -36,6 +39,10 @@ class LakeFinder(Finder):
         """The tables that the sources lie in."""
         return [live.table for live in self._by_root.values()]
 
+    @property
+    def live_files(self) -> list[LiveFiles]:
+        return list(self._by_root.values())
+
     def find(self, arguments: Sequence[str]) -> list[Source]:
         sources = super().find(arguments)
         if self._settings.source.snapshot is not None and sources and not self._by_root:
@@ -49,9 +56,13 @@ class LakeFinder(Finder):
         """
         if not self._by_root or name.endswith(".bad"):
             return False
-        location = self._locate(name)
-        place = Place(*location).real() if location else None
+        place = self.place_of(name)
         return any(live.is_dead(place, lake_table) for live in self._by_root.values())
+
+    def place_of(self, name: str) -> Place | None:
+        """Return where a file lies or lay, if the load has reached its store."""
+        location = self._locate(name)
+        return Place(*location).real() if location else None
 
     def is_gone(self, name: str) -> bool:
         return self.is_dead(name) or super().is_gone(name)
@@ -75,7 +86,13 @@ class LakeFinder(Finder):
         if not met:
             return self._plain_sources(search)
         plain = [file for file in search.files if file not in roots]
-        sources, selection = self._plain_sources(replace(search, files=plain)), Selection(search)
+        # A table's snapshot is whole, whatever is being written to it.
+        outside = [
+            visit
+            for visit in search.visits
+            if {root.path for root in met}.isdisjoint(ancestors(visit.directory.path.rstrip("/")))
+        ]
+        sources, reach = self._plain_sources(replace(search, files=plain, visits=outside)), Reach(search)
         listed = {Place(tree, file.path): file for file in search.files}
         formats = {Place(tree, root.path).real(): root.format for root in met}
         for root in sorted(formats, key=lambda place: place.path):
@@ -83,15 +100,17 @@ class LakeFinder(Finder):
             if any(map(root.is_below, formats)):
                 continue
             live = self._open(formats[root], root)
-            chosen = live.choose(selection)
+            chosen = live.choose(reach)
             if named and not chosen:
                 raise SourceError(
                     f"{tree.name_of(named.path)} is not a live data file of the {live.table}",
                     ["To load the live rows, name a directory or quote the glob.", PLAIN_FILES_HINT],
                 )
-            whole = selection.route_to_whole(root.path)
+            whole = reach.route_to_whole(root.path)
             if not chosen and whole is None and any(map(_is_iceberg_metadata, search.files)):
                 raise SourceError(f"Name the directory {root.name}, or just one of its metadata files")
+            if not chosen and whole is None:
+                _refuse_bookkeeping(search, live)
             above = partitions_of(whole or root.path)
             sources += self._table_sources(live, chosen, listed, above)
         return sources
@@ -149,6 +168,18 @@ class LakeFinder(Finder):
                 )
             sources.append(self._note_found(place.tree, entry, TableFile(table, file, stored, above)))
         return sources or [without_rows(table, above)]
+
+
+def _refuse_bookkeeping(search: Search, live: LiveFiles) -> None:
+    """Raise if a search that found no live file went where a table keeps its log, changes or the like."""
+    for entry in _candidates(search):
+        directory = Place(search.tree, entry.path if entry.is_directory else entry.path.rpartition("/")[0])
+        inside = directory.real().path.removeprefix(live.root.path)
+        if directory.real().is_below(live.root) and not _DATA_DIRECTORY.fullmatch(f"/{inside.lstrip('/')}"):
+            raise SourceError(
+                f"{directory.name} is a part of the {live.table} that holds none of its live rows",
+                [f"To load those, name the directory {live.root.name}", PLAIN_FILES_HINT],
+            )
 
 
 def _is_iceberg_metadata(file: Entry) -> bool:

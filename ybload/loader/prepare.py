@@ -14,8 +14,9 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import DatabaseError, MismatchError
 from ybload.formats.reader import Reader
 from ybload.history import files, schema
-from ybload.history.compare import compare, refuse_changed, refuse_doubtful, refuse_same_download
+from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
+from ybload.history.downloads import refuse_other_queries
 from ybload.history.lake_tables import refuse_changed_tables
 from ybload.history.rewrites import refuse_rewrites
 from ybload.history.row_filters import refuse_changed_filter
@@ -121,26 +122,27 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
         return wanted
     loaded = files.loaded_files(session, oid)
-    comparison = compare(loaded, load.sources, load.finder, load.digests)
-    load.commits.earlier_rows = comparison.received
-    refuse_changed_tables(comparison, load.finder, allow_removed=load.settings.job.allow_removed_files)
-    refuse_changed(comparison, wanted, partial(only_rows_arguments, load))
+    changes = compare(loaded, load.sources, load.finder, load.digests)
+    load.commits.earlier_rows = changes.received
+    allow_removed = load.settings.job.allow_removed_files
+    refuse_changed_tables(session, loaded, changes, load.finder, allow_removed=allow_removed)
+    refuse_changed(changes, wanted, partial(only_rows_arguments, load))
     # The others may be ruled out by --where, and are judged once a load wants them.
     sources = load.sources_of(wanted)
     names = {source.name for source in sources.values()}
-    comparison.new = [source for source in comparison.new if source.name in names]
+    changes.new = [source for source in changes.new if source.name in names]
     if not load.settings.job.allow_changed_where:
-        latest = [file for index, file in comparison.latest.items() if index in sources]
+        latest = [file for index, file in changes.latest.items() if index in sources]
         refuse_changed_filter(latest, parse_where(load.settings.rows.where))
-    digests = Digests(comparison.new, load.cancel_token)
-    refuse_same_download(loaded, comparison.new, digests)
-    if comparison.new and (doubtful := files.doubtful_files(session, oid)):
-        refuse_doubtful(doubtful, comparison.new, load.finder, digests)
-    if not load.settings.job.allow_removed_files:
-        refuse_rewrites(loaded, comparison, load.finder)
+    digests = Digests(changes.new, load.cancel_token)
+    refuse_other_queries(changes)
+    if changes.new and (doubtful := files.doubtful_files(session, oid)):
+        refuse_doubtful(doubtful, changes.new, load.finder, digests)
+    if not allow_removed:
+        refuse_rewrites(loaded, changes, load.finder)
     if load.record:
-        files.restamp(session, comparison.touched)
-    return wanted - comparison.received
+        files.restamp(session, changes.touched)
+    return wanted - changes.received
 
 
 def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:

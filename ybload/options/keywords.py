@@ -210,7 +210,9 @@ class LoadOptions(TypedDict, total=False):
     skip_loaded: bool | None
     """Load only what this table has not received. Implies --history."""
     allow_removed_files: bool | None
-    """With --skip-loaded, load new files even in a partition from which loaded ones are gone."""
+    """With --skip-loaded, load new files even in a partition from which loaded ones are gone. With --sync, delete rows even where a write to the sources looks unfinished."""
+    allow_wider_scope: bool | None
+    """With --sync, delete rows from elsewhere though the source names partitions that are no column's."""
     allow_changed_where: bool | None
     """With --skip-loaded, leave each file as it was first filtered, though --where may admit more."""
     log_level: Literal["OFF", "ERROR", "WARN", "INFO", "DEBUG", "off", "error", "warn", "info", "debug"] | None

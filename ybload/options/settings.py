@@ -99,8 +99,9 @@ class Settings(Groups):
             },
             "--full needs --sync": self.job.full and not sync,
             "--max-delete-ratio needs --sync": self.job.max_delete_ratio is not None and not sync,
-            "--allow-removed-files needs --skip-loaded": (
-                self.job.allow_removed_files and not self.job.skip_loaded
+            "--allow-wider-scope needs --sync": self.job.allow_wider_scope and not sync,
+            "--allow-removed-files needs --skip-loaded or --sync": (
+                self.job.allow_removed_files and not (self.job.skip_loaded or sync)
             ),
             "--limit cannot be used with --skip-loaded": self.rows.limit is not None and self.job.skip_loaded,
             "--allow-changed-where needs --skip-loaded": self.job.allow_changed_where

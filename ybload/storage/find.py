@@ -10,10 +10,11 @@ from ybload.errors import SourceError
 from ybload.options.declare import check_text
 from ybload.options.settings import Settings
 from ybload.redact import without_secrets
-from ybload.storage.local import Disk, inherited_stream, printable, stamp_of
+from ybload.storage.local import Disk, inherited_stream, linked_inode, printable, stamp_of
 from ybload.storage.markers import obsolete_files
 from ybload.storage.sidecars import sidecar_kind
 from ybload.storage.source import Source
+from ybload.storage.staging import staging_among
 from ybload.storage.tree import Entry, Tree, Visit
 from ybload.storage.uris import scheme_of
 
@@ -48,6 +49,7 @@ class Finder:
         self._found: dict[str, tuple[Tree, Entry, Source]] = {}
         self._obsolete: set[str] = set()
         self._named: set[str] = set()
+        self._plain_searches: list[Search] = []
 
     def find(self, arguments: Sequence[str]) -> list[Source]:
         """Return the sources in order of argument, then of name, each file once."""
@@ -79,7 +81,8 @@ class Finder:
             if len(missing) == 1:
                 raise SourceError(f"No file to load at {missing[0]}", [*self.notes, advice])
             raise SourceError(f"No file to load at {len(missing)} sources:", [*missing, advice])
-        return list(sources.values())
+        found = list(sources.values())
+        return self._without_hard_links(found) if self._settings.job.skip_loaded else found
 
     def check_unchanged(self, names: Iterable[str]) -> None:
         """Raise if a source of one of these names has changed or gone since it was found."""
@@ -118,6 +121,25 @@ class Finder:
         names = self.names_in(directory)
         return name in self._obsolete or (names is not None and last not in names)
 
+    def unfinished_writes(self) -> set[str]:
+        """Return what writers have staged among the plain sources, when they were found or by now."""
+        found, directories = set(), defaultdict[Tree, set[str]](set)
+        for search in self._plain_searches:
+            tree, paths = search.tree, [visit.directory.path.rstrip("/") for visit in search.visits]
+            for path, visit in zip(paths, search.visits, strict=True):
+                found |= {tree.name_of(tree.join(path, name)) for name in visit.staging}
+            paths = paths or [file.path.rpartition("/")[0] for file in search.files]
+            directories[tree].update(paths)
+            # A writer stages a partition's files in the directory that holds all the partitions.
+            for path in paths[:1]:
+                while "=" in path.rpartition("/")[2]:
+                    directories[tree].add(path := path.rpartition("/")[0])
+        for tree, unordered in directories.items():
+            paths = list(unordered)
+            for path, names in zip(paths, tree.map(tree.names_in, paths), strict=True):
+                found |= {tree.name_of(tree.join(path, name)) for name in staging_among(names or ())}
+        return found
+
     def _locate(self, name: str) -> tuple[Tree, str] | None:
         if not name or name.startswith("/"):
             return self._disk, name
@@ -149,6 +171,7 @@ class Finder:
         return {argument: self._plain_sources(search) for argument, search in searches.items()}
 
     def _plain_sources(self, search: Search) -> list[Source]:
+        self._plain_searches.append(search)
         sources = []
         for file in search.files:
             source = self._note_found(search.tree, file, search.tree.source(file))
@@ -164,6 +187,22 @@ class Finder:
             source.partitions = ()
         self._found.setdefault(source.name, (tree, file, source))
         return source
+
+    def _without_hard_links(self, sources: Sequence[Source]) -> list[Source]:
+        """Keep one name of each file: that with the most digits, since `latest.csv` will move on."""
+        links = defaultdict(list)
+        for source in sources:
+            if source.inode and linked_inode(source.stamp):
+                links[source.inode, frozenset(source.partitions)].append(source)
+        others = set()
+        for names in links.values():
+            kept = max(names, key=lambda source: sum(map(str.isdigit, source.name)))
+            others |= {source.name for source in names if source is not kept}
+        if others:
+            self.notes.append(
+                f"Passing over {len(others)} hard link(s) to other sources, such as {min(others)}"
+            )
+        return [source for source in sources if source.name not in others]
 
     def _obsolete_files(self) -> set[str]:
         """Return the names that commit markers rule out."""

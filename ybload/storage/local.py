@@ -23,7 +23,7 @@ class LocalFile(Source):
         # pyarrow takes a name that is not UTF-8 only as bytes, so others must open it through us.
         self.path = path if path == self.name else None
         self.size = status.st_size
-        self.stamp = stamp_of(status)
+        self.stamp, self.inode = stamp_of(status), _inode_of(status)
         self.partitions = partitions_of(os.path.dirname(path))
         self._path = os.fsencode(path)
         self._modified = status.st_mtime_ns
@@ -143,7 +143,18 @@ def inherited_stream(path: str) -> Source | None:
 
 def stamp_of(status: os.stat_result) -> str:
     # ctime shows a rewrite that kept the size and put the old mtime back, as `cp -p` does.
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    # A deleted file's inode is soon another's, so it is noted only for a file that may outlive its name.
+    return f"{stamp}@{_inode_of(status)}" if status.st_nlink > 1 else stamp
+
+
+def linked_inode(stamp: str | None) -> str:
+    """Return the inode of a file that had several hard links when it was stamped, or else nothing."""
+    return (stamp or "").partition("@")[2]
+
+
+def _inode_of(status: os.stat_result) -> str:
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
 
 def printable(path: str) -> str:

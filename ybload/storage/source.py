@@ -16,6 +16,8 @@ class Source(ABC):
     """Bytes as stored; unknown for a stream."""
     stamp: str = ""
     """Changes whenever the content may have, and costs no read."""
+    inode: str = ""
+    """For a local file: the same for all its hard links, as long as it is not written to."""
     partitions: tuple[tuple[str, str | None], ...] = ()
     """The decoded `key=value` directories above the file."""
     path: str | None = None

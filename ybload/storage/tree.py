@@ -9,6 +9,7 @@ from ybload.errors import SourceError
 from ybload.storage import globs
 from ybload.storage.globs import Pattern
 from ybload.storage.source import Source
+from ybload.storage.staging import staging_among
 from ybload.storage.uris import Bucket
 
 A = TypeVar("A")
@@ -36,6 +37,8 @@ class Visit(NamedTuple):
 
     directory: Entry
     patterns: set[Pattern]
+    staging: list[str]
+    """The names in it of writes that were unfinished at the time, if it was listed."""
 
     @property
     def takes_all(self) -> bool:
@@ -131,24 +134,25 @@ class Tree(ABC):
                 if (place := (self.real_path(entry), reachable)) in above:
                     continue
                 seen.add(visit)
-                visits.append(Visit(entry, reachable))
+                visits.append(Visit(entry, reachable, []))
                 above = (*above, place)
-                for child, rest in self._descend(entry, reachable):
+                for child, rest in self._descend(visits[-1]):
                     heapq.heappush(pending, (links + child.is_link, child, rest, above))
             elif () in patterns or entry.is_broken:
                 seen.add(visit)
                 yield entry
 
-    def _descend(
-        self, directory: Entry, patterns: set[Pattern]
-    ) -> Iterator[tuple[Entry, frozenset[Pattern]]]:
+    def _descend(self, visit: Visit) -> Iterator[tuple[Entry, frozenset[Pattern]]]:
+        directory, patterns, staging = visit
         wild = [pattern for pattern in patterns if globs.is_wild(pattern[0])]
         named: dict[str, set[Pattern]] = {}
         for pattern in patterns.difference(wild):
             named.setdefault(pattern[0], set()).add(pattern[1:])
         if wild:
-            for child in self.entries(directory, deep=_ALL_BELOW in wild or _is_deep(wild)):
-                name = child.path.rpartition("/")[2]
+            children = list(self.entries(directory, deep=_ALL_BELOW in wild or _is_deep(wild)))
+            names = [child.path.rpartition("/")[2] for child in children]
+            staging += staging_among(set(names))
+            for name, child in zip(names, children, strict=True):
                 rest = {*named.pop(name, ()), *_remainders(wild, name, child, self.match_underscores)}
                 if rest:
                     yield child, frozenset(rest)

@@ -47,7 +47,10 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
         schema = directory.read("schema", schema_id)
         _check_supported(schema, location)
         files = _Planner(location, directory, schema).data_files(snapshot) if ids else []
-        return Snapshot(location.name, chosen, arrow_schema(schema), files, unreadable=unreadable(schema))
+        # Only a key that includes the partition keeps a row in it. No commit's kind rules out an update.
+        may_move = not {*schema["partitionKeys"]} <= {*schema["primaryKeys"]}
+        fields, refused = arrow_schema(schema), unreadable(schema)
+        return Snapshot(location.name, chosen, fields, files, {}, refused, lambda _since: may_move)
 
 
 def _check_supported(schema: TableSchema, location: Location) -> None:

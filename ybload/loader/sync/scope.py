@@ -1,41 +1,67 @@
 """A sync's scope: the whole table, narrowed by the `key=value` directories in the source arguments."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 from ybload.errors import MismatchError
-from ybload.history.regions import WHOLE, Region
+from ybload.history import files, schema, syncs
+from ybload.history.regions import WHOLE, Region, partition_of
+from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
+from ybload.loader.sync.arguments import Named, named_partitions
 from ybload.loader.sync.partitions import Values, by_column, converted, source_partitions
 from ybload.postgres.session import Session
-from ybload.redact import without_secrets
+from ybload.sql import quote
 from ybload.storage import globs
 from ybload.storage.partitions import Partitions, partitions_of
 from ybload.storage.source import Source
-from ybload.storage.uris import scheme_of
+
+_Pattern = tuple[Named, Values]
+"""A glob, and its patterns by column."""
 
 
 def scope_of(session: Session, target: Target, arguments: Sequence[str], sources: Sequence[Source]) -> Region:
-    file_names = {source.name.rpartition("/")[2] for source in sources}
-    fixed: set[Partitions] = set()
-    patterns: set[Partitions] = set()
-    for argument in arguments:
-        path = without_secrets(argument) if scheme_of(argument) else os.path.abspath(argument)
-        if globs.is_glob(path) and not os.path.exists(path):
-            directory, choices = globs.split(path)
-            patterns.update(_directories(directory + "/".join(parts), file_names) for parts in choices)
+    """A glob stands for the partitions that it matches, whether the sources have them or only the table."""
+    given = named_partitions(arguments, sources)
+    named, patterns = [], []
+    for argument, values in zip(given, by_column(target, (each.partitions for each in given)), strict=True):
+        if argument.is_glob and any(globs.is_wild(value or "") for value in values.values()):
+            patterns.append((argument, values))
         else:
-            fixed.add(_directories(path, file_names))
-    named = by_column(target, fixed)
-    named += [
-        values for pattern in by_column(target, patterns) for values in _expanded(pattern, target, sources)
-    ]
+            named.append(values)
     if not arguments or {} in named:
         return WHOLE
-    if not named:
+    if not patterns:
+        return _region(session, target, named)
+    known = by_column(target, {*map(source_partitions, sources), *recorded_partitions(session, target)})
+    named += [
+        {name: values[name] for name in pattern}
+        for argument, pattern in patterns
+        for values in known
+        if argument.matches(values, pattern)
+    ]
+    scope = _region(session, target, named)
+    # Once a sync has been there, history knows every partition, which spares a scan of the table.
+    settings = target.settings
+    if settings.job.full or settings.write.verify or not syncs.read_state(session, target.table.oid, scope):
+        scope |= _region(session, target, list(_only_in_table(session, target, patterns, known)))
+    if not scope:
         raise MismatchError(
             "The source's glob matches no partition, so --sync cannot tell which rows it stands for"
         )
+    return scope
+
+
+def recorded_partitions(session: Session, target: Target) -> set[Partitions]:
+    """Return the `key=value` directories of the files that history has for the table."""
+    loaded = files.loaded_files(session, target.table.oid) if schema.exists(session) else []
+    return {
+        (*partitions_of(file.lake_table or ""), *partitions_of(file.name.rpartition("/")[0]))
+        for file in loaded
+        if not file.is_empty
+    }
+
+
+def _region(session: Session, target: Target, named: Sequence[Values]) -> Region:
     stored = converted(session, target, named)
     for name in sorted({name for values in named for name in values}):
         if name in target.expressions or target.table.column(name).generated:
@@ -52,24 +78,34 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
     return Region.from_json(stored)
 
 
-def _directories(path: str, file_names: set[str]) -> Partitions:
-    """Return the `key=value` parts of a path. The name of a file is none, whatever it looks like."""
-    parent, _, last = path.rpartition("/")
-    wild = "=" in last and globs.is_wild(last)
-    is_file = last in file_names or (wild and any(globs.matches(last, name, False) for name in file_names))
-    return partitions_of(parent if is_file else path)
+def _only_in_table(
+    session: Session, target: Target, patterns: Sequence[_Pattern], known: Sequence[Values]
+) -> Iterator[Values]:
+    """Yield the table's matching partitions whose directories were never seen, by the server's text."""
+    table, stored = target.table, converted(session, target, known)
+    for argument, pattern in patterns:
+        wild = {name: value for name, value in pattern.items() if globs.is_wild(value or "")}
+        fixed = {name: value for name, value in pattern.items() if name not in wild}
+        seen = {partition_of(values, pattern) for values in stored}
+        within = _region(session, target, [fixed])
+        texts = ", ".join(text_sql(table.column(name), f"t.{quote(name)}") for name in wild)
+        for row in session.rows(f"SELECT DISTINCT {texts} FROM {table.sql} t WHERE {within.condition('t')}"):
+            values = dict(zip(wild, row, strict=True))
+            if partition_of(within.to_json()[0] | values, pattern) in seen:
+                continue
+            padded = {name: _padded(target, name, value, known) for name, value in values.items()}
+            if argument.matches(values, wild) != argument.matches(padded, wild):
+                raise MismatchError(
+                    f"The table has rows of {Region.from_json([values])}, and the sources have none. "
+                    "Whether the glob matches that partition depends on whether its name had a leading zero",
+                    ["List the partitions in braces, as in day={1,10,11}."],
+                )
+            if argument.matches(values, wild):
+                yield fixed | values
 
 
-def _expanded(pattern: Values, target: Target, sources: Sequence[Source]) -> Iterator[Values]:
-    """`day=*` narrows nothing. Any other glob stands for the partitions that it matches, as in a shell."""
-    pattern = {name: value for name, value in pattern.items() if value != "*"}
-    if not any(globs.is_wild(value or "") for value in pattern.values()):
-        yield pattern
-        return
-    for values in by_column(target, set(map(source_partitions, sources))):
-        if all(name in values and _matches(wanted, values[name]) for name, wanted in pattern.items()):
-            yield {name: values[name] for name in pattern}
-
-
-def _matches(pattern: str | None, value: str | None) -> bool:
-    return pattern == value or bool(pattern and value and globs.matches(pattern, value, True))
+def _padded(target: Target, name: str, value: str | None, known: Sequence[Values]) -> str | None:
+    """Return a number with the zeros that its directory would have if all had the same length."""
+    if not (value and value.isdigit()) or target.table.column(name).type.kind in ("text", "varchar"):
+        return value
+    return value.zfill(min((len(text) for values in known if (text := values.get(name))), default=2))

@@ -7,6 +7,7 @@ from ybload.errors import DatabaseError
 from ybload.history.regions import Partition, Region
 from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
+from ybload.loader.sync.doubts import Doubt
 from ybload.loader.write.groups import SOURCE
 from ybload.loader.write.merge import Merge
 from ybload.postgres.catalog import equality, self_references
@@ -27,9 +28,11 @@ FROM pg_constraint WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tr
 class TableRows:
     """In the SQL here, `t` is a row of the table, and `s` a row of `staged`: a relation with the keys."""
 
-    def __init__(self, session: Session, target: Target, scope: Region, region: Region) -> None:
+    def __init__(
+        self, session: Session, target: Target, scope: Region, region: Region, doubts: Sequence[Doubt]
+    ) -> None:
         self._session, self._target, self._table = session, target, target.table
-        self._scope, self._region = scope, region
+        self._scope, self._region, self._doubts = scope, region, doubts
         self._dryrun = target.settings.write.dryrun
         self._postponed = target.postponed
         self._free = f" AND {target.postponed.not_referred_to('t')}" if target.postponed else ""
@@ -149,6 +152,9 @@ class TableRows:
 
     def _delete(self, condition: str) -> int:
         rows = f"FROM {self._table.sql} t WHERE {condition}"
+        for region, refusal in self._doubts:
+            if self._session.value(f"SELECT count(*) {rows} AND {region.condition('t')}"):
+                raise refusal
         try:
             return (
                 self._session.value(f"SELECT count(*) {rows}")

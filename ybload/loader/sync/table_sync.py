@@ -11,6 +11,7 @@ from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.plan import Plan
 from ybload.loader.retry import RetryLoad
+from ybload.loader.sync.doubts import doubts_about
 from ybload.loader.sync.guards import check_loss
 from ybload.loader.sync.keys import StagedKeys
 from ybload.loader.sync.partitions import PartitionCheck
@@ -31,7 +32,9 @@ class TableSync:
     def __init__(self, load: LoadContext, session: Session, survey: Survey, plan: Plan) -> None:
         self._load, self._session, self._survey, self._plan = load, session, survey, plan
         self._selection, self._table = survey.selection, plan.target.table
-        self._rows = TableRows(session, plan.target, survey.scope, survey.selection.region)
+        region = survey.selection.region
+        doubts = list(doubts_about(load, session, plan.target, survey.scope)) if region else []
+        self._rows = TableRows(session, plan.target, survey.scope, region, doubts)
         self._columns = self._partition_columns()
         self._check = PartitionCheck(plan, {*self._columns, *survey.scope.columns})
         self._keys: StagedKeys | None = None

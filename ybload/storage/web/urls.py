@@ -23,6 +23,9 @@ _CREDENTIAL = re.compile(
     r"|password|credentials?|expires|expiry|exp)_*"
 )
 """These usually only grant access, but a server may also choose the file by them."""
+_SELECTOR = re.compile(r"year|month|week|day|date|dt|hour|page|part|path|name|file(?:_?name)?")
+"""These choose the file. Any other parameter may do so too, or may be a signature."""
+_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -71,18 +74,24 @@ class Url:
 
     @property
     def name(self) -> str:
-        """The URL up to its query, then a digest of the parameters that may select the file."""
-        selectors = [text for key, text in self._unsigned() if not _CREDENTIAL.fullmatch(key)]
+        """The URL up to its query, a digest of what chooses the file, and one of the unknown parameters."""
+        known = [*(text for key, text in self._unsigned() if _SELECTOR.fullmatch(key)), self.label]
+        unknown = [
+            text
+            for key, text in self._unsigned()
+            if not (self.label or _SELECTOR.fullmatch(key) or _CREDENTIAL.fullmatch(key))
+        ]
         # An @ after a port would read as the end of a password.
         name = self.origin + self.path.replace("@", "%40")
-        if not (selectors or self.label):
-            return name
-        return f"{name}#{hashlib.sha256('#'.join([*selectors, self.label]).encode()).hexdigest()[:16]}"
+        if unknown:
+            return f"{name}#{_digest(known)}{_digest(unknown)}"
+        return f"{name}#{_digest(known)}" if any(known) else name
 
     @property
     def name_is_certain(self) -> bool:
         """False if the name leaves out a parameter that might select the file."""
-        return not any(_CREDENTIAL.fullmatch(key) for key, _ in self._unsigned())
+        left_out = (key for key, _ in self._unsigned() if not _SELECTOR.fullmatch(key))
+        return not any(self.label or _CREDENTIAL.fullmatch(key) for key in left_out)
 
     def _unsigned(self) -> list[tuple[str, str]]:
         """The key and the whole text of each parameter that is no part of a cloud's signature."""
@@ -91,6 +100,16 @@ class Url:
             if any(re.fullmatch(mark, key) for key, _ in pairs):
                 pairs = [(key, text) for key, text in pairs if not re.fullmatch(f"{mark}|{others}", key)]
         return sorted(pairs, key=lambda pair: pair[0])
+
+
+def without_unknown(name: str) -> str:
+    """Return what the names of URLs have in common that differ only in unknown parameters."""
+    address, _, digests = name.partition("#")
+    return f"{address}#{digests[:_DIGITS] or _digest([''])}"
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("#".join(texts).encode()).hexdigest()[:_DIGITS]
 
 
 def _encoded(text: str) -> str:

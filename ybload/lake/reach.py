@@ -9,7 +9,7 @@ from ybload.storage.lakes import ancestors
 from ybload.storage.tree import Entry, Tree, Visit
 
 
-class Selection:
+class Reach:
     """A search, asked about paths whose links are followed as far as the table's directory.
 
     A snapshot is read after the search, so it may have files that a writer has added in between.
