@@ -292,5 +292,6 @@ def test_the_keys_of_a_layout_line_are_a_stored_format():
     assert list(layout) == ["places", "constants", "text"]
     assert " ".join(layout["text"]) == (
         "format delimiter quote escape linesep encoding null_if_empty emptymarker trim comments remove_extra "
-        "supply_missing bare_cr width spare not_null never_empty header quotes_anywhere nullmarker"
+        "supply_missing bare_cr width spare not_null never_empty header quotes_anywhere quoted_header "
+        "footer nullmarker"
     )
