@@ -12,14 +12,12 @@ from ybload.postgres.session import Session
 from ybload.report.log import Log
 from ybload.sql import literal
 from ybload.threads import core_count
-from ybload.unloader.query import Query
+from ybload.unloader.query import TID_RANGE_SCAN_VERSION, Query
 
 PAGES_PER_CONNECTION = 4096
 """32 MB, or about 0.2 s of a backend's work: less is not worth another connection and another file."""
 DEFAULT_MAX_CONNECTIONS = 3
 """Python receives rows three times as fast as a backend sends them, so more backends would only wait."""
-_TID_RANGE_SCAN_VERSION = 140000
-"""Older servers would scan the whole table for each range."""
 
 
 def begin(session: Session, isolation: str = "READ COMMITTED") -> None:
@@ -54,7 +52,7 @@ def _obstacle(first: Session, query: Query) -> str | None:
     """Why only one connection can read the rows, or None."""
     if query.pages is None:
         return "only an ordinary table or a materialized view can be shared out"
-    if first.version < _TID_RANGE_SCAN_VERSION:
+    if first.version < TID_RANGE_SCAN_VERSION:
         return "sharing a table out needs PostgreSQL 14"
     if first.value("SELECT pg_catalog.pg_backend_pid()") != first.connection.info.backend_pid:
         return "a pooler could keep the others waiting for the first"

@@ -1,7 +1,7 @@
 """Binary COPY to Arrow, a column at a time, for the types that Parquet can hold."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from ybload.errors import DatabaseError
 Offsets = NDArray[np.int64]
 
 _SIGNATURE, _HEADER_BYTES, _TRAILER = b"PGCOPY", 19, b"\xff\xff"
-_PADDING_BYTES = 32
+PADDING_BYTES = 32
 """Added to the data, so that a fixed-size read at a NULL or a short value is never out of range."""
 _MICROS_1970_TO_2000 = DAYS_1970_TO_2000 * DAY_MICROS
 _FEW_ARRAYS = 16
@@ -58,11 +58,22 @@ class Cells:
 
 
 @dataclass(frozen=True)
+class Packing:
+    """How values can be told apart once they are joined: by their `width`, or by a mark that none holds."""
+
+    send: str
+    """The type's binary output function."""
+    width: int = 0
+    end: bytes = b""
+
+
+@dataclass(frozen=True)
 class Decoder:
     """How one PostgreSQL type is fetched and turned into Arrow."""
 
     type: pa.DataType
     decode: Callable[[Cells, pa.DataType], pa.Array]
+    packing: Packing | None
     select: str = "{0}"
     """The SQL that makes the server send what `decode` expects."""
 
@@ -75,7 +86,7 @@ def columns_of(data: bytearray, ends: list[int], count: int) -> Iterator[Cells]:
     edges = np.array([_HEADER_BYTES if data.startswith(_SIGNATURE) else 0, *ends], np.int64)
     if data[edges[-2] :] == _TRAILER:
         edges = edges[:-1]
-    data += bytes(_PADDING_BYTES)
+    data += bytes(PADDING_BYTES)
     view = np.frombuffer(data, np.uint8)
     positions = edges[:-1] + 2
     for _ in range(count):
@@ -93,15 +104,15 @@ def decoder_for(column: ColumnType) -> Decoder:
         if element is AS_TEXT or pa.types.is_nested(element.type):
             return AS_TEXT
         select = "{0}" if element.select == "{0}" else "{0}::pg_catalog.text[]"
-        return Decoder(pa.list_(element.type), partial(_lists, element=element), select)
+        return Decoder(pa.list_(element.type), partial(_lists, element=element), None, select)
     if column.kind == "numeric":
         precision, scale = divmod(column.typmod - 4, 1 << 16)
         # A negative scale shows as a large one. Most readers stop at 38 digits.
         if not scale <= precision <= 38:
             return AS_TEXT
         if precision <= 18:
-            return Decoder(pa.decimal64(precision, scale), _decimals)
-        return Decoder(pa.decimal128(precision, scale), _long_decimals, "{0}::pg_catalog.text")
+            return Decoder(pa.decimal64(precision, scale), _decimals, _NUMERIC)
+        return Decoder(pa.decimal128(precision, scale), _long_decimals, _TEXT, "{0}::pg_catalog.text")
     return _DECODERS.get(column.kind, AS_TEXT)
 
 
@@ -213,28 +224,39 @@ def _list_array(cells: Cells, kind: pa.DataType, offsets: NDArray[Any], values: 
 
 _POWERS = 10 ** np.arange(19, dtype=np.int64)
 
+_TEXT = Packing("textsend", end=b"\0")
+# As a 16-bit word, this is no digit, sign or scale, nor the weight of a number with up to 18 digits.
+_NUMERIC = Packing("numeric_send", end=b"\x80\0")
+
 # A cast to text is not always the type's own output, and IS NULL is also true of a row of NULLs.
 AS_TEXT = Decoder(
-    pa.string(), _strings, "CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.concat({0}) END"
+    pa.string(), _strings, _TEXT, "CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.concat({0}) END"
 )
 
+_timestamps = partial(_dates_or_timestamps, shift=_MICROS_1970_TO_2000)
+
 _DECODERS = {
-    "bool": Decoder(pa.bool_(), _booleans),
-    "int2": Decoder(pa.int16(), _numbers),
-    "int4": Decoder(pa.int32(), _numbers),
-    "int8": Decoder(pa.int64(), _numbers),
-    "float4": Decoder(pa.float32(), _numbers),
-    "float8": Decoder(pa.float64(), _numbers),
-    **dict.fromkeys(("text", "varchar", "bpchar", "name", "enum"), Decoder(pa.string(), _strings)),
-    "bytea": Decoder(pa.binary(), _strings),
-    "json": Decoder(pa.json_(), _strings),
-    "jsonb": Decoder(pa.json_(), partial(_strings, skipped=1)),
-    "uuid": Decoder(pa.uuid(), _uuids),
-    "date": Decoder(pa.date32(), partial(_dates_or_timestamps, shift=DAYS_1970_TO_2000)),
-    "time": Decoder(pa.time64("us"), _times),
-    "timestamp": Decoder(pa.timestamp("us"), partial(_dates_or_timestamps, shift=_MICROS_1970_TO_2000)),
-    "timestamptz": Decoder(
-        pa.timestamp("us", "UTC"), partial(_dates_or_timestamps, shift=_MICROS_1970_TO_2000)
+    "bool": Decoder(pa.bool_(), _booleans, Packing("boolsend", 1)),
+    "int2": Decoder(pa.int16(), _numbers, Packing("int2send", 2)),
+    "int4": Decoder(pa.int32(), _numbers, Packing("int4send", 4)),
+    "int8": Decoder(pa.int64(), _numbers, Packing("int8send", 8)),
+    "float4": Decoder(pa.float32(), _numbers, Packing("float4send", 4)),
+    "float8": Decoder(pa.float64(), _numbers, Packing("float8send", 8)),
+    **{
+        kind: Decoder(pa.string(), _strings, replace(_TEXT, send=f"{kind}send"))
+        for kind in ("text", "varchar", "bpchar", "name")
+    },
+    # enum_send does not take a domain over an enum.
+    "enum": Decoder(pa.string(), _strings, _TEXT, AS_TEXT.select),
+    "bytea": Decoder(pa.binary(), _strings, None),
+    "json": Decoder(pa.json_(), _strings, replace(_TEXT, send="json_send")),
+    "jsonb": Decoder(pa.json_(), partial(_strings, skipped=1), replace(_TEXT, send="jsonb_send")),
+    "uuid": Decoder(pa.uuid(), _uuids, Packing("uuid_send", 16)),
+    "date": Decoder(
+        pa.date32(), partial(_dates_or_timestamps, shift=DAYS_1970_TO_2000), Packing("date_send", 4)
     ),
-    "vector": Decoder(pa.list_(pa.float32()), _vectors),
+    "time": Decoder(pa.time64("us"), _times, Packing("time_send", 8)),
+    "timestamp": Decoder(pa.timestamp("us"), _timestamps, Packing("timestamp_send", 8)),
+    "timestamptz": Decoder(pa.timestamp("us", "UTC"), _timestamps, Packing("timestamptz_send", 8)),
+    "vector": Decoder(pa.list_(pa.float32()), _vectors, None),
 }

@@ -24,7 +24,7 @@ from ybload.threads import supervise
 from ybload.unloader import connections
 from ybload.unloader.folders import Directory, Folder, OutputFile
 from ybload.unloader.publisher import Publisher
-from ybload.unloader.query import Query, describe_query
+from ybload.unloader.query import Part, Query, describe_query
 from ybload.unloader.rolling import OutputFormat, RollingWriter
 
 CHUNK_BYTES = 2 << 20
@@ -92,20 +92,18 @@ class Unload:
         self._writers = [self._format.writer(query, publisher.new_file) for _ in sessions]
         self._received = [0] * len(sessions)
         with ThreadPoolExecutor(len(sessions), "ybunload-receive") as threads:
-            for index, sql in enumerate(query.split(len(sessions))):
-                threads.submit(self._copy, index, sessions[index], query, sql)
+            for index, part in enumerate(query.split(len(sessions))):
+                threads.submit(self._copy, index, sessions[index], query, part)
         self._cancel_token.check()
 
-    def _copy(self, index: int, session: Session, query: Query, sql: str) -> None:
+    def _copy(self, index: int, session: Session, query: Query, part: Part) -> None:
         """Receive on this thread and write on another. A failure stops the other connections too."""
         writer, pending = self._writers[index], deque[Future[None]]()
         thread = ThreadPoolExecutor(1, "ybunload-write")
         try:
-            for data, ends in session.copy_out(self._format.copy_statement(query, sql), CHUNK_BYTES):
-                pending.append(thread.submit(writer.write_chunk, data, ends))
+            for data, ends in session.copy_out(self._format.copy_statement(query, part), CHUNK_BYTES):
+                pending.append(thread.submit(self._write, writer, query, data, ends))
                 self._received[index] += len(data)
-                if query.estimated_rows > 0 and self._meter.total_bytes is None:
-                    self._meter.total_bytes = int(query.estimated_rows * len(data) / len(ends))
                 # Long rows make large chunks, of which fewer may wait.
                 ahead = CHUNKS_AHEAD if len(data) < 2 * CHUNK_BYTES else 1
                 while pending and (len(pending) > ahead or pending[0].done()):
@@ -117,6 +115,11 @@ class Unload:
             self._cancel_token.request(error)
         finally:
             thread.shutdown(cancel_futures=True)
+
+    def _write(self, writer: RollingWriter[Any], query: Query, data: bytearray, ends: list[int]) -> None:
+        rows = writer.write_chunk(data, ends)
+        if rows and query.estimated_rows > 0 and self._meter.total_bytes is None:
+            self._meter.total_bytes = int(query.estimated_rows * len(data) / rows)
 
     def _counts(self) -> Counts:
         written = sum(file.size for writer in self._writers for file in writer.files)

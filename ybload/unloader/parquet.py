@@ -12,9 +12,10 @@ from pyarrow import parquet
 
 from ybload.options.unload import FileOptions
 from ybload.sql import shown
+from ybload.unloader import blocks
 from ybload.unloader.decode import AS_TEXT, Decoder, Unrepresentable, columns_of, decoder_for
 from ybload.unloader.folders import OutputFile
-from ybload.unloader.query import Query
+from ybload.unloader.query import Part, Query
 from ybload.unloader.rolling import RollingWriter
 
 ROW_GROUP_BYTES = 16 << 20
@@ -39,16 +40,18 @@ class ParquetFormat:
         self.unrepresentable: dict[str, str] = {}
         """What was found in each column that its type cannot hold."""
 
-    def copy_statement(self, query: Query, sql: str) -> str:
-        aliases = [f"c{index}" for index in range(len(query.names))]
-        decoders = self._decoders(query).values()
+    def copy_statement(self, query: Query, part: Part) -> str:
+        decoders = list(self._decoders(query).values())
+        if blocks.suit(query, decoders):
+            return blocks.copy_statement(query, part, decoders)
+        sql, aliases = part.sql, [f"c{index}" for index in range(len(query.names))]
         wanted = [decoder.select.format(alias) for decoder, alias in zip(decoders, aliases, strict=True)]
         if wanted != aliases:
             sql = f"SELECT {', '.join(wanted)} FROM ({sql}) unloaded ({', '.join(aliases)})"
         return f"COPY ({sql}) TO STDOUT (FORMAT binary)"
 
     def writer(self, query: Query, new_file: Callable[[], OutputFile]) -> "ParquetFileWriter":
-        return ParquetFileWriter(self, self._decoders(query), new_file, self._limit)
+        return ParquetFileWriter(self, query, self._decoders(query), new_file, self._limit)
 
     def retry_reason(self) -> str | None:
         found, self.unrepresentable = self.unrepresentable, {}
@@ -77,20 +80,26 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
     def __init__(
         self,
         format: ParquetFormat,
+        query: Query,
         decoders: dict[str, Decoder],
         new_file: Callable[[], OutputFile],
         limit: int,
     ) -> None:
         super().__init__(new_file, limit)
         self._format, self._decoders = format, decoders
+        self._in_blocks = blocks.suit(query, list(decoders.values()))
         self._schema = pa.schema((name, decoder.type) for name, decoder in decoders.items())
         self._empty_footer = self._measure(None)[1]
         self._batches: list[pa.RecordBatch] = []
         self._buffered_bytes = 0
 
-    def write_chunk(self, data: bytearray, ends: list[int]) -> None:
-        arrays, unrepresentable = [], self._format.unrepresentable
-        columns = columns_of(data, ends, len(self._decoders))
+    def write_chunk(self, data: bytearray, ends: list[int]) -> int:
+        arrays, unrepresentable, decoders = [], self._format.unrepresentable, list(self._decoders.values())
+        columns = (
+            blocks.columns_in(data, ends, decoders)
+            if self._in_blocks
+            else columns_of(data, ends, len(decoders))
+        )
         for (name, decoder), cells in zip(self._decoders.items(), columns, strict=True):
             try:
                 arrays.append(decoder(cells))
@@ -101,6 +110,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
             self._buffered_bytes += self._batches[-1].get_total_buffer_size()
             if self._buffered_bytes >= min(ROW_GROUP_BYTES, _GROWTH * self.limit):
                 self._flush()
+        return len(cells.starts)
 
     def finish(self) -> None:
         self._flush()

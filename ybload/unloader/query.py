@@ -11,17 +11,30 @@ from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import literal, quote, quote_all, table_name
 
+TID_RANGE_SCAN_VERSION = 140000
+"""Older servers would scan the whole table for each range of pages."""
+
 # Only an ordinary heap can be split into page ranges, and only for a role that may read its ctid.
 _TABLE = """
 SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND relam = 2
                         AND pg_catalog.has_table_privilege(oid, 'SELECT')
-                  THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END
+                  THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END,
+       NOT relrowsecurity AND (reltoastrelid = 0 OR pg_catalog.pg_relation_size(reltoastrelid) = 0)
 FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass
 """
 _GENERATED = """
 SELECT attname::pg_catalog.text FROM pg_catalog.pg_attribute
 WHERE attrelid = {}::pg_catalog.regclass AND attgenerated <> '' AND NOT attisdropped
 """
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows for one connection. For a table, they are those from page `start` up to `stop` or the end."""
+
+    sql: str
+    start: int = 0
+    stop: int | None = None
 
 
 @dataclass(frozen=True)
@@ -34,16 +47,22 @@ class Query:
     estimated_rows: float = 0
     pages: int | None = None
     """The table's size, if it can be split among connections."""
+    has_compact_pages: bool = False
+    """Whether a few pages are quick to read and hold few bytes, as with no policy and nothing in TOAST."""
 
-    def split(self, count: int) -> list[str]:
-        """Queries that together give each row once. The last is open-ended, so `pages` need not be exact."""
+    def split(self, count: int) -> list[Part]:
+        """Parts that together give each row once. The last is open-ended, so `pages` need not be exact."""
         if count == 1 or self.pages is None:
-            return [self.sql]
-        edges = [f"'({self.pages * index // count},0)'" for index in range(count)]
-        limits = [*(f" AND ctid < {edge}" for edge in edges[1:]), ""]
+            return [Part(self.sql)]
+        starts = [self.pages * index // count for index in range(count)]
+        select = f"SELECT {quote_all(self.names)} FROM ONLY {self.table}"
         return [
-            f"SELECT {quote_all(self.names)} FROM ONLY {self.table} WHERE ctid >= {edge}{limit}"
-            for edge, limit in zip(edges, limits, strict=True)
+            Part(
+                f"{select} WHERE ctid >= '({start},0)'" + f" AND ctid < '({stop},0)'" * (stop is not None),
+                start,
+                stop,
+            )
+            for start, stop in zip(starts, [*starts[1:], None], strict=True)
         ]
 
 
@@ -71,5 +90,6 @@ def describe_query(session: Session, options: QueryOptions, *, has_column_names:
         raise MismatchError(f"The query has more than one column named {repeated[0]}; rename them with AS")
     if not table:
         return Query(sql, names, types)
-    [(rows, pages)] = session.rows(_TABLE.format(literal(table)))
-    return Query(sql, names, types, table, rows, pages)
+    [(rows, pages, compact)] = session.rows(_TABLE.format(literal(table)))
+    by_page = pages is not None and session.version >= TID_RANGE_SCAN_VERSION
+    return Query(sql, names, types, table, rows, pages, by_page and compact)

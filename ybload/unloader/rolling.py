@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from ybload.unloader.folders import OutputFile
-from ybload.unloader.query import Query
+from ybload.unloader.query import Part, Query
 
 
 class Sliceable(Protocol):
@@ -31,8 +31,8 @@ class RollingWriter(ABC, Generic[Rows]):
         self._open = False
 
     @abstractmethod
-    def write_chunk(self, data: bytearray, ends: list[int]) -> None:
-        """Write a chunk of COPY data, whose rows end at `ends`, by calling `put`."""
+    def write_chunk(self, data: bytearray, ends: list[int]) -> int:
+        """Write COPY data, whose messages end at `ends`, by calling `put`. Return how many rows it held."""
 
     @abstractmethod
     def _begin(self, file: OutputFile) -> None: ...
@@ -79,8 +79,7 @@ class OutputFormat(Protocol):
     load_options: Sequence[str]
     """What ybload needs to read the files back exactly."""
 
-    def copy_statement(self, query: Query, sql: str) -> str:
-        """The COPY statement for `sql`, which is the query or one page range of it."""
+    def copy_statement(self, query: Query, part: Part) -> str: ...
 
     def writer(self, query: Query, new_file: Callable[[], OutputFile]) -> RollingWriter[Any]: ...
 

@@ -12,7 +12,7 @@ from ybload.options.declare import refuse_first
 from ybload.options.unload import UnloadSettings
 from ybload.sql import literal
 from ybload.unloader.folders import OutputFile
-from ybload.unloader.query import Query
+from ybload.unloader.query import Part, Query
 from ybload.unloader.rolling import RollingWriter
 
 SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
@@ -73,7 +73,7 @@ class TextFormat:
         header = ["--parse-header-line"] if self._has_header else ["--num-header-lines", "0"]
         self.load_options: Sequence[str] = [*(word for pair in options.items() for word in pair), *header]
 
-    def copy_statement(self, query: Query, sql: str) -> str:
+    def copy_statement(self, query: Query, part: Part) -> str:
         marks = {"DELIMITER": self.delimiter}
         if self.csv:
             marks |= {"QUOTE": self.dialect.quote, "ESCAPE": self.dialect.escape, "NULL": self.null}
@@ -81,7 +81,7 @@ class TextFormat:
         if self.csv and self.null:
             # The server would leave an empty string unquoted, which a load takes for NULL.
             options.append("FORCE_QUOTE *")
-        return f"COPY ({sql}) TO STDOUT (FORMAT {self.dialect.format}, {', '.join(options)})"
+        return f"COPY ({part.sql}) TO STDOUT (FORMAT {self.dialect.format}, {', '.join(options)})"
 
     def writer(self, query: Query, new_file: Callable[[], OutputFile]) -> "TextWriter":
         header = self.delimiter.join(self._header_field(name.encode()) for name in query.names) + self.linesep
@@ -178,8 +178,9 @@ class TextWriter(RollingWriter[TextChunk]):
         super().__init__(new_file, limit)
         self._format, self._header = format, header
 
-    def write_chunk(self, data: bytearray, ends: list[int]) -> None:
+    def write_chunk(self, data: bytearray, ends: list[int]) -> int:
         self.put(TextChunk(data, ends))
+        return len(ends)
 
     def _begin(self, file: OutputFile) -> None:
         """The header is written with the first rows."""

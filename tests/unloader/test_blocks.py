@@ -1,0 +1,61 @@
+"""A table that is fetched in blocks gives the same files as one that is fetched row by row."""
+
+import random
+
+import pytest
+from pyarrow import parquet
+
+import ybload
+from tests.unloader import values
+from ybload.sql import quote
+from ybload.unloader import blocks
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    made, make = [], blocks.copy_statement
+    monkeypatch.setattr(blocks, "copy_statement", lambda *given: made.append(make(*given)) or made[-1])
+    monkeypatch.setattr(blocks, "PAGES", 3)
+    return made
+
+
+def unloaded(db, output, **options):
+    result = ybload.unload(output=output, format="parquet", dbname=db.uri, log_level="OFF", **options)
+    return parquet.read_table(result.files).combine_chunks()
+
+
+@pytest.mark.parametrize("connections", [1, 3])
+def test_every_type(db, statements, connections):
+    values.fill(db, random.Random(connections), 200)
+    kept = [name for name, (kind, _, _) in values.TYPES.items() if not kind.startswith(("list", "binary"))]
+    kept = [name for name in kept if name not in ("int8[]", "int2[]", "varchar[]")]
+    # Wide rows would go to TOAST.
+    for number in range(3):
+        names = ", ".join(map(quote, kept[number::3]))
+        db.run(f"CREATE TABLE t{number} AS SELECT *, 1 AS start FROM (SELECT {names} FROM t) s")
+        db.run(f"DELETE FROM t{number} WHERE ctid >= '(1,0)' AND ctid < '(2,3)'")
+        by_row = unloaded(db, f"rows{number}", select=f"TABLE t{number}")
+        assert not statements
+        by_block = unloaded(db, f"blocks{number}", table=f"t{number}", connections=connections)
+        assert statements
+        statements.clear()
+        assert by_block.schema == by_row.schema
+        for name in by_row.column_names:
+            ours, theirs = (table[name].chunk(0) for table in (by_block, by_row))
+            # NaN is not equal to itself.
+            assert ours.equals(theirs) or repr(ours.to_pylist()) == repr(theirs.to_pylist()), name
+
+
+def test_empty_blocks_and_columns_of_nulls(db, statements):
+    db.run("CREATE TABLE t AS SELECT n, NULL::text AS s, NULL::date AS d FROM generate_series(1, 5000) n")
+    db.run("DELETE FROM t WHERE n BETWEEN 2 AND 4999")
+    assert unloaded(db, "two", table="t").to_pydict() == {"n": [1, 5000], "s": [None] * 2, "d": [None] * 2}
+    db.run("DELETE FROM t")
+    assert len(unloaded(db, "none", table="t")) == 0
+    assert len(statements) == 2
+
+
+def test_long_values_are_fetched_row_by_row(db, statements):
+    db.run("CREATE TABLE t AS SELECT string_agg(md5(n::text), '') AS s FROM generate_series(1, 1000) n")
+    assert len(unloaded(db, "out", table="t")["s"][0].as_py()) == 32000
+    assert not statements
