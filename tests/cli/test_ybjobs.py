@@ -45,6 +45,22 @@ def test_list_and_show(ybload, ybjobs):
     assert "999" in missing.err
 
 
+def test_list_by_state(db, ybload, ybjobs):
+    assert ybload("-t", "t", "a.csv", "--history").code == 0
+    # A record that says running, with no lock behind it, is what a killed load leaves.
+    db.run(
+        "INSERT INTO ybload.load_records (table_name, state, handed_over_at) "
+        "SELECT 't', unnest('{failed,running,partial,cancelled}'::text[]), '2000-01-01'"
+    )
+
+    def states(*options):
+        return [job["state"] for job in json.loads(ybjobs("list", "--json", *options).out)]
+
+    assert states("--state", "failed") == ["partial", "killed", "failed"]
+    assert states("--state", "KILLED", "--limit", "1") == ["killed"]
+    assert states("--state", "running", "--state", "succeeded") == ["succeeded"]
+
+
 @pytest.mark.parametrize("line", ["", "show", "show x", "list 1", "stop 1", "cancel 1 --label a"])
 def test_wrong_usage(line):
     outcome = run("ybjobs", *line.split())

@@ -28,6 +28,11 @@ class ListOptions(Group):
         None, "-t --table [SCHEMA.]TABLE", "Only the loads of this table, quoted as in SQL."
     )
     label: str | None = option(None, "--label TEXT", "Only the loads with this label.")
+    state: tuple[str, ...] = option(
+        (),
+        "--state running|succeeded|failed|killed|partial|unknown|cancelled",
+        "Only the loads in this state. failed also finds those that are killed, partial or unknown.",
+    )
     limit: int = option(20, "--limit N", "Only the newest N.", minimum=1, maximum=10**9)
 
 
@@ -52,6 +57,7 @@ MANUAL = Manual(
     groups=(ConnectionOptions, PromptOptions, ListOptions, OutputOptions),
     examples={
         "See the latest loads of a table": "ybjobs -d premdb list -t match",
+        "See what has gone wrong": "ybjobs -d premdb list --state failed",
         "Ask for the state of a background load": "ybjobs -d premdb show 42 --json | jq -r .state",
         "Stop it": "ybjobs -d premdb cancel 42",
     },
@@ -73,7 +79,7 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
     action, job_id = _action_and_id(words)
     listing = ListOptions.pick(values)
     if action != "list" and listing != ListOptions():
-        raise UsageError("--table, --label and --limit are options of list")
+        raise UsageError("--table, --label, --state and --limit are options of list")
     connection = ConnectionOptions.pick(values)
     if values.get("prompt"):
         connection = with_typed_password(connection)
@@ -82,7 +88,9 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
 
     answer: Any
     if action == "list":
-        answer = list_jobs(connection, table=listing.table, label=listing.label, limit=listing.limit)
+        answer = list_jobs(
+            connection, table=listing.table, label=listing.label, states=listing.state, limit=listing.limit
+        )
         lines = _table(_LISTED, answer)
     elif action == "upgrade":
         answer = upgrade_history(connection)

@@ -1,6 +1,7 @@
 """What a conversion needs to know of the column that it feeds."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ybload.options.load import ValueOptions
 
@@ -25,6 +26,14 @@ class ColumnType:
     `halfvec`, `hstore`, `geometry` or `geography`."""
     attributes: "tuple[tuple[str, ColumnType], ...]" = ()
     """A composite type's names and types."""
+
+
+class CatalogType(NamedTuple):
+    """A PostgreSQL type as a file names it. It is untrusted, and must never be written into SQL as a name."""
+
+    schema: str
+    name: str
+    typmod: int
 
 
 @dataclass(frozen=True)

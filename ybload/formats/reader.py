@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.convert.column_type import ColumnType, Rules
+from ybload.convert.column_type import CatalogType, ColumnType, Rules
 from ybload.convert.result import Fault
 from ybload.errors import SourceError
 from ybload.storage.source import Source
@@ -172,6 +172,10 @@ class Reader(ABC):
     def inferred_schema(self) -> pa.Schema:
         """The schema with the types that a new table should be made from."""
         return self.schema
+
+    def original_types(self) -> Mapping[int, tuple[CatalogType, ...]]:
+        """By a field's index: the type of the column that it was unloaded from, then any to fall back on."""
+        return {}
 
     def describe_field(self, index: int) -> Sequence[str]:
         """A field's declaration in the format's own notation, a line at a time."""

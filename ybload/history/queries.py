@@ -1,7 +1,7 @@
 """Looking at recorded loads, and cancelling one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
@@ -20,6 +20,8 @@ COLUMNS = (
     "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, "
 ) + ", ".join([*ADDED_COUNTS, "snapshots"])
 CANCEL_TIMEOUT = 15.0
+_ALSO_FAILED = ("killed", "partial", "unknown")
+"""A monitor that asks for failures must not miss a load that could not say that it failed."""
 
 
 def list_jobs(
@@ -27,6 +29,7 @@ def list_jobs(
     *,
     table: str | None = None,
     label: str | None = None,
+    states: Collection[str] = (),
     limit: int | None = None,
 ) -> list[Job]:
     """Return the recorded loads, newest first."""
@@ -34,6 +37,9 @@ def list_jobs(
     if table is not None:
         name = literal(shown_table(table))
         conditions.append(f"(table_name = {name} OR right(table_name, length({name}) + 1) = '.' || {name})")
+    if states:
+        wanted = [*states, *(_ALSO_FAILED if "failed" in states else ())]
+        conditions.append(f"state IN ({', '.join(map(literal, wanted))})")
     clauses = f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT {literal(limit)}"
     with _connect(options) as session:
         return _jobs(session, clauses) if open_schema(session, create=False) else []

@@ -8,9 +8,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData
 
+from ybload.convert.column_type import CatalogType
 from ybload.formats.columnar.batches import rebatch
 from ybload.formats.columnar.files import FileError, FileReader
 from ybload.formats.reader import Batch, Unit
+from ybload.parquet import postgres_types
 from ybload.parquet.decode import UnitRequest, decode
 from ybload.parquet.dimensions import with_dimensions
 from ybload.parquet.footer import check_column_chunks, read_footer
@@ -59,6 +61,7 @@ class ParquetReader(FileReader):
         self.notes = self._fields.notes
         self.unreadable = self._fields.unreadable_with(self.rows)
         self.size = max(encoded, self.rows * self._file_schema.row_width)
+        self._has_types = postgres_types.KEY in (footer.metadata or {})
         if _footers.reserve(footer.serialized_size):
             self._footer = footer
             weakref.finalize(self, _footers.release, footer.serialized_size).atexit = False
@@ -85,6 +88,11 @@ class ParquetReader(FileReader):
         if not self._file_schema.has_spatial:
             return self.schema
         return with_dimensions(self._file_schema, self._parsed_footer())
+
+    def original_types(self) -> Mapping[int, tuple[CatalogType, ...]]:
+        if not self._has_types:
+            return {}
+        return postgres_types.decode(self._parsed_footer().metadata, self._fields.stored)
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         return self._units(fields, {})

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from ybload.options.unload import FileOptions
+from ybload.parquet import postgres_types
 from ybload.sql import shown
 from ybload.unloader import blocks
 from ybload.unloader.decode import AS_TEXT, Decoder, Unrepresentable, columns_of, decoder_for
@@ -59,9 +60,9 @@ class ParquetFormat:
         reasons = "; ".join(f"{shown(name)} holds {what}" for name, what in found.items())
         return f"Starting again, with text for what Parquet's types cannot hold: {reasons}" if found else None
 
-    def open_file(self, sink: Any, schema: pa.Schema) -> parquet.ParquetWriter:
+    def open_file(self, sink: Any, schema: pa.Schema, types: bytes) -> parquet.ParquetWriter:
         # Without Arrow's own schema, every reader goes by the same Parquet types.
-        return parquet.ParquetWriter(
+        writer = parquet.ParquetWriter(
             sink,
             schema,
             compression=self._codec,
@@ -70,6 +71,8 @@ class ParquetFormat:
             write_page_checksum=True,
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
         )
+        writer.add_key_value_metadata({postgres_types.KEY: types})
+        return writer
 
     def _decoders(self, query: Query) -> dict[str, Decoder]:
         columns = zip(query.names, query.types, strict=True)
@@ -89,6 +92,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
         self._format, self._decoders = format, decoders
         self._in_blocks = blocks.suit(query, list(decoders.values()))
         self._schema = pa.schema((name, decoder.type) for name, decoder in decoders.items())
+        self._types = postgres_types.encode(self._schema, query.catalog_types)
         self._empty_footer = self._measure(None)[1]
         self._batches: list[pa.RecordBatch] = []
         self._buffered_bytes = 0
@@ -123,7 +127,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
             self.put(table)
 
     def _begin(self, file: OutputFile) -> None:
-        self._writer = self._format.open_file(pa.PythonFile(file, "w"), self._schema)
+        self._writer = self._format.open_file(pa.PythonFile(file, "w"), self._schema, self._types)
         self._footer = self._empty_footer
         """An upper bound on the footer's size."""
 
@@ -146,7 +150,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
     def _measure(self, rows: pa.Table | None) -> tuple[int, int]:
         """The sizes of the body and of the footer of a file with only these rows."""
         sink = pa.MockOutputStream()
-        with self._format.open_file(sink, self._schema) as writer:
+        with self._format.open_file(sink, self._schema, self._types) as writer:
             if rows is not None:
                 writer.write_table(rows, row_group_size=len(rows))
             body = sink.size()

@@ -1,10 +1,10 @@
 """What is unloaded: its columns, and the SQL that selects them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ybload.convert.column_type import ColumnType
+from ybload.convert.column_type import CatalogType, ColumnType
 from ybload.errors import MismatchError
 from ybload.options.unload import QueryOptions
 from ybload.postgres.session import Session
@@ -26,6 +26,24 @@ _GENERATED = """
 SELECT attname::pg_catalog.text FROM pg_catalog.pg_attribute
 WHERE attrelid = {}::pg_catalog.regclass AND attgenerated <> '' AND NOT attisdropped
 """
+# A query's result has the type under a domain, so a table's own types are looked up. An array of a domain
+# falls back on the array of the type under it.
+_CATALOG_TYPES = """
+WITH RECURSIVE chain (place, depth, oid, typmod) AS (
+    SELECT place, 0, coalesce(atttypid, found.oid::pg_catalog.oid), coalesce(atttypmod, typmod)
+    FROM (VALUES {columns}) found (place, name, oid, typmod)
+    LEFT JOIN pg_catalog.pg_attribute ON attrelid = {table}::pg_catalog.regclass AND attname = name
+  UNION ALL
+    SELECT place, depth + 1, coalesce(under.typarray, t.typbasetype), coalesce(e.typtypmod, t.typtypmod)
+    FROM chain JOIN pg_catalog.pg_type t USING (oid)
+    LEFT JOIN pg_catalog.pg_type e ON e.oid = t.typelem AND e.typtype = 'd' AND t.typtype <> 'd'
+    LEFT JOIN pg_catalog.pg_type under ON under.oid = e.typbasetype
+    WHERE t.typtype = 'd' OR under.typarray <> 0
+)
+SELECT place, nspname::pg_catalog.text, typname::pg_catalog.text, typmod
+FROM chain JOIN pg_catalog.pg_type t USING (oid) JOIN pg_catalog.pg_namespace n ON n.oid = t.typnamespace
+ORDER BY place, depth
+"""
 
 
 @dataclass(frozen=True)
@@ -42,6 +60,8 @@ class Query:
     sql: str
     names: Sequence[str]
     types: Sequence[ColumnType]
+    catalog_types: Sequence[Sequence[CatalogType]]
+    """The declared type of each column, then those under its domains."""
     table: str | None = None
     """The table's name, quoted for SQL."""
     estimated_rows: float = 0
@@ -79,6 +99,7 @@ def describe_query(session: Session, options: QueryOptions, *, has_column_names:
     with session.guarded() as connection:
         names = [column.name for column in connection.execute(no_rows).description or ()]
         types = column_types(connection, pairs)
+    pair_of = dict(zip(names, pairs, strict=True))
     if table and not has_column_names and session.version >= 120000:
         generated = {name for (name,) in session.rows(_GENERATED.format(literal(table)))}
         types = [column for name, column in zip(names, types, strict=True) if name not in generated]
@@ -88,8 +109,22 @@ def describe_query(session: Session, options: QueryOptions, *, has_column_names:
         raise MismatchError("There is no column to unload")
     if repeated := [quote(name) for name, count in Counter(names).items() if count > 1]:
         raise MismatchError(f"The query has more than one column named {repeated[0]}; rename them with AS")
+    declared = _catalog_types(session, table, {name: pair_of[name] for name in names})
     if not table:
-        return Query(sql, names, types)
+        return Query(sql, names, types, declared)
     [(rows, pages, compact)] = session.rows(_TABLE.format(literal(table)))
     by_page = pages is not None and session.version >= TID_RANGE_SCAN_VERSION
-    return Query(sql, names, types, table, rows, pages, by_page and compact)
+    return Query(sql, names, types, declared, table, rows, pages, by_page and compact)
+
+
+def _catalog_types(
+    session: Session, table: str | None, columns: Mapping[str, tuple[int, int]]
+) -> list[list[CatalogType]]:
+    rows = (
+        f"({place}, {literal(name)}, {oid}, {typmod})"
+        for place, (name, (oid, typmod)) in enumerate(columns.items())
+    )
+    found: list[list[CatalogType]] = [[] for _ in columns]
+    for place, *named in session.rows(_CATALOG_TYPES.format(columns=", ".join(rows), table=literal(table))):
+        found[place].append(CatalogType(*named))
+    return found

@@ -10,6 +10,7 @@ from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.column_types import merged_columns
 from ybload.loader.plan.fields import Field, fields_of
+from ybload.loader.plan.restored_types import usable_types
 from ybload.loader.plan.selection import (
     column_name,
     listed_names,
@@ -50,7 +51,7 @@ def new_columns(
     postgis = catalog.postgis_prefix(session) if session else None
     expressions, listed = parse_set(settings.columns.set), listed_names(settings)
     words = set().union(*map(names_in, expressions.values()))
-    schemas = _distinct_schemas(readers, sources, settings, words)
+    schemas = _distinct_schemas(session, readers, sources, settings, words)
     refuse_unknown_names(schemas, settings)
     columns = _merged([_for_columns(fields, settings) for fields in schemas], settings, postgis)
     if not columns:
@@ -70,7 +71,7 @@ def new_columns(
         """Text has the type of the column that it fills, if it fills one."""
         is_text = not field.provenance and (field.place is None or not typed)
         fills = field.chosen and match_fields([field], filled, settings)
-        return replace(field, type=pa.string()) if is_text and not fills else field
+        return replace(field, type=pa.string() if is_text and not fills else field.type, original=None)
 
     named = [
         [(word, as_operand(fields[claimed[0]])) for word, claimed in claims.items()]
@@ -85,23 +86,35 @@ def columns_for(
     session: Session, readers: Sequence[Reader], names: Collection[str], settings: Settings
 ) -> dict[str, str]:
     """Return the name and SQL type of the columns that a new table would have for just these fields."""
-    schemas = _distinct_schemas(readers, [reader.source for reader in readers], settings, set())
+    schemas = _distinct_schemas(session, readers, [reader.source for reader in readers], settings, set())
     named = [_for_columns([field for field in fields if field.name in names], settings) for fields in schemas]
     return _merged(named, settings, catalog.postgis_prefix(session))
 
 
 def _distinct_schemas(
-    readers: Sequence[Reader], sources: Sequence[Source], settings: Settings, words: set[str]
+    session: Session | None,
+    readers: Sequence[Reader],
+    sources: Sequence[Source],
+    settings: Settings,
+    words: set[str],
 ) -> list[list[Field]]:
     """The fields of each distinct schema, with the types that a new table should be made from."""
     defs, of_directories = field_defs(settings), partition_types(sources)
-    found: dict[tuple[int, tuple[str, ...]], tuple[pa.Schema, list[Field]]] = {}
+    found: dict[object, tuple[pa.Schema, list[Field]]] = {}
     for reader in readers:
         schema = reader.inferred_schema()
-        key = (id(schema), tuple(key for key, _ in reader.source.partitions))
+        originals = reader.original_types()
+        key = (id(schema), tuple(key for key, _ in reader.source.partitions), *originals.items())
         if schema and key not in found:
+            usable = (
+                dict(zip(originals, usable_types(session, [*originals.values()]), strict=True))
+                if session
+                else {}
+            )
             fields = [
-                replace(field, type=of_directories[field.name]) if field.place is None else field
+                replace(field, type=of_directories[field.name])
+                if field.place is None
+                else replace(field, original=usable.get(field.place))
                 for field in fields_of(reader, schema, defs)
                 if not field.name.startswith("__index_level_")
             ]
@@ -131,7 +144,15 @@ def _merged(
         return {}
     arrow = (pa.schema([(name, field.type) for name, field in named]) for named in schemas)
     declared = {name: field.declared for named in schemas for name, field in named if field.declared}
-    return dict(merged_columns(arrow, postgis)) | (declared if settings.columns.field_defs else {})
+    merged = dict(merged_columns(arrow, postgis))
+    # A field whose name is no column's has joined one that differs from it in case.
+    folded = {name.lower(): name for name in merged}
+    originals: dict[str, set[str | None]] = {}
+    for named in schemas:
+        for name, field in named:
+            originals.setdefault(name if name in merged else folded[name.lower()], set()).add(field.original)
+    merged |= {name: sql for name, found in originals.items() if len(found) == 1 and (sql := found.pop())}
+    return merged | (declared if settings.columns.field_defs else {})
 
 
 def _types_of(session: Session, expressions: Sequence[str], operands: Mapping[str, str]) -> Sequence[str]:

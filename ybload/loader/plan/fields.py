@@ -32,6 +32,8 @@ class Field:
     """False if --columns leaves it out. SQL still sees it."""
     provenance: bool = False
     """True for the source's name or the row's number."""
+    original: str | None = None
+    """For a new column: the SQL type of the one that the field was unloaded from."""
 
     @property
     def own_name(self) -> str:
