@@ -89,7 +89,8 @@ def _padded(blocks: Cells) -> Bytes:
 
 def _row_ids(blocks: Cells) -> NDArray[np.uint64]:
     joined = _padded(blocks)
-    return windows(joined, ">u8")[: len(joined) - PADDING_BYTES : _TID_BYTES] >> np.uint64(16)
+    words = windows(joined, ">u8")[: len(joined) - PADDING_BYTES : _TID_BYTES]
+    return np.asarray(words >> np.uint64(16), np.uint64)
 
 
 def _sizes(joined: Bytes, packing: Packing) -> NDArray[np.int64]:

@@ -23,7 +23,7 @@ ORDER BY wanted.place, wanted.rank, n.nspname::pg_catalog.text <> wanted.schema
 def usable_types(session: Session, choices: Sequence[Sequence[CatalogType]]) -> list[str | None]:
     """For each list, the SQL for its first type that the database has, in that schema or on the path."""
     rows = [
-        f"({', '.join(map(literal, (place, rank, *choice)))})"
+        f"({place}, {rank}, {literal(choice.schema)}, {literal(choice.name)}, {choice.typmod})"
         for place, own in enumerate(choices)
         for rank, choice in enumerate(own)
     ]
