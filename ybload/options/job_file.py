@@ -1,5 +1,6 @@
 """Reading a job file: TOML with the options that all tables share, and a `[[table]]` for each."""
 
+import glob
 import os
 import re
 import tomllib
@@ -102,10 +103,7 @@ def _values(section: Mapping[str, Any], folder: str, given: Mapping[str, Any]) -
             names = value if isinstance(value, list) else [value]
             if not all(isinstance(source, str) and source for source in names):
                 raise UsageError("source takes a path or URI, or a list of them")
-            value = [
-                source if source == "-" or _URI.match(source) else os.path.join(folder, source)
-                for source in names
-            ]
+            value = [_source(folder, source) for source in names]
         elif isinstance(value, str):
             declaration = Settings.declared()[name]
             if declaration.is_path and value:
@@ -114,6 +112,14 @@ def _values(section: Mapping[str, Any], folder: str, given: Mapping[str, Any]) -
                 value = _typed(value)
         values[name] = value
     return values
+
+
+def _source(folder: str, source: str) -> str:
+    if source == "-" or _URI.match(source):
+        return source
+    # A path that does not exist is read as a glob, in which the folder's name must match only itself.
+    path = os.path.join(folder, source)
+    return path if os.path.lexists(path) else os.path.join(glob.escape(folder), source)
 
 
 def _expanded(name: str, value: Any) -> Any:

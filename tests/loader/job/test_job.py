@@ -333,3 +333,37 @@ def test_command(db, monkeypatch):
         ("job_succeeded", None),
     ]
     assert "hunter2" not in log
+
+
+def test_ybjobs_cancel_ends_the_whole_job(db):
+    before = family(db, [], [])
+    sources([1], [(1, 1)])
+    path = job_file({"parent": {}, "child": {"before_sql": HOLD}}, history=True)
+    with psycopg.connect(db.uri) as holder, ThreadPoolExecutor() as pool:
+        holder.execute(HOLD)
+        running = pool.submit(failure, db, path)
+        wait_for_lock_waiters(db, 1)
+        assert db.rows("SELECT state FROM ybload.loads") == [("running",)] * 2
+        child = db.value("SELECT id FROM ybload.loads WHERE table_name = 'child'")
+        assert programs.run("ybjobs", "-d", db.uri, "cancel", child).code == 0
+        assert isinstance(running.result(60), ybload.Cancelled)
+    assert held(db, BOTH) == before
+    assert db.rows("SELECT state FROM ybload.loads") == [("cancelled",)] * 2
+
+
+def test_the_manuals_job_in_a_directory_with_an_odd_name(db, monkeypatch):
+    db.run("CREATE TABLE customers (id int PRIMARY KEY); CREATE TABLE orders (id int REFERENCES customers)")
+    folder = Path("jobs [1]")
+    parquet(folder / "lake/customers/1.parquet", {"id": [1]})
+    parquet(folder / "lake/orders/1.parquet", {"id": [1, 2]})
+    (folder / "late").mkdir()
+    (folder / "late/customers.csv").write_text("id\n2\n")
+    manual = (programs.ROOT / "docs/jobs.md").read_text()
+    (folder / "job.toml").write_text(manual.split("```toml\n")[1].split("```")[0])
+    monkeypatch.setenv("WAREHOUSE_URL", db.uri)
+    ybload.run_job(folder / "job.toml")
+    assert held(db, ["orders"]) == {"orders": [(1,), (2,)]}
+    ybload.run_job(
+        job_file({"orders": {"source": "lake/ord*/*.parquet"}}, folder / "glob.toml"), dbname=db.uri
+    )
+    assert db.value("SELECT count(*) FROM orders") == 4
