@@ -1,6 +1,6 @@
 """The Arrow type of a field of WKB, which carries what its file says of the coordinates."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -9,8 +9,7 @@ UNKNOWN_SRID = 0
 _VENDOR = "ybload.spatial"
 
 
-@dataclass(frozen=True)
-class Spatial:
+class Spatial(NamedTuple):
     kind: str
     """`geometry`, or `geography` if its edges follow the globe."""
     srid: int | None

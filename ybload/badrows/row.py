@@ -3,13 +3,12 @@
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ybload.formats.reader import LineLayout
 
 
-@dataclass(frozen=True)
-class DeclaredFields:
+class DeclaredFields(NamedTuple):
     """What a `#fields:` line declares about the rows below it."""
 
     names: tuple[str, ...]
@@ -55,8 +54,7 @@ class Origin:
     """The indexes of the fields that hold the row's number."""
 
 
-@dataclass(frozen=True)
-class BadRow:
+class BadRow(NamedTuple):
     origin: Origin
     number: int
     column: str | None

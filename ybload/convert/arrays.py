@@ -71,7 +71,7 @@ def choose_array(kind: pa.DataType, column: ColumnType, rules: Rules, choose: Ch
         quick = Converted(converted.values, valid_of(text), faults_among(converted.faults, flat))
         return redone(quick, ~flat, text, from_any_text)
 
-    return replace(element, convert=from_lists if rank else from_text, to_text=to_text, fixed_width=False)
+    return element._replace(convert=from_lists if rank else from_text, to_text=to_text, fixed_width=False)
 
 
 def with_plain_numbers(rules: Rules) -> Rules:

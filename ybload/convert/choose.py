@@ -5,7 +5,6 @@ give it a case in `_for_scalar`, and list it in scripts/type_table.py. The serve
 text. The less common conversions are imported on first use, to save start-up time.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -59,7 +58,7 @@ def choose(field_type: pa.DataType, column: ColumnType, rules: Rules) -> Convers
     def convert(array: pa.Array) -> Converted:
         return _any_layout(array.storage if numerals and is_numerals(array.type) else array, chosen.convert)
 
-    conversion = replace(chosen, convert=convert, to_text=lambda array: chosen.to_text(plain(array)))
+    conversion = chosen._replace(convert=convert, to_text=lambda array: chosen.to_text(plain(array)))
     if rules.text_for_server:
         from ybload.convert.record_text import with_server_text
 
@@ -108,7 +107,7 @@ def _any_layout(array: pa.Array, convert: Convert) -> Converted:
 def _for_scalar(kind: pa.DataType, column: ColumnType, rules: Rules) -> Conversion:
     if isinstance(kind, pa.JsonType):
         inner = _for_scalar(pa.string(), column, rules)
-        return replace(inner, convert=lambda array: inner.convert(array.storage), to_text=to_text)
+        return inner._replace(convert=lambda array: inner.convert(array.storage), to_text=to_text)
     textual, is_uuid = is_bytes(kind), isinstance(kind, pa.UuidType)
 
     def require(fits: bool) -> None:
@@ -179,7 +178,7 @@ def _refusing_decimal_commas(money: Conversion) -> Conversion:
             money.convert(array), faults_where(commas, "has a decimal comma (give --decimal-comma)")
         )
 
-    return replace(money, convert=convert)
+    return money._replace(convert=convert)
 
 
 def _as_text(column: ColumnType, rules: Rules) -> Conversion:

@@ -6,7 +6,6 @@ within IPv6 are first written out in full, a row at a time.
 
 import re
 from bisect import bisect
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +37,7 @@ _VERSION_6 = f"^(?:{_EIGHT})(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?$"
 def to_network(array: pa.Array, column: ColumnType, in_full: bool = False) -> Converted:
     text = array.view(pa.binary())
     four = matches(text, _VERSION_4)
-    quick = replace(_packed(*_version_4(text, four), four, column), valid=valid_of(text))
+    quick = _packed(*_version_4(text, four), four, column)._replace(valid=valid_of(text))
     return redone(quick, ~four, text, partial(_others, column=column, in_full=in_full))
 
 

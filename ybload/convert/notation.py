@@ -5,9 +5,9 @@ does not depend on the order of its rows or on how they are batched.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,7 @@ from ybload.convert.text.columns import matches
 from ybload.options.load import ValueOptions
 
 
-@dataclass(frozen=True)
-class Notation:
+class Notation(NamedTuple):
     description: str
     options: Mapping[str, Any]
     """The value options that say the same of every field."""

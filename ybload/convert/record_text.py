@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -97,4 +96,4 @@ def with_server_text(conversion: Conversion, column: ColumnType) -> Conversion:
         finite = good & (limits.min < values) & (values < limits.max - epoch)
         return either(finite, to_text(arrow_of((values + epoch) * finite).view(kind)), source)
 
-    return replace(conversion, to_text=server_text)
+    return conversion._replace(to_text=server_text)

@@ -1,8 +1,7 @@
 """The types that describe a conversion and its result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +11,7 @@ Mask = NDArray[np.bool_]
 AMBIGUOUS_DATE = "the order of day, month and year is not known (give --date-style DMY, MDY or YMD)"
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     """Rows of one column that do not fit, all for one reason."""
 
     rows: NDArray[np.intp]
@@ -22,8 +20,7 @@ class Fault:
     """Such as "out of range for smallint". The caller adds the value and the column."""
 
 
-@dataclass(frozen=True)
-class Converted:
+class Converted(NamedTuple):
     """A column in the form that the server's binary input takes. NULL and faulty rows hold anything."""
 
     values: NDArray[Any] | pa.Array
@@ -37,8 +34,7 @@ class Converted:
 Convert = Callable[[pa.Array], Converted]
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(NamedTuple):
     """How one field reaches one column. It is chosen once, and used by many threads."""
 
     convert: Convert

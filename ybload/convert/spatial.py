@@ -1,7 +1,6 @@
 """PostGIS's `geometry` and `geography`, which take WKB with the SRID put into its header (EWKB)."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,7 +80,7 @@ def with_range_check(from_text: Conversion) -> Conversion:
         outside = _off_the_globe(binary(offsets // 2, unhex(digits)[0])) | matches(array, _WKT_OFF_THE_GLOBE)
         return with_faults(from_text.convert(array), faults_where(outside, _OFF_THE_GLOBE))
 
-    return replace(from_text, convert=convert)
+    return from_text._replace(convert=convert)
 
 
 def _read(data: Bytes, places: Indexes, little: Mask, dtype: str) -> NDArray[Any]:

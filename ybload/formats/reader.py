@@ -19,8 +19,7 @@ BATCH_BYTES = 5 << 20
 CPU, and at 6 MB nested data takes over 400 MB of memory."""
 
 
-@dataclass(frozen=True)
-class Malformed:
+class Malformed(NamedTuple):
     """A line of text that could not be split into the file's fields."""
 
     number: int
@@ -55,8 +54,7 @@ class LineLayout(ABC):
         """What a `.bad` file must record, as JSON, to split this malformed line again."""
 
 
-@dataclass(frozen=True)
-class Rival:
+class Rival(NamedTuple):
     """A good row that was loaded, and has the same key as a bad row."""
 
     position: int
@@ -89,8 +87,7 @@ class TableNeeds:
     """By the index of each field that is loaded."""
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     """A part of a source that one thread can read: row groups, a stripe or a block of lines."""
 
     start: int

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from ybload.errors import SourceError, UsageError
@@ -92,7 +91,7 @@ class LakeFinder(Finder):
             for visit in search.visits
             if {root.path for root in met}.isdisjoint(ancestors(visit.directory.path.rstrip("/")))
         ]
-        sources, reach = self._plain_sources(replace(search, files=plain, visits=outside)), Reach(search)
+        sources, reach = self._plain_sources(search._replace(files=plain, visits=outside)), Reach(search)
         listed = {Place(tree, file.path): file for file in search.files}
         formats = {Place(tree, root.path).real(): root.format for root in met}
         for root in sorted(formats, key=lambda place: place.path):

@@ -57,7 +57,7 @@ class DataFileReader(Reader):
         stored = [place for field in fields if (place := self._projection.places[field]) is not None]
         bitmap = self._deleted.bitmap() if self._deleted else None
         for unit in self._file.units(stored):
-            yield replace(unit, read=partial(self._read, unit, fields, bitmap))
+            yield unit._replace(read=partial(self._read, unit, fields, bitmap))
 
     def _read(self, unit: Unit, fields: Sequence[int], bitmap: NDArray[np.uint8] | None) -> Iterator[Batch]:
         places = self._projection.places

@@ -7,6 +7,7 @@ SourceError for a damaged table, an unknown id, and any feature that it cannot a
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,7 @@ STORED_NAMES = b"ybload:stored_names"
 not go by id. Without this key, a field goes by its own name."""
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(NamedTuple):
     """Where a table lies."""
 
     name: str

@@ -1,7 +1,7 @@
 """All that a transaction does between its last row and its commit, in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.errors import DatabaseError, SourceError
 from ybload.history.files import record_files
@@ -20,8 +20,7 @@ from ybload.postgres.transactions import savepoint_id
 from ybload.row_ranges import RowRanges
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """The uncommitted rows of one step, on the leader and its followers. Most loads are a single step."""
 
     plan: Plan

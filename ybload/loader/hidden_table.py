@@ -81,7 +81,7 @@ class HiddenTable:
         # This lock keeps autovacuum away. The real name stays taken until the transaction ends.
         session.run(f"LOCK TABLE {self._sql} IN SHARE UPDATE EXCLUSIVE MODE; DROP TABLE {real.sql}")
         oid = session.value(f"SELECT {literal(self._sql)}::regclass::oid")
-        self._plan.target = replace(target, table=replace(real, oid=oid, sql=self._sql))
+        self._plan.target = replace(target, table=real._replace(oid=oid, sql=self._sql))
         if real.primary_key:
             [key] = setup.dropped
             build = f"CREATE UNIQUE INDEX {key.name} ON {self._sql} ({quote_all(real.primary_key)})"

@@ -153,7 +153,7 @@ def _on_partitions(session: Session, table: catalog.Table, copy_layout: CopyLayo
                 if not error.code.startswith(("42", "22")):
                     raise
             session.undo()
-        yield replace(condition, parts=parts)
+        yield condition._replace(parts=parts)
 
 
 def _chunk(copy_layout: CopyLayout, readers: Mapping[int, Reader]) -> Chunk:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ybload.history.row_filters import check_recordable, refuse_unsteady
 from ybload.loader.context import LoadContext
@@ -17,8 +17,6 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.pruning import Pruning
 from ybload.loader.prepare import announce, no_such_table, open_table, prepare, rows_left
 from ybload.loader.retry import Precaution, RetryLoad
-from ybload.loader.sync.survey import Survey, open_survey
-from ybload.loader.sync.table_sync import TableSync
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import FollowerConfig, Workers
 from ybload.loader.workers.threads import ThreadWorkers
@@ -30,6 +28,10 @@ from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, PartitionMissing, Ser
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges
 
+if TYPE_CHECKING:
+    from ybload.loader.sync.survey import Survey
+    from ybload.loader.sync.table_sync import TableSync
+
 
 class _Planned(NamedTuple):
     plan: Plan
@@ -39,7 +41,7 @@ class _Planned(NamedTuple):
     planned: RowRanges
     """The rows whose sources the plan covers."""
     pruning: Pruning
-    survey: Survey | None
+    survey: "Survey | None"
     before_sql: Sequence[str]
     """Empty if it has run already."""
 
@@ -56,7 +58,11 @@ def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> 
         raise no_such_table(session, load.settings)
     scan_first = Precaution.SCAN_NOTATIONS in precautions
     syncs = load.settings.job.sync
-    survey = open_survey(load, session, oid, scans_notations=scan_first) if syncs and oid else None
+    survey = None
+    if syncs and oid:
+        from ybload.loader.sync.survey import open_survey
+
+        survey = open_survey(load, session, oid, scans_notations=scan_first)
     pruning = find_pruning(load, session, oid, precautions)
     if survey:
         wanted, has_work = survey.wanted - pruning.ruled_out, survey.has_work
@@ -118,6 +124,8 @@ def open_table_load(
             if had_rows and not _has_rows(session, plan):
                 emptied_by = "--before-sql"
     if syncs and (not survey or before_sql):
+        from ybload.loader.sync.survey import open_survey
+
         survey = open_survey(load, session, plan.target.table.oid, scans_notations=scan_first, anew=True)
     obstacle = None
     if plan.target.new_columns or write.create_partitions:
@@ -130,7 +138,11 @@ def open_table_load(
         setup.spare_work(plan, may_skip=Precaution.MERGE not in precautions)
     if setup.locked:
         obstacle = "the empty table is locked"
-    sync = TableSync(load, session, survey, plan) if survey else None
+    sync = None
+    if survey:
+        from ybload.loader.sync.table_sync import TableSync
+
+        sync = TableSync(load, session, survey, plan)
     if Precaution.ONE_CONNECTION in precautions:
         obstacle = "several would wait for each other"
     if load.shared:
@@ -187,7 +199,7 @@ class TableLoad:
         setup: TableSetup,
         emptied_by: str | None,
         obstacle: str | None,
-        sync: TableSync | None,
+        sync: "TableSync | None",
         hidden: HiddenTable | None,
     ) -> None:
         self._load, self._session, self._plan, self._wanted = load, session, plan, wanted

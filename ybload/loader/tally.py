@@ -65,7 +65,7 @@ class Tally:
                 self.bad_sources.add(row.origin.index)
             if rows:
                 earliest = min([*rows, self._earliest or rows[0]], key=position_of)
-                self._earliest = replace(earliest, values=None, text=None)
+                self._earliest = earliest._replace(values=None, text=None)
             if len(rows) == room:
                 raise self._over_limit(f"At least {self.counts.bad_rows}")
 
@@ -139,7 +139,7 @@ class Tally:
         """The first row of each cause is logged at once, and the others only counted."""
         cause = row.column, _VALUE.sub("", row.reason)
         if cause not in self._first_of and len(self._first_of) < CAUSES_LOGGED:
-            self._first_of[cause] = replace(row, values=None, text=None)
+            self._first_of[cause] = row._replace(values=None, text=None)
             self._log.warn(
                 "bad_row",
                 f"Bad {_described(row)}",
@@ -154,7 +154,7 @@ class Tally:
 
 def _with_first_cause(row: BadRow, causes: dict[int, Cause]) -> BadRow:
     column, reason = causes.setdefault(position_of(row), (row.column, row.reason))
-    return replace(row, column=column, reason=reason)
+    return row._replace(column=column, reason=reason)
 
 
 def _described(row: BadRow) -> str:

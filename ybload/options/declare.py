@@ -5,7 +5,7 @@ from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from numbers import Integral
 from os import PathLike, fsencode, fspath
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from ybload.errors import UsageError
 from ybload.options.forms import Form, is_collection
@@ -13,8 +13,7 @@ from ybload.options.forms import Form, is_collection
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     """An option's flags, help and allowed values."""
 
     flags: tuple[str, ...]

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ybload.errors import UsageError
 from ybload.sql import shown
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """A further way to write an option's value. A name in a list or dict is exact, with no SQL quoting."""
 
     annotation: str

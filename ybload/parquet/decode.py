@@ -1,7 +1,8 @@
 """Decoding the row groups of a unit, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData
@@ -33,8 +34,7 @@ _FIRST_ROWS, _GROWTH = 32, 16
 """Where the size of rows is uncertain, batches start short and grow while the rows prove small."""
 
 
-@dataclass(frozen=True)
-class UnitRequest:
+class UnitRequest(NamedTuple):
     """The wanted leaves of a unit's row groups."""
 
     footer: FileMetaData
@@ -126,7 +126,7 @@ def _with_long_strings(
     metadata = request.footer.row_group(group.index)
     long_bytes = sum(metadata.column(index).total_uncompressed_size for index in long)
     others = [leaf for leaf in request.leaves if leaf.index not in long]
-    rest = replace(request, groups=[replace(group, size=group.size - long_bytes)], leaves=others)
+    rest = request._replace(groups=[replace(group, size=group.size - long_bytes)], leaves=others)
     schema = decoder(file, request.footer).schema_arrow
     wanted = sorted({leaf.field for leaf in request.leaves})
     long_fields = {leaf.field: long[leaf.index] for leaf in request.leaves if leaf.index in long}

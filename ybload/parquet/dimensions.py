@@ -1,7 +1,6 @@
 """The dimensions of a GEOMETRY or GEOGRAPHY field, from the statistics of its row groups."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData
@@ -16,7 +15,7 @@ def with_dimensions(file_schema: FileSchema, footer: FileMetaData) -> pa.Schema:
     for index, field in enumerate(schema):
         if (spatial := spatial_of(field.type)) and not spatial.dimensions:
             found = uniform(set(_dimensions(footer, file_schema.leaves[index][0].index)))
-            schema = schema.set(index, field.with_type(replace(spatial, dimensions=found).type))
+            schema = schema.set(index, field.with_type(spatial._replace(dimensions=found).type))
     return schema
 
 

@@ -1,8 +1,7 @@
 """The pages of a column chunk, and how large their values may be once they are decoded."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -28,8 +27,7 @@ _PROBE_VALUES = 1 << 16
 BAD_PAGE = "it is damaged: a page cannot be decoded"
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Page(NamedTuple):
     type: int
     start: int
     """The offset of its content, after its header."""

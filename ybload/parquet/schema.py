@@ -1,7 +1,7 @@
 """A Parquet file's fields and the leaves that store them, analyzed once for each distinct schema."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData
@@ -42,8 +42,7 @@ class Leaf:
     """Whether its writer asked for a dictionary, which pyarrow then always gives."""
 
 
-@dataclass(frozen=True)
-class FileSchema:
+class FileSchema(NamedTuple):
     fields: Fields
     leaves: tuple[tuple[Leaf, ...], ...]
     """The leaves of each stored field."""

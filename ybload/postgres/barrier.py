@@ -7,7 +7,7 @@ point of decision.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.errors import DatabaseError
 from ybload.postgres.catalog import Table
@@ -29,8 +29,7 @@ class FollowerLost(ConnectionLost):
     """A follower's transaction ended before the leader's. Only the follower is told why."""
 
 
-@dataclass(frozen=True)
-class CommitBarrier:
+class CommitBarrier(NamedTuple):
     transaction: int
     """The id of the leader's transaction."""
 

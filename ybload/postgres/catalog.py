@@ -1,7 +1,6 @@
 """What the server's catalog says about a table."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ybload.convert.column_type import ColumnType
@@ -13,8 +12,7 @@ from ybload.postgres.types import column_types, described_types, types_query
 from ybload.sql import literal, quote
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     name: str
     type: ColumnType
     not_null: bool
@@ -30,8 +28,7 @@ class Column:
     privileges: frozenset[str]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     oid: int
     name: str
     """The name without schema or quotes, for messages."""

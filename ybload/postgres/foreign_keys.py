@@ -1,6 +1,6 @@
 """The foreign keys that the server checks on an insert, and whatever else the replica role would change."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.postgres.catalog import Table
 from ybload.postgres.partitions import lineage, with_tree
@@ -62,8 +62,7 @@ class Obstacle(Exception):
     """The foreign keys must be left to the server's triggers. The argument says why."""
 
 
-@dataclass(frozen=True)
-class KeyColumn:
+class KeyColumn(NamedTuple):
     name: str
     referred: str
     """The parent's column. The other members are pieces of the SQL that compares the two."""
@@ -73,8 +72,7 @@ class KeyColumn:
     cast: str
 
 
-@dataclass(frozen=True)
-class ForeignKey:
+class ForeignKey(NamedTuple):
     parent: str
     """The parent table, as SQL."""
     partitioned: bool

@@ -1,7 +1,7 @@
 """Foreign keys among the tables of a job, and the deletes that must wait for the tables that refer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.errors import DatabaseError
 from ybload.postgres.catalog import Table, equality
@@ -30,8 +30,7 @@ FROM found WHERE conparentid NOT IN (SELECT oid FROM found same WHERE same.child
 """
 
 
-@dataclass(frozen=True)
-class Reference:
+class Reference(NamedTuple):
     """A foreign key from one table of a job, the child, to another."""
 
     parent: int

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError, UnknownOutcome
@@ -41,8 +40,7 @@ SELECT EXISTS (
 _FUTURE_ID = "22023"
 
 
-@dataclass(frozen=True)
-class Transaction:
+class Transaction(NamedTuple):
     id: int
     last_crash: str
 

@@ -3,8 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ybload.errors import SourceError
 from ybload.options.declare import check_text
@@ -22,8 +21,7 @@ if TYPE_CHECKING:
     from ybload.storage.stores import Stores
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     """What a name, directory or glob led to."""
 
     tree: Tree

@@ -1,7 +1,7 @@
 """Periods longer than a day, which load as their names, or as their first days where a column takes dates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,7 @@ def for_periods(field_type: pa.DataType, column: ColumnType, from_text: Conversi
     def texts(array: pa.Array) -> pa.Array:
         return by_distinct_value(plain(array), to_text)
 
-    return replace(
-        from_text,
+    return from_text._replace(
         convert=lambda array: from_text.convert(texts(array)),
         to_text=lambda array: from_text.to_text(texts(array)),
     )

@@ -52,7 +52,7 @@ class FlatReader(Reader):
             leaves.setdefault(member.field, set()).update(member.leaves)
         parents = list(leaves)
         for unit in self._reader.leaf_units(leaves) if self._distinct else self._reader.units(parents):
-            yield replace(unit, read=partial(self._read, unit, parents, members))
+            yield unit._replace(read=partial(self._read, unit, parents, members))
 
     def _read(self, unit: Unit, parents: list[int], members: list[_Member]) -> Iterator[Batch]:
         for batch in unit.read():

@@ -6,7 +6,6 @@ when they are a column that the user made the index, as in `set_index("id")`.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,7 @@ from ybload.arrow.buffers import arrow_of
 from ybload.names import name_key
 
 
-@dataclass(frozen=True)
-class RangeIndex:
+class RangeIndex(NamedTuple):
     """A named index of evenly spaced integers. A reader shows it as its last field."""
 
     name: str

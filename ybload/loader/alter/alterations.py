@@ -1,7 +1,5 @@
 """What a load alters before it sends its rows."""
 
-from dataclasses import replace
-
 from ybload.history.regions import WHOLE
 from ybload.loader.alter.columns import add_columns
 from ybload.loader.alter.partitions import NewPartitions
@@ -34,5 +32,5 @@ def alter_table(
         partitions = NewPartitions(load, session, plan)
         partitions.create(wanted, precautions)
     if survey and (plan.target.new_columns or (partitions and partitions.created)):
-        survey = replace(survey, signature=signature_of(session, plan.target, load.finder.tables))
+        survey = survey._replace(signature=signature_of(session, plan.target, load.finder.tables))
     return partitions, survey

@@ -41,4 +41,4 @@ def _stand_in(session: Session, plan: Plan, additions: str) -> Table:
             f"ANALYZE {_STAND_IN}"
         )
     session.run(f"ALTER TABLE {_STAND_IN} {additions}")
-    return replace(table, sql=_STAND_IN)
+    return table._replace(sql=_STAND_IN)

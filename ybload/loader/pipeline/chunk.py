@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +26,7 @@ ColumnFault = tuple[int | None, Fault]
 """A fault, and the index of its converted column if it has one."""
 
 
-@dataclass(frozen=True)
-class SelectedBatch:
+class SelectedBatch(NamedTuple):
     """A batch, and the positions that it accounts for."""
 
     input: Input
@@ -38,8 +37,7 @@ class SelectedBatch:
     stored: int
 
 
-@dataclass(frozen=True)
-class Untested:
+class Untested(NamedTuple):
     """What a chunk holds until the server has said which of its rows meet --where and --delete-when."""
 
     wanted: Mask

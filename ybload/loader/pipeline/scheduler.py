@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.formats.reader import BATCH_BYTES, Batch, Unit
 from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
@@ -16,8 +16,7 @@ LazyChunks = Iterator[Chunk]
 """Chunks that are made by the one thread that iterates over them."""
 
 
-@dataclass(frozen=True)
-class SelectedUnit:
+class SelectedUnit(NamedTuple):
     """A unit, and which of its positions to load."""
 
     input: Input

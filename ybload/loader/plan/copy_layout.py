@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -55,8 +55,7 @@ class CopyColumn:
         return CopyColumn, tuple(getattr(self, member.name) for member in fields(self))
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     """The parts of --where that use the same fields, or else --delete-when."""
 
     parts: list[str]

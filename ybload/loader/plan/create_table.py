@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -71,7 +70,7 @@ def new_columns(
         """Text has the type of the column that it fills, if it fills one."""
         is_text = not field.provenance and (field.place is None or not typed)
         fills = field.chosen and match_fields([field], filled, settings)
-        return replace(field, type=pa.string() if is_text and not fills else field.type, original=None)
+        return field._replace(type=pa.string() if is_text and not fills else field.type, original=None)
 
     named = [
         [(word, as_operand(fields[claimed[0]])) for word, claimed in claims.items()]
@@ -112,9 +111,9 @@ def _distinct_schemas(
                 else {}
             )
             fields = [
-                replace(field, type=of_directories[field.name])
+                field._replace(type=of_directories[field.name])
                 if field.place is None
-                else replace(field, original=usable.get(field.place))
+                else field._replace(original=usable.get(field.place))
                 for field in fields_of(reader, schema, defs)
                 if not field.name.startswith("__index_level_")
             ]

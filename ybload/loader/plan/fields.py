@@ -1,7 +1,7 @@
 """The fields that a source offers, under the names that the load knows them by."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,8 +14,7 @@ FOR_SQL = " (for SQL)"
 """Ends the name under which a `.bad` file holds a field that its reload must give only to SQL."""
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     name: str
     type: pa.DataType
     place: int | None

@@ -180,7 +180,7 @@ class FieldMapping:
         own_text_form = kinds & _OWN_TEXT_FORM or isinstance(field.type, pa.OpaqueType)
         # Where no one text means the same to both types, a `.bad` file must hold the field twice.
         if not field.chosen or (self._reader.typed and len(kinds) > 1 and own_text_form):
-            field = replace(field, name=field.name + FOR_SQL)
+            field = field._replace(name=field.name + FOR_SQL)
         return self._copy_column(name, field, own, for_sql=True)
 
     def _copy_column(

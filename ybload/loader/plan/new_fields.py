@@ -41,7 +41,7 @@ def with_new_columns(
             unmatched.refuse_misspelt()
         _refuse_two_spellings(list(added), [unmatched for unmatched, _ in groups], target.settings)
     columns = [_nullable(clipped(name), named_type(sql)) for name, sql in added.items()]
-    table = replace(target.table, columns=(*target.table.columns, *columns))
+    table = target.table._replace(columns=(*target.table.columns, *columns))
     return replace(target, table=table, new_columns={clipped(name): sql for name, sql in added.items()})
 
 

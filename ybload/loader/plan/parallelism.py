@@ -1,6 +1,6 @@
 """How many threads and connections a load gets."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.errors import UsageError
 from ybload.loader.plan.plan import Plan
@@ -14,8 +14,7 @@ MAX_CONNECTIONS = 8
 BYTES_PER_CONNECTION = 4 << 20
 
 
-@dataclass(frozen=True)
-class Parallelism:
+class Parallelism(NamedTuple):
     threads: int
     connections: int
     why_one: str | None = None

@@ -58,7 +58,7 @@ class PointWatch:
     def units(self, reader: Reader, places: Sequence[int]) -> Iterator[Unit]:
         more = [place for place in self._others if place not in places]
         for unit in reader.units([*places, *more]):
-            yield replace(unit, read=partial(self._read, reader, unit, places, more))
+            yield unit._replace(read=partial(self._read, reader, unit, places, more))
 
     def _read(
         self, reader: Reader, unit: Unit, places: Sequence[int], more: Sequence[int]

@@ -1,7 +1,6 @@
 """Which of a source's fields may fill columns, under which names: --columns, --snake-case and provenance."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -31,7 +30,7 @@ def select_fields(
     if listed:
         chosen = {index for claimed in match_fields(fields, listed, settings).values() for index in claimed}
         fields = [
-            replace(field, chosen=index in chosen, incidental=index not in chosen)
+            field._replace(chosen=index in chosen, incidental=index not in chosen)
             for index, field in enumerate(fields)
         ]
     return [

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -18,8 +18,7 @@ from ybload.names import name_key
 from ybload.sql import shown
 
 
-@dataclass(frozen=True)
-class Unmatched:
+class Unmatched(NamedTuple):
     target: Target
     reader: Reader
     fields: Sequence[Field]
@@ -114,7 +113,7 @@ class Unmatched:
         pairs = _alike([field for field in spare if field.place is not None], blank)
         if len(pairs) < min(len(spare), len(blank)):
             return "To rename the fields, list them all, in the source's order, with --field-defs."
-        renamed = {id(field): replace(field, name=column) for field, column in pairs}
+        renamed = {id(field): field._replace(name=column) for field, column in pairs}
         own = (renamed.get(id(field), field) for field in self.fields if field.place is not None)
         # The keys that were marked stay marked.
         marks = [" primary key" * field.key for field in self.target.defs] or [""] * len(self.fields)

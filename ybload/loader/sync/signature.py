@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from typing import NamedTuple
 
 from ybload.lake.source import LakeTable
 from ybload.loader.plan.target import Target
@@ -31,8 +32,7 @@ SELECT ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint
 """
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     digest: str
     storage: dict[str, int]
     """The file node of the table and of each partition, by oid."""

@@ -1,6 +1,7 @@
 """The start of a sync: comparing the sources, the options and the table with what the last sync recorded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from ybload.errors import DatabaseError
 from ybload.history import syncs
@@ -20,8 +21,7 @@ from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges, whole
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     """What a sync has to do."""
 
     target: Target

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ybload.badrows.row import BadRow
 from ybload.loader.pipeline.chunk import Chunk
@@ -18,8 +18,7 @@ from ybload.report.log import Log
 from ybload.row_ranges import RowRanges, single_rows
 
 
-@dataclass(frozen=True)
-class FollowerConfig:
+class FollowerConfig(NamedTuple):
     """All that a follower needs to know. It can be pickled."""
 
     endpoint: Endpoint

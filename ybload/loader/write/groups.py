@@ -1,6 +1,6 @@
 """Sorting the sources of a keyed load into as few merge statements as their columns allow."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
@@ -12,8 +12,7 @@ SOURCE = f"({POSITION} >> {ROW_BITS})"
 """SQL for the index of a staged row's source."""
 
 
-@dataclass(frozen=True)
-class SourceGroup:
+class SourceGroup(NamedTuple):
     """Sources whose rows one statement merges."""
 
     sources: list[int]

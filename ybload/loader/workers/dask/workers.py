@@ -4,7 +4,6 @@ import queue
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Self, TypeVar
 
 from ybload.cancel import CancelToken
@@ -126,7 +125,7 @@ class DaskWorkers(Workers):
         for link in links:
             if assignment := next(assignments, None):
                 plan, ranges = assignment
-                link.send(LoadRequest(replace(config, endpoint=self._join.endpoint, plan=plan), ranges))
+                link.send(LoadRequest(config._replace(endpoint=self._join.endpoint, plan=plan), ranges))
                 log.debug("portion", f"{link.worker} loads from {len(plan.inputs)} source(s)")
             else:
                 del self._joined[link]
