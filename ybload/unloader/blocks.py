@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import Bytes, offsets_for, split, windows
+from ybload.arrow.buffers import Bytes, offsets_for, windows
 from ybload.errors import DatabaseError
 from ybload.sql import literal, quote
 from ybload.unloader.decode import PADDING_BYTES, Cells, Decoder, Packing, columns_of
@@ -79,12 +79,16 @@ def columns_in(data: bytearray, ends: list[int], decoders: Sequence[Decoder]) ->
             sizes, present = np.zeros(len(rows), np.int64), sizes
             sizes[valid] = present
             lengths = np.where(valid, sizes - len(decoder.packing.end), -1)
-        yield Cells(joined, offsets_for(sizes)[:-1], lengths)
+        yield Cells(
+            joined, offsets_for(sizes)[:-1], lengths, adjacent=not (decoder.packing.end or len(absent))
+        )
 
 
 def _padded(blocks: Cells) -> Bytes:
     """One field of all the blocks, end to end."""
-    return np.concatenate([split(blocks.content())[1], np.zeros(PADDING_BYTES, np.uint8)])
+    ranges = zip(blocks.starts.tolist(), blocks.lengths.tolist(), strict=True)
+    parts = [blocks.data[start : start + length] for start, length in ranges if length > 0]
+    return np.concatenate([*parts, np.zeros(PADDING_BYTES, np.uint8)])
 
 
 def _row_ids(blocks: Cells) -> NDArray[np.uint64]:

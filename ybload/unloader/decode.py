@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,17 @@ class Cells:
     data: Bytes
     starts: Offsets
     lengths: Offsets
+    adjacent: bool = False
+    """Whether the values have one width and fill the data from its start, with no NULL among them."""
 
-    @property
+    @cached_property
     def valid(self) -> NDArray[np.bool_] | None:
         return self.lengths >= 0 if self.lengths.min(initial=0) < 0 else None
 
     def read(self, dtype: Any, offset: int = 0) -> NDArray[Any]:
         """The number at this offset in each value, and 0 for a NULL."""
+        if self.adjacent:
+            return np.frombuffer(self.data, np.dtype(dtype).newbyteorder(">"), len(self.starts)).astype(dtype)
         numbers = _numbers_at(self.data[offset:], self.starts, dtype)
         if (valid := self.valid) is not None:
             numbers[~valid] = 0
