@@ -59,3 +59,12 @@ def test_long_values_are_fetched_row_by_row(db, statements):
     db.run("CREATE TABLE t AS SELECT string_agg(md5(n::text), '') AS s FROM generate_series(1, 1000) n")
     assert len(unloaded(db, "out", table="t")["s"][0].as_py()) == 32000
     assert not statements
+
+
+@pytest.mark.parametrize("odd", ["\x10", "a\x10b", "\x10\x10"])
+def test_text_that_holds_the_end_mark(db, statements, odd):
+    texts = ["", None, odd, "é"] * 500
+    db.run("CREATE TABLE t (s text, v varchar(9))")
+    db.run("INSERT INTO t SELECT s, 'v' FROM unnest(%s::text[]) s", [texts])
+    assert unloaded(db, "out", table="t").to_pydict() == {"s": texts, "v": ["v"] * len(texts)}
+    assert len(statements) == 2

@@ -7,6 +7,7 @@ sending them one by one. A block is the `ctid` of each row, and then for each co
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,19 @@ _TID_BYTES = 6
 _PAGE_BYTES = "pg_catalog.current_setting('block_size')::int"
 # Any other plan would read the whole table for each block, or keep blocks that are never asked for again.
 _PLAN = "SET LOCAL enable_seqscan = off; SET LOCAL enable_tidscan = on; SET LOCAL enable_memoize = off"
+
+_AS_ONE_TEXT = Packing("", end=b"\x10")
+"""Joining text before it is made binary spares the server a buffer for each value, but rules out NUL."""
+
+
+class MarkInText(Exception):
+    """A value holds the control character that was to end it."""
+
+
+def hopeful(decoder: Decoder) -> Decoder:
+    """The decoder with the quicker packing for text, under which `columns_in` may raise MarkInText."""
+    is_text = decoder.packing and decoder.packing.send in ("textsend", "varcharsend")
+    return replace(decoder, packing=_AS_ONE_TEXT) if is_text else decoder
 
 
 def suit(query: Query, decoders: Sequence[Decoder]) -> bool:
@@ -55,6 +69,9 @@ def copy_statement(query: Query, part: Part, decoders: Sequence[Decoder]) -> str
 
 
 def _joined(send: str, value: str, end: bytes = b"") -> str:
+    if not send:
+        mark = f"pg_catalog.chr({ord(end)})"
+        return f"pg_catalog.textsend(pg_catalog.string_agg({value}, {mark}) || {mark})"
     mark = f"{literal(chr(92) + 'x' + end.hex())}::pg_catalog.bytea" if end else "NULL"
     return f"pg_catalog.string_agg(pg_catalog.{send}({value}), {mark})" + f" || {mark}" * bool(end)
 
@@ -71,6 +88,8 @@ def columns_in(data: bytearray, ends: list[int], decoders: Sequence[Decoder]) ->
         sizes = _sizes(joined[:-PADDING_BYTES], decoder.packing)
         absent = _row_ids(nulls) if nulls.lengths.max(initial=0) > 0 else rows[:0]
         if len(sizes) + len(absent) != len(rows):
+            if decoder.packing == _AS_ONE_TEXT:
+                raise MarkInText
             raise DatabaseError("The server sent a block whose columns differ in length")
         lengths = sizes - len(decoder.packing.end)
         if len(absent):

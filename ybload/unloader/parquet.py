@@ -38,6 +38,9 @@ class ParquetFormat:
     def __init__(self, options: FileOptions) -> None:
         self._limit, self._codec = options.max_bytes, options.compress or "snappy"
         self._as_text: set[str] = set()
+        self._hopeful = True
+        self.found_mark = False
+        """Whether a value held the character that ends text in a block."""
         self.unrepresentable: dict[str, str] = {}
         """What was found in each column that its type cannot hold."""
 
@@ -57,6 +60,10 @@ class ParquetFormat:
     def retry_reason(self) -> str | None:
         found, self.unrepresentable = self.unrepresentable, {}
         self._as_text.update(found)
+        if self.found_mark:
+            self._hopeful = self.found_mark = False
+            if not found:
+                return "Starting again in a slower way, since a value holds the control character U+0010"
         reasons = "; ".join(f"{shown(name)} holds {what}" for name, what in found.items())
         return f"Starting again, with text for what Parquet's types cannot hold: {reasons}" if found else None
 
@@ -76,7 +83,8 @@ class ParquetFormat:
 
     def _decoders(self, query: Query) -> dict[str, Decoder]:
         columns = zip(query.names, query.types, strict=True)
-        return {name: AS_TEXT if name in self._as_text else decoder_for(column) for name, column in columns}
+        found = {name: AS_TEXT if name in self._as_text else decoder_for(column) for name, column in columns}
+        return {name: blocks.hopeful(decoder) for name, decoder in found.items()} if self._hopeful else found
 
 
 class ParquetFileWriter(RollingWriter[pa.Table]):
@@ -98,6 +106,13 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
         self._buffered_bytes = 0
 
     def write_chunk(self, data: bytearray, ends: list[int]) -> int:
+        try:
+            return self._write_rows(data, ends)
+        except blocks.MarkInText:
+            self._format.found_mark = True
+            return 0
+
+    def _write_rows(self, data: bytearray, ends: list[int]) -> int:
         arrays, unrepresentable, decoders = [], self._format.unrepresentable, list(self._decoders.values())
         columns = (
             blocks.columns_in(data, ends, decoders)
@@ -109,7 +124,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
                 arrays.append(decoder(cells))
             except Unrepresentable as found:
                 unrepresentable[name] = str(found)
-        if not unrepresentable:
+        if not (unrepresentable or self._format.found_mark):
             self._batches.append(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
             self._buffered_bytes += self._batches[-1].get_total_buffer_size()
             if self._buffered_bytes >= min(ROW_GROUP_BYTES, _GROWTH * self.limit):
