@@ -96,8 +96,8 @@ def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int)
 
     rows, done = sum(group.rows for group in groups), 0
     # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
-    discount = 2 if len(leaves) >= _WIDE_LEAVES else 1
-    planned = rows_per_batch(rows, sum(group.size for group in groups) // discount)
+    weight = 0.6 if len(leaves) >= _WIDE_LEAVES else 1
+    planned = rows_per_batch(rows, int(weight * sum(group.size for group in groups)))
     length = limits.safe_rows(0, min(planned, _FIRST_ROWS) if limits.unsure else planned)
 
     # pyarrow cannot make one nested array from the dictionaries of two row groups.
@@ -107,7 +107,7 @@ def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int)
         for batch in reader.iter_batches(length, together, columns, use_threads=False):
             if has_dictionaries:
                 _check_indexes(batch.columns)
-            size = measure(batch) // discount
+            size = int(weight * measure(batch))
             done += batch.num_rows
             left = rows - done
             length = min(length * _GROWTH, rows_per_batch(left, left * size // batch.num_rows))

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ybload.formats.reader import BATCH_BYTES, Batch, Unit
 from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
 from ybload.loader.plan.plan import Input, Plan
@@ -11,6 +13,8 @@ from ybload.row_ranges import END, RowRanges, position
 
 WIDE_FIELDS = 200
 """A reader holds a page or two of each field, so large units of this many are read one at a time."""
+_RELEASE_BYTES = 32 << 20
+"""Past this size, the holes that a wide unit leaves in the heap go back to the system: few are reused."""
 
 LazyChunks = Iterator[Chunk]
 """Chunks that are made by the one thread that iterates over them."""
@@ -79,6 +83,8 @@ class Scheduler:
                 # unit, or each would hold a wide unit's pages.
                 for chunks in _by_batch(selected):
                     yield [chunks]
+                if wide and size > _RELEASE_BYTES:
+                    pa.default_memory_pool().release_unused()
         if small:
             yield [_combined(small)]
 
