@@ -96,7 +96,7 @@ def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int)
 
     rows, done = sum(group.rows for group in groups), 0
     # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
-    weight = 0.6 if len(leaves) >= _WIDE_LEAVES else 1
+    weight = 0.7 if len(leaves) >= _WIDE_LEAVES else 1
     planned = rows_per_batch(rows, int(weight * sum(group.size for group in groups)))
     length = limits.safe_rows(0, min(planned, _FIRST_ROWS) if limits.unsure else planned)
 

@@ -37,14 +37,14 @@ def of_bytes(data: Bytes, *groups: bytes) -> list[Bits]:
 
 def after(bits: Bits) -> Bits:
     """The bytes that come right after a marked one."""
-    moved: Bits = bits << 1
+    moved: Bits = bits << np.uint64(1)
     moved[1:] |= bits[:-1] >> 63
     return moved
 
 
 def odd_so_far(bits: Bits) -> Bits:
     """The bytes up to which, themselves included, an odd number are marked."""
-    words: Bits = bits ^ (bits << 1)
+    words: Bits = bits ^ (bits << np.uint64(1))
     for shift in (2, 4, 8, 16, 32):
         words ^= words << shift
     words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> 63)
