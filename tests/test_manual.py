@@ -15,26 +15,15 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from tests.support import programs
 from tests.support.gpfdist import gpfdist  # noqa: F401
 from tests.support.loading import FIXTURES
-from tests.support.programs import ROOT, SCRIPTS
+from tests.support.manual import blocks, shell
+from tests.support.programs import ROOT
 from tests.support.stores import ACCOUNT, SECRET, s3  # noqa: F401
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DAY = date(2023, 6, 15)
 PEOPLE = [(1, "Ann", DAY), (2, "张三", DAY)]
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text())
-
-
-def shell(command, db, **env):
-    env |= {"YBDATABASE": db.uri, "PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
-    done = programs.run(shutil.which("bash"), "-e", "-c", command, env=env)
-    assert done.code == 0, done.log
-    return done
 
 
 def lines(template, rows=PEOPLE):
