@@ -8,7 +8,7 @@ from tests.faults import proxy as messages
 from tests.faults.scene import GOOD, MODES
 from tests.support.programs import wait_for
 
-IMPATIENT = {"postgres.session.SILENCE_TIMEOUT": 0.15}
+IMPATIENT = {"postgres.wire.SILENCE_TIMEOUT": 0.15}
 BRIEF = {"postgres.transactions.RECONNECT_TIMEOUT": 0.3}
 
 

@@ -27,7 +27,7 @@ def test_followers_that_wait_for_the_pool_are_done_without(db, stage, size):
     scene = stage("skip-loaded")
     with pooler(db, size) as pool, Proxy(pool.port) as proxy:
         trap = proxy.trap(messages.leader_rows)
-        process = scene.start(via=proxy, shared=False, constants={"postgres.session.SILENCE_TIMEOUT": 0.1})
+        process = scene.start(via=proxy, shared=False, constants={"postgres.wire.SILENCE_TIMEOUT": 0.1})
         leader = trap.wait()
         wait_for(lambda: len(proxy.links) > 5 and sum(link.follows for link in proxy.links) == size - 1)
         leader.release()
@@ -70,7 +70,7 @@ def test_backends_lost_at_the_commit(db, stage):
 
 
 def test_a_long_wait_on_the_only_connection_is_not_silence(db, scene):
-    impatient = {"postgres.session.SILENCE_TIMEOUT": 0.05, "postgres.liveness.PROBE_TIMEOUT": 0.05}
+    impatient = {"postgres.wire.SILENCE_TIMEOUT": 0.05, "postgres.liveness.PROBE_TIMEOUT": 0.05}
     with pooler(db, 1) as pool, Proxy(pool.port) as proxy:
         with scene.stranger("LOCK TABLE t IN SHARE MODE"):
             process = scene.start(via=proxy, shared=False, constants=impatient)

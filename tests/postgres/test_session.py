@@ -14,7 +14,7 @@ from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
 from ybload.history.queries import list_jobs
 from ybload.options.shared import ConnectionOptions
-from ybload.postgres import session
+from ybload.postgres import session, wire
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
 
@@ -78,7 +78,7 @@ def test_an_old_server_is_named(db, monkeypatch):
 @pytest.mark.parametrize("privileged", [True, False])
 @pytest.mark.parametrize("blocking", ["LOCK TABLE t", "INSERT INTO t VALUES (1)"])
 def test_a_lock_wait_is_logged_once_without_the_other_query(db, monkeypatch, blocking, privileged):
-    monkeypatch.setattr(session, "LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(wire, "LOCK_WAIT_SECONDS", 0.05)
     db.run("CREATE TABLE t (k int PRIMARY KEY)")
     login = {} if privileged else {"username": role(db, "ALL ON t")}
     with psycopg.connect(db.uri, application_name="nightly report") as other:
@@ -103,7 +103,7 @@ def test_a_lock_wait_is_logged_once_without_the_other_query(db, monkeypatch, blo
 
 
 def test_a_slow_statement_is_no_lock_wait(db, monkeypatch):
-    monkeypatch.setattr(session, "LOCK_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(wire, "LOCK_WAIT_SECONDS", 0.01)
     db.run("CREATE TABLE t (k int)")
     source = parquet("a.parquet", {"k": [1]})
     assert not load(db, source, after_sql="SELECT pg_sleep(0.3)").told("lock_wait")
@@ -111,7 +111,7 @@ def test_a_slow_statement_is_no_lock_wait(db, monkeypatch):
 
 def test_a_runs_own_sessions_are_not_named(db, monkeypatch):
     """Further connections always wait for the first one at the commit."""
-    monkeypatch.setattr(session, "LOCK_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(wire, "LOCK_WAIT_SECONDS", 0.01)
     log = Mock()
     options = ConnectionOptions(dbname=db.uri, lock_timeout=0.5)
     with (
