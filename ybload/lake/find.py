@@ -177,7 +177,7 @@ def _refuse_bookkeeping(search: Search, live: LiveFiles) -> None:
         if directory.real().is_below(live.root) and not _DATA_DIRECTORY.fullmatch(f"/{inside.lstrip('/')}"):
             raise SourceError(
                 f"{directory.name} is a part of the {live.table} that holds none of its live rows",
-                [f"To load those, name the directory {live.root.name}", PLAIN_FILES_HINT],
+                [f"To load the live rows, name the directory {live.root.name}", PLAIN_FILES_HINT],
             )
 
 

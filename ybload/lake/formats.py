@@ -10,7 +10,7 @@ from ybload.options.shared import StoreOptions
 from ybload.redact import without_secrets
 
 PLAIN_FILES_HINT = (
-    "--plain-files loads its files as they lie, with deleted rows, older versions of rows, and writes that "
+    "--plain-files loads all its data files, including deleted rows, older versions of rows, and writes that "
     "never committed."
 )
 

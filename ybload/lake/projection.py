@@ -58,7 +58,7 @@ def _project(table: LakeTable, file: FileReader, partition_fields: Collection[st
     for index, (wanted, place) in enumerate(zip(table.schema, places, strict=True)):
         conformed, metadata = Conformed(wanted.type), None
         if wanted.name not in partition_fields and lacks_needed_id(wanted, file.stored_schema):
-            unreadable[index] = "the file has no field ids, and the table no name mapping to tell them"
+            unreadable[index] = "the file has no field ids, and the table has no name mapping to supply them"
         elif place is None or wanted.name in partition_fields:
             places[index] = None
         elif place in file.unreadable:

@@ -24,7 +24,7 @@ class LoadOptions(TypedDict, total=False):
     secured: bool | None
     """Require TLS, and verify the certificate and host name."""
     cacert: str | PathLike[str] | None
-    """Like --secured, against this CA bundle."""
+    """Like --secured, but verify against this CA bundle."""
     disable_trust: bool | None
     """Require TLS without verifying the certificate."""
     lock_timeout: float | None
@@ -68,47 +68,47 @@ class LoadOptions(TypedDict, total=False):
     bytes_per_transaction: int | None
     """Commit after every N bytes sent."""
     format: Literal["parquet", "csv", "text", "orc", "jsonl"] | None
-    """Default: parquet or orc by magic bytes or extension, jsonl by extension, anything else csv."""
+    """The sources' format. Default: recognised from each file's extension or first bytes, else csv."""
     ignore_missing_path: bool | None
-    """A source that matches nothing is not an error."""
+    """Do not fail if a source matches no file."""
     source_compression: Literal["none", "gzip", "bzip2", "zstd", "lz4"] | None
     """Compression of delimited text and JSON Lines. Default: by extension."""
     calendar: Literal["auto", "julian", "gregorian"] | None
-    """How to read dates before 1582; auto follows Spark's footer keys."""
+    """The calendar of Parquet and ORC dates before 1582. With auto, the file's footer decides."""
     only_rows: str | Sequence[str] | None
-    """Load only these rows (lines, for text); none cancels the ranges before it. A load that stops halfway prints what to give here."""
+    """Load only these rows, or lines of a text file. The value none cancels earlier ranges. A load that stops halfway prints what to give here."""
     single_stream_bzip2: bool | None
     """Accept .bz2 files from gpfdist, which silently serves only the first stream of each."""
     snapshot: int | None
     """Read a Delta table at this version, or an Iceberg or Paimon table at this snapshot. Default: the latest."""
     trust_newest_metadata: bool | None
-    """In an Iceberg directory with no version-hint.text, read the newest metadata file, though its commit may have failed."""
+    """In an Iceberg directory with no version-hint.text, read the newest metadata file, even though its commit may have failed."""
     plain_files: bool | None
-    """Read the files as they lie, even those of a Delta, Iceberg, Paimon or Hudi table, and whatever Databricks' commit markers say. Deleted and uncommitted rows load too."""
+    """Load every data file, ignoring the metadata of a Delta, Iceberg, Paimon or Hudi table and Databricks' commit markers. Deleted and uncommitted rows load too."""
     gpload_paths: bool | None
     """As in gpload, globs match names that start with _, and directory names fill no column."""
     where: str | Sequence[str] | None
     """Load only the rows whose fields meet this condition. The others count as skipped."""
     limit: int | None
-    """Load only the first N rows that pass, and stop reading there."""
+    """Load only the first N rows that pass --where, and stop reading there."""
     field_defs: str | Sequence[str] | Mapping[str, str] | None
     """Rename all source fields by position, as in 'a, b int primary key'."""
     columns: str | Sequence[str] | None
     """Load only these fields, with no warning for the rest."""
     flatten: bool | None
-    """Make the members of structs, at any depth, fields named parent_member."""
+    """Turn each member of a struct, at any depth, into a field named parent_member."""
     snake_case: bool | None
     """Give new columns lower-case names with underscores, and match fields to them."""
     allow_unmatched_fields: bool | None
-    """Load even though a field and a column both go unmatched."""
+    """Load even if a field has no column while a column has no field, as with a misspelt name."""
     on_new_field: Literal["IGNORE", "ERROR", "ADD", "ignore", "error", "add"] | None
     """For a field with no column: warn and leave it out, fail, or add a nullable column."""
     serialize_nested_as_json: bool | None
     """Load nested fields into text columns as compact JSON."""
     ignore_unsupported_schema: bool | None
-    """Treat nested fields that their column cannot hold as absent."""
+    """Leave out a nested field that its column cannot hold."""
     ignore_unsupported_types: bool | None
-    """Treat fields of a type that their column cannot hold as absent."""
+    """Leave out a field whose type its column cannot hold."""
     set: str | Sequence[str] | Mapping[str, str] | None
     """Compute a column from the source fields, on the server."""
     only_set_columns: bool | None
@@ -116,9 +116,9 @@ class LoadOptions(TypedDict, total=False):
     skip_serials: bool | None
     """Text with no header has no field for a column with a sequence."""
     time_zone: str | None
-    """Zone for conversions between zoned and zoneless times. Default: the database's TimeZone."""
+    """Zone of times that have no offset, and of columns that have no zone. Default: the database's TimeZone."""
     date_style: Literal["YMD", "DMY", "MDY", "ymd", "dmy", "mdy"] | None
-    """Order of the parts in dates such as 03/04/2016."""
+    """Order of day, month and year in dates such as 03/04/2016."""
     decimal_comma: bool | None
     """Numbers in text are written like 1.234,56."""
     decimal_point: bool | None
@@ -138,7 +138,7 @@ class LoadOptions(TypedDict, total=False):
     bad_row_file: str | PathLike[str] | None
     """Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table."""
     delimiter: str | None
-    """Up to 32 bytes, also written \\t or 0x1f. A load's default is whichever of , ; | and tab fits."""
+    """Field separator of up to 32 bytes, such as \\t or 0x1f. A load detects , ; | and tab by itself."""
     quote_char: str | None
     """Quote character, or off. Default: \" for csv, off for text."""
     escape_char: str | None
@@ -150,9 +150,9 @@ class LoadOptions(TypedDict, total=False):
     encoding: str | None
     """Character encoding. Default: UTF-8."""
     parse_header_line: bool | None
-    """Take the field names from each file's header. Default: when a leading line names the columns."""
+    """Take the field names from each file's header. Default: only if a header is detected."""
     num_header_lines: int | None
-    """Lines before the data in each file."""
+    """Skip N lines at the start of each file."""
     csv_skip_header_line: bool | None
     """The same as --num-header-lines 1."""
     emptymarker: str | None
@@ -160,11 +160,11 @@ class LoadOptions(TypedDict, total=False):
     null_if_empty: Literal["unquoted", "quoted", "both", "neither"] | None
     """Which empty fields are NULL. Default: unquoted for csv, neither for text."""
     empty_rows: Literal["skip", "load"] | None
-    """What to do with lines of only delimiters. Default: what the file or the table shows, else fail."""
+    """What to do with lines of only delimiters. Default: decide from the file and the table, and fail if that is unclear."""
     footer: Literal["skip", "load"] | None
     """What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row."""
     force_not_null: str | Sequence[str] | None
-    """Fields in which no text means NULL."""
+    """Fields that are never read as NULL."""
     quotes_anywhere: bool | None
     """As in COPY, a quote may open in the middle of a CSV field."""
     trim_white: bool | None
@@ -174,9 +174,9 @@ class LoadOptions(TypedDict, total=False):
     on_extra_field: Literal["ERROR", "REMOVE", "error", "remove"] | None
     """What to do with a line that has too many fields."""
     on_missing_field: Literal["ERROR", "SUPPLYNULL", "error", "supplynull"] | None
-    """What to do with a line that has too few."""
+    """What to do with a line that has too few fields."""
     object_store_endpoint: str | None
-    """Address of the store, if not the cloud's own."""
+    """The store's address. Default: the cloud's public one."""
     object_store_identity: str | None
     """Access key id, or Azure account name."""
     object_store_credential: str | None
@@ -214,7 +214,7 @@ class LoadOptions(TypedDict, total=False):
     allow_wider_scope: bool | None
     """With --sync, delete rows from elsewhere though the source names partitions that are no column's."""
     allow_changed_where: bool | None
-    """With --skip-loaded, leave each file as it was first filtered, though --where may admit more."""
+    """With --skip-loaded, accept a --where that may now admit more rows. Loaded files are not read again."""
     log_level: Literal["OFF", "ERROR", "WARN", "INFO", "DEBUG", "off", "error", "warn", "info", "debug"] | None
     """How much the console shows."""
     logfile: str | PathLike[str] | None
@@ -241,7 +241,7 @@ class UnloadOptions(TypedDict, total=False):
     secured: bool | None
     """Require TLS, and verify the certificate and host name."""
     cacert: str | PathLike[str] | None
-    """Like --secured, against this CA bundle."""
+    """Like --secured, but verify against this CA bundle."""
     disable_trust: bool | None
     """Require TLS without verifying the certificate."""
     lock_timeout: float | None
@@ -263,7 +263,7 @@ class UnloadOptions(TypedDict, total=False):
     overwrite: bool | None
     """Replace the files of an earlier unload with this prefix."""
     delimiter: str | None
-    """Up to 32 bytes, also written \\t or 0x1f. A load's default is whichever of , ; | and tab fits."""
+    """Field separator of up to 32 bytes, such as \\t or 0x1f. A load detects , ; | and tab by itself."""
     quote_char: str | None
     """Quote character, or off. Default: \" for csv, off for text."""
     escape_char: str | None
@@ -277,7 +277,7 @@ class UnloadOptions(TypedDict, total=False):
     header: bool | None
     """Start each file with the column names. Default: true for csv only."""
     object_store_endpoint: str | None
-    """Address of the store, if not the cloud's own."""
+    """The store's address. Default: the cloud's public one."""
     object_store_identity: str | None
     """Access key id, or Azure account name."""
     object_store_credential: str | None

@@ -13,10 +13,10 @@ class SourceOptions(Group):
     format: str | None = option(
         None,
         "--format parquet|csv|text|orc|jsonl",
-        "Default: parquet or orc by magic bytes or extension, jsonl by extension, anything else csv.",
+        "The sources' format. Default: recognised from each file's extension or first bytes, else csv.",
     )
     ignore_missing_path: bool = option(
-        False, "--ignore-missing-path", "A source that matches nothing is not an error."
+        False, "--ignore-missing-path", "Do not fail if a source matches no file."
     )
     source_compression: str | None = option(
         None,
@@ -26,12 +26,12 @@ class SourceOptions(Group):
     calendar: str = option(
         "auto",
         "--calendar auto|julian|gregorian",
-        "How to read dates before 1582; auto follows Spark's footer keys.",
+        "The calendar of Parquet and ORC dates before 1582. With auto, the file's footer decides.",
     )
     only_rows: tuple[str, ...] = option(
         (),
         "--only-rows SOURCE:FIRST-[LAST]",
-        "Load only these rows (lines, for text); none cancels the ranges before it. "
+        "Load only these rows, or lines of a text file. The value none cancels earlier ranges. "
         "A load that stops halfway prints what to give here.",
         any_bytes=True,
     )
@@ -50,14 +50,14 @@ class SourceOptions(Group):
     trust_newest_metadata: bool = option(
         False,
         "--trust-newest-metadata",
-        "In an Iceberg directory with no version-hint.text, read the newest metadata file, though its commit "
-        "may have failed.",
+        "In an Iceberg directory with no version-hint.text, read the newest metadata file, even though its "
+        "commit may have failed.",
     )
     plain_files: bool = option(
         False,
         "--plain-files",
-        "Read the files as they lie, even those of a Delta, Iceberg, Paimon or Hudi table, and whatever "
-        "Databricks' commit markers say. Deleted and uncommitted rows load too.",
+        "Load every data file, ignoring the metadata of a Delta, Iceberg, Paimon or Hudi table and "
+        "Databricks' commit markers. Deleted and uncommitted rows load too.",
     )
     gpload_paths: bool = option(
         False, "", "As in gpload, globs match names that start with _, and directory names fill no column."
@@ -71,11 +71,11 @@ class LineOptions(Group):
     parse_header_line: bool | None = option(
         None,
         "--parse-header-line",
-        "Take the field names from each file's header. Default: when a leading line names the columns.",
+        "Take the field names from each file's header. Default: only if a header is detected.",
         kind=bool,
     )
     num_header_lines: int | None = option(
-        None, "--num-header-lines N", "Lines before the data in each file.", minimum=0
+        None, "--num-header-lines N", "Skip N lines at the start of each file.", minimum=0
     )
     csv_skip_header_line: bool = option(False, "--csv-skip-header-line", "The same as --num-header-lines 1.")
     emptymarker: str | None = option(None, "--emptymarker STRING", "Text that means an empty string.")
@@ -87,14 +87,15 @@ class LineOptions(Group):
     empty_rows: str | None = option(
         None,
         "--empty-rows skip|load",
-        "What to do with lines of only delimiters. Default: what the file or the table shows, else fail.",
+        "What to do with lines of only delimiters. Default: decide from the file and the table, "
+        "and fail if that is unclear.",
     )
     footer: str | None = option(
         None,
         "--footer skip|load",
         "What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row.",
     )
-    force_not_null: tuple[str, ...] = option((), "", "Fields in which no text means NULL.")
+    force_not_null: tuple[str, ...] = option((), "", "Fields that are never read as NULL.")
     quotes_anywhere: bool = option(False, "", "As in COPY, a quote may open in the middle of a CSV field.")
     trim_white: bool = option(False, "--trim-white", "Strip blanks around each field.")
     skip_comment_lines: bool = option(False, "--skip-comment-lines", "Skip lines that start with #.")
@@ -102,7 +103,7 @@ class LineOptions(Group):
         "ERROR", "--on-extra-field ERROR|REMOVE", "What to do with a line that has too many fields."
     )
     on_missing_field: str = option(
-        "ERROR", "--on-missing-field ERROR|SUPPLYNULL", "What to do with a line that has too few."
+        "ERROR", "--on-missing-field ERROR|SUPPLYNULL", "What to do with a line that has too few fields."
     )
 
 
@@ -114,7 +115,7 @@ class RowOptions(Group):
         (), "--where SQL", "Load only the rows whose fields meet this condition. The others count as skipped."
     )
     limit: int | None = option(
-        None, "--limit N", "Load only the first N rows that pass, and stop reading there.", minimum=0
+        None, "--limit N", "Load only the first N rows that pass --where, and stop reading there.", minimum=0
     )
 
 
@@ -132,13 +133,15 @@ class ColumnOptions(Group):
         None, "--columns A,B", "Load only these fields, with no warning for the rest.", form=NAMES
     )
     flatten: bool = option(
-        False, "--flatten", "Make the members of structs, at any depth, fields named parent_member."
+        False, "--flatten", "Turn each member of a struct, at any depth, into a field named parent_member."
     )
     snake_case: bool = option(
         False, "--snake-case", "Give new columns lower-case names with underscores, and match fields to them."
     )
     allow_unmatched_fields: bool = option(
-        False, "--allow-unmatched-fields", "Load even though a field and a column both go unmatched."
+        False,
+        "--allow-unmatched-fields",
+        "Load even if a field has no column while a column has no field, as with a misspelt name.",
     )
     on_new_field: str = option(
         "IGNORE",
@@ -149,10 +152,10 @@ class ColumnOptions(Group):
         False, "--serialize-nested-as-json", "Load nested fields into text columns as compact JSON."
     )
     ignore_unsupported_schema: bool = option(
-        False, "--ignore-unsupported-schema", "Treat nested fields that their column cannot hold as absent."
+        False, "--ignore-unsupported-schema", "Leave out a nested field that its column cannot hold."
     )
     ignore_unsupported_types: bool = option(
-        False, "--ignore-unsupported-types", "Treat fields of a type that their column cannot hold as absent."
+        False, "--ignore-unsupported-types", "Leave out a field whose type its column cannot hold."
     )
     set: tuple[str, ...] = option(
         (), "--set COLUMN=SQL", "Compute a column from the source fields, on the server.", form=ASSIGNMENTS
@@ -168,10 +171,11 @@ class ValueOptions(Group):
     time_zone: str | None = option(
         None,
         "--time-zone ZONE",
-        "Zone for conversions between zoned and zoneless times. Default: the database's TimeZone.",
+        "Zone of times that have no offset, and of columns that have no zone. "
+        "Default: the database's TimeZone.",
     )
     date_style: str | None = option(
-        None, "--date-style YMD|DMY|MDY", "Order of the parts in dates such as 03/04/2016."
+        None, "--date-style YMD|DMY|MDY", "Order of day, month and year in dates such as 03/04/2016."
     )
     decimal_comma: bool = option(False, "--decimal-comma", "Numbers in text are written like 1.234,56.")
     decimal_point: bool = option(False, "--decimal-point", "Numbers in text are written like 1,234.56.")
@@ -367,7 +371,7 @@ class JobOptions(Group):
     allow_changed_where: bool = option(
         False,
         "--allow-changed-where",
-        "With --skip-loaded, leave each file as it was first filtered, though --where may admit more.",
+        "With --skip-loaded, accept a --where that may now admit more rows. Loaded files are not read again.",
     )
 
     @property

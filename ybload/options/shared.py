@@ -26,7 +26,7 @@ class ConnectionOptions(Group):
     )
     password: str | None = option(None, "", "Password. Default: YBPASSWORD, else libpq's.", secret=True)
     secured: bool = option(False, "--secured", "Require TLS, and verify the certificate and host name.")
-    cacert: str | None = option(None, "--cacert FILE", "Like --secured, against this CA bundle.")
+    cacert: str | None = option(None, "--cacert FILE", "Like --secured, but verify against this CA bundle.")
     disable_trust: bool = option(False, "--disable-trust", "Require TLS without verifying the certificate.")
     lock_timeout: float = option(
         300,
@@ -59,7 +59,7 @@ class StoreOptions(Group):
     """Object stores"""
 
     object_store_endpoint: str | None = option(
-        None, "--object-store-endpoint URL", "Address of the store, if not the cloud's own."
+        None, "--object-store-endpoint URL", "The store's address. Default: the cloud's public one."
     )
     object_store_identity: str | None = option(
         None, "--object-store-identity ID", "Access key id, or Azure account name.", secret=True
@@ -83,7 +83,7 @@ class DialectOptions(Group):
     delimiter: str | None = option(
         None,
         "--delimiter STRING",
-        r"Up to 32 bytes, also written \t or 0x1f. A load's default is whichever of , ; | and tab fits.",
+        r"Field separator of up to 32 bytes, such as \t or 0x1f. A load detects , ; | and tab by itself.",
         any_bytes=True,
     )
     quote_char: str | None = option(

@@ -45,7 +45,7 @@ def _obsolete_in(tree: Tree, directory: str, files: Sequence[tuple[str, Entry]])
                 f"Databricks' commit markers do not tell if {tree.name_of(tree.join(directory, name))} "
                 "was committed",
                 [
-                    "Write the directory anew. If it holds no failed or replaced writes, as after a VACUUM, "
+                    "Write the directory again. If it holds no failed or replaced writes, as after a VACUUM, "
                     "give --plain-files."
                 ],
             )

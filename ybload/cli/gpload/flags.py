@@ -14,10 +14,10 @@ class GploadFlags(Group):
     gpload_dryrun: bool = option(False, "-D", "The same as --dryrun.")
     gpload_verbose: bool = option(False, "-v -V", "The same as --log-level DEBUG --logfile-log-level DEBUG.")
     gpfdist_timeout: int | None = option(
-        None, "--gpfdist_timeout SECONDS", "Gets a warning: no gpfdist is started.", kind=int
+        None, "--gpfdist_timeout SECONDS", "Ignored with a warning, because no gpfdist is started.", kind=int
     )
     max_retries: int | None = option(
-        None, "--max_retries N", "Only 0 is taken: connecting is tried once.", kind=int
+        None, "--max_retries N", "Must be 0, because ybload tries to connect only once.", kind=int
     )
     no_auto_trans: bool = option(False, "--no_auto_trans", "Refused: the load is always one transaction.")
 
@@ -26,7 +26,7 @@ class GploadFlags(Group):
         if self.no_auto_trans:
             raise UsageError(
                 "--no_auto_trans is not supported: TRUNCATE, BEFORE, the rows and AFTER commit together",
-                ["Leave it out, and run a statement such as VACUUM, which needs it, with psql afterwards."],
+                ["Leave it out. Use psql afterwards for VACUUM, which cannot run in a transaction."],
             )
         if self.max_retries:
             raise UsageError(

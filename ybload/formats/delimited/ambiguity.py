@@ -122,7 +122,7 @@ def refuse_row_names(name: str, header: Line, rows: Sequence[Line], layout: Layo
         raise SourceError(
             f"{name}: the rows have one field more than the header on line {header.number}",
             [
-                f"If their first has no name, like R's row names, give: {options} {first}",
-                f"If their last has none, give: {options} {last}",
+                f"If the first field has no name, like R's row names, give: {options} {first}",
+                f"If the last field has no name, give: {options} {last}",
             ],
         )

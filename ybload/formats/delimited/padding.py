@@ -52,6 +52,6 @@ class Padding(Enum):
                 raise SourceError(
                     f"{name}: line {line} holds only delimiters, which is how a spreadsheet saves an empty "
                     "row and how COPY writes a row of NULLs",
-                    ["Give --empty-rows skip to pass over such lines, or --empty-rows load to store them."],
+                    ["Give --empty-rows skip to skip such lines, or --empty-rows load to store them."],
                 )
         return padding

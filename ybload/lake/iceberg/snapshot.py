@@ -66,7 +66,7 @@ def _choose(
         ids = ", ".join(str(snapshot.snapshot_id) for snapshot in newest)
         raise SourceError(
             f"The Iceberg table {root} has no snapshot {wanted}",
-            [f"It may have expired. The newest, oldest first, are {ids}."] if newest else [],
+            [f"It may have expired. The latest snapshots, in order, are {ids}."] if newest else [],
         )
     if snapshot_id is None or snapshot.schema_id is None:
         return snapshot, metadata.schema()

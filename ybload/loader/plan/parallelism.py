@@ -53,7 +53,7 @@ def one_connection_reason(plan: Plan) -> str | None:
     unguarded = target.keys and target.inserts and not table.is_unique(target.keys)
     reasons = {
         "readers must see all of a sync or none of it": target.settings.job.sync,
-        "only one can see the new columns": target.new_columns,
+        "other connections cannot see the new columns": target.new_columns,
         "replacing the rows locks the table": write.truncate_before_insert,
         "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,
         "--limit counts the rows in source order": target.settings.rows.limit is not None,

@@ -49,7 +49,7 @@ def find_url(text: str, settings: Settings, found: dict[str, Source]) -> list[So
         source.stamp = _unique_stamp()
     if found.setdefault(source.name, source) is not source and not url.name_is_certain:
         raise SourceError(
-            f"Two URLs of {source.name} differ only in a token or the like, so they may be one file or two",
+            f"Two URLs of {source.name} differ only in a token or signature, so they may be one file or two",
             ["If they are two, end each URL with a label of its own, such as #january."],
         )
     return [found[source.name]]

@@ -77,7 +77,7 @@ def _reason_to_run_locally(plan: Plan, obstacle: str | None) -> str | None:
     )
     single = obstacle or one_connection_reason(plan)
     reasons = {
-        "a dry run is not spread": settings.write.dryrun,
+        "a dry run does not use workers": settings.write.dryrun,
         "workers cannot reach an embedded database": settings.connection.embedded,
         f"only this process can read {private}": private,
         f"the load needs a single connection: {single}": single,
