@@ -164,3 +164,9 @@ def test_a_file_that_hides_its_directory_is_tested_though_all_directories_fail(d
     parquet("d/day=9/a.parquet", {"id": [1, 2], "day": [1, 2]})
     load(db, "d", where="day = 1")
     assert db.rows("SELECT * FROM t") == [(1, 1)]
+
+
+def test_a_syntax_error_in_a_condition_on_partitions_is_reported_as_such(db):
+    db.run("CREATE TABLE other (id int, part text)")
+    parquet("broken/part=a/1.parquet", {"id": [1]})
+    assert "--where" in refusal(db, "broken", "other", where="part = = 'a'")

@@ -146,6 +146,8 @@ def _on_partitions(session: Session, table: catalog.Table, copy_layout: CopyLayo
         of_partitions = operands and not any(operand.field.provenance for operand in operands)
         for part in condition.parts if of_partitions else ():
             session.savepoint()
+            # The server runs nothing of a request that has a syntax error in it.
+            session.send_queued()
             try:
                 check_part(session, table, part, operands)
                 parts.append(part)
