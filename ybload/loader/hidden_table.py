@@ -16,7 +16,7 @@ from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import choose_parallelism
 from ybload.loader.plan.plan import Plan
 from ybload.loader.retry import Precaution, RetryLoad
-from ybload.loader.write.indexes import Index
+from ybload.loader.write.indexes import DECODED, Index, names_table
 from ybload.loader.write.table_setup import TableSetup
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.catalog import HIDDEN_PREFIX, HIDDEN_TABLES
@@ -24,7 +24,7 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import LOCK_TIMEOUT, ServerError
 from ybload.postgres.locks import Lock
 from ybload.postgres.session import Session
-from ybload.sql import literal, names_in, quote, quote_all
+from ybload.sql import literal, quote, quote_all
 
 # A full pool would admit a second connection only after the leader has left.
 CONNECT_SECONDS = 3.0
@@ -35,14 +35,12 @@ _UNSEEN = "only one can see the new table"
 # Since version 18, NOT NULL is a constraint with a name.
 _DEFINITION = """
 SELECT relnamespace::regnamespace::text, relpersistence = 't',
-  EXISTS (SELECT FROM pg_event_trigger WHERE evtenabled <> 'D'),
-  EXISTS (SELECT FROM pg_publication_tables WHERE (schemaname, tablename) = (nspname, relname))
-    OR EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database()),
+  EXISTS (SELECT FROM pg_event_trigger WHERE evtenabled <> 'D'), {decoded},
   (SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),
      'CONSTRAINT ' || quote_ident(conname), CASE WHEN attnotnull THEN 'NOT NULL' END), ', ' ORDER BY attnum)
    FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'n' AND conkey[1] = attnum
    WHERE attrelid = c.oid AND attnum > 0)
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}
+FROM pg_class c WHERE c.oid = {oid}
 """
 _LEADER = "substring(relname FROM '[0-9]{1,18}$')::int8"
 _ABANDONED = f"{HIDDEN_TABLES} AND NOT EXISTS (SELECT FROM pg_locks WHERE {Lock.BARRIER.listed(_LEADER)})"
@@ -59,12 +57,12 @@ class HiddenTable:
     def stand_in(self, barrier: CommitBarrier, setup: TableSetup) -> str | None:
         """Make the hidden table and turn the plan to it. Or else return why the load must do without."""
         session, real, target = self._session, self._real, self._plan.target
-        [(schema, temporary, triggers, decoded, columns)] = session.rows(_DEFINITION.format(oid=real.oid))
-        words = set().union(*map(names_in, [*target.expressions.values(), *target.where]))
+        query = _DEFINITION.format(oid=real.oid, decoded=DECODED.format(oid=real.oid))
+        [(schema, temporary, triggers, decoded, columns)] = session.rows(query)
         # The server would name the hidden table in refusing a NULL that --set gives to a key.
         needs_key = real.primary_key and (not setup.dropped or target.expressions.keys() & real.primary_key)
         obstacles = {
-            _UNSEEN: temporary or real.name in words or (target.keys and not self._plan.direct),
+            _UNSEEN: temporary or names_table(target) or (target.keys and not self._plan.direct),
             "an event trigger would see the new table under a hidden name": triggers,
             "logical replication would see the new table under a hidden name": decoded,
             "the new table's key is checked row by row": needs_key,

@@ -5,12 +5,13 @@ from typing import NamedTuple
 from ybload.postgres.catalog import Table
 from ybload.postgres.partitions import lineage, with_tree
 from ybload.postgres.session import Session
+from ybload.postgres.volatility import function_run_by_insert
 from ybload.sql import quote
 
 # An insert reaches partitions, but not the tables that inherit. Bit 4 of a trigger's type stands for INSERT.
 _TRIGGERS = """,
 reached AS (
-  SELECT oid, relkind, reltype FROM pg_class WHERE oid IN (TABLE tree) AND (relispartition OR oid = {oid})),
+  SELECT oid, relkind FROM pg_class WHERE oid IN (TABLE tree) AND (relispartition OR oid = {oid})),
 fired AS (
   SELECT tgrelid, tgconstraint, tgisinternal,
     tgfoid = 'pg_catalog."RI_FKey_check_ins"'::regproc AND tgenabled = 'O' AS is_check
@@ -39,22 +40,9 @@ LATERAL (
 WHERE is_check GROUP BY confrelid, 2, 3, 4, 7 ORDER BY confrelid, 3, 4
 """
 
-# `used` has the types of the columns and all that those are made of, with every default and check on the way.
-# A compiled function, such as one that makes UUIDs, is taken to write nothing.
-_OTHER_CODE = """,
-used (class, oid) AS (
-  SELECT 'pg_class'::regclass::oid, oid FROM reached
-  UNION SELECT next.* FROM used, LATERAL (
-    SELECT refclassid, refobjid FROM pg_depend WHERE (classid, objid) = (class, used.oid)
-      AND refclassid IN ('pg_type'::regclass, 'pg_proc'::regclass, 'pg_operator'::regclass)
-    UNION ALL SELECT classid, objid FROM pg_depend WHERE (refclassid, refobjid) = (class, used.oid)
-      AND classid IN ('pg_attrdef'::regclass, 'pg_constraint'::regclass) AND deptype = 'a'
-    UNION ALL SELECT 'pg_class'::regclass, typrelid FROM pg_type t
-      WHERE class = 'pg_type'::regclass AND t.oid = used.oid AND typrelid <> 0) next)
+_OTHER_TRIGGERS = """
 SELECT EXISTS (SELECT FROM fired WHERE NOT is_check AND NOT tgisinternal),
-  EXISTS (SELECT FROM fired WHERE NOT is_check AND tgisinternal),
-  (SELECT min(proname::text) FROM used JOIN pg_proc p ON class = 'pg_proc'::regclass AND p.oid = used.oid
-   JOIN pg_language l ON l.oid = prolang WHERE provolatile <> 'i' AND lanname NOT IN ('c', 'internal'))
+  EXISTS (SELECT FROM fired WHERE NOT is_check AND tgisinternal)
 """
 
 
@@ -99,7 +87,10 @@ class ForeignKey(NamedTuple):
 def read_foreign_keys(session: Session, table: Table) -> list[ForeignKey]:
     """Return the keys whose checks are all that the replica role spares an insert, or raise Obstacle."""
     start = with_tree(table.oid) + _TRIGGERS.format(oid=table.oid)
-    [(triggers, internal, function)] = session.rows(start + _OTHER_CODE)
+    keys_query = start + _KEYS.format(lineage=lineage(table.oid))
+    session.read_ahead(start + _OTHER_TRIGGERS, keys_query)
+    function = function_run_by_insert(session, table.oid)
+    [(triggers, internal)] = session.rows(start + _OTHER_TRIGGERS)
     obstacles = {
         "the table has triggers": triggers,
         "the table has rules": table.rules,
@@ -109,7 +100,7 @@ def read_foreign_keys(session: Session, table: Table) -> list[ForeignKey]:
         f"a default or a check calls {function}, which is not immutable": function,
     }
     keys = []
-    for row in session.rows(start + _KEYS.format(lineage=lineage(table.oid))):
+    for row in session.rows(keys_query):
         parent, partitioned, match_full, columns, hidden, own, period, partial = row
         keys.append(ForeignKey(parent, partitioned, match_full, tuple(KeyColumn(*each) for each in columns)))
         found = {

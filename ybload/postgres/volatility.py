@@ -4,6 +4,7 @@ import re
 from enum import IntEnum
 from itertools import pairwise
 
+from ybload.postgres.partitions import with_tree
 from ybload.postgres.session import Session
 from ybload.sql import literal, tokens_in, unquote
 
@@ -13,6 +14,22 @@ _CLOCK = {
 }  # fmt: skip
 _LOOKS_UP = {"select", "table", "current_setting"}
 _CLOCK_LITERAL = re.compile(r"""(?:e?'|\$\w*\$)\s*(?:now|today|tomorrow|yesterday)\b""")
+
+# `used` has the types of the columns and all that those are made of, with every default and check on the way.
+_RUN_BY_INSERT = """,
+used (class, oid) AS (
+  SELECT 'pg_class'::regclass::oid, oid FROM pg_class
+  WHERE oid IN (TABLE tree) AND (relispartition OR oid = {oid})
+  UNION SELECT next.* FROM used, LATERAL (
+    SELECT refclassid, refobjid FROM pg_depend WHERE (classid, objid) = (class, used.oid)
+      AND refclassid IN ('pg_type'::regclass, 'pg_proc'::regclass, 'pg_operator'::regclass)
+    UNION ALL SELECT classid, objid FROM pg_depend WHERE (refclassid, refobjid) = (class, used.oid)
+      AND classid IN ('pg_attrdef'::regclass, 'pg_constraint'::regclass) AND deptype = 'a'
+    UNION ALL SELECT 'pg_class'::regclass, typrelid FROM pg_type t
+      WHERE class = 'pg_type'::regclass AND t.oid = used.oid AND typrelid <> 0) next)
+SELECT min(proname::text) FROM used JOIN pg_proc p ON class = 'pg_proc'::regclass AND p.oid = used.oid
+JOIN pg_language l ON l.oid = prolang WHERE provolatile <> 'i' AND lanname NOT IN ('c', 'internal')
+"""
 
 
 class Volatility(IntEnum):
@@ -53,6 +70,15 @@ def may_read_tables(session: Session, expression: str) -> bool:
     compiled = "prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))"
     reads = f"pronamespace <> 11 AND (provolatile = 's' OR provolatile = 'v' AND NOT {compiled})"
     return bool(words & _LOOKS_UP or session.value(f"SELECT bool_or({reads}) FROM {_functions(called)}"))
+
+
+def function_run_by_insert(session: Session, table: int) -> str | None:
+    """Name a function that a default or a check of the table calls, and that may read or write tables.
+
+    Here too, a compiled one is taken to do neither.
+    """
+    name: str | None = session.value(with_tree(table) + _RUN_BY_INSERT.format(oid=table))
+    return name
 
 
 def _words_and_calls(expression: str) -> tuple[set[str], set[str]]:

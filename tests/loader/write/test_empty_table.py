@@ -17,6 +17,7 @@ from ybload.loader.write.foreign_keys import check
 DATA = pa.table({"id": [1, 2, 3], "v": [1, 2, 3]})
 ROWS = [(1, 1), (2, 2), (3, 3)]
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v int2 CHECK (v <> 13)); CREATE INDEX ON t (v)"
+LOOKUP = "CREATE FUNCTION free() RETURNS int LANGUAGE sql AS 'SELECT count(*)::int FROM t WHERE id = 0'"
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +75,10 @@ def test_the_indexes_come_last_and_the_table_is_analysed(db, history, write_op):
         ("", {"connections": 2}),
         ("", {"rows_per_transaction": 2}),
         ("", {"write_op": "update"}),
+        ("", {"set": ["v = v + (SELECT count(*) FROM t AS old WHERE old.id = -v)"]}),
+        ("CREATE RULE r AS ON INSERT TO t DO ALSO NOTIFY x", {}),
+        (f"{LOOKUP}; ALTER TABLE t ADD code int DEFAULT free()", {}),
+        (f"{LOOKUP}; ALTER TABLE t ADD CHECK (free() = 0)", {"truncate_before_insert": True}),
         ("DROP TABLE t; CREATE TABLE t (id int, v int)", {}),
         ("CREATE TABLE p (id int); ALTER TABLE t INHERIT p", {}),
         ("CREATE TABLE p AS SELECT generate_series(1, 3) id; ALTER TABLE p ADD UNIQUE (id);"
@@ -221,3 +226,31 @@ def test_inside_the_callers_transaction(db, statement, locks):
         )
     assert (locked(run), run.bad, sorted(db.rows("TABLE t"))) == (locks, [3], ROWS[:2])
     assert db.value("SELECT count(*) FROM pg_indexes WHERE tablename = 't'") == 2
+
+
+def test_a_build_that_meets_a_limit_of_the_server_is_done_without(db):
+    limits = "-c temp_file_limit=0 -c min_parallel_table_scan_size=0".replace("=", "%3D").replace(" ", "%20")
+    rows = pa.table({"id": range(5000), "v": [1] * 5000})
+    run = load(db, rows, dbname=f"{db.uri}?options={limits}")
+    assert "temp_file_limit" in run.told("again")[0]
+    assert db.value("SELECT count(*) FROM t") == 5000
+
+
+@pytest.mark.parametrize("options", [{}, {"write_op": "upsert", "set": ["v = v"]}])
+def test_an_index_whose_function_needs_the_search_path(db, options):
+    # This imitates version 17 and later, which hide the user's schemas while they build or analyse.
+    db.run("""
+        CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+          IF current_query() ~ 'CREATE INDEX|ANALYZE' THEN PERFORM off_the_path(); END IF; RETURN $1; END $$;
+        CREATE INDEX ON t (f(id))""")
+    load(db, DATA, **options)
+    assert db.rows("TABLE t") == ROWS
+    assert db.value("SELECT count(*) FROM pg_indexes WHERE tablename = 't'") == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"truncate_before_insert": True}])
+def test_a_published_table_keeps_the_index_that_tells_its_key(db, options):
+    before = db.value("SELECT 't_pkey'::regclass::oid")
+    db.run("DROP PUBLICATION IF EXISTS p; CREATE PUBLICATION p FOR TABLE t")
+    assert load(db, DATA, **options).told("indexes") == ["Building 1 index(es)"]
+    assert db.value("SELECT 't_pkey'::regclass::oid") == before

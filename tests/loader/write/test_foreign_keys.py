@@ -305,3 +305,11 @@ def test_a_callers_transaction_shows_its_new_parents_and_keeps_its_triggers(db, 
         assert connection.execute("SELECT a FROM t").fetchall() == [(6,)] * max_bad_rows
         with pytest.raises(psycopg.errors.ForeignKeyViolation):
             connection.execute("INSERT INTO t VALUES (3, 9)")
+
+
+def test_an_event_trigger_that_forbids_staging_leaves_the_keys_to_the_server(db):
+    db.run(f"""{TABLES};
+        CREATE FUNCTION ban() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE $$no DDL$$; END';
+        CREATE EVENT TRIGGER ban ON ddl_command_start WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION ban()""")
+    run = load(db, parquet("a.parquet", ROWS), max_bad_rows=-1)
+    assert ("no DDL" in run.told("foreign_keys")[0], run.bad) == (True, [2])

@@ -2,10 +2,20 @@
 
 from typing import NamedTuple
 
+from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import Table
 from ybload.postgres.session import Session
-from ybload.sql import literal
+from ybload.postgres.volatility import function_run_by_insert
+from ybload.sql import literal, names_in
 
+# A slot on a standby cannot be seen from here, but its publication can.
+DECODED = """(
+  EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())
+  OR EXISTS (SELECT FROM pg_publication_tables, pg_identify_object('pg_class'::regclass, {oid}, 0) ours
+             WHERE format('%I.%I', schemaname, tablename) = ours.identity))"""
+"""SQL for whether logical decoding may read the changes to the table `oid`."""
+
+# Decoding tells a row's key by the index that the table had when the row came.
 # Only what can be restored exactly, and what nothing else depends on. Exclusion constraints stay: they
 # have no faster way to be built. A statement with a NULL in it does not apply, and concat_ws leaves it out.
 _INDEXES = """
@@ -28,6 +38,7 @@ CROSS JOIN LATERAL (SELECT 'ALTER TABLE ' || {table}, indexrelid::regclass::text
 LEFT JOIN pg_tablespace s ON s.oid = c.reltablespace
 LEFT JOIN pg_constraint k ON conindid = i.indexrelid AND conrelid = indrelid AND contype IN ('p', 'u')
 WHERE indrelid = {oid} AND indisvalid AND NOT indisexclusion AND NOT c.relispartition AND {which}
+  AND NOT ((indisprimary OR indisreplident) AND {decoded})
   AND has_schema_privilege(c.relnamespace, 'CREATE')
   AND (s.oid IS NULL OR has_tablespace_privilege(s.oid, 'CREATE'))
   AND NOT EXISTS (SELECT 1 FROM pg_attribute WHERE attrelid = c.oid AND attstattarget >= 0)
@@ -48,15 +59,25 @@ class Index(NamedTuple):
     restore_sql: str
 
 
-def may_rebuild(table: Table) -> bool:
-    # A trigger might look rows up by an index, or rely on a unique one.
-    return table.kind == "r" and not table.triggers and "OWNER" in table.privileges
+def names_table(target: Target) -> bool:
+    """Whether --set or --where may refer to the load's own table."""
+    return any(target.table.name in names_in(sql) for sql in [*target.expressions.values(), *target.where])
+
+
+def may_rebuild(session: Session, target: Target) -> bool:
+    table = target.table
+    if table.kind != "r" or "OWNER" not in table.privileges:
+        return False
+    # Code that runs for each row might look rows up by an index, or rely on a unique one.
+    return table.is_plain and not (names_table(target) or function_run_by_insert(session, table.oid))
 
 
 def restorable_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
     """Return the indexes that can be dropped. With `only_plain`, leave out any that could refuse a row."""
     which = "NOT indisunique AND indexprs IS NULL AND indpred IS NULL" if only_plain else "true"
-    query = _INDEXES.format(oid=table.oid, table=literal(table.sql), which=which)
+    query = _INDEXES.format(
+        oid=table.oid, table=literal(table.sql), which=which, decoded=DECODED.format(oid=table.oid)
+    )
     return [Index(*row) for row in session.rows(query)]
 
 

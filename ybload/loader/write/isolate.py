@@ -8,6 +8,7 @@ data, and a file of nothing else costs one try a row.
 """
 
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
@@ -29,11 +30,24 @@ def attempt(
     session: Session, action: Callable[..., object], *arguments: object, also: Collection[str] = ()
 ) -> ServerError | None:
     """Call `action` under a savepoint. Return an error that is a row's fault or has a SQLSTATE in `also`."""
+    return _tried(session, partial(action, *arguments), lambda error: error.blames_a_row(also))
+
+
+def attempt_optional(
+    session: Session, action: Callable[..., object], *arguments: object
+) -> ServerError | None:
+    """Like `attempt`, for what the load can do without. Only an error worth a retry is raised."""
+    return _tried(session, partial(action, *arguments), lambda error: not error.retryable)
+
+
+def _tried(
+    session: Session, action: Callable[[], object], expected: Callable[[ServerError], bool]
+) -> ServerError | None:
     session.savepoint()
     try:
-        action(*arguments)
+        action()
     except ServerError as error:
-        if not error.blames_a_row(also):
+        if not expected(error):
             raise
         session.undo()
         # Its traceback would keep whole chunks alive until the next garbage collection.

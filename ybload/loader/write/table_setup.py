@@ -10,6 +10,7 @@ from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.direct import may_skip_merge, skip_merge
 from ybload.loader.write.empty_table import is_empty, is_large, may_lock, stands_alone
 from ybload.loader.write.indexes import Index, drop_indexes, may_rebuild, restorable_indexes, restore_indexes
+from ybload.loader.write.isolate import attempt_optional
 from ybload.loader.write.sequences import Extremes, advance_sequences, widened
 from ybload.postgres.catalog import deferrable_constraints
 from ybload.postgres.errors import CHECKS_PENDING, LOCK_TIMEOUT, ServerError
@@ -19,10 +20,11 @@ from ybload.sql import literal
 
 # Below this, dropping and building indexes costs more than keeping them up.
 REBUILD_BYTES = 1 << 20
+_BY_OPERATOR = "57"
 
 
 class IndexRefused(Exception):
-    """An index could not be built over the new rows. With it in place, they would have been bad rows."""
+    """An index could not be built over the new rows. With it in place, any at fault become bad rows."""
 
 
 def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
@@ -68,8 +70,10 @@ class TableSetup:
         """If the table has no rows, leave its indexes until the end and, with `may_skip`, skip a merge."""
         session, table, settings = self._session, plan.target.table, plan.target.settings
         ours = settings.write.truncate_before_insert or (self._created and not settings.write.stepwise)
-        rebuilds = may_rebuild(table) and not (self._keep_indexes or settings.write.keep_indexes)
-        locks = rebuilds and not ours and may_lock(plan)
+        worthwhile = (plan.size is None or plan.size >= REBUILD_BYTES) if ours else may_lock(plan)
+        keeps = self._keep_indexes or settings.write.keep_indexes
+        rebuilds = worthwhile and not keeps and may_rebuild(session, plan.target)
+        locks = rebuilds and not ours
         syncs = settings.job.sync and may_skip and plan.target.keys and is_large(plan)
         if (locks or syncs) and not is_empty(session, plan):
             return
@@ -78,7 +82,7 @@ class TableSetup:
         only_plain = not (plan.rereadable and (direct or plan.target.operation.if_present == "insert"))
         if locks:
             self._lock_and_drop(plan, only_plain)
-        elif ours and rebuilds and (plan.size is None or plan.size >= REBUILD_BYTES):
+        elif rebuilds:
             self.dropped = drop_indexes(session, table, only_plain=only_plain)
         if direct and (ours or syncs or self.locked):
             skip_merge(plan)
@@ -122,7 +126,9 @@ class TableSetup:
             try:
                 restore_indexes(self._session, plan.target.table, self.dropped)
             except ServerError as error:
-                if error.blames_a_row([CHECKS_PENDING]) and plan.rereadable:
+                # A build also meets limits that inserts do not: temp_file_limit and, since version 17,
+                # a fixed search path for the functions that it calls.
+                if plan.rereadable and not error.code.startswith(_BY_OPERATOR):
                     raise IndexRefused(error.reason.rstrip(".")) from None
                 raise
 
@@ -142,4 +148,9 @@ class TableSetup:
             self._log.info("not_analysed", f"Only its owner can analyse {table.name}; autovacuum will")
         # --after-sql may have renamed or dropped it.
         elif name := self._session.value(f"SELECT oid::regclass::text FROM pg_class WHERE oid = {table.oid}"):
-            self._session.run(f"ANALYZE {name}")
+            self._analyse(name)
+
+    def _analyse(self, name: str) -> None:
+        # It evaluates the indexes' expressions, and so can fail as a build does.
+        if error := attempt_optional(self._session, self._session.run, f"ANALYZE {name}"):
+            self._log.info("not_analysed", f"Could not analyse {name}: {error.reason}")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from ybload.errors import DatabaseError
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.isolate import attempt
-from ybload.postgres.errors import FOREIGN_KEY, NO_PRIVILEGE, ServerError
+from ybload.loader.write.isolate import attempt_optional
+from ybload.postgres.errors import FOREIGN_KEY, ServerError
 from ybload.postgres.foreign_keys import ForeignKey, Obstacle, read_foreign_keys
 from ybload.postgres.session import Session
 from ybload.postgres.volatility import may_read_tables
@@ -36,12 +36,10 @@ class KeyCheck:
             if may_read_tables(session, sql):
                 raise Obstacle(f"--set {name} may use other tables")
         switch = f"{self._role('replica')}; {self._role(self._usual)}"
-        if attempt(session, session.run, switch, also=[NO_PRIVILEGE]):
+        if attempt_optional(session, session.run, switch):
             raise Obstacle(f"the role may not set {_ROLE}")
         rows = f"(SELECT (NULL::{self._table.sql}).* OFFSET 0)"
-        if error := attempt(
-            session, session.run, f"EXPLAIN SELECT {self._orphaned(rows)}", also=[NO_PRIVILEGE]
-        ):
+        if error := attempt_optional(session, session.run, f"EXPLAIN SELECT {self._orphaned(rows)}"):
             raise Obstacle(f"the role may not read and lock a parent ({error.reason})")
 
     @property

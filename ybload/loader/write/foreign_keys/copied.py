@@ -17,7 +17,7 @@ from ybload.loader.pipeline.chunk import Chunk, pick
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.foreign_keys.check import KeyCheck
-from ybload.loader.write.isolate import attempt
+from ybload.loader.write.isolate import attempt, attempt_optional
 from ybload.loader.write.stage import Stage
 from ybload.postgres.catalog import Table
 from ybload.postgres.foreign_keys import ForeignKey, Obstacle
@@ -31,7 +31,7 @@ _NO_KEYS = buffers.binary(np.zeros(1, np.int32), b"")
 
 class CopiedKeys:
     def __init__(self, session: Session, plan: Plan, check: KeyCheck) -> None:
-        """Raise Obstacle if it is the server that chooses the value of a key."""
+        """Raise Obstacle if the server chooses the value of a key, or the keys cannot be staged."""
         table = plan.target.table
         names = {name for key in check.keys for name in key.names}
         for layout in (layout for layout in plan.copy_layouts if not layout.computed):
@@ -39,7 +39,10 @@ class CopiedKeys:
                 if table.column(name).default != "none":
                     raise Obstacle(f"the server fills column {name}")
         self.check, self._session = check, session
-        self._parents = [_Parents(session, table, key, number) for number, key in enumerate(check.keys)]
+        self._parents: list[_Parents] = []
+        staged = (_Parents(session, table, key, number) for number, key in enumerate(check.keys))
+        if error := attempt_optional(session, self._parents.extend, staged):
+            raise Obstacle(f"the keys cannot be staged ({error.reason})")
 
     @property
     def full(self) -> bool:
