@@ -99,12 +99,12 @@ def examples(db):
     ("page", "counts"),
     [
         ("columns.md", {"newmatch": 8606, "results": 8606}),
+        ("indexes.md", {"match": 8606}),
         ("writing.md", {"match": 8606, "people": 3, "staff": 3}),
     ],
 )
 def test_the_shell_examples(examples, page, counts):
-    commands = [block for block in blocks(page, "sh") if "--delete-when" not in block]
-    shell("".join(commands), examples)
+    shell("".join(blocks(page, "sh")), examples)
     assert {table: examples.value(f"SELECT count(*) FROM {table}") for table in counts} == counts
 
 
@@ -128,7 +128,7 @@ def test_the_change_file_examples(db, example, changes):
     Path("changes").mkdir()
     for name in "changes.jsonl", "changes/1.jsonl":
         Path(name).write_text("\n".join(map(json.dumps, changes)))
-    shell([block for block in blocks("writing.md", "sh") if "--delete-when" in block][example], db)
+    shell(blocks("change-files.md", "sh")[example], db)
     assert db.rows("SELECT id, status FROM orders") == [(1, "paid")]
 
 
@@ -145,7 +145,7 @@ def test_the_crontab_line(examples):
     os.renames("match.snappy.parquet", "in/1.parquet")
     assert shell(command * 2, examples).log == ""
     assert examples.value("SELECT count(*) FROM events") == 8606
-    assert shell("".join(blocks("cron.md", "sh")), examples).out.count("succeeded") == 2
+    assert shell("".join(blocks("history.md", "sh")), examples).out.count("succeeded") == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
