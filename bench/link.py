@@ -16,6 +16,8 @@ class Link:
     def __init__(self, server_port: int, round_trip_seconds: float = 0) -> None:
         self.round_trips: list[bytes] = []
         """For each time that a client got an answer, the start of what it had sent."""
+        self.connections: list[tuple[float, list[bytes]]] = []
+        """For each connection, when it was made and its own round trips."""
         self._server_port = server_port
         self._delay = round_trip_seconds / 2
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -36,6 +38,8 @@ class Link:
 
     def _serve(self, client: socket.socket) -> None:
         unanswered: list[bytes] = []
+        own: list[bytes] = []
+        self.connections.append((time.monotonic(), own))
 
         def on_request(data: bytes) -> None:
             if not unanswered:
@@ -43,7 +47,8 @@ class Link:
 
         def on_answer(_: bytes) -> None:
             if unanswered:
-                self.round_trips.append(unanswered.pop())
+                own.append(unanswered.pop())
+                self.round_trips.append(own[-1])
 
         with client, socket.create_connection(("127.0.0.1", self._server_port)) as server:
             answers = _start(self._carry, server, client, on_answer)

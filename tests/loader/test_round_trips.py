@@ -3,28 +3,36 @@
 import pytest
 
 from bench.link import Link
-from tests.support.loading import load, parquet
+from tests.support.loading import load, parquet, role
 from ybload.history import record
+from ybload.loader.plan import shared_copy
 from ybload.loader.write import copier
 
 
 @pytest.fixture
-def round_trips(db, monkeypatch):
+def round_trips(db):
     """Run a load, and count its round trips from the first message on."""
-    # On a slow machine, progress would be published meanwhile, over a connection that nothing waits for.
-    monkeypatch.setattr(record, "POLL_SECONDS", 3600)
     db.run(
-        "CREATE TABLE t (id bigint PRIMARY KEY, a text, b int CHECK (b >= 0)); CREATE TABLE other (LIKE t)"
+        "CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN natural_number int CHECK (VALUE >= 0); "
+        "CREATE TABLE t (id bigint PRIMARY KEY, a text, b int CHECK (b >= 0), doc jsonb, mood mood, "
+        "n natural_number, address macaddr, c text DEFAULT 'none'); CREATE TABLE other (LIKE t)"
     )
     load(db, parquet("other.parquet", {"id": [1]}), "other", history=True)
 
-    def count(source, **options):
-        with Link(db.server.port) as link:
-            uri = f"postgresql://{db.parameters['user']}@127.0.0.1:{link.port}/{db.name}"
-            load(db, source, dbname=uri, **options)
-        return len(link.round_trips)
+    def count(source, table="t", *, delay=0.0, user=None, **options):
+        with Link(db.server.port, delay) as link:
+            uri = f"postgresql://{user or db.parameters['user']}@127.0.0.1:{link.port}/{db.name}"
+            load(db, source, table, dbname=uri, **options)
+        # On a busy machine any load may last long enough to publish its progress, but none may do so sooner.
+        began = link.connections[0][0]
+        late = began + record.POLL_SECONDS + 20 * delay
+        return sum(len(own) for made, own in link.connections if made < late or not is_progress(own))
 
     return count
+
+
+def is_progress(round_trips):
+    return not any(b"BEGIN" in request or b"INSERT" in request for request in round_trips)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +44,10 @@ def test_a_small_load_takes_few_round_trips(db, round_trips, options, most):
     assert db.value("SELECT count(*) FROM t") == 2
 
 
+def test_a_slow_link_adds_no_round_trip(round_trips):
+    assert round_trips(parquet("a.parquet", {"id": [1, 2]}), delay=0.06, skip_loaded=True) <= 20
+
+
 def test_no_round_trip_is_spent_for_each_file(db, round_trips):
     files = [parquet(f"many/{n}.parquet", {"id": [n]}) for n in range(30)]
     assert round_trips("many", skip_loaded=True) <= 20
@@ -45,22 +57,80 @@ def test_no_round_trip_is_spent_for_each_file(db, round_trips):
     assert db.value("SELECT count(*) FROM t") == 30
 
 
-def test_no_round_trip_is_spent_for_a_change_of_schema(db, round_trips):
-    fields = [{"a": ["x"]}, {"b": [1]}, {"b": [1.0], "a": ["x"]}]
+@pytest.mark.parametrize("large", [False, True])
+def test_no_round_trip_is_spent_for_a_change_of_schema(db, round_trips, monkeypatch, large):
+    if large:
+        monkeypatch.setattr(shared_copy, "BATCH_BYTES", 0)
+    fields = [{"a": ["x"], "mood": ["ok"]}, {"b": [1], "c": ["given"]}, {"b": [1.0], "a": ["x"]}]
     for n in range(30):
         parquet(f"many/{n:02}.parquet", fields[n % 3] | {"id": [n]})
-    assert round_trips("many") <= 10
-    assert db.rows("SELECT count(*), count(a), sum(b) FROM t") == [(30, 20, 20)]
+    # Two are for reading the default.
+    assert round_trips("many") <= 12
+    counts = "count(*), count(a), sum(b), count(mood), count(*) FILTER (WHERE c = 'none')"
+    assert db.rows(f"SELECT {counts} FROM t") == [(30, 20, 20, 10, 20)]
 
 
-@pytest.mark.parametrize("options", [{}, {"set": ["a = 'x'"]}, {"write_op": "upsert"}])
-def test_a_refused_row_costs_at_most_two_round_trips(db, round_trips, monkeypatch, options):
-    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+ROWS, REFUSED = 1000, 25
+UPSERT = {"write_op": "upsert"}
+
+
+def cost_of_refusals(db, round_trips, field, good, bad, table="t", ids=range(ROWS), **options):
     counts = []
-    for bad in (0, -1):
-        db.run("TRUNCATE t; INSERT INTO t VALUES (-1)")
-        values = [0 if n % 100 else bad for n in range(1000)]
-        source = parquet(f"rows{bad}.parquet", {"id": range(1000), "b": values})
-        counts.append(round_trips(source, max_bad_rows=-1, **options))
-    assert db.value("SELECT count(*) FROM t") == 991
-    assert counts[1] - counts[0] <= 2 * 10
+    for number, value in enumerate((good, bad)):
+        db.run(f"TRUNCATE {table}; INSERT INTO {table} (id) VALUES (-1)")
+        values = [value if (n + 1) % (ROWS // REFUSED) == 0 else good for n in range(ROWS)]
+        source = parquet(f"rows{number}.parquet", {"id": ids, field: values})
+        counts.append(round_trips(source, table, max_bad_rows=-1, **options))
+    return counts[1] - counts[0]
+
+
+@pytest.fixture
+def distant(monkeypatch):
+    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize(
+    ("field", "good", "bad", "options"),
+    [
+        ("b", 0, -1, {}),
+        ("b", 0, -1, {"set": ["a = 'x'"]}),
+        ("b", 0, -1, UPSERT),
+        ("b", 0, -1, UPSERT | {"delete_when": "id = -5"}),
+        ("doc", "1", "{", {}),
+        ("doc", "1", "{", {"set": ["a = 'x'"]}),
+        ("doc", "1", "{", UPSERT),
+        ("mood", "ok", "sad", {}),
+        ("n", 0, -1, {}),
+        ("n", 0, -1, UPSERT),
+        ("address", "08:00:2b:01:02:03", "08:", {}),
+    ],
+)
+def test_refused_rows_cost_no_round_trip_each(db, round_trips, field, good, bad, options):
+    assert cost_of_refusals(db, round_trips, field, good, bad, **options) < REFUSED
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+def test_a_refused_row_with_a_runner_up_costs_two_round_trips(db, round_trips):
+    ids = [n // 2 for n in range(ROWS)]
+    # Some are spent once, to index the staged rows and to record the rivals.
+    assert cost_of_refusals(db, round_trips, "b", 0, -1, ids=ids, **UPSERT) <= 2 * REFUSED + 15
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS // 2
+
+
+@pytest.mark.usefixtures("distant")
+def test_refused_rows_cost_no_round_trip_each_where_partitions_are_created(db, round_trips):
+    db.run(
+        "CREATE TABLE p (id int, b int CHECK (b >= 0)) PARTITION BY LIST (id); "
+        "CREATE TABLE p_old PARTITION OF p FOR VALUES IN (-1, 1)"
+    )
+    options = {"ids": [1] * ROWS, "create_partitions": "value"}
+    assert cost_of_refusals(db, round_trips, "b", 0, -1, "p", **options) < REFUSED
+    assert db.value("SELECT count(*) FROM p") == 1 + ROWS - REFUSED
+
+
+def test_rows_that_a_policy_denies_cost_no_round_trip_each(db, round_trips):
+    user = role(db, "ALL ON t")
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON t USING (true) WITH CHECK (b < 5)")
+    assert cost_of_refusals(db, round_trips, "b", 0, 9, user=user) < REFUSED
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED

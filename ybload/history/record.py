@@ -1,6 +1,7 @@
 """One load's row in `ybload.loads`."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from ybload.threads import in_background
 POLL_SECONDS = 0.5
 # Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
 POLLS_PER_UPDATE = 4
+SMALL_LOAD_ROUND_TRIPS = 20
+"""A load that has taken no longer than a poll and so many round trips has no progress worth a connection."""
+MAX_ROUND_TRIP_SECONDS = 0.2
 _SINCE_VERSION_2 = ("first_bad_row", *ADDED_COUNTS)
 
 
@@ -30,6 +34,8 @@ class Record:
     """The version of the schema when the load began."""
     snapshots: Mapping[str, int | None] = field(default_factory=dict)
     """The snapshot that the load reads of each lake table, by the table's name."""
+    round_trip: float = 0.0
+    """The seconds that the server took to make the record."""
 
     @classmethod
     def start(cls, session: Session, table: str, label: str | None) -> Self:
@@ -40,7 +46,10 @@ class Record:
             f"INSERT INTO ybload.load_records (table_name, label, started_at) VALUES {values} RETURNING id"
         )
         try:
-            return cls(session.value(insert), version_of(session))
+            began = time.monotonic()
+            load_id = session.value(insert)
+            round_trip = min(time.monotonic() - began, MAX_ROUND_TRIP_SECONDS)
+            return cls(load_id, version_of(session), round_trip=round_trip)
         except ServerError as error:
             raise explained(error) from None
 
@@ -107,9 +116,12 @@ class Record:
                     done.sleep(POLL_SECONDS)
 
         def keep_reporting() -> None:
+            quiet_until = time.monotonic() + POLL_SECONDS + SMALL_LOAD_ROUND_TRIPS * self.round_trip
             while not done.cause:
                 with suppress(YbloadError):
                     done.sleep(POLL_SECONDS)
+                    if begun() and time.monotonic() < quiet_until:
+                        continue
                     with Session(endpoint, done) as session:
                         if begun():
                             report(session)

@@ -26,6 +26,7 @@ from ybload.loader.plan.notation_check import add_notation_checks
 from ybload.loader.plan.plan import Plan, make_plan
 from ybload.loader.plan.point_watch import add_point_watches
 from ybload.loader.plan.pruning import Pruning
+from ybload.loader.plan.shared_copy import share_copy
 from ybload.loader.plan.target import Target, target_of
 from ybload.loader.readers import open_reader, with_members
 from ybload.loader.resume import only_rows_arguments
@@ -225,6 +226,7 @@ def prepare(
 
         load.log_notes(scan_notations(plan, session.cancel_token.check))
         plan = make_plan(target, readers, named_type)
+    share_copy(session, plan)
     add_notation_checks(plan, wanted)
     add_point_watches(plan)
     return plan

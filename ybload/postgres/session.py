@@ -5,7 +5,7 @@ in transaction mode changes nothing. One request may hold many statements, and t
 round trips: `queue` sends statements before the next one, and `read_ahead` sends queries after it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import psycopg
@@ -110,6 +110,14 @@ class Session(Wire):
         if (result := self._answers.pop(query, None)) is None:
             result, *answers = self._request("; ".join([query, *ahead]))[-1 - len(ahead) :]
             self._answers = dict(zip(ahead, answers, strict=True))
+        return self._rows_in(result)
+
+    def rows_of_each(self, statements: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+        """Run single statements in one request, and return the rows of each."""
+        results = self._request("; ".join(statements))
+        return list(map(self._rows_in, results[len(results) - len(statements) :]))
+
+    def _rows_in(self, result: PGresult) -> list[tuple[Any, ...]]:
         loader = Transformer(self._adaptation)
         loader.set_pgresult(result)
         return loader.load_rows(0, result.ntuples, tuple)

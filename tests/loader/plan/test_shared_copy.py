@@ -20,3 +20,39 @@ def test_a_column_that_a_file_lacks_is_filled_as_if_the_file_came_alone(db, writ
         (3, None, 3, 3, 3),
         (4, None, 4, 7, 4),
     ]
+
+
+DEFAULTS = {
+    "text DEFAULT ''": "x",
+    "varchar(9) DEFAULT 'it''s é\\'": "x",
+    "char(3) DEFAULT 'a'": "x",
+    "int DEFAULT -1": 5,
+    "int DEFAULT 2.5": 5,
+    "numeric(5, 1) NOT NULL DEFAULT 1.25": 5,
+    "real DEFAULT 0.1": 5,
+    "bool DEFAULT true": False,
+    "timestamptz DEFAULT '2020-01-02 03:04+05'": "2021-01-01",
+    "jsonb DEFAULT '{}'": "1",
+    "int[] DEFAULT '{1,NULL}'": [5],
+    "mood DEFAULT 'sad'": "ok",
+}
+
+
+@pytest.mark.parametrize("extra", [{}, {"int DEFAULT 1 + 1": 5}, {"positive": 5}])
+def test_a_source_that_lacks_a_column_gets_what_an_insert_would(db, extra):
+    columns = DEFAULTS | extra
+    db.run("CREATE TYPE mood AS ENUM ('ok', 'sad'); CREATE DOMAIN positive int CHECK (VALUE > 0)")
+    db.run(f"CREATE TABLE t (id int, {', '.join(f'c{n} {sql}' for n, sql in enumerate(columns))})")
+    db.run("INSERT INTO t (id) VALUES (0)")
+    parquet("in/a.parquet", {"id": [1]} | {f"c{n}": [value] for n, value in enumerate(columns.values())})
+    parquet("in/b.parquet", {"id": [0, 0]})
+    load(db, "in")
+    assert db.rows("SELECT count(*), count(DISTINCT t::text) FROM t WHERE id = 0") == [(3, 1)]
+
+
+def test_sources_with_different_fields_delete_by_their_keys(db):
+    db.run("CREATE TABLE t (a text, id text PRIMARY KEY, n int); INSERT INTO t (id) VALUES ('1'), ('2')")
+    parquet("in/a.parquet", {"id": ["1", "3"], "a": ["x", "y"], "op": ["D", "U"]})
+    parquet("in/b.parquet", {"id": ["2", "4"], "n": [1, 2], "op": ["D", "U"]})
+    load(db, "in", write_op="upsert", delete_when="op = 'D'")
+    assert db.rows("SELECT * FROM t ORDER BY id") == [("y", "3", None), (None, "4", 2)]

@@ -20,17 +20,26 @@ def outcome(db, source, **options):
     return run.numbers, reasons, db.rows("SELECT * FROM t ORDER BY id")
 
 
-@pytest.mark.parametrize("options", [{}, {"set": ["n = n - 1"]}, {"write_op": "upsert"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"set": ["n = n - 1"]},
+        {"write_op": "upsert"},
+        {"write_op": "upsert", "delete_when": "n = 7"},
+        {"write_op": "upsert", "delete_when": "n = 7", "set": ["n = n - 1"]},
+    ],
+)
 def test_the_server_refuses_the_rows_that_the_client_would(db, monkeypatch, options):
     db.run(TABLES)
     monkeypatch.setattr(server_search, "MAX_REFUSALS", 7)
     chance = random.Random(1)
     for count, bad_json in ((150, False), (40, True)):
         columns = {
-            "id": list(range(count)) if "write_op" in options else chance.choices(range(900), k=count),
+            "id": chance.choices(range(count if "write_op" in options else 900), k=count),
             "parent": chance.choices(range(20), k=count),
             "n": chance.choices(range(20), k=count),
-            "doc": ["{" if bad_json and row == 9 else "1" for row in range(count)],
+            "doc": ["{" if bad_json and row % 9 == 8 else "1" for row in range(count)],
         }
         source = parquet(f"{count}.parquet", columns)
         with monkeypatch.context() as patch:

@@ -217,11 +217,12 @@ def _encode(
     if layout.deletion:
         first.append(Converted(np.full(count, deleting, np.uint8)))
     null = Converted(positions, np.zeros(count, np.bool_))
-    if layout.shared_names:
-        own = {column.name: values for column, values in zip(layout.copy_columns, copied, strict=True)}
-        copied = [own.get(name, null) for name in layout.shared_names]
     if deleting:
         copied = [null if number in layout.blanked else column for number, column in enumerate(copied)]
+    if layout.shared_names:
+        own = {column.name: values for column, values in zip(layout.copy_columns, copied, strict=True)}
+        own |= {name: Converted(pa.repeat(value, count)) for name, value in layout.sent_defaults.items()}
+        copied = [own.get(name, null) for name in layout.shared_names]
     return encode_rows([*first, *copied], count)
 
 

@@ -92,6 +92,8 @@ class CopyLayout:
     """Takes a batch's fields and converted columns, and raises if they may have been misread."""
     shared_names: list[str] | None = None
     """The columns of a COPY that this layout shares with others. It sends NULL for those that it lacks."""
+    sent_defaults: Mapping[str, bytes] = field(default_factory=dict)
+    """What it sends in place of NULL, for those of them that have a default."""
 
     @property
     def sent_names(self) -> list[str]:

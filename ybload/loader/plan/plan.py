@@ -13,7 +13,6 @@ from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.fields import Field, listing
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.selection import refuse_unknown_names
-from ybload.loader.plan.shared_copy import share_copy
 from ybload.loader.plan.target import Target
 from ybload.postgres.catalog import Column
 
@@ -182,7 +181,6 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
     plan.inputs = dict(sorted(plan.inputs.items()))
     for source in plan.inputs.values():
         source.reader.adapt_to(source.copy_layout.needs)
-    share_copy(target.table, ((source.copy_layout, source.reader.size) for source in plan.inputs.values()))
     if target.settings.write.verify:
         _reset_unfilled(plan)
         return plan

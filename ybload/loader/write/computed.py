@@ -1,6 +1,6 @@
 """Moving rows from a staging table of their fields by INSERT, which applies casts and --set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
@@ -52,16 +52,11 @@ class ComputedInsert:
                 self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
 
     def insert(self, where: str) -> int:
-        if not self._copy_layout.deletion:
-            return self._session.run(self._statement(self._values, where))
-        needed = self._values | {name: self._null(name) for name in self._unneeded}
-        deleting = self._session.run(self._statement(needed, f"{where} AND {DELETING}"))
-        return deleting + self._session.run(self._statement(self._values, f"{where} AND NOT {DELETING}"))
+        return sum(map(self._session.run, self._statements(where)))
 
-    def search(self, places: Sequence[int], count: Callable[[int], None]) -> Search | None:
-        if self._copy_layout.deletion:
-            return None
-        return search_of(self._session, self._statement(self._values, TRIED), places, count)
+    def search(self, places: Sequence[int], count: Callable[[int], None], also: Collection[str]) -> Search:
+        statements = self._statements(TRIED)
+        return search_of(self._session, statements, places, lambda rows: count(sum(rows)), also=also)
 
     def insert_all(self, check: KeyCheck) -> int:
         """Insert the rows with the foreign keys' triggers off, or raise if any lacks a parent."""
@@ -93,6 +88,15 @@ class ComputedInsert:
     def _source(self, where: str) -> str:
         aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in self._copy_layout.aliases.items())
         return f"(SELECT *{aliases} FROM {self.stage.sql} WHERE {where} ORDER BY {POSITION}) ybload$source"
+
+    def _statements(self, where: str) -> list[str]:
+        if not self._copy_layout.deletion:
+            return [self._statement(self._values, where)]
+        needed = self._values | {name: self._null(name) for name in self._unneeded}
+        return [
+            self._statement(needed, f"{where} AND {DELETING}"),
+            self._statement(self._values, f"{where} AND NOT {DELETING}"),
+        ]
 
     def _statement(self, values: Mapping[str, str], where: str) -> str:
         return (

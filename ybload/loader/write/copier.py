@@ -13,7 +13,7 @@ from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.write.foreign_keys.check import no_parent
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
-from ybload.loader.write.server_search import chunk_search
+from ybload.loader.write.server_search import CopyTarget, chunk_search
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
@@ -45,7 +45,7 @@ class Copier:
         self._session, self._replay, self._refuse = session, replay, refuse
         self._largest = max_savepoint_bytes
         self._limit: float = FIRST_SAVEPOINT_BYTES
-        self._statement = ""
+        self._target = CopyTarget("", "")
         self._keys: CopiedKeys | None = None
         self._copying_since: float | None = None
         self._pending: list[RowRange] = []
@@ -67,11 +67,11 @@ class Copier:
         """Whether every row sent so far is stored or refused for good."""
         return not self._pending
 
-    def send(self, statement: str, chunk: Chunk, keys: CopiedKeys | None = None) -> None:
+    def send(self, target: CopyTarget, chunk: Chunk, keys: CopiedKeys | None = None) -> None:
         """Given `keys`, check the foreign keys by them, and send the rows with the triggers off."""
-        if statement != self._statement:
+        if target != self._target:
             self.settle()
-            self._statement, self._keys = statement, keys
+            self._target, self._keys = target, keys
         if self._isolator:
             self._isolate(self._isolator, chunk)
             return
@@ -100,7 +100,8 @@ class Copier:
         self._pending, self._pending_bytes, self._pending_rows = [], 0, 0
 
     def _start(self, keys: CopiedKeys | None) -> None:
-        self._session.start_copy(keys.check.switch_off + self._statement if keys else self._statement)
+        statement = f"COPY {self._target.relation} ({self._target.columns}) FROM STDIN (FORMAT binary)"
+        self._session.start_copy(keys.check.switch_off + statement if keys else statement)
         self._session.put(HEADER)
 
     def _end(self, keys: CopiedKeys | None) -> int:
@@ -158,17 +159,16 @@ class Copier:
             self._session.put(chunk.data(first + start, first + stop))
             self.stored += self._end(keys)
 
-        def count(rows: int) -> None:
-            self.stored += rows
+        def count(rows: Sequence[int]) -> None:
+            self.stored += sum(rows)
 
         if not len(chunk):
             return
         suspects = self._keys.suspects(chunk) if self._keys else np.zeros(len(chunk), np.bool_)
-        # Rows with positions are on their way to a staging table.
-        if not chunk.copy_layout.positioned and self._distant:
+        if self._distant:
             expected, self._expects_refusal = self._expects_refusal or suspects.any(), False
             if expected or attempt(self._session, copy, self._keys, 0, 0, len(chunk)):
-                search = chunk_search(self._session, self._table, chunk, count)
+                search = chunk_search(self._session, self._table, self._target, chunk, count)
                 store = partial(attempt, self._session, copy, None, 0)
                 for refusal in isolator.refusals(len(chunk), store, search):
                     self._expects_refusal = True

@@ -10,12 +10,12 @@ from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.foreign_keys.check import KeyCheck
-from ybload.loader.write.groups import SOURCE, group_sources
+from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.loader.write.isolate import Search, attempt
 from ybload.loader.write.new_rows import NewRows
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
-from ybload.loader.write.server_search import TRIED, search_of
+from ybload.loader.write.server_search import REFUSED, TRIED, search_of
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import blame_option
@@ -28,6 +28,8 @@ _LOSERS = "pg_temp.ybload$losers"
 _MATCHES = "pg_temp.ybload$matches"
 # The join that finds equal rows is wasted on a large upsert that has none.
 ALWAYS_SCREENED_ROWS, SAMPLE_ROWS = 20_000, 4_000
+# The server's search runs every group's statement in each try.
+MAX_SEARCHED_GROUPS = 4
 
 
 class Merge:
@@ -136,7 +138,7 @@ class Merge:
             parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
             before_isolating=self._prepare_isolating,
-            search=self._search,
+            search=partial(self._search, also=also),
         )
         for place, error in refusals:
             yield place, error
@@ -195,8 +197,13 @@ class Merge:
 
     def _runners_up(self, winner: int, also: Collection[str]) -> Iterator[Refusal]:
         """After the winner of a key is refused, try the key's other rows in order of rank."""
-        losers = self._session.rows(f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank")
-        for (place,) in losers:
+        # Usually there is none, or it is good, and then this is the only round trip.
+        error = attempt(self._session, self._move, f"{POSITION} = ({_losers_to(winner)} LIMIT 1)", also=also)
+        if not error:
+            return
+        first, *others = (place for (place,) in self._session.rows(_losers_to(winner)))
+        yield first, error
+        for place in others:
             error = attempt(self._session, self._move, among([place]), also=also)
             if not error:
                 return
@@ -244,27 +251,30 @@ class Merge:
         if self._located:
             found = self._session.value(f"SELECT ARRAY(SELECT address FROM {_MATCHES} WHERE {where})::text")
             located = f" AND {self._table.sql}.ctid = ANY ({literal(found)}::tid[])"
-        statements = [
-            (operation, statement)
-            for operation, rows in self._operations()
-            for statement in self._statements(f"{where} AND {rows}" if rows else where, located, operation)
-        ]
+        steps = self._steps(where, located, self._groups_among(where))
+        statements = [statement for _, statement in steps]
         # Several statements are checked together, as one would be.
-        together = self._deferrable if len(statements) > 1 else ()
-        if together:
-            self._session.run(set_constraints(together, "DEFERRED"))
-        done = [(operation, self._session.rows(statement)[0]) for operation, statement in statements]
-        if together:
-            self._session.run(set_constraints(together, "IMMEDIATE"))
-        for operation, counts in done:
-            self._count(operation, *counts)
+        if self._deferrable and statements[1:]:
+            self._session.queue(set_constraints(self._deferrable, "DEFERRED"))
+            statements.append(set_constraints(self._deferrable, "IMMEDIATE"))
+        for (operation, _), rows in zip(steps, self._session.rows_of_each(statements), strict=False):
+            self._count(operation, *rows[0])
 
-    def _search(self, places: Sequence[int]) -> Search | None:
-        """The server can search by itself if each try is one statement, and no row has a runner-up."""
-        if self._winners != "true" or self._located or self._groups[1:] or self._operations()[1:]:
+    def _search(self, places: Sequence[int], also: Collection[str]) -> Search | None:
+        """Let the server search by itself. It pauses at a refused row that has a runner-up."""
+        if self._located or len(self._groups) > MAX_SEARCHED_GROUPS:
             return None
-        statement = self._sql.statement(self._groups[0], TRIED, "", self._operation)
-        return search_of(self._session, statement, places, partial(self._count, self._operation), query=True)
+        steps = self._steps(TRIED, "", [(group, group.sources) for group in self._groups])
+        if self._deferrable and steps[1:]:
+            return None
+
+        def count(totals: Sequence[int]) -> None:
+            for number, (operation, _) in enumerate(steps):
+                self._count(operation, *totals[3 * number : 3 * number + 3])
+
+        pause = "false" if self._winners == "true" else f"EXISTS ({_losers_to(REFUSED)})"
+        statements = [statement for _, statement in steps]
+        return search_of(self._session, statements, places, count, also=also, query=True, pause=pause)
 
     def _operations(self) -> list[tuple[Operation, str]]:
         """Each operation that the load does, in order, with any condition for its staged rows."""
@@ -280,14 +290,28 @@ class Merge:
         kind = "rows_deleted" if operation.if_present == "delete" else "rows_updated"
         self.counts += Counts(rows_inserted=inserted, rows_unchanged=unchanged, **{kind: changed + unchanged})
 
-    def _statements(self, where: str, located: str, operation: Operation) -> Iterator[str]:
-        """Yield one statement for each group of sources that has rows which meet the condition."""
+    def _groups_among(self, where: str) -> list[tuple[SourceGroup, Sequence[int]]]:
+        """Return the groups that may have rows which meet the condition, each with the sources that may."""
         if len(self._groups) == 1:
-            yield self._sql.statement(self._groups[0], where, located, operation)
-            return
+            return [(self._groups[0], ())]
         found = self._session.rows(f"SELECT DISTINCT {SOURCE} FROM {self.stage.sql} s WHERE {where}")
         sources = {index for (index,) in found}
-        for group in self._groups:
-            if indexes := sorted(sources.intersection(group.sources)):
-                of_group = f"{where} AND {SOURCE} = ANY ({int8_array(indexes)})"
-                yield self._sql.statement(group, of_group, located, operation)
+        return [
+            (group, own) for group in self._groups if (own := sorted(sources.intersection(group.sources)))
+        ]
+
+    def _steps(
+        self, where: str, located: str, groups: Sequence[tuple[SourceGroup, Sequence[int]]]
+    ) -> list[tuple[Operation, str]]:
+        """Return a statement for each operation and group, for the rows that meet the condition."""
+        steps = []
+        for operation, rows in self._operations():
+            for group, sources in groups:
+                of_group = f"{SOURCE} = ANY ({int8_array(sources)})" if self._groups[1:] else ""
+                condition = " AND ".join(filter(None, (where, rows, of_group)))
+                steps.append((operation, self._sql.statement(group, condition, located, operation)))
+        return steps
+
+
+def _losers_to(winner: int | str) -> str:
+    return f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank"

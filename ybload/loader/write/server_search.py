@@ -5,104 +5,134 @@ usual faults of a row. After any other error it is undone, and leaves the rows t
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Chunk
-from ybload.loader.plan.copy_layout import POSITION
+from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.write.isolate import INPUT_ERRORS, Search, Searched, attempt
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import NO_PRIVILEGE, server_error
 from ybload.postgres.session import Session
-from ybload.sql import literal, quote, quote_all
+from ybload.sql import literal
 
 TRIED = f"{POSITION} = ANY ($1)"
 """A condition for the rows of one try."""
+REFUSED = "places[last_bad]"
+"""The position of the row that has just been refused."""
 # Often enough that a load that is over its limit stops early.
 MAX_REFUSALS = 500
+_MIN_WINDOW = 2048
 # These also cover a role that may not use PL/pgSQL, and a database without it.
 _LEFT_TO_CLIENT = (*INPUT_ERRORS, NO_PRIVILEGE)
+# In binary COPY, these are their text. That of jsonb follows a byte for its version.
+_JSON = {"json": ("text", "{}::json"), "jsonb": ("text", "substr({}, 2)::jsonb")}
 
 # `suspects` counts the rows from `start` on among which one is known to fail.
 _LOOP = """
 DECLARE
   places int8[] := {places}; start int := 1; width int := 1024; suspects int := 0; last_bad int := 0;
-  tried int; a int8 := 0; b int8 := 0; c int8 := 0; totals int8[] := ARRAY[0, 0, 0]; refusals json[];
-  message text; detail text; name text;
+  tried int; counts int8[]; totals int8[] := array_fill(0, ARRAY[{counts}]); a int8; b int8; c int8;
+  refusals json[]; message text; detail text; name text; violated text;
 BEGIN
   WHILE start <= cardinality(places) AND coalesce(cardinality(refusals), 0) < {most} LOOP
     tried := least(CASE WHEN suspects > 0 THEN (suspects + 1) / 2 ELSE width END,
                    cardinality(places) - start + 1);
     BEGIN
-      EXECUTE {statement} {into} USING places[start:start + tried - 1];
-      {count}
-      totals := ARRAY[totals[1] + a, totals[2] + b, totals[3] + c];
+      counts := NULL;
+      {tries}
+      FOR i IN 1..{counts} LOOP totals[i] := totals[i] + counts[i]; END LOOP;
       start := start + tried;
       IF suspects > 0 THEN suspects := suspects - tried; ELSE width := 2 * tried; END IF;
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR raise_exception THEN
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR raise_exception {also} THEN
+      GET STACKED DIAGNOSTICS message = MESSAGE_TEXT, detail = PG_EXCEPTION_DETAIL, name = COLUMN_NAME,
+                              violated = CONSTRAINT_NAME;
+      IF {expects_partitions} AND SQLSTATE = '23514' AND violated = '' THEN RAISE; END IF;
       suspects := tried;
       IF tried = 1 THEN
-        GET STACKED DIAGNOSTICS message = MESSAGE_TEXT, detail = PG_EXCEPTION_DETAIL, name = COLUMN_NAME;
         refusals := refusals || json_build_array(start - 1, SQLSTATE, message, detail, name);
         width := start - last_bad; last_bad := start; start := start + 1; suspects := 0;
+        EXIT WHEN {pause};
       END IF;
     END;
   END LOOP;
   PERFORM set_config('ybload.search', json_build_array(start - 1, totals, refusals)::text, true);
 END
 """
+_ROWS = "USING places[start:start + tried - 1]"
+_QUERY = f"EXECUTE {{}} INTO a, b, c {_ROWS}; counts := counts || ARRAY[a, b, c];"
+_INSERT = f"EXECUTE {{}} {_ROWS}; GET DIAGNOSTICS a = ROW_COUNT; counts := counts || a;"
+
+
+class CopyTarget(NamedTuple):
+    """The relation and the list of columns that a COPY fills, as SQL."""
+
+    relation: str
+    columns: str
 
 
 def search_of(
     session: Session,
-    statement: str,
+    statements: Sequence[str],
     places: Sequence[int],
-    count: Callable[..., None],
+    count: Callable[[Sequence[int]], None],
     *,
+    also: Collection[str] = (),
     query: bool = False,
+    pause: str = "false",
 ) -> Search:
-    """Make a search over the staged rows with these positions. `statement` stores those in array $1.
+    """Make a search over the staged rows with these positions. `statements` store those in array $1.
 
-    `count` gets the number of rows stored or, if the statement is a `query`, the sums of its three counts.
+    `count` gets the number of rows that each has stored or, if each is a `query`, the sums of its three
+    counts. `also` has further SQLSTATEs that blame a row. The search goes no further than a refused row that
+    meets the condition `pause`.
     """
+    window = len(places)
 
     def search(first: int) -> Searched | None:
+        nonlocal window
         loop = _LOOP.format(
-            places=literal(f"{{{','.join(map(str, places[first:]))}}}"),
+            places=literal(f"{{{','.join(map(str, places[first : first + window]))}}}"),
             most=MAX_REFUSALS,
-            statement=literal(statement),
-            into="INTO a, b, c" if query else "",
-            count="" if query else "GET DIAGNOSTICS a = ROW_COUNT;",
+            tries=" ".join((_QUERY if query else _INSERT).format(literal(sql)) for sql in statements),
+            counts=len(statements) * (3 if query else 1),
+            also=" ".join(f"OR SQLSTATE {literal(code)}" for code in also),
+            expects_partitions=session.expects_partitions,
+            pause=pause,
         )
         request, answers = f"DO {literal(loop)}; SELECT current_setting('ybload.search')::json", []
-        if session.expects_partitions or attempt(
-            session, lambda: answers.append(session.value(request)), also=_LEFT_TO_CLIENT
-        ):
+        if attempt(session, lambda: answers.append(session.value(request)), also=_LEFT_TO_CLIENT):
             return None
         [(done, totals, found)] = answers
         refusals = [(first + row, server_error(*facts)) for row, *facts in found or ()]
         for _, error in refusals:
-            if not error.blames_a_row():
+            if not error.blames_a_row(also):
                 raise error
-        count(*totals[: 3 if query else 1])
+        count(totals)
+        # A search that pauses often would else send most positions many times over.
+        window = max(_MIN_WINDOW, 8 * done)
         return first + done, refusals
 
     return search
 
 
-def chunk_search(session: Session, table: Table, chunk: Chunk, count: Callable[[int], None]) -> Search | None:
-    """Stage a chunk that is meant for the table, and make a search over it. None if it cannot be staged."""
+def chunk_search(
+    session: Session, table: Table, target: CopyTarget, chunk: Chunk, count: Callable[[Sequence[int]], None]
+) -> Search | None:
+    """Stage a chunk that is meant for `target`, and make a search over it. None if it cannot be staged."""
     if "TEMP" not in table.privileges or table.has_foreign:
         return None
-    names = chunk.copy_layout.sent_names
-    definitions = ", ".join(f"{quote(name)} {table.column(name).type.sql}" for name in names)
-    stage, columns = f"pg_temp.ybload$search_{zlib.crc32(definitions.encode())}", quote_all(names)
+    types, values = zip(*_staged(table, chunk.copy_layout), strict=True)
+    names = [raw_name(number) for number in range(len(types))]
+    definitions = ", ".join(map("{} {}".format, names, types))
+    stage = f"pg_temp.ybload$search_{zlib.crc32(definitions.encode())}"
 
     def fill() -> None:
         session.start_copy(
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({definitions}, "
             f"{POSITION} int8 GENERATED ALWAYS AS IDENTITY PRIMARY KEY) ON COMMIT DROP; "
-            f"TRUNCATE {stage} RESTART IDENTITY; COPY {stage} ({columns}) FROM STDIN (FORMAT binary)"
+            f"TRUNCATE {stage} RESTART IDENTITY; COPY {stage} ({', '.join(names)}) FROM STDIN (FORMAT binary)"
         )
         for data in (HEADER, chunk.data(), TRAILER):
             session.put(data)
@@ -113,7 +143,25 @@ def chunk_search(session: Session, table: Table, chunk: Chunk, count: Callable[[
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
-        f"INSERT INTO {table.sql} ({columns}) OVERRIDING SYSTEM VALUE "
-        f"SELECT {columns} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
+        f"INSERT INTO {target.relation} ({target.columns}) OVERRIDING SYSTEM VALUE "
+        f"SELECT {', '.join(map(str.format, values, names))} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
     )
-    return search_of(session, insert, range(1, len(chunk) + 1), count)
+    return search_of(session, [insert], range(1, len(chunk) + 1), count)
+
+
+def _staged(table: Table, layout: CopyLayout) -> list[tuple[str, str]]:
+    """For each cell of a COPY row, a type that refuses as little as may be, and SQL that reads it from {}.
+
+    What a column would refuse is then met by the search, and not while the rows are staged.
+    """
+
+    def staged(column: CopyColumn) -> tuple[str, str]:
+        if column.conversion.parsed_by_server:
+            return "text", "{}"
+        return _JSON.get(column.type.kind, (column.unconstrained_type, "{}"))
+
+    cells = list(map(staged, layout.copy_columns))
+    if layout.shared_names:
+        own = {column.name: cell for column, cell in zip(layout.copy_columns, cells, strict=True)}
+        cells = [own.get(name) or (table.column(name).type.sql, "{}") for name in layout.shared_names]
+    return [("int8", "{}")] * layout.positioned + [("bool", "{}")] * bool(layout.deletion) + cells

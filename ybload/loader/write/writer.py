@@ -25,6 +25,7 @@ from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.row_filter import check_conditions, tested
+from ybload.loader.write.server_search import CopyTarget
 from ybload.loader.write.stage import Refusal, Stage
 from ybload.options.load import ValueOptions
 from ybload.postgres.barrier import SelfDeadlock
@@ -90,7 +91,7 @@ class Writer:
         largest = math.inf if plan.rereadable else PIPE_SAVEPOINT_BYTES
         self._copier = Copier(session, self._table, replay_buffer.chunks, self._refuse, largest)
         self._copy_layout: CopyLayout | None = None
-        self._statement = ""
+        self._target = CopyTarget("", "")
         # The privileges were checked, so only a policy can deny one.
         self._also: tuple[str, ...] = (NO_PRIVILEGE,) if self._table.row_security else ()
 
@@ -107,14 +108,14 @@ class Writer:
     def send(self, chunk: Chunk) -> None:
         assert not chunk.untested
         if chunk.copy_layout is not self._copy_layout:
-            statement = self._copy_statement(chunk.copy_layout)
-            if statement != self._statement:
+            target = self._copy_target(chunk.copy_layout)
+            if target != self._target:
                 self._flush_layout()
-            self._copy_layout, self._statement = chunk.copy_layout, statement
+            self._copy_layout, self._target = chunk.copy_layout, target
         self._sent += len(chunk)
         self._replay_buffer.keep(chunk)
         keys = None if chunk.copy_layout.computed else self._copied_keys
-        self._copier.send(self._statement, chunk, keys)
+        self._copier.send(self._target, chunk, keys)
         if self._copier.settled and not chunk.copy_layout.positioned:
             self._replay_buffer.forget()
 
@@ -176,7 +177,7 @@ class Writer:
         parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
         also = self._also + (INPUT_ERRORS if parsed else ())
         parents_first = computed.parents_first if self._table.self_referencing else None
-        search = partial(computed.search, count=count)
+        search = partial(computed.search, count=count, also=also)
         self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first, search=search))
         computed.stage.clear()
 
@@ -201,14 +202,14 @@ class Writer:
             return error.column, f"NULL, but {reason}"
         return error.column, error.reason
 
-    def _copy_statement(self, copy_layout: CopyLayout) -> str:
+    def _copy_target(self, copy_layout: CopyLayout) -> CopyTarget:
         relation, names = self._destination, copy_layout.sent_names
         if copy_layout in self._computed:
             relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
         columns = quote_all(
             [POSITION] * copy_layout.positioned + [DELETING] * bool(copy_layout.deletion) + names
         )
-        return f"COPY {relation} ({columns}) FROM STDIN (FORMAT binary)"
+        return CopyTarget(relation, columns)
 
 
 def stage_rows(
