@@ -178,3 +178,22 @@ def test_a_rival_that_a_default_completed_is_still_replaced(db):
     sources = [parquet("a.pq", {"k": [1], "at": [2], "v": ["?7"]}), parquet("b.pq", {"k": [1], "v": [5]})]
     load(db, fixed(load(db, sources, write_op="insert-new", max_bad_rows=1)), write_op="insert-new")
     assert db.rows("SELECT * FROM t") == [(1, 2, 7)]
+
+
+def test_a_rival_whose_key_a_trigger_changed_stops_the_row_that_beats_it(db):
+    db.run(
+        f"{TABLE}; CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN NEW.k := abs(NEW.k); RETURN NEW; END';"
+        "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()"
+    )
+    options = {"write_op": "insert-new", "max_bad_rows": 1}
+    losing = fixed(load(db, pa.table({"k": [-2, -2], "v": ["5", "?7"]}), **options), "?")
+    assert load(db, losing, **options).result.rows_skipped == 1
+    path = fixed(load(db, pa.table({"k": [-1, -1], "v": ["?7", "5"]}), **options), "?")
+    lines = path.read_text().splitlines(keepends=True)
+    number = next(n for n, line in enumerate(lines, 1) if line.startswith("#rival:"))
+    assert f"#rival: line, line {number}," in refusal(db, path, **options)
+    db.run("DELETE FROM t WHERE k = 1")
+    path.write_text("".join(lines[: number - 1] + lines[number:]))
+    load(db, path, **options)
+    assert db.rows("SELECT k, v FROM t ORDER BY k") == [(1, 7), (2, 5)]

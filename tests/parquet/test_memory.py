@@ -62,9 +62,10 @@ def test_ordinary_strings_are_decoded_in_full_batches(path, compression, monkeyp
     assert lengths[0] == len(SHORT)
 
 
-def test_a_huge_page_is_not_held(path):
+@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+def test_a_huge_page_is_not_held(path, compression):
     column = pa.concat_arrays([SHORT, *REPEATS])
-    written(path, {"a": column}, compression="zstd", use_dictionary=False, data_page_size=1 << 30)
+    written(path, {"a": column}, compression=compression, use_dictionary=False, data_page_size=1 << 30)
     held, rows = most_held(opened(path))
     assert rows == len(column) and held < 2 * BATCH_BYTES
 
@@ -157,3 +158,17 @@ def test_small_files_of_repeated_long_values_do_not_share_one_chunk(db, tmp_path
     monkeypatch.setattr(tasks, "make_chunk", measured)
     assert load(db, tmp_path / "parts", create_table=True, dryrun=True).result.rows_read == 400
     assert max(sizes) < 4 * BATCH_BYTES
+
+
+def test_a_snappy_page_that_copies_from_afar_is_read_whole(path, all_pages_huge, monkeypatch):
+    monkeypatch.setattr("ybload.parquet.snappy._PIECE_BYTES", 50)
+    monkeypatch.setattr("ybload.parquet.snappy._WINDOW_BYTES", 1)
+    texts = [f"value {n % 70}" for n in range(500)]
+    assert values(opened(written(path, {"a": texts}, compression="snappy"))) == [texts]
+
+
+def test_only_a_page_that_must_be_held_has_a_limit(path, all_pages_huge, monkeypatch):
+    monkeypatch.setattr(long_strings, "_MAX_WHOLE_PAGE_BYTES", 1000)
+    assert values(opened(written(path, {"a": [LONG]}, compression="snappy"))) == [[LONG]]
+    with pytest.raises(SourceError, match="Zstandard"):
+        values(opened(written(path, {"a": [LONG]}, compression="lz4")))

@@ -36,7 +36,7 @@ _FIRST_LOAD_ONLY = (
     "calendar",
 )
 """Like the dialect, these applied to the first load's sources, and a `.bad` file takes none of them."""
-_LINE_REPAIRS = {"on_extra_field": "remove_extra", "on_missing_field": "supply_missing"}
+_LINE_REPAIRS = {"on_extra_field": "remove_extra", "on_missing_field": "supply_missing", "footer": "footer"}
 _GROUPS = {
     option.name: (name, group, option.default)
     for name, group in Settings.groups().items()
@@ -77,6 +77,8 @@ def conflicts(settings: Settings, recorded: Mapping[str, Any]) -> list[str]:
         if (group in ("dialect", "lines") or name in _FIRST_LOAD_ONLY) and name not in _LINE_REPAIRS
     ]
     found = [f"{_flag(name)} does not apply to a .bad file" for name in _given(settings, unusable)]
+    if settings.lines.footer == "skip":
+        found.append("--footer skip does not apply to a .bad file: delete the line instead")
     given = _given(settings, (*_REPEATED, *_ADOPTED))
     keys = given.get("key_field_names")
     if keys and parse_names(keys, ",", "--key-field-names") == recorded["keys"]:
@@ -100,7 +102,8 @@ def with_recorded(settings: Settings, recorded: Mapping[str, Any]) -> Settings:
 
 def line_repairs(settings: Settings) -> dict[str, bool]:
     """What to change in the layout that malformed lines were first split by."""
-    return {_LINE_REPAIRS[name]: True for name in _given(settings, list(_LINE_REPAIRS))}
+    given = _given(settings, list(_LINE_REPAIRS))
+    return {_LINE_REPAIRS[name]: value != "load" for name, value in given.items()}
 
 
 def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], paths: Sequence[str]) -> str:

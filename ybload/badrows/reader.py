@@ -1,7 +1,8 @@
 """Loading a `.bad` file again: which of its rows may load, with which options, and their batches."""
 
+import re
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -15,7 +16,8 @@ from ybload.badrows.contents import RowBlock, Section, is_json, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import conflicts, line_repairs, reload_command, with_recorded
 from ybload.badrows.row import BadFileLayout, DeclaredFields
-from ybload.convert.notation import NOTATIONS
+from ybload.convert.choose import NUMERIC
+from ybload.convert.notation import NOTATIONS, Clue
 from ybload.errors import SourceError, UsageError
 from ybload.formats.reader import Batch, FieldUse, Malformed, Reader, Rival, TableNeeds, Unit
 from ybload.options.settings import Settings
@@ -227,7 +229,10 @@ class BadFileReader(Reader):
         split = _json_splitter(list(lines.values()), block, self._uses) or _split_delimited
         for number, line in lines.items():
             try:
-                rows.append(_values(line, block, split))
+                values = _values(line, block, split)
+                if line.startswith(syntax.UNSPLIT) and block.layout and not is_json(block.layout):
+                    self._refuse_open_point(values, block.layout["text"].get("delimiter") == ";")
+                rows.append(values)
                 numbers.append(number)
             except ValueError as error:
                 malformed.append(Malformed(number, line, str(error)))
@@ -235,6 +240,30 @@ class BadFileReader(Reader):
             raise SourceError(f"{self.source.name} changed during the load")
         columns = [pa.array([row[index] for row in rows], pa.binary()).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
+
+    def _refuse_open_point(self, values: Sequence[bytes | None], semicolons: bool) -> None:
+        """Raise ValueError for a 1.234 that the first load would have doubted, had it split the line."""
+
+        def having(clue: Clue, indexes: Iterable[int]) -> list[int]:
+            return [index for index in indexes if re.match(clue.value.encode(), values[index] or b"")]
+
+        numbers = [
+            index
+            for index, (column, rules) in self._uses.items()
+            if column.kind in (*NUMERIC, "money")
+            and not (rules.values.decimal_comma or rules.values.decimal_point or rules.values.like_gpload)
+        ]
+        if not (doubted := having(Clue.OPEN_POINT, numbers)) or having(Clue.DECIMAL_POINT, numbers):
+            return
+        if (
+            semicolons
+            or "1.234,56" in self.notations.values()
+            or having(Clue.COMMA_AMOUNT, range(len(values)))
+        ):
+            raise ValueError(
+                f"the point in field {self.schema[doubted[0]].name} may separate thousands (give "
+                "--decimal-comma if it does, or else --decimal-point)"
+            )
 
 
 def _values(line: bytes, block: RowBlock, split: Splitter) -> list[bytes | None]:

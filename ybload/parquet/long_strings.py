@@ -19,10 +19,13 @@ from ybload.convert.choose import MAX_VALUE_BYTES
 from ybload.formats.columnar.files import FileError
 from ybload.formats.columnar.varint import read_varint
 from ybload.formats.reader import BATCH_BYTES
+from ybload.parquet import snappy
 from ybload.parquet.pages import BAD_PAGE, PLAIN, RLE, Page, pages_of
 from ybload.parquet.schema import Leaf
+from ybload.storage.streams import BlockReader, ByteBlocks
 
 HUGE_PAGE_BYTES = 48 << 20
+_MAX_WHOLE_PAGE_BYTES = 512 << 20
 _LONG_VALUE_BYTES = 1 << 10
 """A huge page of values that are shorter on average is left to pyarrow, since here Python runs for each."""
 _BLOCK_BYTES = 1 << 20
@@ -144,18 +147,40 @@ class LongStrings:
         outside = page.details[5] + page.details[6] if page.is_v2 else 0
         if outside > min(page.stored, page.size):
             raise FileError(BAD_PAGE)
-        stream = self._file.get_stream(page.start + outside, page.stored - outside)
-        if page.stored > outside and (not page.is_v2 or page.details.get(7, True)):
+        start, stored, size = page.start + outside, page.stored - outside, page.size - outside
+        stream = self._file.get_stream(start, stored)
+        if stored and (not page.is_v2 or page.details.get(7, True)):
             if self._codec in _STREAMED_CODECS:
                 stream = pa.CompressedInputStream(stream, self._codec.lower())
-            elif codec := _WHOLE_CODECS.get(self._codec):
-                whole = pa.decompress(stream.read_buffer(page.stored - outside), page.size - outside, codec)
-                stream = pa.BufferReader(whole)
-        content = io.BufferedReader(stream, _BLOCK_BYTES)
+            elif self._codec == "SNAPPY" and size > HUGE_PAGE_BYTES:
+                stream = BlockReader(self._snappy_blocks(start, stored, size))
+            elif self._codec in _WHOLE_CODECS:
+                stream = self._whole(start, stored, size)
+        content: Any = stream if isinstance(stream, BlockReader) else io.BufferedReader(stream, _BLOCK_BYTES)
         if page.is_v2:
             return self._file.read_at(page.details[5], page.start + page.details[6]), content
         has_levels = self._leaf.definition_levels and not page.is_dictionary
         return _read_exactly(content, _read_length(content)) if has_levels else b"", content
+
+    def _snappy_blocks(self, start: int, stored: int, size: int) -> ByteBlocks:
+        done = 0
+        try:
+            for block in snappy.decompressed(self._file, start, start + stored):
+                done += len(block)
+                yield block
+        except snappy.FarCopy:
+            whole = self._whole(start, stored, size)
+            yield from (whole.read_at(_BLOCK_BYTES, at) for at in range(done, size, _BLOCK_BYTES))
+
+    def _whole(self, start: int, stored: int, size: int) -> pa.BufferReader:
+        if size > _MAX_WHOLE_PAGE_BYTES:
+            raise FileError(
+                f"field {self._name} has a page of {size >> 20:,} MB that can only be decompressed whole, "
+                f"and the limit for that is {_MAX_WHOLE_PAGE_BYTES >> 20} MB. Write the file with Zstandard, "
+                "or with smaller pages (in pyarrow, a smaller write_batch_size)"
+            )
+        content = self._file.get_stream(start, stored).read_buffer(stored)
+        return pa.BufferReader(pa.decompress(content, size, _WHOLE_CODECS[self._codec]))
 
 
 def _read_length(content: IO[bytes]) -> int:

@@ -106,3 +106,74 @@ def test_sql_may_name_the_fields_that_an_empty_file_lacks(db, options):
 def test_only_a_file_that_quotes_its_names_alone_may_have_them_as_a_row():
     assert len(rows('"a","b"\nx,1\nb,a\nTotal,1\n', "a b")) == 3
     assert [bad.number for bad in read('"a","b"\n"x",1\na,b\nTotal,1\n', "a b").malformed] == [3, 4]
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    "last", ["TOTAL,FRA,200", "Total,2024-03-01,200.5", "Total,,200", "Total,FRA,0", '"Total",FRA,"1,200"']
+)
+def test_a_row_named_total_that_sums_nothing_up_is_a_row(last, block):
+    data = f"a,b,c\nShell,GBR,380\nBP,,240\n{last}\n"
+    assert len(rows(data, block=block)) == 3
+    assert len(rows(data + "Grand Total,,820\n", block=block, footer="skip")) == 3
+    assert "--footer load" in read(data, block=block, piped=True).malformed[0].reason
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    "data",
+    [
+        "x;1;1.000,50\ny;2;(0,50)\nTotal;9;1.000,00 €",
+        "x;1;$1,000.50\ny;2;-900\nTOTAL;9;100.5",
+        "x;1;33\ny;2;33\nz;2;33\nTotal;9;100",
+        "x;1;5\nx Total;1;5\ny;2;6\nTotal;9;11",
+        "x;1;5\nTotal;1;5\ny;2;6\nz;2;7\nTotal;9;13",
+        "x;1;5\ny;2;6\nTotal;;5.5",
+        "x;7;a\ny;8;b\nTOTAL;2;-",
+        "2023;1;5\n2024;2;6\nTotal;9;5.5",
+        "x;1:30;0:45\ny;2:00;0:45\nTotal;3:30;1:30",
+    ],
+)
+def test_a_total_is_known_by_the_rows_above_it(data, block):
+    assert [bad.number for bad in read(f"a;b;c\n{data}\n", block=block).malformed] == [data.count("\n") + 2]
+
+
+def test_a_total_loads_from_its_bad_file_with_the_option(db):
+    db.run("CREATE TABLE t (a text, b int)")
+    path = load(db, csv("a,b\nx,5\ny,6\nTotal,11\n"), max_bad_rows=1).result.bad_row_file
+    assert "delete the line" in refusal(db, path, footer="skip", code=2)
+    assert load(db, path, footer="load").result.rows_loaded == 1
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize("block", [1, 1000])
+def test_the_marks_between_and_after_joined_files_are_no_data(block, piped):
+    options = {"block": block, "piped": piped, "num_header_lines": 0}
+    for end in "\x1a", "\r\n\x1a":
+        assert rows(f"x,1\r\ny,z{end}", "a b", **options) == [("x", "1"), ("y", "z")]
+        assert rows(f"x\r\ny{end}", "a", **options) == [("x",), ("y",)]
+    assert rows("x,\x1a\ny,\x1a\n", "a b", **options) == [("x", "\x1a"), ("y", "\x1a")]
+    assert rows("x\x1a1\ny\x1a", "a b", delimiter="0x1a", **options) == [("x", "1"), ("y", None)]
+    joined = 'x,1\n\ufeff"y,z","2\n\ufeff"\n\ufeffw,\ufeff3\n'
+    expected = [("x", "1"), ("y,z", "2\n\ufeff"), ("w", "\ufeff3")]
+    assert rows("\ufeff" + joined, "a b", **options) == expected
+    assert rows(joined.encode("utf-16"), "a b", encoding="UTF-16", **options) == expected
+    assert rows("x,1\n\ufeffy,2\n", "a b", **options)[1] == ("\ufeffy", "2")
+
+
+def test_an_excel_formula_is_text_as_typed_and_no_number(db):
+    db.run("CREATE TABLE t (a text, b int)")
+    assert load(db, csv('a,b\n="007",1\nx,="007"\n'), max_bad_rows=1).bad == [3]
+    assert db.rows("SELECT * FROM t") == [('="007"', 1)]
+
+
+@pytest.mark.parametrize("gap", [1, 40])
+def test_a_quoted_header_is_not_stored_again_though_it_is_parsed(gap):
+    part = '"first name","last_name"\n' + "x,y\n" * gap
+    result = read(part * 2, "first_name last_name", parse_header_line=True)
+    assert [bad.number for bad in result.malformed] == [gap + 2]
+    assert len(rows('"a,b"\n"a,b"\n', ["a,b"], parse_header_line=True)) == 1
+
+
+def test_quoted_words_show_that_a_file_may_have_a_footer():
+    assert len(read('"a","b"\n"New York",1\n"San José",2\n"Total",3\n', "a b").malformed) == 1

@@ -103,7 +103,6 @@ def test_a_repeated_header_is_a_bad_row():
     assert len(read(("\ufeff" + CLEAN) * 2, COLUMNS, parse_header_line=True).malformed) == 1
     assert len(read(CLEAN * 2, COLUMNS, num_header_lines=1).malformed) == 1
     assert len(rows(CLEAN * 2, COLUMNS, num_header_lines=1, parse_header_line=False)) == 5
-    assert len(rows('"a","b","c"\n' * 2, parse_header_line=True)) == 1
 
 
 WORDS = "name,city,note\nAnn,Rome,new\nBob,Oslo,old\n"

@@ -12,7 +12,7 @@ import pytest
 from tests.support.loading import csv, load, parquet, piped, refusal, stream, try_load
 from ybload.badrows import syntax
 from ybload.formats.delimited import reader
-from ybload.loader.plan import notation_scan
+from ybload.loader.plan import notation_scan, point_watch
 
 WAYS = [
     {},
@@ -120,8 +120,10 @@ def test_a_point_in_doubt_is_never_stored(db, way, others):
 
 def test_a_stray_comma_among_decimal_points_is_a_bad_row(db):
     table(db, "numeric")
-    for source in numbered(["1.5", "1.234", "2,5"]), stream(columns(["1.5", "1.234", "2,5"])):
-        assert load(db, source, max_bad_rows=1, truncate_before_insert=True).result.bad_rows == 1
+    texts = ["1.5", "1.234", "2,5"]
+    assert "--decimal-point" in refusal(db, stream(columns(texts)), max_bad_rows=1)
+    for source, options in (numbered(texts), {}), (stream(columns(texts)), {"decimal_point": True}):
+        assert load(db, source, max_bad_rows=1, truncate_before_insert=True, **options).result.bad_rows == 1
         assert stored(db) == ["1.5", "1.234"]
 
 
@@ -323,3 +325,34 @@ def test_a_stream_commits_no_step_with_an_unproved_point(db):
     assert not stored(db)
     with piped("n|v\n" + "1|0.125\n2|1.234\n" * 100) as pipe:
         assert load(db, pipe, rows_per_transaction=90).result.rows_loaded == 200
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["n;v;w\n1;7;x\n2;1.200;a;?\n", "n|v|w\n1,00|7|x\n2|1.200|a|?\n", "n|v|w\n1|7|x\n2|1.200|2,50|?\n"],
+)
+@pytest.mark.parametrize(("option", "expected"), [("decimal_comma", "1200"), ("decimal_point", "1.200")])
+def test_a_point_in_a_fixed_malformed_line_is_doubted_too(db, text, option, expected):
+    db.run("CREATE TABLE t (n numeric, v numeric, w text)")
+    path = Path(load(db, csv(text), max_bad_rows=1).result.bad_row_file)
+    path.write_text(re.sub(r"(?m).\?$", "", path.read_text()))
+    again = try_load(db, path, max_bad_rows=1)
+    assert "--decimal-comma" in again.told("bad_row")[0]
+    load(db, path, **{option: True})
+    assert stored(db) == ["7", expected]
+
+
+@pytest.mark.parametrize("proof_first", [True, False])
+def test_the_batches_of_a_pipe_are_judged_in_order(db, monkeypatch, proof_first):
+    units = point_watch.PointWatch.units
+
+    def read_backwards(*given):
+        found = list(units(*given))
+        batches = [list(unit.read()) for unit in reversed(found)]
+        return (unit._replace(read=batches.pop().__iter__) for unit in found)
+
+    monkeypatch.setattr(point_watch.PointWatch, "units", read_backwards)
+    table(db, "numeric")
+    lines = ["1;0.5\n", *["2;7\n"] * 600, "3;1.200\n"]
+    with piped("n;v\n" + "".join(lines if proof_first else lines[::-1])) as pipe:
+        assert bool(try_load(db, pipe).error) != proof_first

@@ -48,6 +48,11 @@ def is_empty(line: Block, layout: Layout) -> bool:
     return not _filled(line, layout)
 
 
+def may_be_row(line: Block, layout: Layout) -> bool:
+    """Whether a footer's line has a label that is also a name."""
+    return [label.lower() for label in _filled(line, layout)[:1]] == ["total"]
+
+
 def is_summary(line: Block, layout: Layout) -> bool:
     """Whether a line is a total or a count of rows."""
     return _is_summary(_filled(line, layout) or [""])

@@ -12,6 +12,7 @@ TITLE_LINES = 10
 """How many lines are searched for a header, unless it names most of the columns."""
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d\s.,:/TZeE+-]*[%)]?|(?i:true|false|[0-9a-f]{8}-[0-9a-f-]{27})")
 _NO_VALUE = re.compile(r"(?i)nan|n/?a|null|none|[-+]?inf(?:inity)?|\\N|[^\w$€£¥%]*")
+_PLAIN_WORDS = re.compile(rb"[\w\x80-\xff][^\r\n\\]*+")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 
@@ -59,14 +60,18 @@ def quotes_all(line: Line, layout: Layout) -> bool:
 
 
 def quotes_only_names(header: Line, rows: Sequence[Line], layout: Layout) -> bool:
-    """Whether the header quotes every name, and no row quotes a plain word."""
-    words = (
-        field.strip(layout.quote)
-        for row in rows
-        for field in row.text.split(layout.delimiter)
-        if field[:1] == field[-1:] == layout.quote and field.count(layout.quote) == 2
+    """Whether the header quotes every name, and no row quotes more than it must."""
+    return quotes_all(header, layout) and not any(quotes_needlessly(row, layout) for row in rows)
+
+
+def quotes_needlessly(line: Line, layout: Layout) -> bool:
+    """Whether the line quotes plain words, which COPY and ybunload do in no row."""
+    return any(
+        field[:1] == field[-1:] == layout.quote
+        and field.count(layout.quote) == 2
+        and _PLAIN_WORDS.fullmatch(field[1:-1])
+        for field in line.text.split(layout.delimiter)
     )
-    return quotes_all(header, layout) and not any(map(bytes.isalnum, words))
 
 
 def usual_width(lines: Sequence[Line]) -> int:

@@ -1,5 +1,6 @@
 """The reader of delimited text."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -22,7 +23,7 @@ from ybload.formats.delimited.sniff import sniff
 from ybload.formats.delimited.split import Rows, header_names, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
-from ybload.formats.lines.positions import LONG_BYTES, find
+from ybload.formats.lines.positions import LONG_BYTES, find, holds
 from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
 from ybload.formats.reader import Batch, Malformed, TableNeeds
 from ybload.options.field_defs import parse_field_defs
@@ -34,6 +35,8 @@ BLOCK_BYTES = 4 << 20
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _SURROGATE_START = b"\xed"
+_CTRL_Z = b"\x1a"
+"""Ends a file that DOS programs wrote, or that Windows' `copy` joined."""
 
 
 class DelimitedReader(LineReader):
@@ -45,6 +48,9 @@ class DelimitedReader(LineReader):
         given, options = Layout.given(settings), settings.lines
         self.source, self._values = source, settings.values
         self._content = Content.of(source, settings, given.encoding)
+        meaningful = b"".join([given.special_bytes, *given.nullmarkers, given.emptymarker or b""])
+        if _CTRL_Z not in meaningful and not settings.values.like_gpload:
+            self._content = replace(self._content, end_mark=_CTRL_Z)
         sniffed, sample = sniff(self._content, settings, columns)
         layout = sniffed.layout
         if options.force_not_null:
@@ -52,6 +58,9 @@ class DelimitedReader(LineReader):
         self.layout, self.semicolons = layout, layout.delimiter == b";"
         self._offset, self._first_line = sniffed.offset, sniffed.line
         self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
+        self._top_offset = sniffed.offset
+        marked = sample.has_byte_order_mark or layout.encoding == "utf-16"
+        self._drops_marks = marked and not settings.values.like_gpload
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
@@ -113,6 +122,8 @@ class DelimitedReader(LineReader):
         if isinstance(text, footer.Footer):
             yield from self._footer(text, lines, fields, padding)
             return
+        if self._drops_marks and BOM_UTF8 in text:
+            text = _without_marks(text, layout)
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
             if layout.encoding != "utf-8" and _SURROGATE_START in text:
@@ -125,13 +136,36 @@ class DelimitedReader(LineReader):
         end = self.layout.line_ends[-1]
         parts = bytes(text).split(end)
         for number, line in zip(lines, parts, strict=False):
-            if footer.is_empty(line, self.layout):
+            if footer.is_empty(line, self.layout) or (number == lines.start and self._tops_row(parts)):
                 ended = line + end * (number - lines.start < len(parts) - 1)
                 yield from self._read(ended, range(number, number + 1), fields, padding)
             elif self._skips_footer:
                 yield replace(no_rows, padding=np.array([number]))
             else:
                 yield replace(no_rows, malformed=[Malformed(number, line.rstrip(b"\r"), footer.REASON)])
+
+    def _tops_row(self, lines: Sequence[bytes]) -> bool:
+        """Whether the first line of a footer is a row after all, by the rows above it."""
+        layout, first = self.layout, lines[0] + self.layout.line_ends[-1]
+        promised = self._skips_footer and all(footer.is_empty(line, layout) for line in lines[1:])
+        if promised or not (self.source.rereadable and footer.may_be_row(first, layout)):
+            return False
+        from ybload.formats.delimited.totals import sums_up
+
+        fields = range(layout.width)
+        row = split_rows(Rows(Scan(first, layout)), 1, fields)
+        if row.malformed:
+            return False
+        with replace(self._content, byte_range=None).open() as text:
+            cutter = DelimitedCutter(self.source.name, layout)
+            blocks = cutter.cut(text, self._block_bytes, self._top_offset, self._top_line)
+            above = (
+                batch.columns
+                for block, numbers in footer.with_footer_apart(blocks, layout, self._top_line)
+                if not isinstance(block, footer.Footer)
+                for batch in self._read(block, numbers, fields, Padding.SKIP)
+            )
+            return not sums_up(row.columns, above)
 
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
         layout = self.layout
@@ -186,13 +220,20 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     if scan.runaway_quote() is not None:
         raise ValueError("has a quote that is not closed")
     if known.footer and footer.is_summary(text, known):
-        raise ValueError("looks like a total or a count of the rows")
+        raise ValueError("looks like a total or a count of the rows (--footer load stores it)")
     batch = split_rows(Rows(scan), 1, range(known.width))
     if batch.malformed:
         raise ValueError(batch.malformed[0].reason)
     if len(batch.numbers) != 1:
         raise ValueError(f"holds {len(batch.numbers)} rows instead of one")
     return [column.view(pa.binary())[0].as_py() for column in batch.columns]
+
+
+def _without_marks(text: Block, layout: Layout) -> bytes:
+    """Drop the byte-order marks that start rows, as they do where files that each have one were joined."""
+    scan = Scan(text, layout)
+    marks = scan.starts[holds(scan.data, scan.starts, BOM_UTF8)]
+    return np.delete(scan.data[: len(text)], marks[:, None] + np.arange(len(BOM_UTF8))).tobytes()
 
 
 @lru_cache(maxsize=8)

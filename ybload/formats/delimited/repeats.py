@@ -14,8 +14,8 @@ from ybload.names import name_key
 
 PROBED_FIELDS = 3
 """So many of a row's first fields rule out nearly every row."""
-_AROUND = "\ufeff\"' \t"
-"""A file that `cat` joined keeps its byte-order mark, behind which a quote opens no field."""
+_AROUND = "\ufeff\x1a\"' \t"
+"""A file that `cat` joined keeps its byte-order mark or Ctrl-Z, behind which a quote opens no field."""
 _LETTER = re.compile(r"[^\W\d_]")
 
 

@@ -18,6 +18,7 @@ from ybload.formats.delimited.header import (
     may_be_numbering,
     misplaces,
     quotes_all,
+    quotes_needlessly,
     quotes_only_names,
     underlines,
     usual_width,
@@ -203,7 +204,9 @@ class _Sniffer:
             header = header or next(filter(could_be_names, reversed(above)), None)
         if not header or "\ufffd" in header.text.decode(errors="replace"):
             return b""
-        return b"" if parse and (layout.format == "text" or quotes_all(header, layout)) else header.text
+        # A row that holds the names is written just like such a header.
+        like_a_row = quotes_all(header, layout) and not quotes_needlessly(header, layout)
+        return b"" if parse and (layout.format == "text" or like_a_row) else header.text
 
     def _header(self, lines: list[Line], offset: int) -> Line | None:
         parse = self._options.parse_header_line

@@ -33,6 +33,8 @@ class Content:
     errors: str
     byte_range: range | None = None
     """The stored bytes to read, if not all."""
+    end_mark: bytes = b""
+    """What is no part of the text if the source ends in it."""
 
     @classmethod
     def of(cls, source: Source, settings: Settings, encoding: str) -> "Content":
@@ -89,7 +91,7 @@ class TextStream:
             self._plain = pa.CompressedInputStream(stored, content.compression.replace("bzip2", "bz2"))
         decoder = codecs.getincrementaldecoder(content.encoding)
         self._decoder = None if content.encoding == "utf-8" else decoder(content.errors)
-        self._started = False
+        self._started, self._end_mark = False, content.end_mark
         self.ended = False
         self.has_byte_order_mark = False
 
@@ -110,3 +112,5 @@ class TextStream:
             self.has_byte_order_mark |= not self._started and data.startswith(codecs.BOM_UTF8)
             held += data if self._started else data.removeprefix(codecs.BOM_UTF8)
             self._started |= bool(data)
+            if self.ended and self._end_mark and held.endswith(self._end_mark):
+                del held[-len(self._end_mark) :]

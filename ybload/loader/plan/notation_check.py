@@ -4,7 +4,7 @@ A load starts out reading dates as ISO and numbers as plain, so that clean sourc
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -77,8 +77,8 @@ class NotationCheck:
     rereadable: bool
     whole: bool
     """True if a 1.234 may load as it is: any value that contradicts it comes before the commit."""
-    streamed: dict[str, Evidence] = field(default_factory=dict)
-    """For sources that cannot be read twice, the evidence so far about each field."""
+    streamed: dict[Clue, tuple[str, str]]
+    """For sources that cannot be read twice: a field and a value for each clue that the load has met."""
 
     def __call__(self, columns: Sequence[pa.Array], converted: Sequence[Converted]) -> None:
         for number, copy_column in enumerate(self.copy_layout.converted_columns):
@@ -105,25 +105,28 @@ class NotationCheck:
         return bool(evidence.found)
 
     def _guard_stream(self, name: str, text: pa.Array, faults: Sequence[Fault]) -> None:
-        """A stream's commas are bad rows that name an option, but a 1.234 beside them must not load."""
-        evidence = self.streamed.setdefault(name, Evidence())
-        evidence.add(text, [Clue.OPEN_POINT])
+        """A stream's commas are bad rows that name an option, but a 1.234 beside them must not load.
+
+        No other value excuses the pair, since batches come here in any order.
+        """
+        evidence = Evidence()
+        evidence.add(text, {Clue.OPEN_POINT} - self.streamed.keys())
         if faults:
-            evidence.add(_faulty(text, faults), NUMBER_CLUES)
-        if faults or Clue.OPEN_POINT in evidence.found:
-            evidence.add(text, [Clue.DECIMAL_POINT])
-        if evidence.ambiguous or evidence.found.keys() >= {Clue.OPEN_POINT, Clue.THOUSANDS_POINT}:
-            raise ambiguous_point(name, evidence)
-        refuse_open_marks(self.streamed)
+            evidence.add(_faulty(text, faults), [Clue.DECIMAL_COMMA])
+        self.streamed.update((clue, (name, value)) for clue, value in evidence.found.items())
+        if len(self.streamed) > 1:
+            other, comma = self.streamed[Clue.DECIMAL_COMMA]
+            raise ambiguous_mark(*self.streamed[Clue.OPEN_POINT], f"{comma} in field {other}")
 
 
 def add_notation_checks(plan: Plan, wanted: RowRanges) -> None:
     some_rows = any((first, last) != (1, None) for _, first, last in wanted.by_source())
     settings = plan.target.settings
     whole = not (some_rows or settings.write.stepwise or settings.rows.limit is not None)
+    streamed: dict[Clue, tuple[str, str]] = {}
     for copy_layout in plan.copy_layouts:
         if any(map(clues_for, copy_layout.converted_columns)):
-            copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole)
+            copy_layout.check_notation = NotationCheck(copy_layout, plan.rereadable, whole, streamed)
 
 
 def _faulty(text: pa.Array, faults: Sequence[Fault]) -> pa.Array:

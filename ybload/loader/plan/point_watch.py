@@ -4,9 +4,10 @@ Such a value converts without a fault, though it may mean 1234. The source's del
 not go to number columns, may be all that tells.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 
 import pyarrow as pa
 
@@ -58,7 +59,12 @@ class PointWatch:
     def units(self, reader: Reader, places: Sequence[int]) -> Iterator[Unit]:
         more = [place for place in self._others if place not in places]
         for unit in reader.units([*places, *more]):
-            yield unit._replace(read=partial(self._read, reader, unit, places, more))
+            read: Callable[[], Iterator[Batch]] = partial(self._read, reader, unit, places, more)
+            if not (self._proved or reader.source.rereadable):
+                # Here, unlike in the threads that read units, a proof and a doubt are met in source order.
+                batches = read()
+                read = partial(chain, list(islice(batches, 1)), batches)
+            yield unit._replace(read=read)
 
     def _read(
         self, reader: Reader, unit: Unit, places: Sequence[int], more: Sequence[int]

@@ -10,12 +10,13 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from ybload.errors import SourceError
 from ybload.formats.reader import Rival
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.stage import ROWS_PER_QUERY, Stage, int8_array
 from ybload.postgres.session import Session
-from ybload.row_ranges import ROW_BITS
+from ybload.row_ranges import END, ROW_BITS
 from ybload.sql import literal, quote, quote_all
 
 _REPLACING = "pg_temp.ybload$replacing"
@@ -68,6 +69,7 @@ class Ranking:
         """
         if self._target.updates or not self._rivals:
             return None
+        self._refuse_lost_rivals(self._rivals)
         # Not every type has an equality operator.
         unchanged = " AND ".join(
             f"(rival.{_HELD} -> {literal(name)} IS NULL OR t.{quote(name)}::text IS NOT DISTINCT FROM "
@@ -104,7 +106,7 @@ class Ranking:
         query = f"SELECT s.{POSITION}, NULL::text[], {texts} FROM {won}"
         if changeable := self._changeable():
             stored = ", ".join(f"t.{quote(name)}::text" for name in changeable)
-            alone = f"count(t.{quote(self._target.keys[0])}) OVER (PARTITION BY s.{POSITION}) = 1"
+            alone = f"count(t.{quote(self._target.keys[0])}) OVER (PARTITION BY s.{POSITION}) <= 1"
             query = (
                 f"SELECT DISTINCT ON (s.{POSITION}) s.{POSITION}, "
                 f"CASE WHEN {alone} THEN ARRAY[{stored}] END, {texts} "
@@ -118,6 +120,25 @@ class Ranking:
                     place, values, dict(zip(changeable, held or (), strict=False))
                 )
         session.run("CLOSE ybload$winners")
+
+    def _refuse_lost_rivals(self, rivals: Stage) -> None:
+        """Raise if a fixed row beats a rival whose key the table did not keep, so that it cannot be found."""
+        key = self._target.keys[0]
+        lost = self._session.rows(
+            f"SELECT winner, loser FROM ({self.losers()}) ranks JOIN {rivals.sql} t ON t.{POSITION} = loser "
+            f"WHERE t.{_HELD} -> {literal(key)} = 'null' AND t.{quote(key)} IS NOT NULL "
+            f"AND winner IN (SELECT {POSITION} FROM {self._stage.sql}) ORDER BY 1 LIMIT 1"
+        )
+        for winner, loser in lost:
+            raise SourceError(
+                f"Line {winner % END} of {self._plan.inputs[winner >> ROW_BITS].reader.source.name} should "
+                "replace a row of the first load, which a trigger or rule stored under another key or not "
+                "at all",
+                [
+                    "Delete that row from the table if it is there, and its #rival: line, "
+                    f"line {loser % END}, from the file. Then load the file again."
+                ],
+            )
 
     def _changeable(self) -> list[str]:
         """The compared columns whose stored values may differ from the staged ones, and can be read."""
