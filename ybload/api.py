@@ -69,7 +69,7 @@ def load(
                 raise UsageError("Give dask_client or dask_scheduler, not both")
             options["dask_scheduler"] = scheduler_address(dask_client)
         settings = Settings.of(_with_defaults(options, table=table))
-        # Before an iterator is used up.
+        # Check the options before an iterator of frames is used up.
         check_options(settings)
         with open_log(settings.log, in_program=True) as log:
             sources = _sources(source, settings, log)
@@ -117,7 +117,7 @@ def _with_defaults(options: Mapping[str, Any], **arguments: Any) -> dict[str, An
 
 @contextmanager
 def _for_the_caller(*, repeatable: bool = True) -> Iterator[None]:
-    """Complete the errors that leave a function. Unless `repeatable`, a second call would miss rows."""
+    """Fill in the attributes of errors that reach the caller. Unless `repeatable`, none is retryable."""
     try:
         yield
     except Interrupted:
@@ -159,7 +159,7 @@ def _sources(source: Any, settings: Settings, log: "Log") -> "Sequence[str] | Se
         items = chain(iter(first), rest)
         del first
         limit = None if settings.rows.where or settings.source.only_rows else settings.rows.limit
-        # No frames are not no sources: like an empty file, they fit any table, and may replace its rows.
+        # An empty iterable counts as an empty file: it fits any table, and may replace its rows.
         return frame_readers(items, limit) or [os.devnull]
     except YbloadError as error:
         log.fatal("fatal", error.message, error.details)

@@ -98,7 +98,7 @@ def _near_overflow(words: list[NDArray[np.uint64]], scale: Any, precision: int, 
 
 
 def _packed(words: list[NDArray[np.uint64]], negative: Mask, scale: Any) -> NDArray[np.void]:
-    """Binary numerics, all with as many groups as the batch needs."""
+    """Encode the values as binary numerics, all with as many digit groups as the largest needs."""
     count, short = len(negative), -scale % 4
     if isinstance(scale, np.ndarray):
         groups = _groups([words[0] * POWERS.take(short)], _GROUP)

@@ -19,13 +19,14 @@ POWERS = 10 ** np.arange(20, dtype=np.uint64)
 _MAX_CHARACTERS = 32
 _ZEROS, _POINT = np.uint64(0x3030303030303030), ord(".") ^ ord("0")
 _PLACES = np.arange(1, _MAX_CHARACTERS + 1, dtype=np.uint8).view("<u8")
-"""Times a word with a 1 in one byte, each has that byte's place from the number's end as its top byte."""
+"""Multipliers that find the point. For a word with a 1 in one byte, the product's top byte is that
+byte's place from the number's end."""
 _NEIGHBOURS = [(8, 10, 0x00FF00FF00FF00FF), (16, 100, 0x0000FFFF0000FFFF), (32, 10_000, 0xFFFFFFFF)]
 """For each round of joining neighbouring digit groups: their bits, their base, and where the sums are."""
 
 
 class PlainNumbers:
-    """What ascending ranges of `data` hold. The attributes mean nothing for a row that is not `plain`."""
+    """The numbers in ascending ranges of `data`. The attributes mean nothing where `plain` is False."""
 
     plain: Mask
     """Whether the row is digits, with at most a leading minus and one point, in up to 32 characters."""

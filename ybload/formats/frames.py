@@ -19,7 +19,7 @@ LAZY_ROWS = 50_000
 
 
 def is_frame(data: object) -> bool:
-    """Whether `arrow_reader` takes this."""
+    """Whether the object is a frame, table or stream that `arrow_reader` can open."""
     return hasattr(data, "__arrow_c_stream__") or _is(data, "polars", "LazyFrame")
 
 

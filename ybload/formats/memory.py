@@ -164,7 +164,7 @@ class Spool:
         self.rows += batch.num_rows
 
     def readers(self) -> list[Reader]:
-        """Return a reader for each run of batches with one schema, and give them up."""
+        """Return a reader for each run of batches with one schema. The spool keeps no reference to them."""
         readers, self._readers = self._readers, []
         return [*readers]
 
@@ -216,7 +216,7 @@ class _SpoolReader(_ArrowReader):
 
 
 def _without_pandas(schema: pa.Schema) -> pa.Schema:
-    """pandas' note differs from frame to frame, as it has the row numbers."""
+    """Drop pandas' schema metadata, which holds row numbers and so differs from frame to frame."""
     return schema.with_metadata(
         {key: value for key, value in (schema.metadata or {}).items() if key != b"pandas"}
     )
@@ -228,7 +228,7 @@ def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
 
 @contextmanager
 def callers_code(what: str) -> Iterator[None]:
-    """Report any error as a SourceError that has it as its cause."""
+    """Turn any exception from the caller's own code into a SourceError that has it as its cause."""
     try:
         yield
     except YbloadError:

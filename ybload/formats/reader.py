@@ -121,7 +121,7 @@ class Reader(ABC):
     typed: bool = True
     """False where every field is text whatever it holds."""
     blank: bool = False
-    """True for text with no header and no row, of which nothing tells what fields it would have."""
+    """True for text with no header and no row, whose fields are therefore unknown."""
     semicolons: bool = False
     """True for text that is separated by semicolons, which is a sign of decimal commas."""
     index_fields: frozenset[str] = frozenset()

@@ -1,4 +1,4 @@
-"""Noticing that a new URL may be a loaded one under a signature that we do not know."""
+"""Detecting a new URL that may be an already loaded file, with a signature of an unknown kind."""
 
 from ybload.errors import SourceError
 from ybload.history.compare import FILES_SHOWN, SourceChanges

@@ -104,7 +104,7 @@ def commit_step(load: LoadContext, session: Session, transaction: Transaction, s
 
 
 def _leave_to_owner(load: LoadContext, session: Session) -> None:
-    """Release the load's savepoint. The `.bad` file gets no outcome yet: its transaction's status tells."""
+    """Release the load's savepoint. The `.bad` file's outcome is left open until the owner commits."""
     if load.job:
         session.commit()
     else:

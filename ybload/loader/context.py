@@ -45,11 +45,11 @@ class JobPart:
     """What a job asks of one of its loads. The job empties the table, runs --after-sql and commits."""
 
     empties: bool
-    """False if the table did not exist when the job began, and so is the load's own to empty."""
+    """Whether truncating is left to the job. False if the table did not exist when the job began."""
     checks_only: bool = False
     """If True, the load is planned and rolled back."""
     has_work: bool = True
-    """Set by that check: False if the load would leave the table as it is."""
+    """Set by a `checks_only` run: False if the load would leave the table as it is."""
     postponed: PostponedDeletes | None = None
     keeps_indexes: bool = False
     """True if checks will be pending on the table, since the server then builds no index."""

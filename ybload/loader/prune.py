@@ -77,7 +77,7 @@ def prune(session: Session, settings: Settings, oid: int | None, sources: Sequen
         }
     session.undo()
     pruning = Pruning(RowRanges(ruled_out), parts, all_tested, frozenset(types))
-    # `Pruning.fits` sees only the sources that are opened. One speaks for its lake table, or the plain files.
+    # `Pruning.fits` sees only opened sources. One is enough for each lake table, and for plain files.
     opened = {
         source.lake_table
         for index, source in enumerate(sources)

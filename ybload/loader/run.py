@@ -65,7 +65,7 @@ class LoadRun:
         self.load = with_sources(self.load, self._sources)
 
     def attempt(self, adapted: Callable[[LoadContext], LoadContext] = lambda load: load) -> None:
-        """Make attempts until one succeeds. A job has the context `adapted` to its transaction."""
+        """Make attempts until one succeeds. A job passes `adapted` to run them in its own transaction."""
         while True:
             try:
                 return run_attempts(adapted(self.load))

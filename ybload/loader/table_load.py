@@ -43,7 +43,7 @@ class _Planned(NamedTuple):
     pruning: Pruning
     survey: "Survey | None"
     before_sql: Sequence[str]
-    """Empty if it has run already."""
+    """The --before-sql statements, or nothing if they have run already."""
 
 
 def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> _Planned | None:
@@ -135,7 +135,7 @@ def open_table_load(
         if partitions and partitions.created:
             obstacle, setup.confirm_partitions = "only one can see the new partitions", partitions.confirm
     if first_step:
-        setup.spare_work(plan, may_skip=Precaution.MERGE not in precautions)
+        setup.optimize_if_empty(plan, may_skip=Precaution.MERGE not in precautions)
     if setup.locked:
         obstacle = "the empty table is locked"
     sync = None

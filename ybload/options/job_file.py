@@ -26,7 +26,7 @@ _WHOLE_JOB = {
     "dryrun",
     "verify",
 }
-# With these left out, the file that loads the tables can also verify them.
+# --verify drops these options from the file, so that one job file can both load and verify the tables.
 _ONLY_FOR_WRITING = {
     *("create_table", "create_partitions", "on_new_field", "truncate_before_insert", "allow_empty"),
     *(

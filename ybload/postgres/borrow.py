@@ -26,7 +26,7 @@ def borrow(
     if others := [flag for flag in options.given() if flag != options.flag("lock_timeout")]:
         raise UsageError(f"connection names the database, so it cannot be used with {others[0]}")
     with ExitStack() as stack:
-        # Whoever has an engine has imported SQLAlchemy.
+        # A caller who passes an engine has imported SQLAlchemy already.
         sqlalchemy = sys.modules.get("sqlalchemy")
         failures = (psycopg.Error, *([sqlalchemy.exc.SQLAlchemyError] if sqlalchemy else []))
         try:

@@ -17,7 +17,7 @@ VALUE_TAKEN = ("23505", "23P01")
 """A unique or an exclusion constraint is violated."""
 CHECKS_PENDING = "55006"
 
-# A connection, a rollback by the server, its resources, an operator, and a lock.
+# SQLSTATEs for a lost connection, a rollback by the server, lack of resources, a shutdown, or a lock.
 _TRANSIENT = ("08", "40001", DEADLOCK, "53", "57", LOCK_TIMEOUT)
 # Data, integrity, a trigger's own change or RAISE, a view's check option, a value too large or deep.
 _ROW_FAULTS = ("22", "23", "27", "44", "P0", "54000", "54001")

@@ -46,7 +46,7 @@ SELECT EXISTS (SELECT FROM fired WHERE NOT is_check AND NOT tgisinternal),
 """
 
 
-class Obstacle(Exception):
+class TriggersNeeded(Exception):
     """The foreign keys must be left to the server's triggers. The argument says why."""
 
 
@@ -85,7 +85,7 @@ class ForeignKey(NamedTuple):
 
 
 def read_foreign_keys(session: Session, table: Table) -> list[ForeignKey]:
-    """Return the keys whose checks are all that the replica role spares an insert, or raise Obstacle."""
+    """Return the foreign keys. Raise TriggersNeeded if the replica role would skip more than their checks."""
     start = with_tree(table.oid) + _TRIGGERS.format(oid=table.oid)
     keys_query = start + _KEYS.format(lineage=lineage(table.oid))
     session.read_ahead(start + _OTHER_TRIGGERS, keys_query)
@@ -112,5 +112,5 @@ def read_foreign_keys(session: Session, table: Table) -> list[ForeignKey]:
         obstacles |= {reason: True for reason, applies in found.items() if applies}
     for reason, applies in obstacles.items():
         if applies:
-            raise Obstacle(reason)
+            raise TriggersNeeded(reason)
     return keys

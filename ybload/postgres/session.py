@@ -37,7 +37,7 @@ _SETTINGS = {
 
 
 class _Adaptation(NamedTuple):
-    """Reads results in a connection's encoding, but not with the loaders that its owner has registered."""
+    """Decodes results in the connection's encoding, ignoring any loaders that its owner has registered."""
 
     connection: psycopg.Connection[Any]
     adapters: AdaptersMap = psycopg.adapters

@@ -40,14 +40,14 @@ WHERE relnamespace = pg_my_temp_schema() AND relkind = 'r' AND starts_with(relna
 class SharedConnection:
     connection: psycopg.Connection[Any]
     endpoint: Endpoint
-    """Leads to the same server, for questions that take no lock."""
+    """Opens other connections to the same server, for queries that take no lock."""
     callers: bool = True
     """True if the transaction is a program's, which may mean to satisfy a deferred constraint later."""
     left_deferred: frozenset[str] = frozenset()
     """The constraints that only the owner checks."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     sessions: list["SharedSession"] = field(default_factory=list)
-    """Those that are open, from the outermost on."""
+    """The open sessions, outermost first."""
 
     def session(self, cancel_token: CancelToken, *, finds_bad_rows: bool = False) -> "SharedSession":
         """With `finds_bad_rows`, the session checks deferred constraints even in a program's transaction."""
@@ -116,7 +116,11 @@ class SharedSession(Session):
             self._open = self._begun = False
 
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
-        """The server does not tell a constraint's present mode, so a caller's mostly keep theirs."""
+        """Return the constraints that may be made immediate.
+
+        The server does not report a constraint's current mode, so in a caller's transaction most are left
+        as they are.
+        """
         if not self.nested:
             return deferrable
         checkable = {
@@ -161,7 +165,7 @@ class SharedSession(Session):
         return super()._request(statements)
 
     def _start(self) -> None:
-        """The encoding must be set before any statement that is not ASCII is sent."""
+        """Start the session's work. The encoding is set before any statement that is not ASCII is sent."""
         with self._shared.lock:
             if self._open:
                 return

@@ -57,7 +57,7 @@ def savepoint_id(session: Session) -> int:
 
 
 def keeps_snapshot(session: Session) -> bool:
-    """Whether the transaction is blind to what others commit. Only a caller's can be."""
+    """Whether the transaction keeps one snapshot, and so misses later commits. Only a caller's can."""
     return session.nested and session.value("SHOW transaction_isolation") in (
         "repeatable read",
         "serializable",

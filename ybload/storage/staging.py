@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 _STAGING = re.compile(r"_temporary|__magic.*|[._].*staging[-_].+|_tmp\..+|.+\._COPYING_", re.S)
-"""Of Hadoop's and Spark's committers, Hive, and `hadoop fs -put`."""
+"""The temporary names used by Hadoop's and Spark's committers, Hive, and `hadoop fs -put`."""
 
 
 def staging_among(names: Collection[str]) -> list[str]:

@@ -32,7 +32,7 @@ def from_iso(text: pa.Array, kind: str) -> Converted | None:
     # Arrow is slow to fail, as it words an error for each row.
     if not form.fullmatch(text.view(pa.binary())[0 if valid is None else valid.argmax()].as_py() or b""):
         return None
-    # It also takes an hour with no minutes, and the year 0.
+    # Arrow also accepts an hour with no minutes, and the year 0.
     if among(lengths_of(text) < least_length, valid).any():
         return None
     try:

@@ -39,9 +39,9 @@ class Layout(Dialect, LineLayout):
     quotes_anywhere: bool = False
     """A quote in the middle of a field opens quoted text, as it does for COPY. Otherwise it is data."""
     quoted_header: bool = False
-    """Only the header quotes without need, so a line with no quote does not repeat it."""
+    """True if only the header has needless quotes, so that a line with no quote cannot repeat it."""
     footer: bool = False
-    """A total or a note below the rows is not a row."""
+    """True if a total or a note below the rows is skipped."""
 
     @staticmethod
     @lru_cache(maxsize=8)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ybload.arrow.layouts import plain
-from ybload.formats.jsonl.members import Members
+from ybload.formats.jsonl.members import Flattener
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, respelt_lines, split_objects
 from ybload.formats.reader import FieldUse, LineLayout
 from ybload.names import match_names
@@ -64,7 +64,7 @@ def split_again(
     options = next(iter(uses.values()), AS_TEXT).rules.values
     objects = split_objects(text, options)
     if "parents" in layout:
-        objects = Members(options, layout["parents"]).flattened(objects)
+        objects = Flattener(options, layout["parents"]).flattened(objects)
     if layout.get("lenient"):
         objects = replace(objects, errors={})
     else:

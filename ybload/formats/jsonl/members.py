@@ -16,7 +16,7 @@ MAX_DEPTH = 100
 _Path = tuple[str, ...]
 
 
-class Members:
+class Flattener:
     """Flattens blocks, and remembers their keys. `parents` are the names that have held an object."""
 
     def __init__(self, options: ValueOptions, parents: Collection[str] = ()) -> None:
@@ -25,7 +25,7 @@ class Members:
         self._paths: dict[str, _Path] = {}
 
     def flattened(self, objects: Objects) -> Objects:
-        """A parent is left only with the values that are neither an object nor null."""
+        """Make each object's members keys. The parent key keeps only values that are not objects or null."""
         flat = replace(objects, values={}, errors=dict(objects.errors))
         for key, values in objects.values.items():
             self._add(flat, (key,), values)

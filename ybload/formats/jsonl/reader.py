@@ -14,7 +14,7 @@ import pyarrow as pa
 from ybload.formats.jsonl.infer import KeyType
 from ybload.formats.jsonl.layout import JsonLayout
 from ybload.formats.jsonl.lines import JsonCutter, refuse_other_json
-from ybload.formats.jsonl.members import Members
+from ybload.formats.jsonl.members import Flattener
 from ybload.formats.jsonl.rows import AS_TEXT, batch_of, check_nested, split_objects
 from ybload.formats.jsonl.scan import MAX_KEYS, TooManyKeys, shown
 from ybload.formats.jsonl.values import KIND_NAMES, NESTED, NULL, Objects
@@ -46,7 +46,7 @@ class JsonLinesReader(LineReader):
         self.source, self._values, self._columns = source, settings.values, columns
         self._content = Content.of(source, settings, encoding)
         self._cutter = JsonCutter(source.name)
-        self._members = Members(settings.values) if settings.columns.flatten else None
+        self._flattener = Flattener(settings.values) if settings.columns.flatten else None
         self._uses: Mapping[int, FieldUse] = {}
         self._inferred: pa.Schema | None = None
         head = bytearray()
@@ -105,7 +105,7 @@ class JsonLinesReader(LineReader):
                         raise TooManyKeys.of(self.source.name)
                     if infer:
                         types[key].add(values)
-        parents = self._members.parents if self._members else None
+        parents = self._flattener.parents if self._flattener else None
         # A key may be null for many lines before it first holds an object.
         self._kinds = kinds = {
             key: kind for key, kind in kinds.items() if kind != NULL or key not in (parents or ())
@@ -121,7 +121,7 @@ class JsonLinesReader(LineReader):
     def _split(self, text: Block) -> Objects:
         try:
             objects = split_objects(text, self._values)
-            return self._members.flattened(objects) if self._members else objects
+            return self._flattener.flattened(objects) if self._flattener else objects
         except TooManyKeys:
             raise TooManyKeys.of(self.source.name) from None
 

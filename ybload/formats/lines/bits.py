@@ -8,7 +8,7 @@ from ybload.convert.result import Mask
 from ybload.formats.lines.positions import COMPARE_BYTES, Positions
 
 Bits = NDArray[np.uint64]
-"""Lowest bit first. There is always a bit past the last byte."""
+"""A bit for each byte of a block, lowest bit first. There is always a bit past the last byte."""
 
 
 def packed(marked: Mask) -> Bits:
@@ -43,7 +43,7 @@ def after(bits: Bits) -> Bits:
 
 
 def odd_so_far(bits: Bits) -> Bits:
-    """The bytes up to which, themselves included, an odd number are marked."""
+    """A running XOR: a byte is marked if the number of marks up to and including it is odd."""
     words: Bits = bits ^ (bits << np.uint64(1))
     for shift in (2, 4, 8, 16, 32):
         words ^= words << shift

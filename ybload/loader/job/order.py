@@ -39,7 +39,7 @@ def parents_first(
 
 
 def _cycle(references: Sequence[Reference]) -> list[int]:
-    """Return tables of which each is a parent of the next and the last is the first, or none."""
+    """Return a cycle of tables, each a parent of the next, with the first repeated last. Empty if none."""
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for key in references:
         sorter.add(key.child, key.parent)

@@ -9,7 +9,7 @@ from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, TableDiffers, UnknownOutcome, YbloadError
 from ybload.history.record import any_cancelled
 from ybload.loader.job.locks import find_tables, lock_tables
-from ybload.loader.job.tables import JobTable, JobTables, Turns
+from ybload.loader.job.tables import CurrentTable, JobTable, JobTables
 from ybload.loader.outcome import record_failure, succeed
 from ybload.loader.run import GRACE_SECONDS, LoadRun
 from ybload.loader.start import check_options, open_database
@@ -52,21 +52,21 @@ class _Job:
             for sources, settings in entries
         ]
         self._settings = entries[0].settings
-        self._turns = Turns()
+        self._current = CurrentTable()
         self._borrowed: SharedConnection | None = None
         self._connection = connection
         self._uncommitted = False
 
     def work(self) -> dict[str, TableDiffers]:
-        """Load and commit all the tables. With --verify, return how those differ that do."""
+        """Load and commit all the tables. With --verify, return the differences by table name instead."""
         cancel_token, write = self._cancel_token, self._settings.write
         for table in self._tables:
-            with self._turns.of(table):
+            with self._current.set_to(table):
                 check_options(table.run.settings)
         endpoint, borrowed = open_database(self._settings, self._log, self._resources, self._connection)
         self._borrowed = borrowed
         for table in self._tables:
-            with self._turns.of(table):
+            with self._current.set_to(table):
                 table.run.start(endpoint, borrowed)
         with borrowed.session(cancel_token) if borrowed else Session(endpoint, cancel_token) as session:
             transaction = None if write.dryrun else Transaction.begin(session)
@@ -77,7 +77,7 @@ class _Job:
                 record.hold(session)
             session.send_queued()
             for table in self._tables:
-                with self._turns.of(table):
+                with self._current.set_to(table):
                     table.run.find_sources()
             loads = [table.run.load for table in self._tables]
             found = (lock_tables if transaction else find_tables)(session, loads)
@@ -86,7 +86,7 @@ class _Job:
             # In the caller's transaction, the job's deferred constraints are the caller's to check.
             shared = borrowed or SharedConnection(session.connection, endpoint)
             shared = replace(shared, callers=session.nested)
-            tables = JobTables(session, shared, self._tables, self._turns, self._log)
+            tables = JobTables(session, shared, self._tables, self._current, self._log)
             if write.verify:
                 return tables.verify()
             tables.load()
@@ -115,10 +115,10 @@ class _Job:
         return results
 
     def fail(self, error: YbloadError) -> YbloadError:
-        """Record the failure for every table. Only the one at fault logs it."""
+        """Record the failure in every table's history, and log it for the table that caused it."""
         if self._borrowed:
             self._borrowed.take_back()
-        culprit = self._turns.current
+        culprit = self._current.table
         for table in self._tables:
             if table is not culprit and table.run.started and not isinstance(error, TableDiffers):
                 blamed = culprit and not isinstance(error, Cancelled)

@@ -45,24 +45,29 @@ class JobTable:
         return self.write.table or ""
 
 
-class Turns:
+class CurrentTable:
     """Remembers which table the job is working on, so that a failure is reported as that table's."""
 
     def __init__(self) -> None:
-        self.current: JobTable | None = None
+        self.table: JobTable | None = None
 
     @contextmanager
-    def of(self, table: JobTable) -> Iterator[None]:
-        self.current = table
+    def set_to(self, table: JobTable) -> Iterator[None]:
+        self.table = table
         yield
-        self.current = None
+        self.table = None
 
 
 class JobTables:
     def __init__(
-        self, session: Session, shared: SharedConnection, tables: Sequence[JobTable], turns: Turns, log: Log
+        self,
+        session: Session,
+        shared: SharedConnection,
+        tables: Sequence[JobTable],
+        current: CurrentTable,
+        log: Log,
     ) -> None:
-        self._session, self._turns, self._log = session, turns, log
+        self._session, self._current, self._log = session, current, log
         self._dryrun = tables[0].write.dryrun
         _refuse_overlap(tables)
         # No key can refer to a table that the job creates, so any number will do for it.
@@ -99,7 +104,7 @@ class JobTables:
             if table.write.write_op == "delete":
                 self._load(table)
             elif table.postponed:
-                with self._turns.of(table):
+                with self._current.set_to(table):
                     table.postponed.delete(session, synced)
         for table in tables:
             self._run_after_sql(table)
@@ -108,25 +113,25 @@ class JobTables:
         session.check_constraints()
 
     def verify(self) -> dict[str, TableDiffers]:
-        """Compare every table, and return how each one differs that does."""
+        """Compare every table with its sources, and return the differences by table name."""
         differences = {}
         for table in self._tables:
             try:
                 self._load(table)
             except TableDiffers as error:
-                differences[table.name], self._turns.current = error, None
+                differences[table.name], self._current.table = error, None
         return differences
 
     def _check(self, table: JobTable) -> None:
         """Plan the load and roll back. Its notes and warnings are logged when it is planned again."""
         part = JobPart(bool(table.found), checks_only=True)
 
-        def in_silence(load: LoadContext) -> LoadContext:
+        def without_logging(load: LoadContext) -> LoadContext:
             reporter = Reporter(Log(LogOptions(log_level="OFF"), None), load.settings.bad_rows, None)
             return replace(load, shared=self._shared, job=part, reporter=reporter, commits=CommitState())
 
-        with self._turns.of(table):
-            table.run.attempt(in_silence)
+        with self._current.set_to(table):
+            table.run.attempt(without_logging)
         table.has_work = part.has_work
 
     def _replaced(self) -> list[JobTable]:
@@ -138,7 +143,7 @@ class JobTables:
         ]
         oids = [table.oid or 0 for table in replaced]
         for table, oid in zip(replaced, oids, strict=True):
-            with self._turns.of(table):
+            with self._current.set_to(table):
                 if others := referrers_outside(self._session, oid, oids):
                     raise MismatchError(
                         f"truncate_before_insert cannot replace {table.name}: a foreign key of "
@@ -152,19 +157,19 @@ class JobTables:
         part = JobPart(
             bool(table.found), postponed=table.postponed, keeps_indexes=table.oid in self._refer_in_cycle
         )
-        with self._turns.of(table), run.reporter.meter, published_progress(run.load):
+        with self._current.set_to(table), run.reporter.meter, published_progress(run.load):
             run.attempt(lambda load: replace(load, shared=self._shared, job=part))
 
     def _run_after_sql(self, table: JobTable) -> None:
-        """Only now does it see every table as the job will leave it."""
+        """Run a table's --after-sql. It comes after all the loads, so that it sees every table's new rows."""
         if table.write.after_sql and table.has_work and not self._dryrun:
-            with self._turns.of(table), self._shared.session(self._session.cancel_token) as session:
+            with self._current.set_to(table), self._shared.session(self._session.cancel_token) as session:
                 read_times_as(session, table.run.settings.values)
                 run_statements(session, "--after-sql", table.write.after_sql)
 
 
 def _refuse_overlap(tables: Sequence[JobTable]) -> None:
-    """Two loads of the same rows would have no right order."""
+    """Refuse a job that names a table twice, or with its partition: no order of the loads is right."""
     by_oid: dict[int, JobTable] = {}
     for table in tables:
         if table.oid and by_oid.setdefault(table.oid, table) is not table:

@@ -82,7 +82,7 @@ class PointWatch:
             if place in columns and columns[place].null_count < len(columns[place])
         }
         doubted = self._doubted or _first(texts, Clue.OPEN_POINT)
-        # A file's proof is needed only beside a doubt. A stream's cannot be fetched later.
+        # In a file, look for a proof only once a value is ambiguous. A stream cannot be read again later.
         if (doubted or not self._rereadable) and _first(texts, Clue.DECIMAL_POINT):
             self._proved = True
         if self._proved:

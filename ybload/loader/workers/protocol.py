@@ -46,7 +46,7 @@ class TransactionResult:
     """The fingerprints of the keys of an update or upsert."""
 
     def adopt(self, others: Sequence["TransactionResult"]) -> None:
-        """Take on the rows that followers have committed to the hidden table that this one will reveal."""
+        """Count as this transaction's the rows that followers have committed to the hidden table."""
         for other in others:
             self.ranges |= other.ranges
             self.sources_with_rows |= other.sources_with_rows

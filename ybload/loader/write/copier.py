@@ -10,7 +10,7 @@ import numpy as np
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Blame, Chunk
-from ybload.loader.write.foreign_keys.check import no_parent
+from ybload.loader.write.foreign_keys.check import missing_parent_error
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
 from ybload.loader.write.server_search import CopyTarget, chunk_search
@@ -55,7 +55,7 @@ class Copier:
         """Set by the first refusal. More are likely, so from then on each chunk is settled by itself."""
         self._suspect_isolator = Isolator()
         self._expects_refusal = True
-        """False once a chunk has been searched in vain."""
+        """False once a search of a chunk has found no refused row."""
 
     @property
     def idle(self) -> bool:
@@ -119,7 +119,7 @@ class Copier:
         try:
             self._pending_rows += self._end(self._keys)
             if self._keys and not self._keys.lock_noted():
-                raise no_parent()
+                raise missing_parent_error()
         except ServerError as error:
             if not error.blames_a_row():
                 raise
@@ -152,7 +152,10 @@ class Copier:
             self._refuse(chunk.refused(blames))
 
     def _refusals(self, isolator: Isolator, chunk: Chunk) -> Iterator[tuple[int, ServerError]]:
-        """Store the rows in order. Only the runs of those that may lack a parent meet the triggers."""
+        """Store the rows in order, and yield the refused.
+
+        Triggers are on only where a parent may be absent.
+        """
 
         def copy(keys: CopiedKeys | None, first: int, start: int, stop: int) -> None:
             self._start(keys)

@@ -11,7 +11,7 @@ from ybload.postgres.session import Session
 from ybload.sql import literal, quote, quote_all
 
 IN_ORDER = 0.9
-"""The correlation from which staged rows count as sorted by their key."""
+"""The least correlation between key and position at which staged rows count as sorted by key."""
 
 
 def may_compare(plan: Plan) -> bool:

@@ -47,6 +47,6 @@ def may_lock(plan: Plan) -> bool:
 def stands_alone(session: Session, plan: Plan) -> bool:
     """Whether locking the table would hold up only those who use it."""
     table = plan.target.table
-    # Whoever deletes a referenced row reads those that refer, and whoever reads a parent reads its children.
+    # Deleting a referenced row reads the referring table, and querying a parent reads its children.
     inherits = f"SELECT EXISTS (SELECT FROM pg_inherits WHERE {table.oid} IN (inhrelid, inhparent))"
     return not (table.refers or session.value(inherits))

@@ -36,7 +36,7 @@ def attempt(
 def attempt_optional(
     session: Session, action: Callable[..., object], *arguments: object
 ) -> ServerError | None:
-    """Like `attempt`, for what the load can do without. Only an error worth a retry is raised."""
+    """Like `attempt`, for optional work: any error is returned, unless it is retryable."""
     return _tried(session, partial(action, *arguments), lambda error: not error.retryable)
 
 

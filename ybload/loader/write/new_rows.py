@@ -13,7 +13,7 @@ from ybload.sql import literal, quote
 
 SAMPLE_PAGES = 64
 MIN_SHARE = 0.1
-"""With fewer new rows than this, it takes longer to tell them from the rest than is saved on them."""
+"""The least share of new rows at which picking them out saves more time than it takes."""
 _ASCENDING = ("int2", "int4", "int8", "date", "timestamp", "timestamptz")
 
 

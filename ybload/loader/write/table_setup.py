@@ -24,7 +24,7 @@ _BY_OPERATOR = "57"
 
 
 class IndexRefused(Exception):
-    """An index could not be built over the new rows. With it in place, any at fault become bad rows."""
+    """An index could not be built over the new rows. The next attempt keeps it, to find the bad rows."""
 
 
 def run_statements(session: Session, flag: str, statements: Sequence[str]) -> None:
@@ -66,8 +66,8 @@ class TableSetup:
                 f"{table.name} received before it was replaced",
             )
 
-    def spare_work(self, plan: Plan, *, may_skip: bool) -> None:
-        """If the table has no rows, leave its indexes until the end and, with `may_skip`, skip a merge."""
+    def optimize_if_empty(self, plan: Plan, *, may_skip: bool) -> None:
+        """If the table is empty, put off building its indexes and, with `may_skip`, skip the merge."""
         session, table, settings = self._session, plan.target.table, plan.target.settings
         ours = settings.write.truncate_before_insert or (self._created and not settings.write.stepwise)
         worthwhile = (plan.size is None or plan.size >= REBUILD_BYTES) if ours else may_lock(plan)

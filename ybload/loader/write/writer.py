@@ -31,7 +31,7 @@ from ybload.options.load import ValueOptions
 from ybload.postgres.barrier import SelfDeadlock
 from ybload.postgres.catalog import deferrable_constraints
 from ybload.postgres.errors import NO_PRIVILEGE, VALUE_TAKEN, ServerError
-from ybload.postgres.foreign_keys import Obstacle
+from ybload.postgres.foreign_keys import TriggersNeeded
 from ybload.postgres.session import Session
 from ybload.report.counts import Counts
 from ybload.row_ranges import single_rows
@@ -153,7 +153,7 @@ class Writer:
             if plan.direct or not plan.target.keys:
                 self._copied_keys = CopiedKeys(self._session, plan, check)
             self.key_check = check
-        except Obstacle as obstacle:
+        except TriggersNeeded as obstacle:
             self.why_triggers = str(obstacle)
 
     def _flush_layout(self) -> None:

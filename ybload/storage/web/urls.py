@@ -24,7 +24,7 @@ _CREDENTIAL = re.compile(
 )
 """These usually only grant access, but a server may also choose the file by them."""
 _SELECTOR = re.compile(r"year|month|week|day|date|dt|hour|page|part|path|name|file(?:_?name)?")
-"""These choose the file. Any other parameter may do so too, or may be a signature."""
+"""Query parameters known to select the file. Any other may do so too, or may be a signature."""
 _DIGITS = 16
 
 

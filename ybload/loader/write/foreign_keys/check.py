@@ -11,36 +11,36 @@ from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import attempt_optional
 from ybload.postgres.errors import FOREIGN_KEY, ServerError
-from ybload.postgres.foreign_keys import ForeignKey, Obstacle, read_foreign_keys
+from ybload.postgres.foreign_keys import ForeignKey, TriggersNeeded, read_foreign_keys
 from ybload.postgres.session import Session
 from ybload.postgres.volatility import may_read_tables
 from ybload.sql import literal, quote, quote_all
 
-# With less in a transaction, the triggers take no longer than the look at the catalog.
+# In a smaller transaction, the triggers take no longer than reading the keys from the catalog.
 MIN_BYTES, MIN_ROWS = 256 << 10, 2_000
 _ROLE = "session_replication_role"
 
 
 class KeyCheck:
     def __init__(self, session: Session, plan: Plan, *, deferred: bool) -> None:
-        """Raise Obstacle if the keys must be left to the server. `deferred` says that a constraint is so."""
+        """Raise TriggersNeeded if the server must check the keys. `deferred`: a constraint stays deferred."""
         self._session, self._table = session, plan.target.table
         if reason := _obstacle_in_plan(plan, deferred):
-            raise Obstacle(reason)
+            raise TriggersNeeded(reason)
         self.keys = read_foreign_keys(session, self._table)
         self._usual = session.value(f"SHOW {_ROLE}")
         if not self.keys or self._usual == "replica":
-            raise Obstacle("their triggers are switched off")
+            raise TriggersNeeded("their triggers are switched off")
         # A keyed write has computed its values by the time that it inserts.
         for name, sql in () if plan.target.keys else plan.target.expressions.items():
             if may_read_tables(session, sql):
-                raise Obstacle(f"--set {name} may use other tables")
+                raise TriggersNeeded(f"--set {name} may use other tables")
         switch = f"{self._role('replica')}; {self._role(self._usual)}"
         if attempt_optional(session, session.run, switch):
-            raise Obstacle(f"the role may not set {_ROLE}")
+            raise TriggersNeeded(f"the role may not set {_ROLE}")
         rows = f"(SELECT (NULL::{self._table.sql}).* OFFSET 0)"
         if error := attempt_optional(session, session.run, f"EXPLAIN SELECT {self._orphaned(rows)}"):
-            raise Obstacle(f"the role may not read and lock a parent ({error.reason})")
+            raise TriggersNeeded(f"the role may not read and lock a parent ({error.reason})")
 
     @property
     def switch_off(self) -> str:
@@ -59,14 +59,14 @@ class KeyCheck:
         )
         self.switch_on()
         if orphaned:
-            raise no_parent()
+            raise missing_parent_error()
         return int(count)
 
     def confirm(self) -> None:
         """Read the catalog again after the rows, since no lock of ours keeps a partition from joining."""
         try:
             same = self._table.kind != "p" or read_foreign_keys(self._session, self._table) == self.keys
-        except Obstacle:
+        except TriggersNeeded:
             same = False
         if not same:
             raise DatabaseError(
@@ -82,7 +82,7 @@ class KeyCheck:
         )
 
     def _identity(self, key: ForeignKey) -> Sequence[str]:
-        """What tells two keys apart. The parent's collation or type may be stricter than the table's."""
+        """SQL that tells two keys apart. The parent's collation or type may be stricter than the table's."""
         loose = [name for name in key.names if not has_one_text(self._table.column(name))]
         texts = [f'{quote(name)}::text COLLATE "C" AS ybload${number}' for number, name in enumerate(loose)]
         return [*map(quote, key.names), *texts]
@@ -92,8 +92,8 @@ class KeyCheck:
         return f"SET LOCAL {_ROLE} = {literal(role)}"
 
 
-def no_parent() -> ServerError:
-    """The failure that has rows undone, and written again with the triggers on."""
+def missing_parent_error() -> ServerError:
+    """Return the error that makes the caller roll rows back, and write them again with the triggers on."""
     error = ServerError("A row has no parent")
     error.code = FOREIGN_KEY
     return error

@@ -20,7 +20,7 @@ from ybload.loader.write.foreign_keys.check import KeyCheck
 from ybload.loader.write.isolate import attempt, attempt_optional
 from ybload.loader.write.stage import Stage
 from ybload.postgres.catalog import Table
-from ybload.postgres.foreign_keys import ForeignKey, Obstacle
+from ybload.postgres.foreign_keys import ForeignKey, TriggersNeeded
 from ybload.postgres.session import Session
 
 KNOWN_BYTES = 4 << 20
@@ -31,18 +31,18 @@ _NO_KEYS = buffers.binary(np.zeros(1, np.int32), b"")
 
 class CopiedKeys:
     def __init__(self, session: Session, plan: Plan, check: KeyCheck) -> None:
-        """Raise Obstacle if the server chooses the value of a key, or the keys cannot be staged."""
+        """Raise TriggersNeeded if the server chooses the value of a key, or the keys cannot be staged."""
         table = plan.target.table
         names = {name for key in check.keys for name in key.names}
         for layout in (layout for layout in plan.copy_layouts if not layout.computed):
             for name in sorted(names - {column.name for column in layout.copy_columns}):
                 if table.column(name).default != "none":
-                    raise Obstacle(f"the server fills column {name}")
+                    raise TriggersNeeded(f"the server fills column {name}")
         self.check, self._session = check, session
         self._parents: list[_Parents] = []
         staged = (_Parents(session, table, key, number) for number, key in enumerate(check.keys))
         if error := attempt_optional(session, self._parents.extend, staged):
-            raise Obstacle(f"the keys cannot be staged ({error.reason})")
+            raise TriggersNeeded(f"the keys cannot be staged ({error.reason})")
 
     @property
     def full(self) -> bool:
@@ -58,7 +58,7 @@ class CopiedKeys:
         return not any(len(parents.lock_noted()) for parents in self._parents)
 
     def forget(self) -> None:
-        """A rollback to a savepoint has freed the locks."""
+        """Forget which parents are locked, after a rollback to a savepoint has freed their locks."""
         for parents in self._parents:
             parents.noted, parents.known = [], _NO_KEYS
 
@@ -74,7 +74,7 @@ class CopiedKeys:
         self.note(chunk)
         for parents in self._parents:
             if attempt(self._session, mark, parents):
-                # A key is no value of its type, and only the table's own COPY can tell whose it is.
+                # Some key is not valid for its type. Only the COPY into the table can tell which row has it.
                 suspects[:] = True
         return suspects
 
