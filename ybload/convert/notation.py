@@ -83,8 +83,8 @@ class Clue(Enum):
     """1.234, the only kind of value that loads as it is and yet may mean another number."""
     GROUPING_COMMA = _number(rf"{grouped(',')}(?:\.\d*)?")
     """1,234 or 1,234.50, which load once the decimal mark is known to be the point."""
-    COMMA_AMOUNT = _amount(_sure_fraction(","), rf"{grouped('.')},\d+")
-    """2,50 or 1.234,50, with any currency or unit."""
+    COMMA_AMOUNT = _amount(_sure_fraction(","), r"[1-9]\d{0,2}(?:(?:[. ]|[\x80-\xff]{2,3})\d{3})+,\d+")
+    """2,50, 1.234,50 or 1 234,50, with any currency or unit."""
     NOT_COMMA_AMOUNT = _amount(r"\d+(?:,\d+){2,}", _sure_fraction("."), rf"{grouped(',')}\.\d+")
     """A list such as 1,2,3, or an amount with a decimal point."""
 
@@ -92,7 +92,7 @@ class Clue(Enum):
 DATE_CLUES = (Clue.DAY_BEFORE_MONTH, Clue.MONTH_FIRST, Clue.YEAR_FIRST, Clue.YEAR_LAST)
 _SURE_GROUPS = {Clue.THOUSANDS_POINT, Clue.THOUSANDS_COMMA}
 TEXT_CLUES = (Clue.COMMA_AMOUNT, Clue.NOT_COMMA_AMOUNT)
-"""For the fields that go to no number column."""
+"""For values that are not converted as numbers, or cannot be."""
 NUMBER_CLUES = tuple(clue for clue in Clue if clue not in DATE_CLUES + TEXT_CLUES)
 
 

@@ -24,6 +24,8 @@ FLOATS: dict[str, Any] = {"float4": np.float32, "float8": np.float64}
 UNDERFLOW = "too close to zero for "
 _EXACT_DIGITS = 15
 """A float64 holds every whole number of this many digits."""
+_SPREADSHEET_ROUNDED = r"^\d\.\d{4,5}E\+1[1-8]$"
+"""How Excel saves an id or a card number of 12 digits or more."""
 _NOT_WHOLE = "not a whole number, as {} needs"
 
 
@@ -87,6 +89,9 @@ def _parsed_integer(text: pa.Array, column: ColumnType) -> Converted:
     converted = _signed(magnitudes, negative, None, column)
     faults = digits.not_numbers(text, ~finite, column.sql)
     faults += faults_where(fractional, _NOT_WHOLE.format(column.sql))
+    if (padded := usable & (zeros > 5)).any():
+        reason = "was rounded by a spreadsheet, so its last digits are lost (export the cells as text)"
+        faults += faults_where(padded & matches(text, _SPREADSHEET_ROUNDED), reason)
     return Converted(converted.values, None, [*faults, *converted.faults])
 
 

@@ -177,3 +177,48 @@ def test_a_quoted_header_is_not_stored_again_though_it_is_parsed(gap):
 
 def test_quoted_words_show_that_a_file_may_have_a_footer():
     assert len(read('"a","b"\n"New York",1\n"San José",2\n"Total",3\n', "a b").malformed) == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "word", "option"),
+    [
+        ("1\tx\n2\t\\N\n", "\\N", "--format text"),
+        ('"a","b"\n1,"NA"\n2,NA\n', "NA", "--nullmarker NA"),
+        ('"a";"b"\r\n"1";"x"\r\n"2";NULL\r\n', "NULL", "--nullmarker NULL"),
+    ],
+)
+def test_a_word_that_the_style_marks_as_null_names_the_option(db, data, word, option):
+    db.run("CREATE TABLE t (a int, b text)")
+    assert option in refusal(db, csv(data), max_bad_rows=-1)
+    for marker in word, "":
+        load(db, "in.csv", nullmarker=marker)
+    assert db.rows("SELECT b FROM t WHERE a = 2") == [(None,), (word,)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "a,b\nNA,\\N\nNULL,1\n",
+        '"a","b"\nNA,NULL\nx,1\n',
+        '"a","b"\n"x",\n"y,NA,z","\nNA"\n',
+        "x\t1\ny\t\\New\n",
+    ],
+)
+def test_such_a_word_is_text_where_nothing_marks_it(data):
+    assert len(rows(data, "a b")) == 2
+
+
+def test_rows_of_copy_that_resemble_a_note_or_the_header_are_rows():
+    assert len(rows("a,b,c\nx,1,2\n,,\nAnn Lee,,\n", empty_rows="load", footer="skip")) == 3
+    assert rows("word\nWord\nword-\n", "word", parse_header_line=True) == [("Word",), ("word-",)]
+
+
+def test_what_query_tools_put_around_the_rows_is_no_row():
+    data = "name\n----\nab\n(1 row affected)\nCompletion time: 2024-01-01T10:00:00\n"
+    assert [bad.number for bad in read(data, "name").malformed] == [4, 5]
+    assert rows("id|amount\n---|---\n1|2\n", None) == [("1", "2")]
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_a_bad_row(db):
+    db.run("CREATE TABLE t (a bigint)")
+    assert load(db, csv("a\n1.23457E+15\n1e+15\n1.5E+12\n1.23457E+5\n"), max_bad_rows=1).bad == [2]

@@ -356,3 +356,12 @@ def test_the_batches_of_a_pipe_are_judged_in_order(db, monkeypatch, proof_first)
     lines = ["1;0.5\n", *["2;7\n"] * 600, "3;1.200\n"]
     with piped("n;v\n" + "".join(lines if proof_first else lines[::-1])) as pipe:
         assert bool(try_load(db, pipe).error) != proof_first
+
+
+@pytest.mark.parametrize("amount", ["1.234,50-", "12,50 €", "1 234,50", "1\u202f234,50"])
+def test_a_bad_amount_with_a_decimal_comma_casts_doubt_on_a_point(db, amount):
+    table(db, "numeric")
+    text = f"n|v\n1|{amount}\n2|1.200\n"
+    with piped(text) as pipe:
+        for source in csv(text), pipe:
+            assert "--decimal-comma" in refusal(db, source, max_bad_rows=1)

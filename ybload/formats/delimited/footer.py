@@ -15,7 +15,9 @@ _TOTAL = re.compile(
     r"|overall result|итого|合计|合計|总计) ?:?"
 )
 _AMOUNT = re.compile(r"[\W\d]*+(?:[A-Z]{3}[\W\d]*)?")
-_ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)|\(\d+ row\(s\) affected\)|\d+ rows? selected\.")
+_ROW_COUNT = re.compile(
+    r"\(\d+ rows?(?: affected)?\)|\(\d+ row\(s\) affected\)|\d+ rows? selected\.|Completion time: \d{4}-\S+"
+)
 
 
 class Footer(bytes):

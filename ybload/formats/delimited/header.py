@@ -172,11 +172,11 @@ def _counts_fields(line: Line) -> bool:
 
 
 def underlines(line: Line, header: Line) -> bool:
-    """Whether the line is the dashes that sqlcmd and SQL*Plus put below the names."""
+    """Whether the line is the dashes that sqlcmd, SQL*Plus and Markdown put below the names."""
     if len(line.filled) != len(header.filled) or any(field.strip("-") for field in line.filled):
         return False
     widths = zip(map(len, line.filled), map(len, header.filled), strict=True)
-    return max(map(len, line.filled), default=0) > 1 and all(own >= name for own, name in widths)
+    return max(map(len, line.filled), default=0) > 1 and all(own >= min(name, 3) for own, name in widths)
 
 
 def value_indexes(line: Line) -> list[int]:

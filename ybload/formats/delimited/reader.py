@@ -15,6 +15,7 @@ from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
 from ybload.formats.delimited import fast_path, footer
 from ybload.formats.delimited.layout import Layout
+from ybload.formats.delimited.null_words import doubted_words, refuse_word
 from ybload.formats.delimited.padding import Padding
 from ybload.formats.delimited.repeats import PROBED_FIELDS, MovedHeader
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
@@ -64,6 +65,7 @@ class DelimitedReader(LineReader):
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
+        self._null_words = doubted_words(header, layout, settings)
         self._header_error = sniffed.header_error
         if self._header_error and columns is None and not settings.columns.field_defs:
             raise SourceError(self._header_error)
@@ -124,6 +126,8 @@ class DelimitedReader(LineReader):
             return
         if self._drops_marks and BOM_UTF8 in text:
             text = _without_marks(text, layout)
+        for word in self._null_words:
+            refuse_word(self.source.name, word, text, lines.start, layout, fields)
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
             if layout.encoding != "utf-8" and _SURROGATE_START in text:
@@ -135,8 +139,13 @@ class DelimitedReader(LineReader):
         no_rows = Batch([pa.nulls(0, pa.string())] * len(fields), np.empty(0, np.int64))
         end = self.layout.line_ends[-1]
         parts = bytes(text).split(end)
+        below_rows = False
         for number, line in zip(lines, parts, strict=False):
-            if footer.is_empty(line, self.layout) or (number == lines.start and self._tops_row(parts)):
+            if empty := footer.is_empty(line, self.layout):
+                below_rows |= padding is not Padding.LOAD or self.layout.delimiter not in line
+            elif footer.is_summary(line, self.layout):
+                below_rows |= not (number == lines.start and self._tops_row(parts))
+            if empty or not below_rows:
                 ended = line + end * (number - lines.start < len(parts) - 1)
                 yield from self._read(ended, range(number, number + 1), fields, padding)
             elif self._skips_footer:

@@ -25,7 +25,7 @@ class MovedHeader(ValueError):
 
 class HeaderNames:
     def __init__(self, fields: Sequence[bytes | None]) -> None:
-        self._keys = _keys(fields)
+        self._keys, self._first = _keys(fields), _bare(fields[0])
         self._known = set(self._keys)
         self._words = Counter(filter(_LETTER.search, self._keys))
         self._ends = np.zeros((256, 256), bool)
@@ -56,7 +56,8 @@ class HeaderNames:
         """Whether a row is the header, or a like one with one other name. Raises MovedHeader."""
         keys = _keys(fields)
         if keys == self._keys:
-            return True
+            # A list of words may well hold its own name in another spelling.
+            return len(keys) > 1 or _bare(fields[0]) == self._first
         shared = (Counter(keys) & self._words).total()
         others = len(keys) - (Counter(keys) & Counter(self._keys)).total()
         if others > 1 or shared < 2 + others:
@@ -88,4 +89,8 @@ def _keys(fields: Sequence[bytes | None]) -> list[str]:
 
 
 def _key(field: bytes | None) -> str:
-    return name_key((field or b"")[:1024].decode(errors="replace").strip(_AROUND))
+    return name_key(_bare(field))
+
+
+def _bare(field: bytes | None) -> str:
+    return (field or b"")[:1024].decode(errors="replace").strip(_AROUND)

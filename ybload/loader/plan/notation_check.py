@@ -19,6 +19,8 @@ from ybload.loader.plan.copy_layout import CopyColumn, CopyLayout
 from ybload.loader.plan.plan import Plan
 from ybload.row_ranges import RowRanges
 
+_COMMAS = (Clue.DECIMAL_COMMA, Clue.COMMA_AMOUNT)
+
 
 class NotationUnknown(SourceError):
     """A value cannot be read until its whole field has been seen. The load scans it, and starts again."""
@@ -99,7 +101,7 @@ class NotationCheck:
     def _marks_matter(self, text: pa.Array, faults: Sequence[Fault]) -> bool:
         evidence = Evidence()
         if faults:
-            evidence.add(_faulty(text, faults), [Clue.DECIMAL_COMMA, Clue.GROUPING_COMMA, Clue.OPEN_POINT])
+            evidence.add(_faulty(text, faults), [*_COMMAS, Clue.GROUPING_COMMA, Clue.OPEN_POINT])
         if not self.whole:
             evidence.add(text, [Clue.OPEN_POINT])
         return bool(evidence.found)
@@ -112,10 +114,11 @@ class NotationCheck:
         evidence = Evidence()
         evidence.add(text, {Clue.OPEN_POINT} - self.streamed.keys())
         if faults:
-            evidence.add(_faulty(text, faults), [Clue.DECIMAL_COMMA])
+            evidence.add(_faulty(text, faults), _COMMAS)
         self.streamed.update((clue, (name, value)) for clue, value in evidence.found.items())
-        if len(self.streamed) > 1:
-            other, comma = self.streamed[Clue.DECIMAL_COMMA]
+        commas = [self.streamed[clue] for clue in _COMMAS if clue in self.streamed]
+        if commas and Clue.OPEN_POINT in self.streamed:
+            other, comma = commas[0]
             raise ambiguous_mark(*self.streamed[Clue.OPEN_POINT], f"{comma} in field {other}")
 
 

@@ -72,7 +72,7 @@ def _refuse_unproved_points(
         if not doubted or proves_point(fields):
             continue
         numbers = number_places(source.copy_layout)
-        others = _evidence(reader, dict.fromkeys(text_places(source), TEXT_CLUES), check)
+        others = _evidence(reader, dict.fromkeys([*text_places(source), *numbers], TEXT_CLUES), check)
         sign = comma_in_text(reader, others) or "semicolons" * (reader.semicolons and not plain_semicolons)
         if sign:
             name = f"{numbers[doubted[0]]} of {reader.source.name}"
