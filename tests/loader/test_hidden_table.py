@@ -107,6 +107,8 @@ def test_a_repeated_key_ends_as_over_one_connection(db, write_op, bad, kept):
     run = load(db, "d", key_field_names="id", write_op=write_op, max_bad_rows=1, **CREATE)
     assert (run.connections, run.result.bad_rows, ids(db), db.value(HIDDEN)) == ([3, 1], bad, IDS, 0)
     assert db.value('SELECT "a b" FROM t WHERE id = 0') == kept
+    names = {name for (name,) in db.rows("SELECT conname FROM pg_constraint WHERE conrelid = 't'::regclass")}
+    assert names - {"t_id_not_null"} == {"t_pkey"}
 
 
 @pytest.mark.parametrize(

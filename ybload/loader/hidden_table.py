@@ -32,14 +32,15 @@ CONNECT_SECONDS = 3.0
 RENAME_TIMEOUT, DROP_TIMEOUT = "5s", "500ms"
 
 _UNSEEN = "only one can see the new table"
-# Since version 18, NOT NULL is a constraint with a name.
+# Since version 18, NOT NULL is a constraint with a name. It is hidden too, so that it stays free for a retry.
 _DEFINITION = """
 SELECT relnamespace::regnamespace::text, relpersistence = 't',
   EXISTS (SELECT FROM pg_event_trigger WHERE evtenabled <> 'D'), {decoded},
   (SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),
-     'CONSTRAINT ' || quote_ident(conname), CASE WHEN attnotnull THEN 'NOT NULL' END), ', ' ORDER BY attnum)
-   FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'n' AND conkey[1] = attnum
-   WHERE attrelid = c.oid AND attnum > 0)
+     CASE WHEN attnotnull THEN 'CONSTRAINT ybload$' || attnum || ' NOT NULL' END), ', ' ORDER BY attnum)
+   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+  ARRAY(SELECT format('RENAME CONSTRAINT ybload$%s TO %I', conkey[1], conname) FROM pg_constraint
+        WHERE conrelid = c.oid AND contype = 'n')
 FROM pg_class c WHERE c.oid = {oid}
 """
 _LEADER = "substring(relname FROM '[0-9]{1,18}$')::int8"
@@ -51,14 +52,16 @@ class HiddenTable:
 
     def __init__(self, load: LoadContext, session: Session, plan: Plan) -> None:
         self._load, self._session, self._plan, self._real = load, session, plan, plan.target.table
-        self._sql = self._add_key = ""
+        self._sql = ""
+        self._changes: list[str] = []
+        """What ALTER TABLE must do once the table has its name."""
         self._revealed = False
 
     def stand_in(self, barrier: CommitBarrier, setup: TableSetup) -> str | None:
         """Make the hidden table and turn the plan to it. Or else return why the load must do without."""
         session, real, target = self._session, self._real, self._plan.target
         query = _DEFINITION.format(oid=real.oid, decoded=DECODED.format(oid=real.oid))
-        [(schema, temporary, triggers, decoded, columns)] = session.rows(query)
+        [(schema, temporary, triggers, decoded, columns, self._changes)] = session.rows(query)
         # The server would name the hidden table in refusing a NULL that --set gives to a key.
         needs_key = real.primary_key and (not setup.dropped or target.expressions.keys() & real.primary_key)
         obstacles = {
@@ -84,17 +87,18 @@ class HiddenTable:
             [key] = setup.dropped
             build = f"CREATE UNIQUE INDEX {key.name} ON {self._sql} ({quote_all(real.primary_key)})"
             setup.dropped = [Index(key.name, "", build)]
-            self._add_key = f"ALTER TABLE {real.sql} ADD PRIMARY KEY USING INDEX {key.name}; "
+            self._changes.append(f"ADD PRIMARY KEY USING INDEX {key.name}")
         return None
 
     def reveal(self) -> None:
         """Give the table its name. This comes last, since a dump that waits for the old name then fails."""
         usual = self._session.value("SHOW lock_timeout")
+        changes = "".join(f"ALTER TABLE {self._real.sql} {change}; " for change in self._changes)
         try:
             self._session.run(
                 f"SET LOCAL lock_timeout = '{RENAME_TIMEOUT}'; "
                 f"ALTER TABLE {self._sql} RENAME TO {quote(self._real.name)}; "
-                f"{self._add_key}SET LOCAL lock_timeout = '{usual}'"
+                f"{changes}SET LOCAL lock_timeout = '{usual}'"
             )
         except ServerError as error:
             if error.code != LOCK_TIMEOUT:

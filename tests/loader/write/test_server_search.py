@@ -58,3 +58,18 @@ def test_an_error_that_any_row_would_meet_still_fails_the_load(db, monkeypatch):
     source = parquet("a.parquet", {"n": range(20)})
     assert "maximum value of sequence" in refusal(db, source, max_bad_rows=-1)
     assert db.value("SELECT count(*) FROM t") == 0
+
+
+def test_a_table_too_wide_to_stage_is_searched_by_the_client(db, monkeypatch):
+    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+    names = [f"c{number}" for number in range(1600)]
+    db.run(f"CREATE TABLE t ({' int2, '.join(names)} int2 CHECK (c0 > 0))")
+    assert load(db, parquet("a.parquet", dict.fromkeys(names, (1, 0))), max_bad_rows=1).bad == [2]
+
+
+def test_a_trigger_that_refuses_every_statement_refuses_each_row_once(db):
+    db.run("""CREATE TABLE t (id int PRIMARY KEY, n int);
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE $$closed$$; END';
+        CREATE TRIGGER g BEFORE INSERT ON t EXECUTE FUNCTION f()""")
+    source = parquet("a.parquet", {"id": [1, 1, 2], "n": [1, 2, 3]})
+    assert "All 3 row(s) are bad" in refusal(db, source, write_op="upsert", max_bad_rows=-1)

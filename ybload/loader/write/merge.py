@@ -201,9 +201,10 @@ class Merge:
         error = attempt(self._session, self._move, f"{POSITION} = ({_losers_to(winner)} LIMIT 1)", also=also)
         if not error:
             return
-        first, *others = (place for (place,) in self._session.rows(_losers_to(winner)))
-        yield first, error
-        for place in others:
+        # A trigger for each statement may fail even if there is none.
+        losers = [place for (place,) in self._session.rows(_losers_to(winner))]
+        yield from zip(losers, [error], strict=False)
+        for place in losers[1:]:
             error = attempt(self._session, self._move, among([place]), also=also)
             if not error:
                 return

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
-from ybload.loader.write.isolate import INPUT_ERRORS, Search, Searched, attempt
+from ybload.loader.write.isolate import Search, Searched, attempt_optional
 from ybload.postgres.catalog import Table
-from ybload.postgres.errors import NO_PRIVILEGE, server_error
+from ybload.postgres.errors import server_error
 from ybload.postgres.session import Session
 from ybload.sql import literal
 
@@ -24,8 +24,6 @@ REFUSED = "places[last_bad]"
 # Often enough that a load that is over its limit stops early.
 MAX_REFUSALS = 500
 _MIN_WINDOW = 2048
-# These also cover a role that may not use PL/pgSQL, and a database without it.
-_LEFT_TO_CLIENT = (*INPUT_ERRORS, NO_PRIVILEGE)
 # In binary COPY, these are their text. That of jsonb follows a byte for its version.
 _JSON = {"json": ("text", "{}::json"), "jsonb": ("text", "substr({}, 2)::jsonb")}
 
@@ -102,7 +100,7 @@ def search_of(
             pause=pause,
         )
         request, answers = f"DO {literal(loop)}; SELECT current_setting('ybload.search')::json", []
-        if attempt(session, lambda: answers.append(session.value(request)), also=_LEFT_TO_CLIENT):
+        if attempt_optional(session, lambda: answers.append(session.value(request))):
             return None
         [(done, totals, found)] = answers
         refusals = [(first + row, server_error(*facts)) for row, *facts in found or ()]
@@ -138,7 +136,7 @@ def chunk_search(
             session.put(data)
         session.end_copy()
 
-    if attempt(session, fill, also=_LEFT_TO_CLIENT):
+    if attempt_optional(session, fill):
         return None
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
