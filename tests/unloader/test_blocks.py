@@ -8,7 +8,7 @@ from pyarrow import parquet
 import ybload
 from tests.unloader import values
 from ybload.sql import quote
-from ybload.unloader import blocks
+from ybload.unloader import blocks, connections
 
 
 @pytest.fixture
@@ -24,9 +24,9 @@ def unloaded(db, output, **options):
     return parquet.read_table(result.files).combine_chunks()
 
 
-@pytest.mark.parametrize("connections", [1, 3])
-def test_every_type(db, statements, connections):
-    values.fill(db, random.Random(connections), 200)
+@pytest.mark.parametrize("count", [1, 3])
+def test_every_type(db, statements, count):
+    values.fill(db, random.Random(count), 200)
     kept = [name for name, (kind, _, _) in values.TYPES.items() if not kind.startswith(("list", "binary"))]
     kept = [name for name in kept if name not in ("int8[]", "int2[]", "varchar[]")]
     # Wide rows would go to TOAST.
@@ -36,7 +36,7 @@ def test_every_type(db, statements, connections):
         db.run(f"DELETE FROM t{number} WHERE ctid >= '(1,0)' AND ctid < '(2,3)'")
         by_row = unloaded(db, f"rows{number}", select=f"TABLE t{number}")
         assert not statements
-        by_block = unloaded(db, f"blocks{number}", table=f"t{number}", connections=connections)
+        by_block = unloaded(db, f"blocks{number}", table=f"t{number}", connections=count)
         assert statements
         statements.clear()
         assert by_block.schema == by_row.schema
@@ -59,6 +59,30 @@ def test_long_values_are_fetched_row_by_row(db, statements):
     db.run("CREATE TABLE t AS SELECT string_agg(md5(n::text), '') AS s FROM generate_series(1, 1000) n")
     assert len(unloaded(db, "out", table="t")["s"][0].as_py()) == 32000
     assert not statements
+
+
+def test_a_long_default_of_an_added_column_is_fetched_row_by_row(db, statements):
+    db.run("CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t ADD short text DEFAULT 'x'")
+    assert unloaded(db, "short", table="t").to_pydict() == {"n": [1], "short": ["x"]}
+    db.run("ALTER TABLE t ADD long text DEFAULT repeat('x', 100000)")
+    assert unloaded(db, "long", table="t")["long"].to_pylist() == ["x" * 100000]
+    assert len(statements) == 1
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_rows_that_move_to_a_new_child_table_are_not_lost(db, monkeypatch, count):
+    db.run("CREATE TABLE t AS SELECT n FROM generate_series(1, 10) n")
+    readers = connections.readers
+
+    def after_a_move(*given):
+        db.run(
+            "CREATE TABLE child () INHERITS (t); "
+            "WITH moved AS (DELETE FROM t WHERE n > 5 RETURNING n) INSERT INTO child TABLE moved"
+        )
+        return readers(*given)
+
+    monkeypatch.setattr(connections, "readers", after_a_move)
+    assert unloaded(db, "out", table="t", connections=count)["n"].to_pylist() == list(range(1, 11))
 
 
 @pytest.mark.parametrize("odd", ["\x10", "a\x10b", "\x10\x10"])

@@ -19,35 +19,40 @@ from ybload.unloader.decode import PADDING_BYTES, Cells, Decoder, Packing, colum
 from ybload.unloader.query import Part, Query
 
 PAGES = 16
-"""The server's buffers then stay in cache, and even values that were compressed 250 to 1 take only 32 MB."""
+"""Pages in a block. It stays in the server's cache, and takes only 32 MB even if compressed 250 to 1."""
 _MAX_COLUMNS = 800
-"""A query has at most 1,664 results."""
+"""Each column takes two of the 1,664 entries that a select list may have."""
 _TID_BYTES = 6
 _PAGE_BYTES = "pg_catalog.current_setting('block_size')::int"
 # Any other plan would read the whole table for each block, or keep blocks that are never asked for again.
 _PLAN = "SET LOCAL enable_seqscan = off; SET LOCAL enable_tidscan = on; SET LOCAL enable_memoize = off"
 
 _AS_ONE_TEXT = Packing("", end=b"\x10")
-"""Joining text before it is made binary spares the server a buffer for each value, but rules out NUL."""
+"""Text that is joined before it is made binary spares the server a buffer for each value.
+
+Text cannot hold NUL, so U+0010 ends each value instead, and a value might hold that too.
+"""
 
 
-class MarkInText(Exception):
-    """A value holds the control character that was to end it."""
+class EndMarkInText(Exception):
+    """A text value holds U+0010, so the values of its block cannot be told apart."""
 
 
-def hopeful(decoder: Decoder) -> Decoder:
-    """The decoder with the quicker packing for text, under which `columns_in` may raise MarkInText."""
+def with_joined_text(decoder: Decoder) -> Decoder:
+    """Give a text decoder the quicker packing, with which `columns_in` may raise EndMarkInText."""
     is_text = decoder.packing and decoder.packing.send in ("textsend", "varcharsend")
     return replace(decoder, packing=_AS_ONE_TEXT) if is_text else decoder
 
 
-def suit(query: Query, decoders: Sequence[Decoder]) -> bool:
+def can_fetch(query: Query, decoders: Sequence[Decoder]) -> bool:
+    """Whether the rows can be fetched in blocks, rather than one by one."""
     return (
         query.has_compact_pages and len(decoders) <= _MAX_COLUMNS and all(each.packing for each in decoders)
     )
 
 
 def copy_statement(query: Query, part: Part, decoders: Sequence[Decoder]) -> str:
+    """Return a COPY that sends one row for each block of the part's pages."""
     results = [_joined("tidsend", "ctid")]
     for name, decoder in zip(query.names, decoders, strict=True):
         assert decoder.packing
@@ -69,6 +74,7 @@ def copy_statement(query: Query, part: Part, decoders: Sequence[Decoder]) -> str
 
 
 def _joined(send: str, value: str, end: bytes = b"") -> str:
+    """SQL that joins a block's values in their binary form, each followed by `end`."""
     if not send:
         mark = f"pg_catalog.chr({ord(end)})"
         return f"pg_catalog.textsend(pg_catalog.string_agg({value}, {mark}) || {mark})"
@@ -89,7 +95,7 @@ def columns_in(data: bytearray, ends: list[int], decoders: Sequence[Decoder]) ->
         absent = _row_ids(nulls) if nulls.lengths.max(initial=0) > 0 else rows[:0]
         if len(sizes) + len(absent) != len(rows):
             if decoder.packing == _AS_ONE_TEXT:
-                raise MarkInText
+                raise EndMarkInText
             raise DatabaseError("The server sent a block whose columns differ in length")
         lengths = sizes - len(decoder.packing.end)
         if len(absent):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from ybload.cancel import CancelToken
@@ -24,7 +25,7 @@ from ybload.threads import supervise
 from ybload.unloader import connections
 from ybload.unloader.folders import Directory, Folder, OutputFile
 from ybload.unloader.publisher import Publisher
-from ybload.unloader.query import Part, Query, describe_query
+from ybload.unloader.query import Part, Query, describe_query, gained_child
 from ybload.unloader.rolling import OutputFormat, RollingWriter
 
 CHUNK_BYTES = 2 << 20
@@ -74,11 +75,16 @@ class Unload:
                 what = f"{len(query.names)} column(s) of {settings.query.table or 'the query'}"
                 message = f"Unloading {what} to {self._folder.shown} over {len(sessions)} connection(s)"
                 log.info("started", message, connections=len(sessions))
-                self._fetch(sessions, query, publisher)
-                while reason := self._format.retry_reason():
+                while True:
+                    self._fetch(sessions, query, publisher)
+                    reason = self._format.retry_reason()
+                    if gained_child(first, query):
+                        sessions, query = [first], replace(query, pages=None, has_compact_pages=False)
+                        reason = reason or "Starting again, since another table now inherits from this one"
+                    if not reason:
+                        break
                     log.warn("again", reason)
                     publisher.discard()
-                    self._fetch(sessions, query, publisher)
                 # A pooler would drop a server connection that is left in a transaction.
                 first.commit()
             if not any(writer.files for writer in self._writers):

@@ -38,7 +38,7 @@ class ParquetFormat:
     def __init__(self, options: FileOptions) -> None:
         self._limit, self._codec = options.max_bytes, options.compress or "snappy"
         self._as_text: set[str] = set()
-        self._hopeful = True
+        self._joins_text = True
         self.found_mark = False
         """Whether a value held the character that ends text in a block."""
         self.unrepresentable: dict[str, str] = {}
@@ -46,7 +46,7 @@ class ParquetFormat:
 
     def copy_statement(self, query: Query, part: Part) -> str:
         decoders = list(self._decoders(query).values())
-        if blocks.suit(query, decoders):
+        if blocks.can_fetch(query, decoders):
             return blocks.copy_statement(query, part, decoders)
         sql, aliases = part.sql, [f"c{index}" for index in range(len(query.names))]
         wanted = [decoder.select.format(alias) for decoder, alias in zip(decoders, aliases, strict=True)]
@@ -61,7 +61,7 @@ class ParquetFormat:
         found, self.unrepresentable = self.unrepresentable, {}
         self._as_text.update(found)
         if self.found_mark:
-            self._hopeful = self.found_mark = False
+            self._joins_text = self.found_mark = False
             if not found:
                 return "Starting again in a slower way, since a value holds the control character U+0010"
         reasons = "; ".join(f"{shown(name)} holds {what}" for name, what in found.items())
@@ -84,7 +84,9 @@ class ParquetFormat:
     def _decoders(self, query: Query) -> dict[str, Decoder]:
         columns = zip(query.names, query.types, strict=True)
         found = {name: AS_TEXT if name in self._as_text else decoder_for(column) for name, column in columns}
-        return {name: blocks.hopeful(decoder) for name, decoder in found.items()} if self._hopeful else found
+        if self._joins_text:
+            return {name: blocks.with_joined_text(decoder) for name, decoder in found.items()}
+        return found
 
 
 class ParquetFileWriter(RollingWriter[pa.Table]):
@@ -98,7 +100,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
     ) -> None:
         super().__init__(new_file, limit)
         self._format, self._decoders = format, decoders
-        self._in_blocks = blocks.suit(query, list(decoders.values()))
+        self._in_blocks = blocks.can_fetch(query, list(decoders.values()))
         self._schema = pa.schema((name, decoder.type) for name, decoder in decoders.items())
         self._types = postgres_types.encode(self._schema, query.catalog_types)
         self._empty_footer = self._measure(None)[1]
@@ -108,7 +110,7 @@ class ParquetFileWriter(RollingWriter[pa.Table]):
     def write_chunk(self, data: bytearray, ends: list[int]) -> int:
         try:
             return self._write_rows(data, ends)
-        except blocks.MarkInText:
+        except blocks.EndMarkInText:
             self._format.found_mark = True
             return 0
 

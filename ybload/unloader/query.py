@@ -15,13 +15,17 @@ TID_RANGE_SCAN_VERSION = 140000
 """Older servers would scan the whole table for each range of pages."""
 
 # Only an ordinary heap can be split into page ranges, and only for a role that may read its ctid.
+# The default of an added column is stored once, in the catalog, so the pages do not show its size.
 _TABLE = """
 SELECT reltuples, CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass AND relam = 2
                         AND pg_catalog.has_table_privilege(oid, 'SELECT')
                   THEN pg_catalog.pg_relation_size(oid) / pg_catalog.current_setting('block_size')::int END,
        NOT relrowsecurity AND (reltoastrelid = 0 OR pg_catalog.pg_relation_size(reltoastrelid) = 0)
-FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass
+       AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute
+                       WHERE attrelid = c.oid AND pg_catalog.length(attmissingval::pg_catalog.text) > 2000)
+FROM pg_catalog.pg_class c WHERE oid = {}::pg_catalog.regclass
 """
+_HAS_CHILDREN = "SELECT relhassubclass FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass"
 _GENERATED = """
 SELECT attname::pg_catalog.text FROM pg_catalog.pg_attribute
 WHERE attrelid = {}::pg_catalog.regclass AND attgenerated <> '' AND NOT attisdropped
@@ -68,7 +72,7 @@ class Query:
     pages: int | None = None
     """The table's size, if it can be split among connections."""
     has_compact_pages: bool = False
-    """Whether a few pages are quick to read and hold few bytes, as with no policy and nothing in TOAST."""
+    """Whether a few pages are quick to read and give few bytes: no policy, TOAST or long added default."""
 
     def split(self, count: int) -> list[Part]:
         """Parts that together give each row once. The last is open-ended, so `pages` need not be exact."""
@@ -115,6 +119,11 @@ def describe_query(session: Session, options: QueryOptions, *, has_column_names:
     [(rows, pages, compact)] = session.rows(_TABLE.format(literal(table)))
     by_page = pages is not None and session.version >= TID_RANGE_SCAN_VERSION
     return Query(sql, names, types, declared, table, rows, pages, by_page and compact)
+
+
+def gained_child(session: Session, query: Query) -> bool:
+    """Whether a table that is read by its own pages has since been inherited from, which no lock prevents."""
+    return query.pages is not None and session.value(_HAS_CHILDREN.format(literal(query.table)))
 
 
 def _catalog_types(
