@@ -146,6 +146,13 @@ def test_partitions_are_loaded_one_at_a_time_until_an_update_moves_a_row(db, tab
     assert ids(db) == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_row_that_is_deleted_and_inserted_into_another_partition(db, table):
+    load(db, table / "day=1", skip_loaded=True)
+    opened(table).delete("id = 2")
+    append(table, {"id": [2], "day": [3]})
+    assert "may have moved" in refusal(db, table / "day=3", skip_loaded=True)
+
+
 def test_a_row_that_moves_between_icebergs_partitions(db):
     def directory(city):
         return iceberg.root_of(lake) / f"data/city={city}"

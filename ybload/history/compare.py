@@ -10,7 +10,7 @@ from ybload.history.digests import Digests
 from ybload.history.files import LoadedFile
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.find import Finder
-from ybload.storage.links import partitions_in, real_path
+from ybload.storage.links import partitions_differ, partitions_in, real_path
 from ybload.storage.local import linked_inode
 from ybload.storage.source import Source
 
@@ -152,8 +152,7 @@ def refuse_doubtful(
 
 def _has_moved_on(file: LoadedFile, identity: str, now: str, finder: Finder, *, by_name: bool) -> bool:
     """Tell whether a record's name, which led to `identity`, now leads to another file, not a new edition."""
-    old, new = partitions_in(identity), partitions_in(now)
-    if any(new.get(key, value) != value for key, value in old.items()):
+    if partitions_differ(identity, now):
         return True
     if basename(identity) in (basename(file.name), basename(now)):
         return False

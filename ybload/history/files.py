@@ -39,8 +39,15 @@ class LoadedFile:
     """The place in that order at which its table, if a partition, was last replaced. Otherwise 0."""
     row_filter: list[str] | None
     """The parts of --where that may have ruled out some of its rows."""
+    found_by: str | None
+    """The directory or glob that the load found it by."""
     rows: list[tuple[int, int | None]] = field(default_factory=list)
     """The first and last number of each committed range. None means to the end."""
+
+    @property
+    def has_own_rows(self) -> bool:
+        """False for an empty file, and for a `.bad` file, whose rows stand in for those of others."""
+        return not (self.is_empty or self.name.endswith(".bad"))
 
 
 def loaded_files(session: Session, table: int) -> list[LoadedFile]:
@@ -91,10 +98,10 @@ def _files(session: Session, *conditions: str) -> list[list[LoadedFile]]:
     # A dry run does not upgrade the schema, nor does a role that does not own it.
     newer = version_of(session) > 1
     identity, is_empty, lake = ("identity", "is_empty", "lake_table") if newer else ("NULL", "false", "NULL")
-    row_filter = "row_filter" if newer else "NULL"
+    last = "row_filter, found_by" if newer else "NULL, NULL"
     queries = [
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
-        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {row_filter} "
+        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {last} "
         "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
         for condition in conditions
@@ -129,15 +136,15 @@ def record_files(
     rows = [
         (
             *(load, table, source.name, source.size, source.stamp, digests.of(index)),
-            *(source.identity, index not in with_rows, source.lake_table),
+            *(source.identity, index not in with_rows, source.lake_table, source.found_by),
         )
         for index, source in sources.items()
     ]
     if version_of(session) == 1:
-        _insert(session, f"files ({columns})", [row[:-3] for row in rows], again)
+        _insert(session, f"files ({columns})", [row[:-4] for row in rows], again)
         return
     again += ", is_empty = old.is_empty AND excluded.is_empty"
-    _insert(session, f"files AS old ({columns}, identity, is_empty, lake_table)", rows, again)
+    _insert(session, f"files AS old ({columns}, identity, is_empty, lake_table, found_by)", rows, again)
     session.queue(
         f"UPDATE ybload.load_records SET partitions = {descendants(table)} "
         f"WHERE id = {load} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::oid); {also}"
@@ -174,6 +181,15 @@ def latest_load(session: Session, table: int) -> int | None:
         "ORDER BY entry DESC LIMIT 1"
     )
     return load
+
+
+def rows_given(session: Session, loads: Collection[int]) -> int | None:
+    """Return the most rows, good or bad, that these loads stand for. None if one has no final count."""
+    [(counted, rows)] = session.rows(
+        "SELECT count(*), sum(rows_loaded + rows_bad)::int8 FROM ybload.load_records "
+        f"WHERE state = 'succeeded' AND id IN ({', '.join(map(str, loads))})"
+    )
+    return rows if counted == len(loads) else None
 
 
 def forget(session: Session, table: int) -> bool:

@@ -27,7 +27,7 @@ def refuse_changed_tables(
         if source.lake_table
     ]
     if finder.tables and not allow_removed:
-        absent = [file for file in changes.absent if not (file.is_empty or file.name.endswith(".bad"))]
+        absent = [file for file in changes.absent if file.has_own_rows]
         found += [
             f"{file.name} (load {file.load_id}) is no longer live"
             for file in absent

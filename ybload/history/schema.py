@@ -86,6 +86,7 @@ CREATE TABLE ybload.files (
   counts_for_parents bool NOT NULL DEFAULT true,
   row_filter text[],
   lake_table text,
+  found_by text,
   PRIMARY KEY (load_id, source)
 );
 CREATE INDEX ON ybload.files (table_id, entry);
@@ -103,7 +104,8 @@ CREATE TABLE ybload.file_rows (
 _UPGRADE = f"""
 LOCK TABLE ybload.files, ybload.loads;
 ALTER TABLE ybload.files ADD identity text, ADD is_empty bool NOT NULL DEFAULT false,
-  ADD counts_for_parents bool NOT NULL DEFAULT false, ADD row_filter text[], ADD lake_table text;
+  ADD counts_for_parents bool NOT NULL DEFAULT false, ADD row_filter text[], ADD lake_table text,
+  ADD found_by text;
 ALTER TABLE ybload.files ALTER counts_for_parents SET DEFAULT true;
 UPDATE ybload.files SET is_empty = true
 WHERE load_id IN (SELECT id FROM ybload.load_records WHERE state = 'succeeded' AND rows_scanned = 0);

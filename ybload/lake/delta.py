@@ -30,6 +30,8 @@ _READER_FEATURES = {
 
 _MOVES_NO_ROW = re.compile(r"DELETE|OPTIMIZE|REORG|VACUUM.*|(UN)?SET TBLPROPERTIES|ADD (COLUMNS?|CONSTRAINT)")
 """Operations in a table's history."""
+_KEPT_ROWS = re.compile(r"num_copied_rows|numCopiedRows|numDeletionVectors(Added|Updated)")
+"""The metrics by which delta-rs and Spark show that a DELETE left some of a file's rows."""
 
 _ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-F]{2})+")
 
@@ -66,7 +68,11 @@ def _updated_since(table: DeltaTable, location: Location, version: int) -> bool:
 def _moves_no_row(commit: Mapping[str, Any]) -> bool:
     parameters = commit.get("operationParameters") or {}
     appends = "Append" in (parameters.get("mode"), parameters.get("outputMode"))
-    return appends or bool(_MOVES_NO_ROW.fullmatch(commit.get("operation") or ""))
+    operation, metrics = commit.get("operation") or "", commit.get("operationMetrics") or {}
+    # Old data expires by whole files. Rows that are picked out of a file may be inserted elsewhere next.
+    if operation == "DELETE" and any(int(metrics[name]) for name in metrics if _KEPT_ROWS.fullmatch(name)):
+        return False
+    return appends or bool(_MOVES_NO_ROW.fullmatch(operation))
 
 
 @contextmanager

@@ -85,4 +85,4 @@ class Snapshot:
     """By name: why a top-level field cannot be read. A load that would use it is refused."""
     updated_since: Callable[[int], bool] = lambda _snapshot_id: True
     """False if the log shows that no commit after an earlier snapshot can have moved a row to another
-    partition: each has only appended, deleted or compacted."""
+    partition: each has only appended, dropped whole files or compacted."""

@@ -18,6 +18,7 @@ from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
 from ybload.history.downloads import refuse_other_queries
 from ybload.history.lake_tables import refuse_changed_tables
+from ybload.history.renames import refuse_renamed
 from ybload.history.rewrites import refuse_rewrites
 from ybload.history.row_filters import refuse_changed_filter
 from ybload.loader.context import LoadContext
@@ -141,6 +142,8 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
         refuse_doubtful(doubtful, changes.new, load.finder, digests)
     if not allow_removed:
         refuse_rewrites(loaded, changes, load.finder)
+        new = {index: source for index, source in sources.items() if index not in changes.latest}
+        refuse_renamed(changes.absent, new, load.finder, load.digests)
     if load.record:
         files.restamp(session, changes.touched)
     return wanted - changes.received

@@ -63,9 +63,12 @@ class Finder:
         sources: dict[str, Source] = {}
         missing = []
         for argument, matched in matches.items():
+            search = results[argument]
+            searched_name = search.tree.name_of(search.exact) if isinstance(search, Search) else None
             for source in matched:
                 if source.name in unwanted:
                     continue
+                source.found_by = None if searched_name == source.name else searched_name
                 known = sources.setdefault(source.identity, source)
                 known.named = source.named = known.named or source.named
                 if _directness(source) > _directness(known):

@@ -57,7 +57,16 @@ def real_path(identity: str) -> str:
 def partitions_in(identity: str) -> dict[str, str]:
     """Return the partitions that an identity stands for."""
     prefix = identity.partition("/")[0].removesuffix(":")
-    return dict(parse_qsl(prefix, keep_blank_values=True)) or _partitions(_parent(identity))
+    # A URI's scheme stands where the prefix would.
+    return (
+        dict(parse_qsl(prefix, keep_blank_values=True)) if "=" in prefix else _partitions(_parent(identity))
+    )
+
+
+def partitions_differ(identity: str, other: str) -> bool:
+    """Tell whether two identities have different values for a key."""
+    theirs = partitions_in(other)
+    return any(theirs.get(key, value) != value for key, value in partitions_in(identity).items())
 
 
 def _parent(path: str) -> str:

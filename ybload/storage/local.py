@@ -148,6 +148,11 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{stamp}@{_inode_of(status)}" if status.st_nlink > 1 else stamp
 
 
+def modified_at(stamp: str) -> str:
+    """Return the part of a file's stamp that tells when its content was written."""
+    return stamp.partition(":")[2].partition(":")[0]
+
+
 def linked_inode(stamp: str | None) -> str:
     """Return the inode of a file that had several hard links when it was stamped, or else nothing."""
     return (stamp or "").partition("@")[2]

@@ -24,6 +24,8 @@ class Source(ABC):
     """Set for a regular file on this machine."""
     named: bool = False
     """True for a local file that an argument named, rather than one found in a directory or by a glob."""
+    found_by: str | None = None
+    """The directory or glob that an argument named to find the file, spelt as `name` is."""
     remote: bool = False
     """Each read costs a round trip, so reads should be few, large and concurrent."""
     rereadable: bool = True

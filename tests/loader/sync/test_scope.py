@@ -4,8 +4,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.loader.sync.harness import KEYED, KEYLESS, create, files, put, refused, remove, sync, table
+from tests.loader.sync.harness import (
+    KEYED,
+    KEYLESS,
+    TOO_LARGE,
+    create,
+    files,
+    put,
+    refused,
+    remove,
+    sync,
+    table,
+)
+from tests.support.jobs import job_file, run_job
 from tests.support.loading import load, parquet
+from ybload import YbloadError
 
 
 @pytest.fixture(params=[KEYED, KEYLESS])
@@ -162,3 +175,75 @@ def test_a_glob_that_picks_partitions_must_name_their_key(db, days):
     remove("day=2")
     sync(db, "lake/day*/*.parquet")
     assert table(db, "k") == [(1,), (13,)]
+
+
+@pytest.mark.parametrize(
+    ("first", "earlier", "part"),
+    [
+        ("sync", "lake", "lake/2024/01"),
+        ("sync", "lake/", "lake/*/01/*.parquet"),
+        ("sync", "lake/**/*.parquet", "lake/2025"),
+        ("skip_loaded", "lake/{2024,2025}", "lake/2024/01/a.parquet"),
+    ],
+)
+def test_naming_a_part_of_the_sources_does_not_delete_the_rest(db, first, earlier, part):
+    create(db, KEYED if first == "sync" else KEYLESS)
+    put("2024/01/a", {1: 0})
+    put("2024/02/a", {2: 0})
+    load(db, earlier, **{first: True})
+    put("2025/01/a", {3: 0})
+    assert "that are still there" in refused(db, part)
+    sync(db, part, allow_wider_scope=True)
+    assert (2,) not in table(db, "k")
+    sync(db, part, full=True)
+
+
+def test_a_file_does_not_stand_for_the_others_in_its_partition(db, days):
+    put("day=1/b", {5: 0})
+    sync(db)
+    assert "day=1/b.parquet" in refused(db, "lake/day=1/a.parquet")
+    remove("day=1/b")
+    sync(db, "lake/day=1/a.parquet")
+    assert table(db, "k") == [(1,), (2,), (13,)]
+
+
+@pytest.mark.parametrize("source", ["lake/{}", "lake/{}/a.parquet", "lake/{}*/*"])
+def test_each_export_replaces_the_last_though_that_is_kept(db, source):
+    create(db)
+    for number in (1, 2, 3, 1):
+        put(f"{number}/a", {number: 0})
+        sync(db, source.format(number))
+        assert table(db, "k") == [(number,)]
+
+
+def test_a_key_that_is_no_column_spares_rows_that_history_does_not_know(db):
+    create(db)
+    load(db, put("day=1/hour=6/a", {6: 0}))
+    load(db, put("day=1/hour=7/a", {7: 0}), history=True)
+    assert "which is no column" in refused(db, "lake/day=1/hour=7")
+
+
+def test_reloaded_bad_rows_come_from_the_source_that_had_them(db):
+    create(db)
+    put("env=prod/a", {1: 0, 2: TOO_LARGE})
+    bad = Path(sync(db, "lake/env=prod", max_bad_rows=1).result.bad_row_file)
+    bad.write_text(bad.read_text().replace(str(TOO_LARGE), "7"))
+    load(db, bad, history=True, write_op="upsert", key_field_names="k")
+    put("env=prod/a", {2: 7})
+    sync(db, "lake/env=prod")
+    assert table(db, "k") == [(2,)]
+
+
+def test_a_job_leaves_no_row_for_later_that_is_in_doubt(db):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v int); CREATE TABLE child (k int REFERENCES t)")
+    put("a", {1: 0})
+    put("b", {2: 0})
+    parquet("child.parquet", {"k": [2]})
+    job = job_file({"t": {"source": "lake"}, "child": {}}, sync=True)
+    run_job(db, job)
+    remove("b")
+    Path("lake/_temporary").mkdir()
+    parquet("child.parquet", {"k": [1]})
+    with pytest.raises(YbloadError, match="unfinished"):
+        run_job(db, job)
+    assert table(db, "k") == [(1,), (2,)]

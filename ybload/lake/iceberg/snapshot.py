@@ -46,6 +46,9 @@ def _updated_since(metadata: TableMetadata, latest: IcebergSnapshot | None, snap
             return False
         operation = snapshot.summary.operation if snapshot.summary else None
         if operation == Operation.DELETE:
+            # Old data expires by whole files. Rows that are picked out of one may be inserted elsewhere next.
+            if snapshot.summary and int(snapshot.summary["added-delete-files"] or 0):
+                return True
             if later and not any(snapshot.timestamp_ms <= time < later.timestamp_ms for time in commits):
                 return True
         elif operation not in (Operation.APPEND, Operation.REPLACE):

@@ -1,7 +1,9 @@
-"""The `key=value` directories in a sync's source arguments."""
+"""What a sync's source arguments name: `key=value` directories, and the files that they reach."""
 
+import fnmatch
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ybload.redact import without_secrets
@@ -47,6 +49,17 @@ def keyless_glob(arguments: Sequence[str], sources: Sequence[Source]) -> tuple[s
             if not takes_all and globs.matches(part, f"{key}={value}", True):
                 return part, key
     return None
+
+
+def reach_of(argument: str) -> Callable[[str], object]:
+    """Return a test for the names that a directory or glob finds. It lets a `*` match a slash too."""
+    patterns = [
+        fnmatch.translate(path.replace("/**/", "/*") + below) if is_glob else re.escape(path + "/")
+        for spelt, is_glob in _paths([argument])
+        for path in [spelt.rstrip("/")]
+        for below in ("", "/*")
+    ]
+    return re.compile("|".join(patterns)).match
 
 
 def _paths(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:

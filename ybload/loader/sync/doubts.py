@@ -1,15 +1,17 @@
 """Where a row's absence from the sources does not show that it should be deleted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ybload.errors import MismatchError, SourceError, YbloadError
+from ybload.history.files import LoadedFile, rows_given
 from ybload.history.regions import Region
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.target import Target
-from ybload.loader.sync.arguments import keyless_glob, named_partitions
+from ybload.loader.sync.arguments import keyless_glob, named_partitions, reach_of
 from ybload.loader.sync.partitions import by_column, converted
-from ybload.loader.sync.scope import recorded_partitions
+from ybload.loader.sync.scope import recorded_files, recorded_partitions
 from ybload.names import match_names
 from ybload.postgres.session import Session
 from ybload.storage.partitions import partitions_of
@@ -21,12 +23,17 @@ class Doubt(NamedTuple):
     """What to raise if a row of the region is to be deleted."""
 
 
-def doubts_about(load: LoadContext, session: Session, target: Target, scope: Region) -> Iterator[Doubt]:
+def doubts_about(
+    load: LoadContext, session: Session, target: Target, scope: Region, region: Region
+) -> Iterator[Doubt]:
+    """`region` is where, within `scope`, the sync replaces rows."""
     if not load.settings.job.allow_removed_files:
         yield from _unfinished_writes(load, session, target)
     if not load.settings.job.allow_wider_scope:
-        yield from _keys_without_columns(load, session, target, scope)
+        recorded = recorded_files(session, target)
+        yield from _keys_without_columns(load, session, target, scope, region, recorded)
         yield from _globs_without_keys(load, scope)
+        yield from _files_left_out(load, session, target, scope, recorded)
 
 
 def _unfinished_writes(load: LoadContext, session: Session, target: Target) -> Iterator[Doubt]:
@@ -49,7 +56,12 @@ def _unfinished_writes(load: LoadContext, session: Session, target: Target) -> I
 
 
 def _keys_without_columns(
-    load: LoadContext, session: Session, target: Target, scope: Region
+    load: LoadContext,
+    session: Session,
+    target: Target,
+    scope: Region,
+    region: Region,
+    recorded: Sequence[LoadedFile],
 ) -> Iterator[Doubt]:
     """A key that is no column narrows nothing, which is right if the scope holds no other source's rows."""
     named = named_partitions(load.arguments, load.sources)
@@ -60,16 +72,12 @@ def _keys_without_columns(
     wanted = {
         argument: {key: value for key, value in argument.partitions if key in others} for argument in named
     }
-    recorded = list(recorded_partitions(session, target))
-    in_scope = [
-        dict(partitions)
-        for partitions, values in zip(
-            recorded, converted(session, target, by_column(target, recorded)), strict=True
-        )
-        if scope.overlaps(Region.from_json([values]), values)
-    ]
-    if in_scope and all(
-        any(argument.matches(values, wanted[argument]) for argument in named) for values in in_scope
+    own = [file for file, _ in _files_in(session, target, scope, recorded)]
+    directories = map(dict, {*map(recorded_partitions, own)})
+    if (
+        own
+        and all(any(each.matches(values, wanted[each]) for each in named) for values in directories)
+        and not _holds_unrecorded_rows(session, target, scope, region, own)
     ):
         return
     error = MismatchError(
@@ -81,6 +89,15 @@ def _keys_without_columns(
         ],
     )
     yield Doubt(scope, error)
+
+
+def _holds_unrecorded_rows(
+    session: Session, target: Target, scope: Region, region: Region, files: Sequence[LoadedFile]
+) -> bool:
+    """Tell whether the rows to replace are more than the loads of these files can have written."""
+    given = rows_given(session, {file.load_id for file in files})
+    rows = f"SELECT FROM {target.table.sql} t WHERE {scope.condition('t')} AND {region.condition('t')}"
+    return given is not None and bool(session.value(f"SELECT count(*) > {given} FROM ({rows}) replaced"))
 
 
 def _globs_without_keys(load: LoadContext, scope: Region) -> Iterator[Doubt]:
@@ -95,3 +112,39 @@ def _globs_without_keys(load: LoadContext, scope: Region) -> Iterator[Doubt]:
             ],
         )
         yield Doubt(scope, error)
+
+
+def _files_left_out(
+    load: LoadContext, session: Session, target: Target, scope: Region, recorded: Sequence[LoadedFile]
+) -> Iterator[Doubt]:
+    """Arguments that name only a part of what earlier ones found do not show that the rest has gone."""
+    names = {name for source in load.sources for name in (source.name, source.identity)}
+    others = [file for file in recorded if names.isdisjoint((file.name, file.identity))]
+    earlier = {file.found_by for file in recorded} - {source.found_by for source in load.sources}
+    for argument in sorted(filter(None, earlier)) if others else ():
+        reaches = reach_of(argument)
+        if not any(reaches(source.name) for source in load.sources):
+            continue
+        reached = _files_in(session, target, scope, [file for file in others if reaches(file.name)])
+        if left_out := [(file, region) for file, region in reached if not load.finder.is_gone(file.name)]:
+            error = MismatchError(
+                f"The table was loaded from {argument}, and the source names only a part of that, so --sync "
+                f"would delete the rows of {len(left_out)} file(s) that are still there, such as "
+                f"{left_out[0][0].name}",
+                [
+                    f"Sync {argument}. Only what has changed is read.",
+                    f"If the source holds all the rows of {scope}, give --allow-wider-scope.",
+                ],
+            )
+            yield Doubt(Region.of(part for _, region in left_out for part in region.partitions), error)
+
+
+def _files_in(
+    session: Session, target: Target, scope: Region, files: Sequence[LoadedFile]
+) -> Iterator[tuple[LoadedFile, Region]]:
+    """Yield the files that may have rows in the scope, each with the region that its directories name."""
+    stored = converted(session, target, by_column(target, map(recorded_partitions, files)))
+    overlaps = cache(lambda region: scope.overlaps(region, region.columns))
+    for file, values in zip(files, stored, strict=True):
+        if overlaps(region := Region.from_json([values])):
+            yield file, region

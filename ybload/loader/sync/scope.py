@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ybload.errors import MismatchError
 from ybload.history import files, schema, syncs
+from ybload.history.files import LoadedFile
 from ybload.history.regions import WHOLE, Region, partition_of
 from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
@@ -32,7 +33,8 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
         return WHOLE
     if not patterns:
         return _region(session, target, named)
-    known = by_column(target, {*map(source_partitions, sources), *recorded_partitions(session, target)})
+    recorded = map(recorded_partitions, recorded_files(session, target))
+    known = by_column(target, {*map(source_partitions, sources), *recorded})
     named += [
         {name: values[name] for name in pattern}
         for argument, pattern in patterns
@@ -51,14 +53,14 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
     return scope
 
 
-def recorded_partitions(session: Session, target: Target) -> set[Partitions]:
-    """Return the `key=value` directories of the files that history has for the table."""
+def recorded_files(session: Session, target: Target) -> list[LoadedFile]:
+    """Return the files that history has given the table rows from."""
     loaded = files.loaded_files(session, target.table.oid) if schema.exists(session) else []
-    return {
-        (*partitions_of(file.lake_table or ""), *partitions_of(file.name.rpartition("/")[0]))
-        for file in loaded
-        if not file.is_empty
-    }
+    return [file for file in loaded if file.has_own_rows]
+
+
+def recorded_partitions(file: LoadedFile) -> Partitions:
+    return (*partitions_of(file.lake_table or ""), *partitions_of(file.name.rpartition("/")[0]))
 
 
 def _region(session: Session, target: Target, named: Sequence[Values]) -> Region:

@@ -103,9 +103,7 @@ class TableRows:
         if not self._postponed:
             return self._delete(absent)
         self._postponed.open(self._session, self._table, self._target.keys)
-        self._left_for_job = self._session.run(
-            self._postponed.insert("t", f"FROM {self._table.sql} t WHERE {absent}")
-        )
+        self._left_for_job = self._session.run(self._postponed.insert("t", self._beyond_doubt(absent)))
         return self._left_for_job
 
     def delete_repeats(self, staged: Sequence[str]) -> int:
@@ -150,11 +148,16 @@ class TableRows:
         )
         return Region.of(tuple(zip(columns, values, strict=True)) for (values,) in rows)
 
-    def _delete(self, condition: str) -> int:
+    def _beyond_doubt(self, condition: str) -> str:
+        """Return the FROM and WHERE of rows that are to be deleted, or raise if one of them is in doubt."""
         rows = f"FROM {self._table.sql} t WHERE {condition}"
         for region, refusal in self._doubts:
             if self._session.value(f"SELECT count(*) {rows} AND {region.condition('t')}"):
                 raise refusal
+        return rows
+
+    def _delete(self, condition: str) -> int:
+        rows = self._beyond_doubt(condition)
         try:
             return (
                 self._session.value(f"SELECT count(*) {rows}")

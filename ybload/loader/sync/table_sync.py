@@ -33,7 +33,7 @@ class TableSync:
         self._load, self._session, self._survey, self._plan = load, session, survey, plan
         self._selection, self._table = survey.selection, plan.target.table
         region = survey.selection.region
-        doubts = list(doubts_about(load, session, plan.target, survey.scope)) if region else []
+        doubts = list(doubts_about(load, session, plan.target, survey.scope, region)) if region else []
         self._rows = TableRows(session, plan.target, survey.scope, region, doubts)
         self._columns = self._partition_columns()
         self._check = PartitionCheck(plan, {*self._columns, *survey.scope.columns})
