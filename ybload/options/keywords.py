@@ -210,9 +210,9 @@ class LoadOptions(TypedDict, total=False):
     skip_loaded: bool | None
     """Load only what this table has not received. Implies --history."""
     allow_removed_files: bool | None
-    """With --skip-loaded, load new files even in a partition from which loaded ones are gone. With --sync, delete rows even where a write to the sources looks unfinished."""
+    """With --skip-loaded, load new files even if they may replace loaded ones that are gone. With --sync, delete rows even where a write to the sources looks unfinished."""
     allow_wider_scope: bool | None
-    """With --sync, delete rows from elsewhere though the source names partitions that are no column's."""
+    """With --sync, delete rows even if they may have come from files that the source does not name."""
     allow_changed_where: bool | None
     """With --skip-loaded, accept a --where that may now admit more rows. Loaded files are not read again."""
     log_level: Literal["OFF", "ERROR", "WARN", "INFO", "DEBUG", "off", "error", "warn", "info", "debug"] | None

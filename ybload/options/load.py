@@ -360,13 +360,13 @@ class JobOptions(Group):
     allow_removed_files: bool = option(
         False,
         "--allow-removed-files",
-        "With --skip-loaded, load new files even in a partition from which loaded ones are gone. "
+        "With --skip-loaded, load new files even if they may replace loaded ones that are gone. "
         "With --sync, delete rows even where a write to the sources looks unfinished.",
     )
     allow_wider_scope: bool = option(
         False,
         "--allow-wider-scope",
-        "With --sync, delete rows from elsewhere though the source names partitions that are no column's.",
+        "With --sync, delete rows even if they may have come from files that the source does not name.",
     )
     allow_changed_where: bool = option(
         False,
