@@ -101,7 +101,7 @@ def unload(table: str | None = None, output: Path = "", **options: Unpack[Unload
     A failure raises a `YbloadError`. No file is added or replaced then, unless it is a `PartlyCommitted`.
     """
     from ybload.report.log import open_log
-    from ybload.unloader.job import Unload
+    from ybload.unloader.run import Unload
 
     with _for_the_caller():
         settings = UnloadSettings.of(_with_defaults(options, table=table, output=output))

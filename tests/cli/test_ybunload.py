@@ -13,7 +13,7 @@ from tests.unloader.harness import everything, visible
 from ybload.cancel import CancelToken
 from ybload.errors import UsageError
 from ybload.options.unload import UnloadSettings
-from ybload.unloader.job import Unload
+from ybload.unloader.run import Unload
 
 # A few megabytes of rows, and then a long wait.
 STALLING = """SELECT repeat('x', 1000) AS x, pg_sleep(CASE n WHEN 6000 THEN 600 ELSE 0 END)::text AS y

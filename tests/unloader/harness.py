@@ -8,7 +8,7 @@ from tests.support import programs
 from ybload.cancel import CancelToken
 from ybload.options.unload import UnloadSettings
 from ybload.report.log import open_log
-from ybload.unloader.job import Unload
+from ybload.unloader.run import Unload
 
 NUMBERS = "SELECT n, md5(n::text) AS hash FROM generate_series(1, {}) n"
 

@@ -15,8 +15,8 @@ from pyarrow import parquet
 from tests.support import programs
 from tests.unloader.harness import NUMBERS, everything, unload
 from ybload.errors import MismatchError
-from ybload.unloader import job
 from ybload.unloader import parquet as our_parquet
+from ybload.unloader import run
 
 
 def test_text_is_what_copy_writes(module_db):
@@ -46,7 +46,7 @@ def test_csv_files_are_full_in_order_and_each_has_a_header(module_db, compress, 
 @pytest.mark.parametrize("limit", [3000, 40_000, 2_500_000])
 @pytest.mark.parametrize("compress", [None, "zstd"])
 def test_parquet_files_keep_to_the_limit(module_db, monkeypatch, limit, compress):
-    monkeypatch.setattr(job, "CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(run, "CHUNK_BYTES", 50_000)
     monkeypatch.setattr(our_parquet, "ROW_GROUP_BYTES", 100_000)
     count = limit // 6
     query = f"SELECT *, (n * 7919::int8 % 32768)::int2 AS small FROM ({NUMBERS.format(count)}) numbers"
@@ -92,7 +92,7 @@ def test_decimals_of_any_precision_and_scale(module_db, data):
 
 
 def test_late_values_without_a_parquet_type_cost_one_more_pass(module_db, monkeypatch, capsys):
-    monkeypatch.setattr(job, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(run, "CHUNK_BYTES", 1000)
     query = """SELECT n, (CASE n WHEN 5000 THEN 'NaN' ELSE 1.5 END)::numeric(4,2) AS late,
         CASE n WHEN 9000 THEN '{{1}}' ELSE ARRAY[n] END AS later
         FROM generate_series(1, 9000) n ORDER BY n DESC"""

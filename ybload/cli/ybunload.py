@@ -51,7 +51,7 @@ def _run(words: list[str], values: dict[str, Any], signals: Signals) -> int:
     cancel_token = signals.cancel_token()
     with process.quick_imports():
         from ybload.report.log import open_log
-        from ybload.unloader.job import Unload
+        from ybload.unloader.run import Unload
 
         unload = Unload(settings, cancel_token)
     with open_log(settings.log) as log:

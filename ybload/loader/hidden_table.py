@@ -57,8 +57,8 @@ class HiddenTable:
         """What ALTER TABLE must do once the table has its name."""
         self._revealed = False
 
-    def stand_in(self, barrier: CommitBarrier, setup: TableSetup) -> str | None:
-        """Make the hidden table and turn the plan to it. Or else return why the load must do without."""
+    def create(self, barrier: CommitBarrier, setup: TableSetup) -> str | None:
+        """Create the hidden table and point the plan at it. If that cannot be done, return the reason."""
         session, real, target = self._session, self._real, self._plan.target
         query = _DEFINITION.format(oid=real.oid, decoded=DECODED.format(oid=real.oid))
         [(schema, temporary, triggers, decoded, columns, self._changes)] = session.rows(query)
@@ -75,7 +75,7 @@ class HiddenTable:
         self._sql = f"{schema}.{quote(f'{HIDDEN_PREFIX}{barrier.transaction}')}"
         barrier.open(session)
         try:
-            _run_apart(self._load.endpoint, f"CREATE TABLE {self._sql} ({columns})")
+            _run_separately(self._load.endpoint, f"CREATE TABLE {self._sql} ({columns})")
         except DatabaseError as error:
             return f"a second one could not make the table: {error.message}"
         self._load.resources.callback(self._drop_if_unused)
@@ -115,14 +115,14 @@ class HiddenTable:
 def hide_new_table(
     load: LoadContext, session: Session, transaction: int, plan: Plan, setup: TableSetup
 ) -> tuple[HiddenTable | None, str | None]:
-    """Return the stand-in for a new table if the load is to have followers, or else any obstacle to them."""
-    # Dask's followers know no way to commit but the barrier.
+    """Return a hidden table if the load is to have followers, or else any reason why it can have none."""
+    # Dask's followers can commit only through the barrier, and not ahead of the leader.
     if load.settings.write.dryrun or load.settings.parallel.dask_scheduler is not None:
         return None, _UNSEEN
     if choose_parallelism(plan, None).connections == 1:
         return None, None
     hidden = HiddenTable(load, session, plan)
-    obstacle = hidden.stand_in(CommitBarrier(transaction), setup)
+    obstacle = hidden.create(CommitBarrier(transaction), setup)
     return None if obstacle else hidden, obstacle
 
 
@@ -137,12 +137,14 @@ def _drop(endpoint: Endpoint, names: Sequence[str]) -> list[str]:
     dropped = []
     for name in names:
         with suppress(DatabaseError):
-            _run_apart(endpoint, f"SET LOCAL lock_timeout = '{DROP_TIMEOUT}'; DROP TABLE IF EXISTS {name}")
+            _run_separately(
+                endpoint, f"SET LOCAL lock_timeout = '{DROP_TIMEOUT}'; DROP TABLE IF EXISTS {name}"
+            )
             dropped.append(name)
     return dropped
 
 
-def _run_apart(endpoint: Endpoint, statements: str) -> None:
+def _run_separately(endpoint: Endpoint, statements: str) -> None:
     """Run and commit quick statements on a connection of their own."""
     token = CancelToken()
     timer = threading.Timer(CONNECT_SECONDS, token.request, [DatabaseError("No answer came in time")])

@@ -275,7 +275,7 @@ def test_parents_stay_locked_until_the_commit(db, keys, monkeypatch):
     db.run(TABLES)
     free = []
     query = "SELECT id FROM p ORDER BY id FOR UPDATE SKIP LOCKED"
-    monkeypatch.setattr(check.KeyCheck, "confirm", lambda _: free.extend(db.rows(query)))
+    monkeypatch.setattr(check.ForeignKeyCheck, "confirm", lambda _: free.extend(db.rows(query)))
     load(db, parquet("a.parquet", {"id": keys, "a": keys}), max_bad_rows=-1)
     assert free == [(3,), (4,), (5,)]
 

@@ -16,8 +16,10 @@ def found(db, monkeypatch):
     db.run("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t VALUES (1, 1), (2, 2), (5, 5)")
     monkeypatch.setattr(merge, "ALWAYS_SCREENED_ROWS", 0)
     monkeypatch.setattr(merge, "SAMPLE_ROWS", 1)
-    found, past_the_last = [], NewRows.past_the_last
-    monkeypatch.setattr(NewRows, "past_the_last", lambda self: found.append(past_the_last(self)) or found[-1])
+    found, above_greatest_key = [], NewRows.above_greatest_key
+    monkeypatch.setattr(
+        NewRows, "above_greatest_key", lambda self: found.append(above_greatest_key(self)) or found[-1]
+    )
     return found
 
 
@@ -33,13 +35,13 @@ def test_the_earlier_row_gets_a_unique_value_that_two_want(db, found):
 
 
 def test_a_key_that_another_session_has_just_inserted_is_updated(db, found, monkeypatch):
-    past_the_last = NewRows.past_the_last
+    above_greatest_key = NewRows.above_greatest_key
 
     def then_insert(self):
-        condition = past_the_last(self)
+        condition = above_greatest_key(self)
         db.run("INSERT INTO t VALUES (6, 6)")
         return condition
 
-    monkeypatch.setattr(NewRows, "past_the_last", then_insert)
+    monkeypatch.setattr(NewRows, "above_greatest_key", then_insert)
     assert load(db, parquet("a.parquet", ROWS), write_op="upsert").numbers == (6, 2, 3, 0, 0, 1)
     assert db.rows("TABLE t ORDER BY id") == MERGED

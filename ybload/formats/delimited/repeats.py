@@ -13,7 +13,7 @@ from ybload.formats.lines.positions import NOWHERE, Positions
 from ybload.names import name_key
 
 PROBED_FIELDS = 3
-"""So many of a row's first fields rule out nearly every row."""
+"""How many leading fields are compared first. That rules out nearly every row."""
 _AROUND = "\ufeff\x1a\"' \t"
 """A file that `cat` joined keeps its byte-order mark or Ctrl-Z, behind which a quote opens no field."""
 _LETTER = re.compile(r"[^\W\d_]")

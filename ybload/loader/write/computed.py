@@ -6,7 +6,7 @@ from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.isolate import NOT_OF_ONE_ROW, Search
 from ybload.loader.write.ordering import parents_first
 from ybload.loader.write.server_search import TRIED, search_of
@@ -58,7 +58,7 @@ class ComputedInsert:
         statements = self._statements(TRIED)
         return search_of(self._session, statements, places, lambda rows: count(sum(rows)), also=also)
 
-    def insert_all(self, check: KeyCheck) -> int:
+    def insert_all(self, check: ForeignKeyCheck) -> int:
         """Insert the rows with the foreign keys' triggers off, or raise if any lacks a parent."""
         return check.insert(self._statement(self._values, "true"))
 

@@ -9,7 +9,7 @@ from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
-from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.loader.write.isolate import Search, attempt
 from ybload.loader.write.new_rows import NewRows
@@ -34,7 +34,7 @@ MAX_SEARCHED_GROUPS = 4
 
 class Merge:
     def __init__(
-        self, session: Session, plan: Plan, deferrable: Sequence[str], check: KeyCheck | None
+        self, session: Session, plan: Plan, deferrable: Sequence[str], check: ForeignKeyCheck | None
     ) -> None:
         """`deferrable` names the deferrable constraints that have been made immediate."""
         self.counts = Counts()
@@ -146,7 +146,7 @@ class Merge:
                 yield from self._runners_up(place, also)
 
     def _move_all(self, where: str) -> None:
-        """The first try, with all the rows. Those known to be new go by a bare INSERT."""
+        """Try to merge all the staged rows at once. Those known to be new go by a plain INSERT."""
         if not (new := self._new_among(where)):
             self._move(where)
             return
@@ -165,12 +165,14 @@ class Merge:
         new_rows = NewRows(self._session, self._target, self._sql.stage)
         if self._check:
             return (
-                "true" if self._operation.if_present == "insert" else new_rows.lacked(where, self._same_key)
+                "true"
+                if self._operation.if_present == "insert"
+                else new_rows.not_in_table(where, self._same_key)
             )
         # Rows are left unscreened only for one large ON CONFLICT.
         large = not self._sql.screened and self._sql.is_plain_upsert(self._groups[0])
         ordered = self._target.delete_when or self._table.self_referencing
-        return new_rows.past_the_last() if large and not ordered else None
+        return new_rows.above_greatest_key() if large and not ordered else None
 
     def _take_fingerprints(self, where: str) -> Fingerprints:
         keys = [self._table.column(name) for name in self._target.keys]

@@ -26,7 +26,7 @@ class NewRows:
     def __init__(self, session: Session, target: Target, stage: Stage) -> None:
         self._session, self._target, self._stage = session, target, stage
 
-    def past_the_last(self) -> str | None:
+    def above_greatest_key(self) -> str | None:
         """The rows whose key is beyond the table's greatest, as new ids and times tend to be."""
         table = self._target.table
         first = table.column(table.primary_key[0]) if {*table.primary_key} == {*self._target.keys} else None
@@ -38,7 +38,7 @@ class NewRows:
         beyond = "true" if last is None else f"s.{name} > {literal(last)}"
         return beyond if self._are_many(beyond) else None
 
-    def lacked(self, where: str, same_key: str) -> str | None:
+    def not_in_table(self, where: str, same_key: str) -> str | None:
         """All the new rows among those that meet `where`."""
         lacked = f"{where} AND NOT EXISTS (SELECT FROM {self._target.table.sql} t WHERE {same_key})"
         if self._target.delete_when:

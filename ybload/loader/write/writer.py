@@ -20,7 +20,7 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
-from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
@@ -77,7 +77,7 @@ class Writer:
         checkable = session.checkable(constraints)
         early = make_immediate(session, [name for name, late in checkable.items() if not (late and defer)])
         merges = plan.target.keys and plan.inputs and not (into or plan.direct)
-        self.key_check: KeyCheck | None = None
+        self.key_check: ForeignKeyCheck | None = None
         self.why_triggers: str | None = None
         """Why the server's triggers check the new rows' foreign keys, if they do."""
         self._copied_keys: CopiedKeys | None = None
@@ -149,7 +149,7 @@ class Writer:
         if plan.target.settings.write.dryrun:
             return
         try:
-            check = KeyCheck(self._session, plan, deferred=deferred)
+            check = ForeignKeyCheck(self._session, plan, deferred=deferred)
             if plan.direct or not plan.target.keys:
                 self._copied_keys = CopiedKeys(self._session, plan, check)
             self.key_check = check

@@ -21,7 +21,7 @@ MIN_BYTES, MIN_ROWS = 256 << 10, 2_000
 _ROLE = "session_replication_role"
 
 
-class KeyCheck:
+class ForeignKeyCheck:
     def __init__(self, session: Session, plan: Plan, *, deferred: bool) -> None:
         """Raise TriggersNeeded if the server must check the keys. `deferred`: a constraint stays deferred."""
         self._session, self._table = session, plan.target.table

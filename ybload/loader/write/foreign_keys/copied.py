@@ -16,7 +16,7 @@ from ybload.convert.result import Converted, Mask
 from ybload.loader.pipeline.chunk import Chunk, pick
 from ybload.loader.plan.copy_layout import POSITION
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.foreign_keys.check import KeyCheck
+from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.isolate import attempt, attempt_optional
 from ybload.loader.write.stage import Stage
 from ybload.postgres.catalog import Table
@@ -30,7 +30,7 @@ _NO_KEYS = buffers.binary(np.zeros(1, np.int32), b"")
 
 
 class CopiedKeys:
-    def __init__(self, session: Session, plan: Plan, check: KeyCheck) -> None:
+    def __init__(self, session: Session, plan: Plan, check: ForeignKeyCheck) -> None:
         """Raise TriggersNeeded if the server chooses the value of a key, or the keys cannot be staged."""
         table = plan.target.table
         names = {name for key in check.keys for name in key.names}
