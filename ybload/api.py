@@ -147,7 +147,7 @@ def _sources(source: Any, settings: Settings, log: "Log") -> "Sequence[str] | Se
         raise UsageError("A list of sources must hold one or more paths, URIs or frames")
     try:
         if is_frame(source) or not is_collection(source):
-            return [arrow_reader(source)]
+            return [arrow_reader(source, flatten=settings.columns.flatten)]
         with callers_code("the source"):
             rest = iter(source)
             first = list(islice(rest, 1))
@@ -160,7 +160,7 @@ def _sources(source: Any, settings: Settings, log: "Log") -> "Sequence[str] | Se
         del first
         limit = None if settings.rows.where or settings.source.only_rows else settings.rows.limit
         # An empty iterable counts as an empty file: it fits any table, and may replace its rows.
-        return frame_readers(items, limit) or [os.devnull]
+        return frame_readers(items, limit, flatten=settings.columns.flatten) or [os.devnull]
     except YbloadError as error:
         log.fatal("fatal", error.message, error.details)
         raise

@@ -1,7 +1,8 @@
 import io
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 
@@ -36,6 +37,55 @@ def test_a_pandas_frame_loads_as_its_parquet_file_does(db, frame):
 def test_a_column_of_mixed_objects_is_named(db):
     with pytest.raises(ybload.SourceError, match="column odd"):
         created(db, pd.DataFrame({"odd": [1, "a"]}))
+
+
+EAST = timezone(timedelta(hours=3))
+NOON = datetime(2020, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "stored"),
+    [
+        ("timestamp", [NOON.date(), NOON], [NOON.replace(hour=0), NOON]),
+        (
+            "timestamptz",
+            [NOON, NOON.replace(tzinfo=UTC)],
+            [NOON.replace(tzinfo=EAST), NOON.replace(tzinfo=UTC)],
+        ),
+        (
+            "timestamptz",
+            [NOON.replace(tzinfo=UTC), NOON],
+            [NOON.replace(tzinfo=UTC), NOON.replace(tzinfo=EAST)],
+        ),
+        ("timetz", [time(1, tzinfo=EAST)], None),
+        ("jsonb", [{"x": 1}, {"y": {"é": [1, None]}}, {}], None),
+        ("jsonb", [[{"x": 1}, {"y": True}]], None),
+        ("text", [{"x": 1}, {"x": 0.5}], ['{"x": 1}', '{"x": 0.5}']),
+        (
+            "text",
+            [{"x": Decimal("1.50")}, {"y": np.array([1, np.nan])}],
+            ['{"x": 1.50}', '{"y": [1.0, null]}'],
+        ),
+    ],
+)
+def test_python_objects_keep_their_values(db, kind, values, stored):
+    db.run(f"CREATE TABLE t (id int, a {kind})")
+    frame = pd.DataFrame({"a": pd.Series([*values, None, np.nan], dtype=object)}).rename_axis("id")
+    for source in (frame, [frame]):
+        ybload.load(source, "t", dbname=db.uri, time_zone="Europe/Moscow", truncate_before_insert=True)
+        assert [a for (a,) in db.rows("SELECT a FROM t ORDER BY id")] == [*(stored or values), None, None]
+
+
+def test_dicts_that_differ_can_be_flattened(db):
+    frame = pd.DataFrame({"a": [{"x": 1}, {"x": 1.5, "y": "b"}]})
+    assert created(db, frame, flatten=True) == [{"a_x": 1, "a_y": None}, {"a_x": 1.5, "a_y": "b"}]
+
+
+def test_python_objects_in_polars_are_refused(db):
+    frame = pl.DataFrame({"odd": pl.Series([object()], dtype=pl.Object)})
+    for source in (frame, frame.lazy(), [frame], [frame.lazy()]):
+        with pytest.raises(ybload.SourceError, match=r"Column odd .* holds Python objects"):
+            created(db, source)
 
 
 def test_polars_frames(db):

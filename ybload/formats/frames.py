@@ -10,8 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ybload.errors import UsageError
+from ybload.errors import SourceError, UsageError
 from ybload.formats.memory import Spool, StreamReader, TableReader, callers_code
+from ybload.formats.python_objects import unaltered
 from ybload.formats.reader import Reader
 
 LAZY_ROWS = 50_000
@@ -32,23 +33,23 @@ def can_be_read_again(data: object) -> bool:
     )
 
 
-def arrow_reader(data: Any) -> Reader:
+def arrow_reader(data: Any, *, flatten: bool = False) -> Reader:
     """Open a table, batch or frame, or anything with `__arrow_c_stream__`, as a DuckDB result has."""
     if not is_frame(data):
         raise UsageError(f"Cannot load a {type(data).__name__}: give paths, frames, or an Arrow stream")
     with callers_code(f"the {type(data).__name__}"):
-        opened = _to_arrow(data)
+        opened = _to_arrow(data, flatten)
     return TableReader(opened) if isinstance(opened, pa.Table) else StreamReader(opened)
 
 
-def frame_readers(frames: Iterable[Any], limit: int | None) -> list[Reader]:
+def frame_readers(frames: Iterable[Any], limit: int | None, *, flatten: bool) -> list[Reader]:
     """Keep the frames in a temporary file, up to the one that holds row number `limit`.
 
     Each run of frames with one schema becomes a source, so frames may differ as files may, and all are
     checked before a row is sent. They are taken on the caller's thread, to which a cursor may be bound.
     """
     spool, empty = Spool("frames"), None
-    for batch in _batches(frames):
+    for batch in _batches(frames, flatten):
         if batch.num_rows:
             spool.add(batch)
         elif empty is None:
@@ -61,7 +62,7 @@ def frame_readers(frames: Iterable[Any], limit: int | None) -> list[Reader]:
     return spool.readers()
 
 
-def _batches(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+def _batches(frames: Iterable[Any], flatten: bool) -> Iterator[pa.RecordBatch]:
     with callers_code("the frames"):
         for number, frame in enumerate(frames, 1):
             if not is_frame(frame):
@@ -69,7 +70,8 @@ def _batches(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
                     f"Item {number} of the source is a {type(frame).__name__}: a frame was expected"
                 )
             # A slice of polars' own strings would be written with all the bytes of the whole frame.
-            opened = frame.to_arrow() if _is(frame, "polars", "DataFrame") else _to_arrow(frame)
+            polars = _is(frame, "polars", "DataFrame")
+            opened = _without_objects(frame).to_arrow() if polars else _to_arrow(frame, flatten)
             if _is(frame, "pandas", "DataFrame"):
                 opened = _without_guessed_floats(opened)
             yield pa.RecordBatch.from_arrays(
@@ -86,14 +88,27 @@ def _without_guessed_floats(table: pa.Table) -> pa.Table:
     return table
 
 
-def _to_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
+def _without_objects(frame: Any) -> Any:
+    """Refuse a polars frame with Python objects, for which Arrow would be given their addresses in memory."""
+    for name, kind in frame.collect_schema().items():
+        if kind == sys.modules["polars"].Object:
+            raise SourceError(
+                f"Column {name} of the polars frame holds Python objects, which Arrow cannot carry",
+                ["Convert them, as with map_elements(str, return_dtype=pl.String)."],
+            )
+    return frame
+
+
+def _to_arrow(data: Any, flatten: bool = False) -> pa.Table | pa.RecordBatchReader:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
     if _is(data, "pandas", "DataFrame"):
         # As `to_parquet` does, so that the index is treated as a file's is.
-        return pa.Table.from_pandas(data)
+        return unaltered(data, pa.Table.from_pandas(data), flatten=flatten)
+    if _is(data, "polars", "DataFrame", "LazyFrame"):
+        _without_objects(data)
     if _is(data, "polars", "LazyFrame"):
         schema = _to_arrow(sys.modules["polars"].DataFrame(schema=data.collect_schema())).schema
         frames = data.collect_batches(chunk_size=LAZY_ROWS, lazy=True)
