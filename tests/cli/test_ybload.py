@@ -196,6 +196,16 @@ def test_the_password_is_typed_unseen_while_the_data_is_piped(db, guarded):
     assert db.rows("TABLE t") == [(1, "a")]
 
 
+def test_a_job_asks_for_the_password_once(db, guarded):
+    Path("job.toml").write_text('[[table]]\ntable = "t"\nsource = "a.csv"\n')
+    job = ["ybload", "-W", *guarded[:-2], "--job", "job.toml"]
+    assert "authentication failed" in run(*job, stdin="wrong\n").log
+    assert db.rows("TABLE t") == []
+    outcome = run(*job, stdin="pass word\n")
+    assert (outcome.code, outcome.log.count("Password for"), "pass word" in outcome.log) == (0, 1, False)
+    assert db.rows("TABLE t")
+
+
 def test_ctrl_c_at_the_prompt(guarded):
     with in_terminal("ybload", "-W", *guarded, "a.csv") as terminal:
         terminal.expect("Password for user asked: ")

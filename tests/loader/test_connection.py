@@ -3,6 +3,7 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import psycopg
@@ -13,6 +14,7 @@ from psycopg.rows import dict_row
 from psycopg.types.string import TextLoader
 
 import ybload
+from tests.support.jobs import job_file
 from tests.support.loading import load, parquet, refusal, stream, try_load
 from tests.support.waiting import wait_for_lock_waiters
 from ybload.cancel import CancelToken
@@ -142,6 +144,13 @@ def test_retry_rolls_back_to_the_savepoint(db, connection):
     assert connection.execute("SELECT min(day)::text, count(*) FROM days").fetchone() == ("2024-02-01", 2)
 
 
+def test_prepared_statements_survive_a_new_column(db, connection):
+    query = "SELECT * FROM t"
+    connection.execute(query, prepare=True)
+    load(db, pa.table({"id": [1], "new": [2]}), **on(connection, on_new_field="ADD"))
+    assert connection.execute(query).fetchall() == [(1, None, 2)]
+
+
 def test_deferred_constraints_stay_the_callers(db, connection):
     connection.execute(
         "CREATE TABLE late (id int REFERENCES t INITIALLY DEFERRED);"
@@ -156,6 +165,28 @@ def test_deferred_constraints_stay_the_callers(db, connection):
     connection.execute("INSERT INTO late VALUES (2); INSERT INTO asked VALUES (2); INSERT INTO t VALUES (2)")
     connection.commit()
     assert db.rows("SELECT (SELECT count(*) FROM late), (SELECT count(*) FROM asked)") == [(3, 2)]
+
+
+@pytest.mark.parametrize("declared", ["IMMEDIATE", "DEFERRED"])
+@pytest.mark.parametrize("asked", [None, "IMMEDIATE", "DEFERRED"])
+def test_constraints_keep_their_mode(db, connection, declared, asked):
+    connection.execute(
+        f"CREATE TABLE u (id int PRIMARY KEY REFERENCES t DEFERRABLE INITIALLY {declared});"
+        f"ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES u DEFERRABLE INITIALLY {declared}"
+    )
+    if asked:
+        connection.execute(f"SET CONSTRAINTS ALL {asked}")
+    for name in "tu":
+        parquet(f"{name}.parquet", {"id": [1]})
+    ybload.run_job(job_file("tu"), connection=connection)
+    load(db, pa.table({"id": [1]}), "u", **on(connection, write_op="upsert", max_bad_rows=1))
+    for name in "tu":
+        refused = pytest.raises(psycopg.errors.ForeignKeyViolation)
+        with (
+            refused if (asked or declared) == "IMMEDIATE" else nullcontext(),
+            connection.transaction(force_rollback=True),
+        ):
+            connection.execute(f"INSERT INTO {name} VALUES (9)")
 
 
 @pytest.mark.parametrize("level", ["REPEATABLE_READ", "SERIALIZABLE"])

@@ -8,6 +8,7 @@ from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
+from ybload.history.record import request_cancel
 from ybload.history.schema import ADDED_COUNTS, open_schema, upgrade, version_of
 from ybload.options.shared import ConnectionOptions
 from ybload.postgres.endpoint import open_endpoint
@@ -63,7 +64,7 @@ def cancel_job(options: ConnectionOptions, id: int) -> Job:
         job = _job(session, id)
         if job["state"] != "running":
             raise DatabaseError(f"Job {id} is not running: its state is {job['state']}")
-        session.run(f"UPDATE ybload.load_records SET cancel_requested = true WHERE id = {id}")
+        request_cancel(session, id)
         deadline = time.monotonic() + CANCEL_TIMEOUT
         # A load looks killed between its rollback and the recording of its end.
         while (job := _job(session, id))["finished_at"] is None and time.monotonic() < deadline:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError
@@ -89,57 +89,81 @@ class Record:
             f"WHERE id = {self.id}{still * (others.get('state') != 'partial')}"
         )
 
-    @contextmanager
-    def reporting(
-        self,
-        endpoint: Endpoint,
-        cancel_token: CancelToken,
-        progress: Callable[[], tuple[Counts, float | None]],
-        begun: Callable[[], bool],
-    ) -> Iterator[None]:
-        """Publish progress and listen for `ybjobs cancel`, on a connection that the load can do without.
 
-        Until the load has `begun` a transaction, as while it lists a bucket, only this marks it as running.
-        """
-        done = CancelToken()
+class Progress(NamedTuple):
+    record: Record
+    counts: Counts
+    fraction: float | None
 
-        def listen(session: Session) -> None:
-            if session.value(f"SELECT cancel_requested FROM ybload.load_records WHERE id = {self.id}"):
-                cancel_token.request(Cancelled("Cancelled by ybjobs"))
 
-        def report(session: Session) -> None:
-            while True:
-                counts, fraction = progress()
-                self.save(session, counts, progress=fraction)
-                for _ in range(POLLS_PER_UPDATE):
+@contextmanager
+def reporting(
+    records: Sequence[Record],
+    endpoint: Endpoint,
+    cancel_token: CancelToken,
+    progress: Callable[[], Progress | None],
+    begun: Callable[[], bool],
+) -> Iterator[None]:
+    """Publish progress and listen for `ybjobs cancel`, on a connection that a load or job can do without.
+
+    Until it has `begun` a transaction, as while it lists a bucket, only this marks it as running.
+    """
+    done = CancelToken()
+
+    def listen(session: Session) -> None:
+        if any_cancelled(session, records):
+            cancel_token.request(Cancelled("Cancelled by ybjobs"))
+
+    def report(session: Session) -> None:
+        while True:
+            if now := progress():
+                # A job keeps the records of its finished tables locked, and this must go on listening.
+                session.begin()
+                row = f"SELECT FROM ybload.load_records WHERE id = {now.record.id}"
+                if session.run(f"{row} FOR NO KEY UPDATE SKIP LOCKED"):
+                    now.record.save(session, now.counts, progress=now.fraction)
+                session.commit()
+            for _ in range(POLLS_PER_UPDATE):
+                listen(session)
+                done.sleep(POLL_SECONDS)
+
+    def keep_reporting() -> None:
+        quiet_until = time.monotonic() + POLL_SECONDS + SMALL_LOAD_ROUND_TRIPS * records[0].round_trip
+        while not done.cause:
+            with suppress(YbloadError):
+                done.sleep(POLL_SECONDS)
+                if begun() and time.monotonic() < quiet_until:
+                    continue
+                with Session(endpoint, done) as session:
+                    if begun():
+                        report(session)
+                    # Disconnect after this, since the role may be allowed just one connection.
+                    for record in records:
+                        record.hand_over(session)
                     listen(session)
-                    done.sleep(POLL_SECONDS)
 
-        def keep_reporting() -> None:
-            quiet_until = time.monotonic() + POLL_SECONDS + SMALL_LOAD_ROUND_TRIPS * self.round_trip
-            while not done.cause:
-                with suppress(YbloadError):
-                    done.sleep(POLL_SECONDS)
-                    if begun() and time.monotonic() < quiet_until:
-                        continue
-                    with Session(endpoint, done) as session:
-                        if begun():
-                            report(session)
-                        # Disconnect after this, since the role may be allowed just one connection.
-                        self.hand_over(session)
-                        listen(session)
+    in_background(keep_reporting, "ybload-history")
+    try:
+        yield
+    finally:
+        done.request(Cancelled("The load has ended"))
 
-        in_background(keep_reporting, "ybload-history")
-        try:
-            yield
-        finally:
-            done.request(Cancelled("The load has ended"))
+
+def request_cancel(session: Session, id: int) -> None:
+    """Mark the record. If a job has it locked, the job sees this waiting, and frees it by rolling back."""
+    session.run(
+        f"{Lock.CANCEL.take(id, shared=True)}; "
+        f"UPDATE ybload.load_records SET cancel_requested = true WHERE id = {id}"
+    )
 
 
 def any_cancelled(session: Session, records: Sequence[Record]) -> bool:
     """Whether `ybjobs cancel` has named one of these loads."""
     ids = ", ".join(str(record.id) for record in records)
-    return bool(
-        ids
-        and session.value(f"SELECT bool_or(cancel_requested) FROM ybload.load_records WHERE id IN ({ids})")
+    # Anyone may take an advisory lock, but only a role that may update the record can be waiting for it.
+    waiting = (
+        f"SELECT FROM pg_locks WHERE {Lock.CANCEL.listed('id')} AND pid IN "
+        "(SELECT pid FROM pg_locks WHERE locktype = 'tuple' AND relation = r.tableoid)"
     )
+    asked = f"bool_or(cancel_requested OR EXISTS ({waiting}))"
+    return bool(ids and session.value(f"SELECT {asked} FROM ybload.load_records r WHERE id IN ({ids})"))

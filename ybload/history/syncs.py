@@ -9,12 +9,11 @@ from ybload.history.regions import Partition, Region
 from ybload.history.schema import exists, version_of
 from ybload.postgres.catalog import Table
 from ybload.postgres.partitions import descendants, lineage
+from ybload.postgres.references import cascade_targets
 from ybload.postgres.session import Session
 from ybload.sql import literal
 
 _FORGET = "synced_table = NULL, sync_state = NULL"
-_ACTIONS = "('c', 'n', 'd')"
-"""A foreign key's CASCADE, SET NULL and SET DEFAULT."""
 
 
 class SyncedFile(NamedTuple):
@@ -97,22 +96,10 @@ def note_other_load(table: Table, *, bad_rows: bool) -> str:
 
 
 def note_cascades(session: Session, table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> None:
-    """Make the next sync read everything for each table in which foreign keys may have changed rows.
-
-    An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
-    """
+    """Make the next sync read everything for each table in which foreign keys may have changed rows."""
     session.queue(
-        f"""
-        WITH RECURSIVE reached (oid) AS (
-            SELECT conrelid FROM pg_constraint WHERE confrelid = ANY ({lineage(table)})
-              AND ({deleted} AND confdeltype IN {_ACTIONS} OR {updated} AND confupdtype IN {_ACTIONS}
-                   AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
-                               AND attname <> ALL (ARRAY[{", ".join(map(literal, keys))}]::name[])))
-            UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
-            WHERE confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
-        UPDATE ybload.load_records SET {_FORGET} WHERE NOT {_relatives(table)} AND synced_table IN (
-            TABLE reached UNION SELECT relid::oid FROM reached, pg_partition_ancestors(oid))
-        """
+        f"UPDATE ybload.load_records SET {_FORGET} WHERE NOT {_relatives(table)} "
+        f"AND synced_table IN ({cascade_targets(table, keys, deleted=deleted, updated=updated)})"
     )
 
 

@@ -51,6 +51,8 @@ class JobPart:
     has_work: bool = True
     """Set by a `checks_only` run: False if the load would leave the table as it is."""
     postponed: PostponedDeletes | None = None
+    rewrites_equal_rows: bool = False
+    """True if a cascade may reach the table later. Only by having written a row does the job know it."""
     keeps_indexes: bool = False
     """True if checks will be pending on the table, since the server then builds no index."""
 

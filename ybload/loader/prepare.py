@@ -217,7 +217,12 @@ def prepare(
     target, named_type = planning(session, load.settings, table)
     target = pruning.applied_to(target)
     if load.job:
-        target = replace(target, emptied_by_job=load.job.empties, postponed=load.job.postponed)
+        target = replace(
+            target,
+            emptied_by_job=load.job.empties,
+            postponed=load.job.postponed,
+            rewrites_equal_rows=load.job.rewrites_equal_rows,
+        )
     readers = {index: load.readers[index] for index in indexes}
     if adds_columns:
         from ybload.loader.plan.new_fields import with_new_columns

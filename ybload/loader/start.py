@@ -8,7 +8,7 @@ from typing import Any
 from ybload.errors import UsageError
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
-from ybload.history.record import Record
+from ybload.history.record import Progress, Record, reporting
 from ybload.history.schema import open_schema
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.parallelism import thread_count
@@ -85,12 +85,19 @@ def published_progress(load: LoadContext) -> AbstractContextManager[None]:
     """Keep the load's record in history up to date, unless only the caller's transaction can see it."""
     if not load.record or load.shared:
         return nullcontext()
-    return load.record.reporting(
+    return reporting(
+        [load.record],
         load.endpoint,
         load.cancel_token,
-        progress=lambda: (load.tally.after_failure(), load.reporter.fraction_done),
+        progress=lambda: progress_of(load),
         begun=lambda: load.commits.transaction is not None,
     )
+
+
+def progress_of(load: LoadContext) -> Progress | None:
+    if not load.record:
+        return None
+    return Progress(load.record, load.tally.after_failure(), load.reporter.fraction_done)
 
 
 def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> LoadContext:

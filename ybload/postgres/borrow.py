@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -50,6 +50,10 @@ def borrow(
         shared = SharedConnection(connection, endpoint)
         stack.callback(shared.take_back)
         yield shared
+        # The load may have added a column. A rollback makes psycopg drop the statements that it has prepared,
+        # which would otherwise fail the caller's transaction.
+        with suppress(psycopg.Error), connection.transaction(force_rollback=True):
+            pass
 
 
 def _check_driver(given: Any) -> None:

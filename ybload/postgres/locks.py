@@ -17,6 +17,7 @@ class Lock(IntEnum):
     CREATE = 0x79620006  # Held while creating a table or the history schema.
     STEPS = 0x79620007  # Keeps other loads' SQL from running between a load's steps.
     JOB = 0x79620008  # Held by a job on each of its tables, and shared by a load on its one.
+    CANCEL = 0x79620009  # Held by ybjobs while it waits to mark a record that a job has locked.
 
     def take(self, key: int, *, shared: bool = False) -> str:
         return f"SELECT pg_advisory_xact_lock{'_shared' * shared}({self.value}, {key & 0x7FFFFFFF})"

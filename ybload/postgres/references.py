@@ -8,8 +8,10 @@ from ybload.postgres.catalog import Table, equality
 from ybload.postgres.errors import FOREIGN_KEY, ServerError
 from ybload.postgres.partitions import descendants, lineage
 from ybload.postgres.session import Session
-from ybload.sql import quote, quote_all
+from ybload.sql import literal, quote, quote_all
 
+_ACTIONS = "('c', 'n', 'd')"
+"""A foreign key's CASCADE, SET NULL and SET DEFAULT."""
 # The server copies a key for each partition on either side. A copy is left out if its original is found.
 _REFERENCES = """
 WITH found AS (
@@ -24,7 +26,7 @@ SELECT child, connamespace::regnamespace || '.' || quote_ident(conname), quote_i
    JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, referred)
    JOIN pg_attribute c ON (c.attrelid, c.attnum) = (conrelid, referring)
    JOIN pg_operator o ON o.oid = operator),
-  condeferrable, condeferred, confdeltype IN ('c', 'n', 'd'),
+  condeferrable, condeferred,
   has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
 FROM found WHERE conparentid NOT IN (SELECT oid FROM found same WHERE same.child = found.child) ORDER BY 2
 """
@@ -43,14 +45,12 @@ class Reference(NamedTuple):
     matching: str
     deferrable: bool
     deferred: bool
-    cascades: bool
-    """True if deleting a parent row deletes or changes its children."""
     readable: bool
 
-    def exists(self, row: str, condition: str = "true") -> str:
+    def exists(self, row: str) -> str:
         """Return SQL that a row of the child, `ybload$child`, refers to the parent's `row`."""
         matching = self.matching.replace("@parent@", row)
-        return f"EXISTS (SELECT FROM {self.relation} ybload$child WHERE {matching} AND {condition})"
+        return f"EXISTS (SELECT FROM {self.relation} ybload$child WHERE {matching})"
 
 
 def references_among(session: Session, tables: Sequence[int]) -> list[Reference]:
@@ -72,6 +72,23 @@ def referrers_outside(session: Session, table: int, tables: Sequence[int]) -> li
     return [name for (name,) in rows]
 
 
+def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> str:
+    """Return a query for the tables in which foreign keys may change rows, when rows of `table` change.
+
+    An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
+    """
+    return f"""
+        WITH RECURSIVE reached (oid) AS (
+            SELECT conrelid FROM pg_constraint WHERE confrelid = ANY ({lineage(table)})
+              AND ({deleted} AND confdeltype IN {_ACTIONS} OR {updated} AND confupdtype IN {_ACTIONS}
+                   AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
+                               AND attname <> ALL (ARRAY[{", ".join(map(literal, keys))}]::name[])))
+            UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
+            WHERE confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
+        TABLE reached UNION SELECT relid::oid FROM reached, pg_partition_ancestors(oid)
+        """
+
+
 class PostponedDeletes:
     """The keys of a table's rows that its load would delete, but to which a later table still refers."""
 
@@ -84,13 +101,13 @@ class PostponedDeletes:
 
     def referred_to(self, row: str) -> str:
         """Return SQL that the table's `row` has to wait."""
-        if not all(reference.readable for reference in self._references):
+        if not self._references or not all(reference.readable for reference in self._references):
             return "true"
         return f"({' OR '.join(reference.exists(row) for reference in self._references)})"
 
     def not_referred_to(self, row: str) -> str:
         """The opposite of `referred_to`, in the form that the server plans as joins."""
-        if not all(reference.readable for reference in self._references):
+        if self.referred_to(row) == "true":
             return "false"
         return " AND ".join(f"NOT {reference.exists(row)}" for reference in self._references)
 
@@ -105,30 +122,22 @@ class PostponedDeletes:
         """Return SQL that postpones the `rows`, a FROM clause in which the table is called `row`."""
         return f"INSERT INTO {self._relation} SELECT {self._keys_of(row)} {rows}"
 
-    def delete(self, session: Session, synced: Sequence[int]) -> None:
-        """Delete the rows. No cascade may reach a row that the job has stored, or has found to be right."""
+    def waiting(self, session: Session) -> str | None:
+        """Return SQL that the table's row `t` is postponed, or None if the load postponed nothing."""
         table = self._table
         if not table or not session.value(f"SELECT to_regclass('{self._relation}')"):
-            return
+            return None
         same_key = " AND ".join(
             f"t.{quote(key)} {equality(session, table.column(key).type)} s.{quote(key)}" for key in self._keys
         )
-        session.run(f"ANALYZE {self._relation}")
-        rows = f"FROM {table.sql} t WHERE EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
-        for reference in self._references:
-            wanted = "true" if reference.child in synced else "age(ybload$child.xmin) <= 0"
-            if reference.cascades and reference.readable:
-                keys = self._keys_of("t")
-                if key := session.value(
-                    f"SELECT min(ROW({keys})::text) {rows} AND {reference.exists('t', wanted)}"
-                ):
-                    raise DatabaseError(
-                        f"The job deletes the row {key} of {table.name}, but the sources of "
-                        f"{reference.relation} have a row that refers to it",
-                        ["Make the sources of the two tables agree."],
-                    )
+        return f"EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
+
+    def delete(self, session: Session) -> None:
+        table = self._table
+        if not table or not (waiting := self.waiting(session)):
+            return
         try:
-            session.run(f"DELETE {rows}; DROP TABLE {self._relation}")
+            session.run(f"ANALYZE {self._relation}; DELETE FROM {table.sql} t WHERE {waiting}")
         except ServerError as error:
             if error.code != FOREIGN_KEY:
                 raise
@@ -136,6 +145,9 @@ class PostponedDeletes:
                 f"The job cannot delete a row of {table.name}: {error.reason}",
                 ["Make the sources of the two tables agree."],
             ) from None
+
+    def close(self, session: Session) -> None:
+        session.queue(f"DROP TABLE IF EXISTS {self._relation}")
 
     def _keys_of(self, row: str) -> str:
         return ", ".join(f"{row}.{quote(key)}" for key in self._keys)

@@ -73,6 +73,10 @@ class Session(Wire):
         if self._execute("COMMIT").command_status != b"COMMIT":
             raise DatabaseError("The server rolled the transaction back")
 
+    def defers(self, *, declared: bool) -> bool:
+        """Whether a deferrable constraint is deferred now, given whether it is `declared` so."""
+        return declared
+
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
         """Return those of these deferrable constraints that the session may make immediate."""
         return deferrable

@@ -34,6 +34,17 @@ _STAGING_TABLES = """
 SELECT string_agg('DROP TABLE pg_temp.' || quote_ident(relname) || '; ', '') FROM pg_class
 WHERE relnamespace = pg_my_temp_schema() AND relkind = 'r' AND starts_with(relname, 'ybload$')
 """
+_MAY_PROBE = """
+SELECT has_database_privilege(current_database(), 'TEMPORARY')
+  AND EXISTS (SELECT FROM pg_language WHERE lanname = 'plpgsql' AND has_language_privilege(oid, 'USAGE'))
+  AND NOT current_setting('transaction_read_only')::bool
+"""
+# The table keeps its two rows only if the constraint is deferred.
+_MODE_PROBE = """
+CREATE TEMPORARY TABLE ybload$mode (id int UNIQUE DEFERRABLE INITIALLY {mode});
+DO $$ BEGIN INSERT INTO pg_temp.ybload$mode VALUES (1), (1); EXCEPTION WHEN unique_violation THEN END $$;
+SELECT EXISTS (TABLE pg_temp.ybload$mode)
+"""
 
 
 @dataclass
@@ -115,6 +126,16 @@ class SharedSession(Session):
                 super().commit()
             self._open = self._begun = False
 
+    def defers(self, *, declared: bool) -> bool:
+        """A caller's SET CONSTRAINTS ALL shows on a new constraint. Nothing shows one that gives names."""
+        if not (self.nested and self._shared.callers and self.value(_MAY_PROBE)):
+            return declared
+        self.savepoint()
+        deferred: bool = self.value(_MODE_PROBE.format(mode="DEFERRED" if declared else "IMMEDIATE"))
+        self.undo()
+        self.send_queued()
+        return deferred
+
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
         """Return the constraints that may be made immediate.
 
@@ -123,10 +144,11 @@ class SharedSession(Session):
         """
         if not self.nested:
             return deferrable
+        checks_deferred = self._checks_deferred and any(deferrable.values()) and self.defers(declared=True)
         checkable = {
             name: deferred
             for name, deferred in deferrable.items()
-            if (self._checks_deferred if deferred else not self._shared.callers)
+            if (checks_deferred if deferred else not self._shared.callers)
             and name not in self._shared.left_deferred
         }
         self._made_immediate |= checkable.keys()

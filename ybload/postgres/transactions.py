@@ -25,17 +25,15 @@ _DURABLE = (
 )
 # A backend holds a lock on the id of each savepoint that is open and has written. The innermost is newest.
 _SAVEPOINT_ID = """
-SELECT txid_current() + max(age((txid_current() % 4294967296)::text::xid) - age(transactionid))
-FROM pg_locks WHERE locktype = 'transactionid' AND pid = pg_backend_pid() AND mode = 'ExclusiveLock'
+SELECT max({id}) FROM pg_locks
+WHERE locktype = 'transactionid' AND pid = pg_backend_pid() AND mode = 'ExclusiveLock'
 """
 # Under a snapshot that stays, a row of the catalog is outdated if a committed transaction has replaced it.
 _OUTDATED = """
 SELECT EXISTS (
   SELECT FROM (SELECT xmax FROM pg_class WHERE oid = {oid}
                UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = {oid}) versions (replacer)
-  WHERE CASE WHEN replacer::text <> '0' THEN
-    txid_status(txid_current() + age((txid_current() % 4294967296)::text::xid) - age(replacer))
-  END = 'committed')
+  WHERE CASE WHEN replacer::text <> '0' THEN txid_status({replacer}) END = 'committed')
 """
 _FUTURE_ID = "22023"
 
@@ -50,9 +48,14 @@ class Transaction(NamedTuple):
         return cls(*session.rows(f"{_DURABLE}; SELECT txid_current(), {_LAST_CRASH}")[0])
 
 
+def full_id(xid: str) -> str:
+    """Return SQL that widens a 32-bit transaction id, such as a row's `xmin`, to what `txid_status` takes."""
+    return f"((SELECT txid_current() + age((txid_current() % 4294967296)::text::xid)) - age({xid}))"
+
+
 def savepoint_id(session: Session) -> int:
     """Return the id of the innermost savepoint. Its status is `aborted` after any rollback that covers it."""
-    found: int = session.value(_SAVEPOINT_ID)
+    found: int = session.value(_SAVEPOINT_ID.format(id=full_id("transactionid")))
     return found
 
 
@@ -66,7 +69,9 @@ def keeps_snapshot(session: Session) -> bool:
 
 def altered_unseen(session: Session, table: int) -> bool:
     """Whether the table has been altered since the snapshot through which the catalog is read."""
-    return keeps_snapshot(session) and bool(session.value(_OUTDATED.format(oid=table)))
+    return keeps_snapshot(session) and bool(
+        session.value(_OUTDATED.format(oid=table, replacer=full_id("replacer")))
+    )
 
 
 def commit(session: Session, transaction: Transaction) -> None:

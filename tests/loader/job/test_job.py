@@ -12,6 +12,8 @@ from tests.support import programs
 from tests.support.jobs import TPCH, held, job_file, run_job, write_tpch
 from tests.support.loading import load, parquet, refusal
 from tests.support.waiting import wait_for_lock_waiters
+from ybload.history.queries import cancel_job
+from ybload.options.shared import ConnectionOptions
 
 BOTH = ["child", "parent"]
 HOLD = "SELECT pg_advisory_xact_lock(1)"
@@ -335,17 +337,20 @@ def test_command(db, monkeypatch):
     assert "hunter2" not in log
 
 
-def test_ybjobs_cancel_ends_the_whole_job(db):
+@pytest.mark.parametrize(
+    ("busy", "named"), [("before_sql", "child"), ("before_sql", "parent"), ("after_sql", "child")]
+)
+def test_ybjobs_cancel_of_any_table_ends_the_whole_job(db, busy, named):
     before = family(db, [], [])
     sources([1], [(1, 1)])
-    path = job_file({"parent": {}, "child": {"before_sql": HOLD}}, history=True)
+    path = job_file({"parent": {}, "child": {busy: HOLD}}, history=True)
     with psycopg.connect(db.uri) as holder, ThreadPoolExecutor() as pool:
         holder.execute(HOLD)
         running = pool.submit(failure, db, path)
         wait_for_lock_waiters(db, 1)
         assert db.rows("SELECT state FROM ybload.loads") == [("running",)] * 2
-        child = db.value("SELECT id FROM ybload.loads WHERE table_name = 'child'")
-        assert programs.run("ybjobs", "-d", db.uri, "cancel", child).code == 0
+        id = db.value("SELECT id FROM ybload.loads WHERE table_name = %s", [named])
+        assert cancel_job(ConnectionOptions(dbname=db.uri), id)["state"] == "cancelled"
         assert isinstance(running.result(60), ybload.Cancelled)
     assert held(db, BOTH) == before
     assert db.rows("SELECT state FROM ybload.loads") == [("cancelled",)] * 2

@@ -7,12 +7,12 @@ from typing import Any
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, TableDiffers, UnknownOutcome, YbloadError
-from ybload.history.record import any_cancelled
+from ybload.history.record import Progress, any_cancelled, reporting
 from ybload.loader.job.locks import find_tables, lock_tables
 from ybload.loader.job.tables import CurrentTable, JobTable, JobTables
 from ybload.loader.outcome import record_failure, succeed
 from ybload.loader.run import GRACE_SECONDS, LoadRun
-from ybload.loader.start import check_options, open_database
+from ybload.loader.start import check_options, open_database, progress_of
 from ybload.options.job_file import JobEntry
 from ybload.postgres.session import Session
 from ybload.postgres.shared import SharedConnection
@@ -76,6 +76,9 @@ class _Job:
             for record in records:
                 record.hold(session)
             session.send_queued()
+            if records and not borrowed:
+                listening = reporting(records, endpoint, cancel_token, self._progress, begun=lambda: True)
+                self._resources.enter_context(listening)
             for table in self._tables:
                 with self._current.set_to(table):
                     table.run.find_sources()
@@ -135,6 +138,10 @@ class _Job:
         where = f" at table {error.table}" if error.table else ""
         self._log.fatal("job_failed", f"FAILED JOB{where}: {left}", table=error.table, error=error.message)
         return error
+
+    def _progress(self) -> Progress | None:
+        table = self._current.table
+        return progress_of(table.run.load) if table else None
 
     def _commit(self, session: Session, transaction: Transaction) -> None:
         loads = [table.run.load for table in self._tables]

@@ -1,36 +1,39 @@
 """The tables of a job, once they are locked: checking all their loads, and running them in order."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 
 from ybload.errors import MismatchError, TableDiffers, UsageError
+from ybload.history.syncs import note_cascades
 from ybload.loader.context import CommitState, JobPart, LoadContext
+from ybload.loader.job.cascades import Loaded, keeping_rows, new_mark
 from ybload.loader.job.locks import empty_tables
 from ybload.loader.job.order import parents_first
 from ybload.loader.reporter import Reporter
 from ybload.loader.run import LoadRun
-from ybload.loader.start import published_progress
 from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.table_setup import run_statements
 from ybload.loader.write.writer import read_times_as
 from ybload.options.load import WriteOptions
 from ybload.options.shared import LogOptions
 from ybload.postgres.catalog import FoundTable
-from ybload.postgres.references import PostponedDeletes, references_among, referrers_outside
+from ybload.postgres.references import PostponedDeletes, cascade_targets, references_among, referrers_outside
 from ybload.postgres.session import Session
 from ybload.postgres.shared import SharedConnection
 from ybload.report.log import Log
 from ybload.sql import table_name
 
 
-@dataclass
+@dataclass(eq=False)
 class JobTable:
     run: LoadRun
     found: FoundTable | None = None
     """None if the table did not exist when the job began."""
     has_work: bool = True
     postponed: PostponedDeletes | None = None
+    cascades_to: list["JobTable"] = field(default_factory=list)
+    """The job's tables in which foreign keys may change rows, when this one is loaded."""
 
     @property
     def oid(self) -> int | None:
@@ -43,6 +46,18 @@ class JobTable:
     @property
     def name(self) -> str:
         return self.write.table or ""
+
+    @property
+    def syncs(self) -> bool:
+        return self.run.settings.job.sync
+
+    @property
+    def only_deletes(self) -> bool:
+        return self.write.write_op == "delete"
+
+    @property
+    def deletes(self) -> bool:
+        return self.only_deletes or self.syncs or bool(self.write.delete_when)
 
 
 class CurrentTable:
@@ -78,9 +93,17 @@ class JobTables:
         self._tables = [by_oid[oid] for oid in order]
         self._shared = replace(shared, left_deferred=frozenset(key.name for key in self._cyclic))
         self._refer_in_cycle = {key.child for key in self._cyclic}
+        self._began = 0
         for oid, table in by_oid.items():
-            deletes = table.run.settings.job.sync or table.write.delete_when
-            if deletes and not self._dryrun and (keys := [key for key in references if key.parent == oid]):
+            if oid < 0 or self._dryrun:
+                continue
+            if table.deletes or table.write.keyed:
+                targets = cascade_targets(oid, [], deleted=table.deletes, updated=not table.only_deletes)
+                table.cascades_to = [
+                    by_oid[target] for (target,) in session.rows(targets) if target in by_oid
+                ]
+            keys = [key for key in references if key.parent == oid]
+            if (table.syncs and keys) or (table.write.delete_when and (keys or table in table.cascades_to)):
                 table.postponed = PostponedDeletes(oid, keys)
 
     def load(self) -> None:
@@ -94,18 +117,9 @@ class JobTables:
             self._check(table)
         if (replaced := self._replaced()) and not self._dryrun:
             empty_tables(session, [table_name(table.name) for table in replaced])
-        if deferred := [key.name for key in self._cyclic if not key.deferred]:
+        if deferred := [key.name for key in self._cyclic if not session.defers(declared=key.deferred)]:
             session.run(set_constraints(deferred, "DEFERRED"))
-        for table in tables:
-            if table.write.write_op != "delete":
-                self._load(table)
-        synced = [table.oid for table in tables if table.oid and table.run.settings.job.sync]
-        for table in reversed(tables):
-            if table.write.write_op == "delete":
-                self._load(table)
-            elif table.postponed:
-                with self._current.set_to(table):
-                    table.postponed.delete(session, synced)
+        self._fill_and_delete()
         for table in tables:
             self._run_after_sql(table)
         if deferred:
@@ -117,10 +131,46 @@ class JobTables:
         differences = {}
         for table in self._tables:
             try:
-                self._load(table)
+                with self._current.set_to(table):
+                    self._load(table)
             except TableDiffers as error:
                 differences[table.name], self._current.table = error, None
         return differences
+
+    def _fill_and_delete(self) -> None:
+        session = self._session
+        filled = [table for table in self._tables if not table.only_deletes]
+        deleting = [table for table in reversed(self._tables) if table.only_deletes or table.postponed]
+        if any(table.cascades_to for table in self._tables):
+            self._began = new_mark(session)
+        for place, table in enumerate(filled):
+            exposed = any(table in later.cascades_to for later in [*filled[place + 1 :], *deleting])
+            with self._current.set_to(table), self._keeping_rows(filled[:place], table):
+                self._load(table, rewrites_equal_rows=exposed and not table.syncs)
+            # A load that is recorded does this itself.
+            if not table.run.load.record and any(other.syncs for other in table.cascades_to):
+                counts = table.run.load.tally.counts
+                deleted, updated = bool(counts.rows_deleted), counts.rows_updated > counts.rows_unchanged
+                note_cascades(session, table.oid or 0, [], deleted=deleted, updated=updated)
+                session.send_queued()
+        for table in deleting:
+            with self._current.set_to(table), self._keeping_rows(filled, table):
+                if table.postponed:
+                    table.postponed.delete(session)
+                else:
+                    self._load(table)
+        for table in deleting:
+            if table.postponed:
+                table.postponed.close(session)
+        session.send_queued()
+
+    def _keeping_rows(self, loaded: Sequence[JobTable], cause: JobTable) -> AbstractContextManager[None]:
+        reached = [
+            Loaded(table.oid or 0, table.syncs, table.postponed)
+            for table in loaded
+            if table in cause.cascades_to
+        ]
+        return keeping_rows(self._session, reached, self._began, cause.name)
 
     def _check(self, table: JobTable) -> None:
         """Plan the load and roll back. Its notes and warnings are logged when it is planned again."""
@@ -152,12 +202,15 @@ class JobTables:
                     )
         return replaced
 
-    def _load(self, table: JobTable) -> None:
+    def _load(self, table: JobTable, *, rewrites_equal_rows: bool = False) -> None:
         run = table.run
         part = JobPart(
-            bool(table.found), postponed=table.postponed, keeps_indexes=table.oid in self._refer_in_cycle
+            bool(table.found),
+            postponed=table.postponed,
+            rewrites_equal_rows=rewrites_equal_rows,
+            keeps_indexes=table.oid in self._refer_in_cycle,
         )
-        with self._current.set_to(table), run.reporter.meter, published_progress(run.load):
+        with run.reporter.meter:
             run.attempt(lambda load: replace(load, shared=self._shared, job=part))
 
     def _run_after_sql(self, table: JobTable) -> None:

@@ -66,6 +66,8 @@ class Target:
     """True if a row that fits no partition ends the attempt, so that the next can create one."""
     emptied_by_job: bool = False
     """True if a job empties the table, together with those that refer to it."""
+    rewrites_equal_rows: bool = False
+    """True if a job has to recognise every row that the load has stored."""
     postponed: PostponedDeletes | None = None
     """Where to leave the deletes that must wait for a job's other tables."""
 

@@ -215,6 +215,8 @@ class MergeStatements:
 
     def _same(self, values: Mapping[str, str], row: str | None = None) -> str:
         """SQL that the table's row, or the one with the alias `row`, has these values."""
+        if self._plan.target.rewrites_equal_rows:
+            return "false"
         columns = {column.name: column for column in self._plan.target.table.columns}
         return stored_alike(
             (columns[name].type, f"{row or self._table}.{quote(name)}", sql) for name, sql in values.items()

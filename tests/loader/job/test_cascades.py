@@ -1,0 +1,85 @@
+"""A foreign key's action must not undo what a job has loaded."""
+
+import pytest
+
+import ybload
+from tests.support.jobs import held, job_file, run_job
+from tests.support.loading import parquet
+
+DELETING = {
+    "delete": ({"write_op": "delete"}, {"id": [1]}),
+    "sync": ({"sync": True}, {"id": [2]}),
+    "delete_when": ({"write_op": "upsert", "delete_when": "gone"}, {"id": [1], "gone": [True]}),
+}
+
+
+def schema(db, action, *, between):
+    """Make a parent and a child, which refers to it directly or through a table that no job names."""
+    db.run("CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1), (2)")
+    if between:
+        db.run("CREATE TABLE link (id int PRIMARY KEY REFERENCES parent ON DELETE CASCADE)")
+        db.run("INSERT INTO link TABLE parent")
+    key = f"REFERENCES {'link' if between else 'parent'} ON DELETE {action}"
+    db.run(f"CREATE TABLE child (id int PRIMARY KEY, parent int {key}); INSERT INTO child VALUES (1, 1)")
+
+
+@pytest.mark.parametrize(
+    ("deleting", "between", "action", "child", "row"),
+    [
+        ("delete", False, "CASCADE", {}, 2),
+        ("delete", False, "SET NULL", {"sync": True}, 1),
+        ("delete", True, "CASCADE", {"write_op": "upsert"}, 1),
+        ("sync", True, "CASCADE", {"sync": True}, 1),
+        ("sync", True, "SET NULL", {}, 2),
+        ("sync", False, "SET NULL", {"write_op": "update"}, 1),
+        ("delete_when", False, "CASCADE", {"write_op": "upsert"}, 1),
+        ("delete_when", True, "CASCADE", {}, 2),
+    ],
+)
+def test_only_rows_that_the_sources_lack_may_be_reached(db, deleting, between, action, child, row):
+    schema(db, action, between=between)
+    before = held(db, ["parent", "child"])
+    options, rows = DELETING[deleting]
+    parquet("parent.parquet", rows)
+    path = job_file({"child": child, "parent": options})
+    parquet("child.parquet", {"id": [row], "parent": [1]})
+    with pytest.raises(ybload.DatabaseError, match=r"parent would cascade to 1 row.* of child"):
+        run_job(db, path)
+    assert held(db, before) == before
+
+    parquet("child.parquet", {"id": [row], "parent": [2]})
+    run_job(db, path)
+    old = [(1, None)] if row == 2 and action == "SET NULL" else []
+    assert held(db, before) == {"parent": [(2,)], "child": [*old, (row, 2)]}
+
+
+def test_updates(db):
+    db.run(
+        "CREATE TABLE parent (id int PRIMARY KEY, code int UNIQUE); INSERT INTO parent VALUES (1, 1);"
+        "CREATE TABLE link (code int UNIQUE REFERENCES parent (code) ON UPDATE CASCADE);"
+        "CREATE TABLE child (id int PRIMARY KEY, code int REFERENCES link (code) ON UPDATE CASCADE);"
+        "INSERT INTO link VALUES (1)"
+    )
+    tables = {"child": {"sync": True}, "parent": {"write_op": "upsert"}}
+    parquet("child.parquet", {"id": [1], "code": [1]})
+    parquet("parent.parquet", {"id": [1], "code": [1]})
+    run_job(db, job_file(tables))
+    parquet("parent.parquet", {"id": [1], "code": [2]})
+    with pytest.raises(ybload.DatabaseError, match="would cascade"):
+        run_job(db, job_file(tables))
+    # In this order, the child's sync must not trust what it found last time.
+    with pytest.raises(ybload.YbloadError, match="bad row"):
+        run_job(db, job_file(dict(reversed(tables.items()))))
+    assert db.rows("TABLE child") == [(1, 1)]
+
+
+def test_a_table_that_refers_to_itself(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t ON DELETE CASCADE)")
+    db.run("INSERT INTO t VALUES (1, NULL), (2, 1), (3, NULL)")
+    path = job_file("t", write_op="upsert", delete_when="gone")
+    parquet("t.parquet", {"id": [4, 1], "boss": [2, None], "gone": [False, True]})
+    with pytest.raises(ybload.DatabaseError, match="would cascade"):
+        run_job(db, path)
+    parquet("t.parquet", {"id": [4, 1], "boss": [3, None], "gone": [False, True]})
+    run_job(db, path)
+    assert held(db, "t") == {"t": [(3, None), (4, 3)]}
