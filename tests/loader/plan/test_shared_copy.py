@@ -56,3 +56,11 @@ def test_sources_with_different_fields_delete_by_their_keys(db):
     parquet("in/b.parquet", {"id": ["2", "4"], "n": [1, 2], "op": ["D", "U"]})
     load(db, "in", write_op="upsert", delete_when="op = 'D'")
     assert db.rows("SELECT * FROM t ORDER BY id") == [("y", "3", None), (None, "4", 2)]
+
+
+def test_a_default_is_read_in_the_loads_time_zone(db):
+    db.run("CREATE TABLE t (id int, at timestamptz DEFAULT date '2020-01-01')")
+    parquet("in/a.parquet", {"id": [1], "at": ["2020-01-01 00:00"]})
+    parquet("in/b.parquet", {"id": [2]})
+    load(db, "in", time_zone="Asia/Tokyo")
+    assert db.rows("SELECT at = '2020-01-01 00:00+09' FROM t") == [(True,), (True,)]

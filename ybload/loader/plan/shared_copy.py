@@ -40,7 +40,9 @@ def share_copy(session: Session, plan: Plan) -> None:
     fillable = [column for column in columns if column.name in lacked and not _may_be_domain(column)]
     # Rows that go to a staging table get their defaults later, and only if they are new.
     staged = plan.target.keys or plan.target.settings.write.verify
-    defaults = {} if staged else _literal_defaults(session, table, fillable)
+    # A default such as a date for a timestamptz is read in the zone of the write, which is not set yet.
+    zoned = plan.target.settings.values.time_zone
+    defaults = {} if staged or zoned else _literal_defaults(session, table, fillable)
     filled = {column.name for column in fillable if column.default == "none"} | {*defaults}
     for layout, names in lacking.items():
         if names <= filled:
