@@ -60,8 +60,7 @@ class DelimitedReader(LineReader):
         self._offset, self._first_line = sniffed.offset, sniffed.line
         self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
         self._top_offset = sniffed.offset
-        marked = sample.has_byte_order_mark or layout.encoding == "utf-16"
-        self._drops_marks = marked and not settings.values.like_gpload
+        self._drops_marks = sample.has_byte_order_mark and not settings.values.like_gpload
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
