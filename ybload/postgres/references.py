@@ -90,7 +90,10 @@ def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: 
 
 
 class PostponedDeletes:
-    """The keys of a table's rows that its load would delete, but to which a later table still refers."""
+    """The keys of a table's rows that its load would delete, but to which a later table still refers.
+
+    With no `references`, every row waits.
+    """
 
     def __init__(self, table: int, references: Sequence[Reference]) -> None:
         self._references = references

@@ -53,6 +53,17 @@ def test_only_rows_that_the_sources_lack_may_be_reached(db, deleting, between, a
     assert held(db, before) == {"parent": [(2,)], "child": [*old, (row, 2)]}
 
 
+@pytest.mark.parametrize("deleting", ["sync", "delete_when"])
+def test_a_row_moves_before_a_cascade_through_another_table(db, deleting):
+    schema(db, "CASCADE", between=True)
+    db.run("ALTER TABLE child ADD note text; UPDATE child SET note = 'kept'")
+    options, rows = DELETING[deleting]
+    parquet("parent.parquet", rows)
+    parquet("child.parquet", {"id": [1], "parent": [2]})
+    run_job(db, job_file({"parent": options, "child": {"write_op": "upsert"}}))
+    assert held(db, ["link", "child"]) == {"link": [(2,)], "child": [(1, 2, "kept")]}
+
+
 def test_updates(db):
     db.run(
         "CREATE TABLE parent (id int PRIMARY KEY, code int UNIQUE); INSERT INTO parent VALUES (1, 1);"

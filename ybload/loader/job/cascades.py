@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ybload.errors import DatabaseError
-from ybload.postgres.partitions import descendants
-from ybload.postgres.references import PostponedDeletes
+from ybload.postgres.partitions import descendants, lineage
+from ybload.postgres.references import PostponedDeletes, cascade_targets
 from ybload.postgres.session import Session
 from ybload.postgres.transactions import full_id, savepoint_id
 
@@ -32,6 +32,18 @@ class Loaded(NamedTuple):
     synced: bool
     """If True, all its rows must stay as they are, and otherwise only those that the job wrote."""
     postponed: PostponedDeletes | None
+
+
+def reached_from(session: Session, table: int, *, deleted: bool, updated: bool) -> set[int]:
+    return {oid for (oid,) in session.rows(cascade_targets(table, [], deleted=deleted, updated=updated))}
+
+
+def returns_to(session: Session, reached: set[int], tables: Sequence[int]) -> bool:
+    """Whether a cascade goes on to one of the job's `tables` from a `reached` table that is none of them."""
+    if reached.isdisjoint(tables):
+        return False
+    outside = reached - {*session.value(f"SELECT {' || '.join(map(lineage, tables))}")}
+    return any(reached_from(session, oid, deleted=True, updated=True) & {*tables} for oid in outside)
 
 
 def new_mark(session: Session) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ybload.errors import MismatchError, TableDiffers, UsageError
 from ybload.history.syncs import note_cascades
 from ybload.loader.context import CommitState, JobPart, LoadContext
-from ybload.loader.job.cascades import Loaded, keeping_rows, new_mark
+from ybload.loader.job.cascades import Loaded, keeping_rows, new_mark, reached_from, returns_to
 from ybload.loader.job.locks import empty_tables
 from ybload.loader.job.order import parents_first
 from ybload.loader.reporter import Reporter
@@ -18,7 +18,7 @@ from ybload.loader.write.writer import read_times_as
 from ybload.options.load import WriteOptions
 from ybload.options.shared import LogOptions
 from ybload.postgres.catalog import FoundTable
-from ybload.postgres.references import PostponedDeletes, cascade_targets, references_among, referrers_outside
+from ybload.postgres.references import PostponedDeletes, references_among, referrers_outside
 from ybload.postgres.session import Session
 from ybload.postgres.shared import SharedConnection
 from ybload.report.log import Log
@@ -87,7 +87,8 @@ class JobTables:
         _refuse_overlap(tables)
         # No key can refer to a table that the job creates, so any number will do for it.
         by_oid = {table.oid or -index: table for index, table in enumerate(tables, 1)}
-        references = references_among(session, [oid for oid in by_oid if oid > 0])
+        existing = [oid for oid in by_oid if oid > 0]
+        references = references_among(session, existing)
         binding = [] if tables[0].write.verify else references
         order, self._cyclic = parents_first({oid: table.name for oid, table in by_oid.items()}, binding)
         self._tables = [by_oid[oid] for oid in order]
@@ -97,14 +98,16 @@ class JobTables:
         for oid, table in by_oid.items():
             if oid < 0 or self._dryrun:
                 continue
+            indirect = False
             if table.deletes or table.write.keyed:
-                targets = cascade_targets(oid, [], deleted=table.deletes, updated=not table.only_deletes)
-                table.cascades_to = [
-                    by_oid[target] for (target,) in session.rows(targets) if target in by_oid
-                ]
+                targets = reached_from(session, oid, deleted=table.deletes, updated=not table.only_deletes)
+                table.cascades_to = [other for other in self._tables if other.oid in targets]
+                indirect = returns_to(session, targets, existing)
             keys = [key for key in references if key.parent == oid]
-            if (table.syncs and keys) or (table.write.delete_when and (keys or table in table.cascades_to)):
-                table.postponed = PostponedDeletes(oid, keys)
+            own = table.write.delete_when and table in table.cascades_to
+            # Only a direct key tells which rows must wait. Otherwise they all do.
+            if table.deletes and not table.only_deletes and (keys or indirect or own):
+                table.postponed = PostponedDeletes(oid, [] if indirect else keys)
 
     def load(self) -> None:
         """Do all that comes before the job's commit."""
