@@ -183,3 +183,24 @@ def test_a_file_that_is_removed(path):
     path.unlink()
     with pytest.raises(SourceError, match=r"x\.parquet: No such file"):
         values(found)
+
+
+@pytest.mark.parametrize("fields", [[0], [0, 1]])
+def test_a_tiny_file_that_lacks_some_bytes_is_refused_whichever_fields_are_read(path, fields):
+    content = written(path, {"a": range(50), "b": range(200, 250)}, {}, compression="none").read_bytes()
+    footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    path.write_bytes(content[:100] + content[footer:])
+    with pytest.raises(SourceError, match="it is damaged"):
+        [list(unit.read()) for unit in opened(path).units(fields)]
+
+
+def test_any_changed_byte_in_a_tiny_files_footer_gives_rows_or_a_source_error(path):
+    content = written(path, {"s": ["a", None], "n": [1, None]}, {}, store_schema=False).read_bytes()
+    refused = 0
+    for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 2]) + content[at + 1 :])
+        refused += 1
+        with contextlib.suppress(SourceError):
+            assert sum(len(batch.numbers) for batch in batches(opened(path))) == 2
+            refused -= 1
+    assert refused > 20

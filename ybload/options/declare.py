@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
+from functools import cached_property
 from numbers import Integral
 from os import PathLike, fsencode, fspath
 from typing import Any, NamedTuple, Self, TypeVar, cast
@@ -76,8 +77,13 @@ class Group:
         }
         return cls(**checked)
 
-    def given(self) -> dict[str, Any]:
+    def given(self) -> Mapping[str, Any]:
         """The values that are not the default, by flag."""
+        return self._given
+
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        """Kept, since a load asks for each of thousands of files."""
         values = ((member, getattr(self, member.name)) for member in fields(self))
         return {self.flag(member.name): value for member, value in values if value != member.default}
 

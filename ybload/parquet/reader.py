@@ -20,6 +20,7 @@ from ybload.parquet.retype import MIN_RETYPE_ROWS, retyped, with_raw_int96
 from ybload.parquet.row_groups import RowGroup, row_groups_of
 from ybload.parquet.schema import FileSchema, schema_of
 from ybload.parquet.schema_text import declarations
+from ybload.parquet.tiny import decode_tiny, is_tiny
 from ybload.storage.source import Source
 
 
@@ -71,8 +72,10 @@ class ParquetReader(FileReader):
 
     def _read_footer(self, file: pa.NativeFile) -> tuple[FileMetaData, FileSchema]:
         footer, stored = read_footer(file)
-        check_column_chunks(footer, self.source)
         schema = schema_of(file, footer, stored, self._calendar, self.source.name)
+        self._tiny = not self.source.remote and is_tiny(footer, schema, file.size())
+        if not self._tiny:
+            check_column_chunks(footer, self.source)
         if schema.quicker is not None and footer.num_rows >= MIN_RETYPE_ROWS * max(1, footer.num_row_groups):
             footer, stored = retyped(footer, stored, schema.quicker)
             schema = schema_of(file, footer, stored, self._calendar, self.source.name)
@@ -103,14 +106,24 @@ class ParquetReader(FileReader):
 
     def _units(self, fields: Sequence[int], in_part: Mapping[int, Collection[int]]) -> Iterator[Unit]:
         wanted = self._fields.stored_among(fields)
+        footer = self._parsed_footer()
+        if self._tiny and len(wanted) == len(self._file_schema.leaves):
+
+            def whole(file: pa.NativeFile, _: object, start: int) -> Iterator[Batch]:
+                decoded = decode_tiny(file, footer, self._file_schema.flat_leaves)
+                return self._fields.to_batches(decoded, wanted, fields, start)
+
+            yield from self.make_units([(RowGroup(0, self.rows, self.size), self.size)], whole)
+            return
         leaves = [
             leaf
             for field in wanted
             for number, leaf in enumerate(self._file_schema.leaves[field])
             if field not in in_part or number in in_part[field]
         ]
-        footer = self._parsed_footer()
         with self.explaining_errors():
+            if self._tiny:
+                check_column_chunks(footer, self.source)
             sized = [(group, group.size) for group in row_groups_of(footer, leaves)]
 
         def batches(file: pa.NativeFile, groups: list[RowGroup], start: int) -> Iterator[Batch]:

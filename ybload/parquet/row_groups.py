@@ -47,14 +47,19 @@ def row_groups_of(footer: FileMetaData, leaves: Sequence[Leaf]) -> Iterator[RowG
             yield group
 
 
-def _add_leaf(group: RowGroup, leaf: Leaf, chunk: Any) -> None:
-    values = chunk.num_values
-    # pyarrow stops at the group's row count, and would drop any further values without a word.
-    if values != group.rows and not (leaf.repeated and values > group.rows > 0):
+def check_values(group: int, rows: int, leaf: Leaf, chunk: Any) -> int:
+    """Count a column chunk's values. pyarrow would drop any past the group's row count without a word."""
+    values: int = chunk.num_values
+    if values != rows and not (leaf.repeated and values > rows > 0):
         raise FileError(
-            f"it is damaged: row group {group.index + 1} has {group.rows} rows, "
+            f"it is damaged: row group {group + 1} has {rows} rows, "
             f"but {values} values of {chunk.path_in_schema}"
         )
+    return values
+
+
+def _add_leaf(group: RowGroup, leaf: Leaf, chunk: Any) -> None:
+    values = check_values(group.index, group.rows, leaf, chunk)
     group.size += values * leaf.width
     group.stored += max(0, chunk.total_compressed_size)
     if leaf.repeated or leaf.variable:

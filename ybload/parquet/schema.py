@@ -52,6 +52,8 @@ class FileSchema(NamedTuple):
     """The Parquet schema as pyarrow prints it."""
     quicker: pa.Schema | None
     """The schema to decode instead, where other types of the same values are quicker to convert."""
+    flat_leaves: tuple[Leaf, ...]
+    """All the leaves, if each is a field of scalars and none is a dictionary. Else empty."""
 
     @property
     def has_spatial(self) -> bool:
@@ -108,7 +110,9 @@ def _analyze(arrow_schema: pa.Schema, footer: FileMetaData, stored: bytes, calen
             fields.unreadable[place] = INVALID_VARIANT + "it has no metadata"
     row_width = sum(leaf.width for own in leaves for leaf in own)
     quicker_schema = None if quicker == list(arrow_schema) else pa.schema(quicker)
-    return FileSchema(fields, tuple(leaves), row_width, has_int96, printed, quicker_schema)
+    flat = tuple(own[0] for own in leaves if len(own) == 1 and not (own[0].nested or own[0].is_dictionary))
+    flat = flat if len(flat) == len(leaves) else ()
+    return FileSchema(fields, tuple(leaves), row_width, has_int96, printed, quicker_schema, flat)
 
 
 def _leaf(index: int, field: int, column: Any, kind: pa.DataType, field_type: pa.DataType) -> Leaf:

@@ -1,7 +1,7 @@
 """Record batches of about BATCH_BYTES, whatever sizes they arrive in."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,22 @@ _NAMES_DISCOUNT = 8
 leave a wide struct too few rows a batch to convert quickly."""
 
 types = pa.types
+
+
+class RecordColumns(Sequence[pa.Array]):
+    """A record batch's columns. Joining small batches whole spares making an object for each column."""
+
+    def __init__(self, record: pa.RecordBatch) -> None:
+        self.record = record
+
+    def __len__(self) -> int:
+        return int(self.record.num_columns)
+
+    def __iter__(self) -> Iterator[pa.Array]:
+        return iter(self.record.columns)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.record.columns[index] if isinstance(index, slice) else self.record.column(index)
 
 
 def group_by_size(sized: Iterable[tuple[T, int]], enough: int = BATCH_BYTES) -> Iterator[tuple[list[T], int]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ybload.arrow.layouts import plain_type
 from ybload.convert.result import faults_where
 from ybload.errors import SourceError
-from ybload.formats.columnar.batches import Sized, trim_dictionary
+from ybload.formats.columnar.batches import RecordColumns, Sized, trim_dictionary
 from ybload.formats.columnar.extensions import extension_fixups
 from ybload.formats.columnar.fixups import Fixups, apply_fixups, without_nested_dictionaries
 from ybload.formats.columnar.pandas_index import pandas_index
@@ -63,6 +63,7 @@ class Fields:
                 f"Field {name} is a pandas range index, whose values go to the rows in stored order",
             )
         self.schema = _interned(pa.schema(fields))
+        self._needs_no_work = not self._fixups and all(_is_simple(field.type) for field in stored)
 
     def unreadable_with(self, rows: int) -> Mapping[int, str]:
         """Return why fields cannot be loaded, once the number of rows is known."""
@@ -83,6 +84,10 @@ class Fields:
         """Turn record batches of `decoded_fields` into batches of `fields`, numbering rows from `start`."""
         for batch, size in decoded:
             numbers = np.arange(start, start + batch.num_rows, dtype=np.int64)
+            start += batch.num_rows
+            if self._needs_no_work and fields == decoded_fields and batch.schema == self.stored:
+                yield Batch(RecordColumns(batch), numbers, size=size)
+                continue
             arrays = dict(zip(decoded_fields, batch.columns, strict=True))
             if self.range_index and self._stored_count in fields:
                 arrays[self._stored_count] = self.range_index.values_at(numbers)
@@ -96,7 +101,10 @@ class Fields:
                     faults += [(place, fault) for bad, why in errors for fault in faults_where(bad, why)]
                 columns.append(column)
             yield Batch(columns, numbers, faults=faults, size=size)
-            start += batch.num_rows
+
+
+def _is_simple(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_string(kind))
 
 
 def check_depth(schema: pa.Schema, source: str) -> None:

@@ -1,6 +1,7 @@
 """Batches to COPY data: converted, cleared of the rows that do not fit, and encoded."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ybload.arrow.layouts import plain
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import encode_rows, payload
 from ybload.convert.result import Converted, Fault, Mask, faults_where
+from ybload.formats.columnar.batches import RecordColumns
 from ybload.formats.reader import Batch
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.plan import Input
@@ -280,7 +282,7 @@ def pick(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
 def _columns(layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list[pa.Array]:
     if not batches:
         return []
-    columns = [_joined(arrays) for arrays in zip(*(batch.columns for _, batch in batches), strict=True)]
+    columns = _joined_columns([batch.columns for _, batch in batches])
     for index in range(len(columns), len(layout.fields)):
         if layout.fields[index].numbers_rows:
             columns.append(pa.array(np.concatenate([batch.numbers for _, batch in batches]), pa.int64()))
@@ -289,6 +291,14 @@ def _columns(layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list
         counts = [len(batch.numbers) for _, batch in batches]
         columns.append(values.dictionary_encode().take(np.repeat(np.arange(len(batches)), counts)))
     return columns
+
+
+def _joined_columns(parts: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
+    records = [part.record for part in parts if isinstance(part, RecordColumns)]
+    if len(records) == len(parts) > 1:
+        with suppress(pa.ArrowInvalid):  # The files differ in what their schemas allow.
+            return list(pa.concat_batches(records).columns)
+    return [_joined(arrays) for arrays in zip(*parts, strict=True)]
 
 
 def _joined(arrays: Sequence[pa.Array]) -> pa.Array:
