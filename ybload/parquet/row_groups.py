@@ -10,7 +10,7 @@ from ybload.formats.columnar.batches import ROW_BYTES
 from ybload.formats.columnar.files import FileError
 from ybload.parquet.schema import Leaf
 
-_MIN_DICTIONARY_ROWS = 4096
+MIN_DICTIONARY_ROWS = 4096
 """Each row group has its own dictionaries, which do not pay for fewer rows than this."""
 _MAX_DICTIONARY_BYTES = 64 << 10
 """The largest stored dictionary to keep. A larger one may have overflowed into plain pages, whose values
@@ -69,7 +69,7 @@ def _add_leaf(group: RowGroup, leaf: Leaf, chunk: Any) -> None:
     encoded = max(0, chunk.total_uncompressed_size)
     group.size += encoded
     group.largest_leaf = max(group.largest_leaf, encoded)
-    if leaf.is_string_field and values >= _MIN_DICTIONARY_ROWS and _few_distinct(chunk):
+    if leaf.is_string_field and values >= MIN_DICTIONARY_ROWS and _few_distinct(chunk):
         group.as_dictionary.add(leaf.index)
     reused = not leaf.is_dictionary and not _REUSING.isdisjoint(chunk.encodings)
     group.max_bytes[leaf.index] += values * encoded if reused else encoded

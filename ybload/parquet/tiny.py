@@ -10,7 +10,7 @@ from pyarrow.parquet import FileMetaData
 
 from ybload.formats.columnar.batches import Sized, buffer_size, split_batch
 from ybload.parquet.footer import decoder
-from ybload.parquet.row_groups import check_values
+from ybload.parquet.row_groups import MIN_DICTIONARY_ROWS, check_values
 from ybload.parquet.schema import FileSchema, Leaf
 
 _MAX_STORED_BYTES = 128 << 10
@@ -25,7 +25,8 @@ def is_tiny(footer: FileMetaData, schema: FileSchema, stored_bytes: int) -> bool
     group = footer.row_group(0)
     # Each row may repeat a string that is as long as the whole row group.
     worst = group.num_rows * (max(group.total_byte_size, stored_bytes) + schema.row_width)
-    return bool(group.total_byte_size > 0 and 0 < worst <= _MAX_DECODED_BYTES)
+    few = 0 < group.num_rows < MIN_DICTIONARY_ROWS
+    return bool(few and group.total_byte_size > 0 and worst <= _MAX_DECODED_BYTES)
 
 
 def decode_tiny(file: pa.NativeFile, footer: FileMetaData, leaves: Sequence[Leaf]) -> Iterator[Sized]:

@@ -61,16 +61,16 @@ def quotes_all(line: Line, layout: Layout) -> bool:
 
 def quotes_only_names(header: Line, rows: Sequence[Line], layout: Layout) -> bool:
     """Whether the header quotes every name, and no row quotes more than it must."""
-    return quotes_all(header, layout) and not any(quotes_needlessly(row, layout) for row in rows)
+    return quotes_all(header, layout) and not any(quotes_needlessly(row.text, layout) for row in rows)
 
 
-def quotes_needlessly(line: Line, layout: Layout) -> bool:
+def quotes_needlessly(line: bytes, layout: Layout) -> bool:
     """Whether the line quotes plain words, which COPY and ybunload do in no row."""
-    return any(
+    return layout.quote in line and any(
         field[:1] == field[-1:] == layout.quote
         and field.count(layout.quote) == 2
         and _PLAIN_WORDS.fullmatch(field[1:-1])
-        for field in line.text.split(layout.delimiter)
+        for field in line.split(layout.delimiter)
     )
 
 

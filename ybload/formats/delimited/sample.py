@@ -18,7 +18,7 @@ from ybload.formats.lines.content import FIRST_BYTES, Content
 from ybload.formats.lines.magic import refuse_other_format
 
 DELIMITERS = (b",", b";", b"|", b"\t")
-_SAMPLE_ROWS = 16
+SAMPLE_ROWS = 16
 """Room for a title, a header and enough rows to judge them by."""
 _ENOUGH_BYTES = 1 << 20
 """A sample this long needs only one row."""
@@ -60,7 +60,7 @@ class Sample:
 
     def __init__(self, name: str, text: bytes, layout: Layout, skipped: int, *, ended: bool) -> None:
         self.name, self.text, self.ended = name, text, ended
-        self._skipped, self._wanted = skipped, skipped + _SAMPLE_ROWS
+        self._skipped, self._wanted = skipped, skipped + SAMPLE_ROWS
         self._scanned: tuple[Layout, Rows] | None = None
         if b"\0" not in layout.delimiter + layout.linesep:
             refuse_other_format(name, text)
@@ -92,7 +92,7 @@ class Sample:
         if self.ended and len(scan.closes) and scan.closes[-1] > len(self.text):
             count -= 1
         kept = (~(rows.blank() | rows.comments))[:count].nonzero()[0]
-        kept = kept[max(len(kept[: self._wanted]) - 2 * _SAMPLE_ROWS, 0) : self._wanted]
+        kept = kept[max(len(kept[: self._wanted]) - 2 * SAMPLE_ROWS, 0) : self._wanted]
         if not len(kept):
             return []
         counts, starts, ends = rows.counts[kept], scan.starts[kept], scan.ends[kept]

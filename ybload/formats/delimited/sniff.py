@@ -24,7 +24,7 @@ from ybload.formats.delimited.header import (
     usual_width,
 )
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.sample import Line, Sample
+from ybload.formats.delimited.sample import SAMPLE_ROWS, Line, Sample
 from ybload.formats.delimited.scan import count_line_ends
 from ybload.formats.lines.content import Content
 from ybload.names import PROVENANCE
@@ -88,7 +88,14 @@ def sniff(content: Content, settings: Settings, columns: Sequence[str] | None) -
         if skipped <= 1 and not sample.layout.bare_cr and (found := _TWO_LINES.match(sample.text)):
             known = _by_header_alone(found[1], layout, settings, names, keys)
             if known and _could_be_row(found[2], known.layout):
-                return known, sample
+                if not known.layout.quoted_header:
+                    return known, sample
+                # Only the rows tell whether the names alone are quoted.
+                if rows := _plain_rows(sample, skipped, known.layout):
+                    if any(quotes_needlessly(row, known.layout) for row in rows):
+                        unmarked = replace(known.layout, quoted_header=False, footer=layout.footer)
+                        known = replace(known, layout=unmarked)
+                    return known, sample
     return _Sniffer(sample, settings, names, dict(content.source.partitions)).sniff(), sample
 
 
@@ -110,9 +117,19 @@ def _by_header_alone(
         return None
     header = sniffed.header
     whole = header and 1 < header.used == len(header.fields) == names.count_in(header)
-    # Only the rows tell whether the names alone are quoted.
-    whole = whole and not sniffed.layout.quoted_header
     return sniffed if whole and not (layout.escapes_anywhere and layout.escape in line) else None
+
+
+def _plain_rows(sample: Sample, skipped: int, layout: Layout) -> list[bytes]:
+    """The rows below a first line that a header is judged by, if each is one full line. Else none."""
+    wanted = skipped + SAMPLE_ROWS
+    _, *lines, rest = sample.text.split(b"\n", wanted)
+    if len(lines) < wanted - 1:
+        if not sample.ended:
+            return []
+        lines += [rest] if rest else []
+    plain = all(line.count(layout.quote) % 2 == 0 and _could_be_row(line, layout) for line in lines)
+    return [line.removesuffix(b"\r") for line in lines] if plain else []
 
 
 def _could_be_row(line: bytes, layout: Layout) -> bool:
@@ -205,7 +222,7 @@ class _Sniffer:
         if not header or "\ufffd" in header.text.decode(errors="replace"):
             return b""
         # A row that holds the names is written just like such a header.
-        like_a_row = quotes_all(header, layout) and not quotes_needlessly(header, layout)
+        like_a_row = quotes_all(header, layout) and not quotes_needlessly(header.text, layout)
         return b"" if parse and (layout.format == "text" or like_a_row) else header.text
 
     def _header(self, lines: list[Line], offset: int) -> Line | None:

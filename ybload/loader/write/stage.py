@@ -124,7 +124,7 @@ class Stage:
             orphans = left
 
     def clear(self) -> None:
-        self._session.run(f"TRUNCATE {self.sql}")
+        self._session.queue(f"TRUNCATE {self.sql}")
 
     def _positions(self, where: str) -> Iterator[list[int]]:
         positions = [0]
