@@ -36,6 +36,10 @@ class Settings(Groups):
     job: JobOptions
     log: LogOptions
 
+    def __hash__(self) -> int:
+        """Caches are asked for each of thousands of files, and hashing every option would add up."""
+        return hash(self.write.table)
+
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         settings = super().of(values)

@@ -48,6 +48,7 @@ _footers = _FooterBudget(8 << 20)
 
 class ParquetReader(FileReader):
     format = "Parquet"
+    size: int
     _footer: FileMetaData | None = None
 
     def __init__(self, source: Source, calendar: str = "auto", *, refuse_over_limit: bool = False) -> None:

@@ -37,7 +37,7 @@ class RecordColumns(Sequence[pa.Array]):
         return int(self.record.num_columns)
 
     def __iter__(self) -> Iterator[pa.Array]:
-        return iter(self.record.columns)
+        yield from self.record.columns
 
     def __getitem__(self, index: int | slice) -> Any:
         return self.record.columns[index] if isinstance(index, slice) else self.record.column(index)

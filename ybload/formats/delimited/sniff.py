@@ -121,14 +121,14 @@ def _by_header_alone(
 
 
 def _plain_rows(sample: Sample, skipped: int, layout: Layout) -> list[bytes]:
-    """The rows below a first line that a header is judged by, if each is one full line. Else none."""
+    """The rows below a first line that a header is judged by, if each is one line. Else none."""
     wanted = skipped + SAMPLE_ROWS
     _, *lines, rest = sample.text.split(b"\n", wanted)
     if len(lines) < wanted - 1:
         if not sample.ended:
             return []
         lines += [rest] if rest else []
-    plain = all(line.count(layout.quote) % 2 == 0 and _could_be_row(line, layout) for line in lines)
+    plain = all(line.count(layout.quote) % 2 == 0 and line.lstrip()[:1] not in (b"", b"#") for line in lines)
     return [line.removesuffix(b"\r") for line in lines] if plain else []
 
 
