@@ -53,4 +53,4 @@ def _amounts(column: pa.Array) -> NDArray[np.float64]:
         digits = pc.replace_substring(pc.replace_substring_regex(text, rf"[^\d{mark}]", ""), mark, ".")
         valid = matches(digits, r"^(?:\d{1,30}\.?\d*|\.\d+)$")
         readings.append(np.where(valid, cast_rows(digits, valid, np.float64), 0))
-    return np.where(matches(text, r"[-(]"), np.negative(readings), readings)
+    return np.asarray(np.where(matches(text, r"[-(]"), np.negative(readings), readings), np.float64)
