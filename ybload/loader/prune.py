@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from ybload.errors import MismatchError, SourceError
 from ybload.formats.reader import Batch, Reader, Unit
-from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
+from ybload.loader.pipeline.batches import SelectedBatch, make_chunk
+from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.column_types import sql_type
 from ybload.loader.plan.copy_layout import Condition, CopyLayout
 from ybload.loader.plan.create_table import partition_types

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ybload.formats.reader import BATCH_BYTES, Batch, Unit
-from ybload.loader.pipeline.chunk import Chunk, SelectedBatch, make_chunk
+from ybload.loader.pipeline.batches import SelectedBatch, make_chunk
+from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.plan import Input, Plan
 from ybload.row_ranges import END, RowRanges, position
 
