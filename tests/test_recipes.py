@@ -32,7 +32,7 @@ def follow(heading, db, between=None):
             db.run(code)
         elif language in FILES:
             Path(FILES[language]).parent.mkdir(exist_ok=True)
-            Path(FILES[language]).write_text(code)
+            Path(FILES[language]).write_text(code.replace("/data/", f"{Path.cwd()}/"))
         elif language in ("sh", "python"):
             between.pop(commands, lambda: None)()
             commands += 1
@@ -89,6 +89,16 @@ def test_change_files(db):
     assert db.rows("SELECT id, status FROM orders") == [(1, "paid")]
 
 
+def test_a_full_export_before_the_change_files(db):
+    db.run("CREATE TABLE orders (id bigint PRIMARY KEY, status text, seq int)")
+    options = {"dbname": db.uri, "write_op": "upsert", "version_field": "seq", "skip_loaded": True}
+    export = parquet("changes/LOAD1.parquet", {"id": [1, 2], "status": ["new"] * 2, "seq": [0, 0]})
+    csv("Op,id,status,seq\nD,2,,1\n", "changes/1.csv")
+    ybload.load(export, "orders", **options)
+    ybload.load("changes/", "orders", delete_when="\"Op\" = 'D'", **options)
+    assert db.rows("TABLE orders") == [(1, "new", 0)]
+
+
 def test_a_warehouse_refresh(db):
     parquet("export/customers/1.parquet", {"id": [1, 2], "name": ["Ann", "Bo"]})
     parquet("export/orders/1.parquet", {"id": [1, 2, 3], "customer_id": [1, 2, 2]})
@@ -102,6 +112,14 @@ def test_a_warehouse_refresh(db):
 def test_a_sample_for_development(db, lake):
     follow("A sample for development", db)
     assert db.value("SELECT array_agg(id ORDER BY id) FROM events_sample") == list(range(100, 300, 10))
+
+
+def test_a_sample_of_files_that_store_their_partition_field(db, ybload):
+    for day in (1, 2):
+        parquet(f"lake/day={day}/a.parquet", {"id": [day], "day": [day]})
+    log = ybload("-t", "t", "--create-table", "--where", "day > 1", "lake").log
+    assert "A partition field of --where is also stored in the files" in log
+    assert db.rows("TABLE t") == [(2, 2)]
 
 
 def test_embeddings(vector_db):

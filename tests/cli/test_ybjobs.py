@@ -45,6 +45,15 @@ def test_list_and_show(ybload, ybjobs):
     assert "999" in missing.err
 
 
+def test_show_breaks_an_error_only_at_its_own_lines(db, ybload, ybjobs):
+    assert ybload("-t", "t", "gone\nstate  succeeded", "--history").code == 1
+    message, advice = r"No file to load at gone\\nstate  succeeded", "Check the spelling"
+    assert re.search(rf"\nerror +{message}\n {{17}}{advice}", ybjobs("show", "1").out)
+    # Version 0.1.0 recorded a name's line breaks as they were.
+    db.run(r"UPDATE ybload.load_records SET error = E'a\nstate  succeeded\rstate  succeeded'")
+    assert re.findall(r"(?m)^state +(\w+)", ybjobs("show", "1").out) == ["failed"]
+
+
 def test_list_by_state(db, ybload, ybjobs):
     assert ybload("-t", "t", "a.csv", "--history").code == 0
     # A record that says running, with no lock behind it, is what a killed load leaves.

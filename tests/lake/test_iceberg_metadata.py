@@ -155,7 +155,9 @@ def test_a_catalog_says_which_metadata_file_is_current(db, table, ybload, config
     done = ybload("-t", "t", "iceberg://lake/shop.sales")
     assert done.code == 0, done.log
     assert db.rows("SELECT id FROM t ORDER BY id") == [(2,), (3,)]
-    assert "has no table shop.other" in ybload("-t", "t", "iceberg://lake/shop.other").log
+    log = ybload("-t", "t", "iceberg://lake/shop.other").log
+    assert "has no table shop.other" in log
+    assert "the name that the table's writer gave it" in log
     assert 'no catalog "unnamed"' in refusal(db, "iceberg://unnamed/shop.sales", code=2)
     assert "iceberg://CATALOG/NAMESPACE.TABLE" in refusal(db, "iceberg://lake/sales", code=2)
 
@@ -170,3 +172,10 @@ def test_a_catalog_in_a_store_is_read_with_its_own_keys_or_the_loads(db, ybload,
         done = ybload("-t", "t", *flags, "iceberg://lake/shop.sales")
         assert done.code == 0 and SECRET not in done.log, done.log
     assert db.rows("SELECT id FROM t") == [(1,), (1,)]
+
+
+def test_a_missing_sqlite_catalog_is_named_and_not_created(ybload, configured):
+    configured()
+    log = ybload("-t", "t", "--create-table", "iceberg://lake/shop.sales").log
+    assert f"does not exist: {Path.cwd()}/catalog.db" in log
+    assert not Path("catalog.db").exists()

@@ -48,8 +48,8 @@ MANUAL = Manual(
     summary="list, show and cancel the loads that ybload recorded",
     usage=("[OPTIONS] list", "[OPTIONS] show ID", "[OPTIONS] cancel ID", "[OPTIONS] upgrade"),
     description=(
-        "Look at the loads that were run with --history, --label, --skip-loaded or --detach, which are "
-        "recorded in the database's ybload schema.",
+        "Look at the loads that were run with --history, --label, --sync, --skip-loaded or --detach, which "
+        "are recorded in the database's ybload schema.",
         "list prints the newest loads, show prints all that is known of one, with its files, and cancel "
         "stops one that is running, on whichever machine. upgrade brings the ybload schema of an earlier "
         "release up to date, which only its owner can do.",
@@ -112,7 +112,13 @@ def _action_and_id(words: Sequence[str]) -> tuple[str, int]:
 
 
 def _job_lines(job: Job) -> list[str]:
-    lines = table_lines([key, _cell(key, value)] for key, value in job.items() if key != "files")
+    rows = []
+    for key, value in job.items():
+        if key != "files":
+            # An error's further lines are indented, so that none can pass for another key.
+            first, *further = _cell(key, value).split("\n") if key == "error" else [_cell(key, value)]
+            rows += [[key, first], *(["", line] for line in further)]
+    lines = table_lines(rows)
     return [*lines, "", *_table(("source", "size", "rows"), job["files"])] if job.get("files") else lines
 
 

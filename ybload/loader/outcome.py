@@ -11,6 +11,7 @@ from ybload.history.files import record_unloaded
 from ybload.history.record import Record
 from ybload.loader.context import LoadContext
 from ybload.loader.resume import partly_committed
+from ybload.report.lines import escaped
 from ybload.report.results import LoadResult
 from ybload.threads import in_background
 
@@ -73,7 +74,7 @@ def _save(load: LoadContext, record: Record, error: YbloadError) -> None:
             session,
             load.tally.after_failure(),
             state=next((state for kind, state in _STATES.items() if isinstance(error, kind)), "failed"),
-            error=str(error),
+            error="\n".join(map(escaped, (error.message, *error.details))),
             bad_row_file=load.tally.path,
             first_bad_row=load.tally.first_bad_row,
         )

@@ -171,7 +171,8 @@ def find_pruning(load: LoadContext, session: Session, oid: int | None, precautio
 def check_filter(load: LoadContext, session: Session, plan: Plan, pruning: Pruning) -> None:
     if not pruning.fits(plan):
         reason = (
-            "The sources' fields differ from their partition values. Testing every row by --where instead"
+            "A partition field of --where is also stored in the files, or has another type there. "
+            "Starting again, to test every row of every source"
         )
         raise RetryLoad(reason, Precaution.OPEN_ALL_SOURCES)
     job, parts = load.settings.job, plan.target.row_filter

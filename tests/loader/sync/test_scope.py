@@ -247,3 +247,10 @@ def test_a_job_leaves_no_row_for_later_that_is_in_doubt(db):
     with pytest.raises(YbloadError, match="unfinished"):
         run_job(db, job)
     assert table(db, "k") == [(1,), (2,)]
+
+
+def test_the_log_says_why_a_new_scope_is_read_in_full(db, ybload):
+    create(db)
+    put("day=1/a", {1: 0})
+    assert "not been synced as a whole before" in ybload("-t", "t", "--sync", "lake").log
+    assert "not been synced on its own before" in ybload("-t", "t", "--sync", "lake/day=1").log

@@ -162,6 +162,12 @@ def test_refusals(db, options, code, message):
     assert message in refusal(db, source, code=code, allow_unmatched_fields=True, **options)
 
 
+def test_a_condition_on_a_file_with_no_header_says_how_to_name_its_fields(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v int)")
+    Path("a.csv").write_text("I,1,5\n")
+    assert "name its fields with --field-defs" in refusal(db, "a.csv", **DMS)
+
+
 def test_the_privileges_are_checked_first(db):
     db.run("CREATE TABLE t (id int PRIMARY KEY, v int, lsn int)")
     name = role(db, "SELECT (id), INSERT, UPDATE ON t")

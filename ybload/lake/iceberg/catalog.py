@@ -1,5 +1,6 @@
 """Asking a catalog for the current metadata file of `iceberg://CATALOG/NAMESPACE.TABLE`."""
 
+import os
 import re
 from dataclasses import asdict
 from urllib.parse import quote, urlencode
@@ -8,6 +9,7 @@ from pyiceberg.catalog import list_catalogs, load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import PY_IO_IMPL
 from pyiceberg.typedef import Properties
+from pyiceberg.utils.config import Config
 
 from ybload.errors import SourceError, UsageError
 from ybload.lake.iceberg.file_io import ReadOnlyIO
@@ -48,6 +50,7 @@ def metadata_location(uri: str, options: StoreOptions) -> str:
             + f", only {', '.join(known)}" * bool(known),
             [f"Add it to ~/.pyiceberg.yaml, or set PYICEBERG_CATALOG__{name.upper()}__URI."],
         )
+    _check_sqlite_file(name)
     given = {_OPTION_PREFIX + option: value for option, value in asdict(options).items() if value}
     # A SQL catalog would otherwise create its own tables where it finds none.
     given |= {PY_IO_IMPL: f"{__name__}.{CatalogIO.__name__}", "init_catalog_tables": "false"}
@@ -58,10 +61,25 @@ def metadata_location(uri: str, options: StoreOptions) -> str:
         try:
             table = catalog.load_table(identifier)
         except (NoSuchTableError, NoSuchNamespaceError):
-            raise SourceError(f'The Iceberg catalog "{name}" has no table {identifier}') from None
+            is_sql = catalog.properties.get("uri", "").startswith(("sqlite", "postgresql"))
+            raise SourceError(
+                f'The Iceberg catalog "{name}" has no table {identifier}',
+                ["An SQL catalog must have the name that the table's writer gave it."] * is_sql,
+            ) from None
         # Whoever can write to a table sets its properties, and must not choose where the keys are sent.
         vended = {key: value for key, value in table.io.properties.items() if key not in table.properties}
         return _with_settings(table.metadata_location, {**catalog.properties, **vended}, options)
+
+
+def _check_sqlite_file(name: str) -> None:
+    """SQLite would create an empty file in place of a missing one."""
+    uri = (Config().get_catalog_config(name) or {}).get("uri")
+    found = re.fullmatch(r"sqlite:///(?!:memory:|file:)([^?%]+)", str(uri))
+    if found and not os.path.exists(found[1]):
+        raise SourceError(
+            f'The file of the Iceberg catalog "{name}" does not exist: {os.path.abspath(found[1])}',
+            ["In the catalog's uri, an absolute path takes four slashes: sqlite:////data/catalog.db"],
+        )
 
 
 class CatalogIO(ReadOnlyIO):

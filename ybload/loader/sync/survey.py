@@ -89,7 +89,10 @@ def _survey(load: LoadContext, session: Session, oid: int, scans_notations: bool
         return dict(zip(indexes, converted(session, target, named), strict=True))
 
     if not state or anew:
-        selection = everything("no sync has written to it yet, or another load has since")
+        how = "as a whole" if scope.is_whole else "on its own"
+        selection = everything(
+            f"it has not been synced {how} before, or another load has written to it since"
+        )
     elif reason := _distrust(load, session, target, state, signature):
         selection = everything(reason)
     elif changes.reordered and target.keys:

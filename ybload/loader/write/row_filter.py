@@ -5,6 +5,7 @@ load, and those that do not pass never meet the table's types and constraints.
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 from ybload.convert.copy_rows import HEADER, TRAILER, payload
 from ybload.convert.result import Mask
 from ybload.errors import MismatchError
+from ybload.formats.reader import Reader
 from ybload.loader.pipeline.chunk import Chunk, Positions
 from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
@@ -23,6 +25,8 @@ from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.partitions import lineage
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote
+
+_UNDEFINED_COLUMN = "42703"
 
 
 def check_conditions(session: Session, plan: Plan) -> None:
@@ -35,8 +39,22 @@ def check_conditions(session: Session, plan: Plan) -> None:
         for condition in copy_layout.tests:
             flag = _flag(copy_layout, condition)
             for part in condition.parts:
-                with blame_option(f"{flag}{source}"):
+                with blame_option(f"{flag}{source}"), _advising_on_fields(first.reader):
                     check_part(session, plan.target.table, part, condition.operands, flag)
+
+
+@contextmanager
+def _advising_on_fields(reader: Reader) -> Iterator[None]:
+    """The server calls an unknown name a column, though a condition names fields."""
+    try:
+        yield
+    except ServerError as error:
+        if error.code == _UNDEFINED_COLUMN:
+            error.details += (
+                "The condition names the source's fields, which ybload --describe lists."
+                + " If a CSV file has no header, name its fields with --field-defs." * (not reader.typed),
+            )
+        raise
 
 
 def _flag(copy_layout: CopyLayout, condition: Condition) -> str:
