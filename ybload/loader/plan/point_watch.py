@@ -18,6 +18,9 @@ from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.notation_check import NotationUnknown, ambiguous_mark, clues_for
 from ybload.loader.plan.plan import Input, Plan
 
+_JOINED_BYTES = 256 << 10
+"""Fields this small are first searched as one array, since each search has a fixed cost."""
+
 
 def number_places(copy_layout: CopyLayout) -> dict[int, str]:
     """The names of the fields whose marks are not known yet, by their places."""
@@ -102,6 +105,11 @@ class PointWatch:
 def _first(texts: Mapping[str, pa.Array], clue: Clue) -> tuple[str, str] | None:
     """The name of the first field that has the clue, and the value."""
     evidence = Evidence()
+    if len(texts) > 1 and sum(text.get_total_buffer_size() for text in texts.values()) <= _JOINED_BYTES:
+        evidence.add(pa.concat_arrays(list(texts.values())), [clue])
+        if not evidence.found:
+            return None
+        evidence = Evidence()
     for name, text in texts.items():
         evidence.add(text, [clue])
         if evidence.found:
