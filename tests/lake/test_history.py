@@ -169,6 +169,21 @@ def test_a_row_that_moves_between_icebergs_partitions(db):
     assert "may have moved" in refusal(db, directory("d"), skip_loaded=True)
 
 
+def test_a_row_that_a_delete_file_and_an_insert_move_between_icebergs_partitions(db):
+    def as_spark_writes_it(metadata):
+        metadata["snapshots"][-2]["summary"] |= {"operation": "delete", "added-delete-files": "1"}
+
+    lake = iceberg.new_table(test_iceberg.SALES)
+    with lake.update_spec() as spec:
+        spec.add_identity("city")
+    iceberg.append(lake, [{"id": 1, "city": "a"}, {"id": 2, "city": "a"}])
+    load(db, iceberg.root_of(lake) / "data/city=a", skip_loaded=True, create_table=True)
+    iceberg.delete_equal(lake, {"id": [1]}, iceberg.data_files(lake)[0])
+    iceberg.append(lake, [{"id": 1, "city": "b"}])
+    iceberg.edit_metadata(lake, as_spark_writes_it)
+    assert "may have moved" in refusal(db, iceberg.root_of(lake) / "data/city=b", skip_loaded=True)
+
+
 def test_a_row_that_moves_between_paimons_partitions(db):
     lake = Paimon("(id int, day int) PARTITIONED BY (day)")
     lake.sql("INSERT INTO sales VALUES (1, 1), (2, 1)")

@@ -177,6 +177,17 @@ def test_a_glob_that_picks_partitions_must_name_their_key(db, days):
     assert table(db, "k") == [(1,), (13,)]
 
 
+@pytest.mark.parametrize("glob", ["lake/*/*.*", "lake/**/*.*"])
+def test_a_pattern_for_file_names_picks_no_partition(db, glob):
+    create(db)
+    put("site=a.org/a", {1: 0})
+    sync(db, glob)
+    put("site=a.org/a", {2: 0})
+    assert "Write it as site=" in refused(db, "lake/*.*")
+    sync(db, glob)
+    assert table(db, "k") == [(2,)]
+
+
 @pytest.mark.parametrize(
     ("first", "earlier", "part"),
     [

@@ -41,7 +41,9 @@ def named_partitions(arguments: Sequence[str], sources: Sequence[Source]) -> lis
 
 def keyless_glob(arguments: Sequence[str], sources: Sequence[Source]) -> tuple[str, str] | None:
     """Return a part such as `*2026*` that picks some partitions without naming their key, and that key."""
-    parts = {part for path, is_glob in _paths(arguments) if is_glob for part in path.split("/")}
+    parts = {
+        part for path, is_glob in _paths(arguments) if is_glob for part in _directory_parts(path, sources)
+    }
     for part in sorted(part for part in parts if globs.is_wild(part) and "=" not in part):
         directories = {source.name.rpartition("/")[0] for source in sources}
         for key, value in {pair for directory in directories for pair in partitions_of(directory)}:
@@ -49,6 +51,14 @@ def keyless_glob(arguments: Sequence[str], sources: Sequence[Source]) -> tuple[s
             if not takes_all and globs.matches(part, f"{key}={value}", True):
                 return part, key
     return None
+
+
+def _directory_parts(glob: str, sources: Sequence[Source]) -> list[str]:
+    """Return the parts of a glob, less a last one such as `*.*` that stands for the names of files."""
+    *above, last = parts = glob.split("/")
+    names = (source.name.split("/") for source in sources)
+    level = (name[-1] for name in names if "**" in above or len(name) == len(parts))
+    return above if any(globs.matches(last, name, False) for name in level) else parts
 
 
 def reach_of(argument: str) -> Callable[[str], object]:
