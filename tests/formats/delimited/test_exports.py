@@ -157,6 +157,7 @@ def test_the_marks_between_and_after_joined_files_are_no_data(block, piped):
     joined = 'x,1\n\ufeff"y,z","2\n\ufeff"\n\ufeffw,\ufeff3\n'
     expected = [("x", "1"), ("y,z", "2\n\ufeff"), ("w", "\ufeff3")]
     assert rows("\ufeff" + joined, "a b", **options) == expected
+    assert rows("\ufeff\ufeffx\n\ufeffy\n", "a", **options) == [("\ufeffx",), ("\ufeffy",)]
     assert rows("x,1\n\ufeffy,2\n", "a b", **options)[1] == ("\ufeffy", "2")
 
 

@@ -61,7 +61,7 @@ class DelimitedReader(LineReader):
         self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
         self._top_offset = sniffed.offset
         # COPY's text starts with a mark if its first value does, and ybunload then puts one more before it.
-        from_copy = layout.format == "text" or layout.quoted_header or settings.values.like_gpload
+        from_copy = layout.format == "text" or sample.text.startswith(BOM_UTF8) or settings.values.like_gpload
         self._drops_marks = sample.has_byte_order_mark and not from_copy
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
