@@ -114,7 +114,7 @@ def test_damaged_metadata_fails_and_leaves_the_table_unchanged(db, table):
     for path in (metadata_files(table)[-1], local(snapshot.manifest_list), *manifests):
         whole = path.read_bytes()
         header = whole[: whole.find(whole[-16:]) + 16] if path.suffix == ".avro" else b"{}"
-        for content in (b"", header, whole[:-1], whole[:-40]):
+        for content in (b"", header, whole[:-1], whole[:-40], whole[:-40] + bytes(20), whole[:99]):
             path.write_bytes(content)
             assert "Iceberg" in refusal(db, root_of(table), truncate_before_insert=True), (path, len(content))
         path.write_bytes(whole)

@@ -4,15 +4,15 @@ import io
 from collections.abc import Callable
 from typing import NoReturn
 
+from pyiceberg.avro.decoder import StreamingBinaryDecoder
+from pyiceberg.avro.file import MAGIC, META_SCHEMA, AvroFileHeader
+from pyiceberg.avro.resolver import construct_reader
 from pyiceberg.io import FileIO, InputFile, OutputFile
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from ybload.errors import SourceError
 from ybload.lake.table_files import read_file
 from ybload.storage.tree import Tree
-
-_AVRO_MAGIC = b"Obj\x01"
-_AVRO_SYNC_BYTES = 16
 
 
 class ReadOnlyIO(FileIO):
@@ -55,6 +55,10 @@ class _Input(InputFile):
 def _is_whole_avro(content: bytes) -> bool:
     """pyiceberg takes the end of a file for the end of its records, wherever that falls.
 
-    A whole file ends with the marker that also ends its header, where it follows a zero byte.
+    A whole file ends with the marker that also ends its header.
     """
-    return content.startswith(_AVRO_MAGIC) and b"\0" + content[-_AVRO_SYNC_BYTES:] in content
+    try:
+        header = construct_reader(META_SCHEMA, {-1: AvroFileHeader}).read(StreamingBinaryDecoder(content))
+    except (EOFError, ValueError, OverflowError):
+        return False
+    return header.magic == MAGIC and content.endswith(header.sync)

@@ -105,8 +105,8 @@ def test_workers_read_an_object_store_with_the_keys_that_are_given(db, cluster, 
     s3.put("b.csv", "a\n" + "".join(f"{n}\n" for n in range(500_000)))
     load(db, s3.uri(), dask_client=cluster.client, connections=3, **s3.options)
     assert db.rows("SELECT count(*), count(DISTINCT a) FROM t") == [(500_001, 500_001)]
-    # The Parquet file, and two parts of the text.
-    assert transactions(db) == 3
+    # Each of the two tasks read a part of the text.
+    assert db.value("SELECT count(DISTINCT xmin::text) FROM t WHERE a >= 0") == 2
     assert SECRET not in cluster.log.read_text()
 
 
