@@ -55,6 +55,10 @@ class Unconvertible(Exception):
     """No value of the field's type makes sense in the column. The argument says why."""
 
 
+FIELD = "\0"
+"""Stands for the field in the SQL that an Unconvertible suggests. No name or type can hold it."""
+
+
 def faults_where(bad: Mask, reason: str, valid: Mask | None = None) -> list[Fault]:
     rows = np.flatnonzero(bad if valid is None else bad & valid)
     return [Fault(rows, reason)] if len(rows) else []

@@ -26,7 +26,7 @@ from ybload.convert.binary import unhex
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import among, with_faults
 from ybload.convert.copy_rows import record
-from ybload.convert.result import Conversion, Converted, Fault, Mask, Unconvertible, faults_where
+from ybload.convert.result import FIELD, Conversion, Converted, Fault, Mask, Unconvertible, faults_where
 from ybload.convert.text.columns import matches
 from ybload.convert.text.from_bytes import either, hex_text, spliced
 
@@ -48,18 +48,18 @@ Indexes = NDArray[np.int64]
 def choose_spatial(field: Spatial, column: ColumnType) -> Conversion:
     if (srid := field.srid) is None:
         raise Unconvertible(
-            "its coordinate system has no SRID (if you know one, ST_GeomFromWKB(field, SRID) sets it)"
+            f"its coordinate system has no SRID (if you know one, ST_GeomFromWKB({FIELD}, SRID) sets it)"
         )
     wanted = column.typmod >> 8 & 0x1FFFFF if column.typmod >= 0 else UNKNOWN_SRID
     # PostGIS would give a value that has no SRID the column's, and a geography always has one.
     if srid == UNKNOWN_SRID and (wanted or column.family == "geography"):
         raise Unconvertible(
-            "its coordinate system is unknown (if you know it, ST_SetSRID(field, SRID) sets it)"
+            f"its coordinate system is unknown (if you know it, ST_SetSRID({FIELD}, SRID) sets it)"
         )
     if wanted not in (UNKNOWN_SRID, srid):
         raise Unconvertible(
             f"it has SRID {srid}, and the column has {wanted} "
-            f"(ST_Transform(field::geometry, {wanted}) converts it)"
+            f"(ST_Transform({FIELD}::geometry, {wanted}) converts it)"
         )
 
     def convert(array: pa.Array) -> Converted:

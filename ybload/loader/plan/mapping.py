@@ -11,7 +11,7 @@ from ybload.arrow.layouts import plain_type
 from ybload.convert.choose import TEXTUAL
 from ybload.convert.column_type import ColumnType
 from ybload.convert.notation import with_notation
-from ybload.convert.result import Unconvertible
+from ybload.convert.result import FIELD, Unconvertible
 from ybload.errors import MismatchError
 from ybload.formats.reader import FieldUse, Reader
 from ybload.loader.plan.casts import INTEGERS, cast_like_insert, through_text
@@ -25,7 +25,7 @@ from ybload.loader.plan.target import Target
 from ybload.loader.plan.unmatched import Unmatched
 from ybload.names import PROVENANCE, are_placeholders, match_names, match_sql_names
 from ybload.postgres.catalog import Column
-from ybload.sql import names_in, quote
+from ybload.sql import names_in, quote, shown
 
 # Without quotes these are values of SQL's own, whatever fields there are.
 _SQL_VALUES = {
@@ -204,7 +204,8 @@ class FieldMapping:
             copy_column.conversion  # noqa: B018
             if field.place is not None:
                 self._reader.check_use(field.place, FieldUse(column_type, rules))
-        except Unconvertible as why:
+        except Unconvertible as error:
+            why = str(error).replace(FIELD, shown(field.own_name))
             nested = pa.types.is_nested(plain_type(field.type)) or field.place in self._reader.nested
             flag = "--ignore-unsupported-schema" if nested else "--ignore-unsupported-types"
             self._ignored[name] = field
