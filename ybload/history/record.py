@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, YbloadError
+from ybload.history.encoding import encoding_of, storable
 from ybload.history.schema import ADDED_COUNTS, explained, open_schema, version_of
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError
@@ -32,6 +33,8 @@ class Record:
     id: int
     version: int
     """The version of the schema when the load began."""
+    encoding: str
+    """The database's encoding."""
     snapshots: Mapping[str, int | None] = field(default_factory=dict)
     """The snapshot that the load reads of each lake table, by the table's name."""
     round_trip: float = 0.0
@@ -49,7 +52,7 @@ class Record:
             began = time.monotonic()
             load_id = session.value(insert)
             round_trip = min(time.monotonic() - began, MAX_ROUND_TRIP_SECONDS)
-            return cls(load_id, version_of(session), round_trip=round_trip)
+            return cls(load_id, version_of(session), encoding_of(session), round_trip=round_trip)
         except ServerError as error:
             raise explained(error) from None
 
@@ -76,7 +79,10 @@ class Record:
             "rows_unchanged": counts.rows_unchanged,
             "bytes_read": counts.bytes_read,
             "bytes_written": counts.bytes_written,
-        } | others
+        } | {
+            name: storable(value, self.encoding) if isinstance(value, str) else value
+            for name, value in others.items()
+        }
         if self.version == 1:
             values = {name: value for name, value in values.items() if name not in _SINCE_VERSION_2}
         elif self.snapshots:

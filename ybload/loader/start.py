@@ -8,6 +8,7 @@ from typing import Any
 from ybload.errors import UsageError
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
+from ybload.history.encoding import check_names, doubtful_names
 from ybload.history.record import Progress, Record, reporting
 from ybload.history.schema import open_schema
 from ybload.loader.context import LoadContext
@@ -122,6 +123,9 @@ def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> 
     streams = [source.name for source in load.sources if load.settings.job.skip_loaded and not source.stamp]
     if streams:
         raise UsageError(f"--skip-loaded works on files: {streams[0]} could not be recognised a second time")
+    if load.record and (doubtful := doubtful_names(load.sources, load.record.encoding)):
+        with load.connect(load.cancel_token) as session:
+            check_names(session, doubtful)
     wanted = requested_rows(load.settings.source.only_rows, load.sources)
     return replace(load, wanted=wanted, digests=Digests(load.sources, load.cancel_token))
 
