@@ -222,3 +222,95 @@ def test_what_query_tools_put_around_the_rows_is_no_row():
 def test_an_id_that_a_spreadsheet_rounded_is_a_bad_row(db):
     db.run("CREATE TABLE t (a bigint)")
     assert load(db, csv("a\n1.23457E+15\n1e+15\n1.5E+12\n1.23457E+5\n"), max_bad_rows=1).bad == [2]
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    "last",
+    ["Sum,,11.5", "All,3,11.5", "*,,11.5", "Total amount,,11.5", "Total (2 rows),3,11.5", "Total,1.5,5.75"],
+)
+def test_a_total_with_another_label_is_known_by_its_amounts(last, block):
+    start = "a,b,c\nx,1,5\ny,2,6.5\n"
+    assert [bad.number for bad in read(f"{start}{last}\n", block=block).malformed] == [4]
+    assert len(rows(f"{start}{last[:-1]}1\n", block=block)) == 3
+
+
+def test_a_sum_with_no_label_is_a_row_only_as_copy_writes_it():
+    data = "a,b,c\nx,1,5\ny,2,6\n,,11\n"
+    assert len(rows(data)) == 3
+    assert len(rows(data, footer="skip")) == 2
+    assert [bad.number for bad in read(data.replace("\n", "\r\n")).malformed] == [4]
+    assert len(rows("a,b\r\n,1\r\nx,2\r\n,3\r\n", "a b")) == 3
+    assert len(rows("a,b\nx,5\nAll,5\n", "a b")) == 2
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    "part", ["Report,,\na,b,c\nx,1,2\n", "a,b,c\n--,--,--\nx,1,2\n", "a,b,c\nx,1,2\nTotal,,2\n"]
+)
+def test_joined_reports_fail_the_load_if_their_frames_would_be_rows(part, block):
+    with pytest.raises(SourceError, match="repeats the header of a report"):
+        read(part * 2, block=block, max_bad_rows=9)
+    assert read("Report\na,b,c\nx,1,2\n" * 2, block=block, max_bad_rows=9).numbers == [3, 6]
+
+
+def test_short_notes_are_not_filled_with_nulls():
+    data = '"a","b","c"\n"x","y","2"\n\n\n"Leads"\n"Copyright (c) 2024 Acme, inc."\n"Acme"\n'
+    assert [bad.number for bad in read(data, on_missing_field="SUPPLYNULL").malformed] == [5, 6, 7]
+
+
+@pytest.mark.parametrize(("encoding", "format"), [("utf-16", "csv"), ("utf-8", "text")])
+def test_marks_of_joined_files_are_dropped_in_any_encoding_and_format(encoding, format):
+    part = "x\t1\r\n".encode(encoding.replace("8", "8-sig"))
+    assert rows(part * 2, "a b", encoding=encoding, format=format) == [("x", "1")] * 2
+
+
+@pytest.mark.parametrize("word", ["NULL", "\\N"])
+def test_a_word_that_also_stands_for_a_number_names_the_option(db, word):
+    db.run("CREATE TABLE t (a int, b text)")
+    assert "--nullmarker" in refusal(db, csv(f"a,b\n1,{word}\n{word},x\n"), max_bad_rows=5)
+    load(db, "in.csv", nullmarker=word, max_bad_rows=5)
+    assert db.rows("SELECT * FROM t") == [(1, None), (None, "x")]
+    assert load(db, "in.csv", nullmarker="", max_bad_rows=5).bad == [3]
+    assert load(db, csv(f'a,b\n1,"{word}"\n{word},x\n'), max_bad_rows=5).bad == [3]
+
+
+def test_an_escaped_quote_puts_doubled_backslashes_in_doubt(db):
+    db.run("CREATE TABLE t (a int, b text)")
+    assert "--escape-char" in refusal(db, csv('1,"a\\\\b, c"\n2,"a \\"b\\" c"\n'), max_bad_rows=5)
+    load(db, "in.csv", escape_char="\\")
+    assert db.rows("SELECT b FROM t") == [("a\\b, c",), ('a "b" c',)]
+    assert load(db, "in.csv", escape_char='"', max_bad_rows=5).bad == [2]
+    assert load(db, csv('1,"a\\\\b, c\\"\n2,"a\\""b"\n'), max_bad_rows=5).bad == []
+
+
+def test_quotes_after_a_blank_are_quotes_with_no_header_too():
+    assert rows('1, "a", 2\n2, "b, c", 3\n3, d, 4\n') == [
+        ("1", "a", "2"),
+        ("2", "b, c", "3"),
+        ("3", "d", "4"),
+    ]
+    assert rows('1, a," b, ""c"""\n') == [("1", " a", ' b, "c"')]
+
+
+@pytest.mark.parametrize(
+    "data", ["1|a\\|b\n2|a\\\\b\n3|c\n", "1\ta\\\nb\n2\tc\n3\td\n", '1|"a\\|b"\n2|"a\\"b"\n']
+)
+def test_no_row_keeps_an_escape_that_a_malformed_line_proves(db, data):
+    db.run("CREATE TABLE t (a int, b text)")
+    assert "backslash too many" in refusal(db, csv(data), max_bad_rows=5)
+    assert load(db, "in.csv", format="text", quote_char='"').bad == []
+
+
+def test_a_null_word_counts_in_a_short_line_and_for_a_boolean(db):
+    db.run("CREATE TABLE t (a int, b text, c bool)")
+    options = {"max_bad_rows": 5, "on_missing_field": "SUPPLYNULL"}
+    assert "--nullmarker None" in refusal(db, csv("a,b,c\n1,None\n2,x,None\n"), **options)
+    assert load(db, csv("a,b,c\n1\n2,x,None\n"), **options).bad == [3]
+
+
+@pytest.mark.parametrize("last", ["Average,,2.5", "===,===,==="])
+def test_what_follows_a_total_does_not_hide_it(last):
+    start = "a,b,c\nx,1,2\ny,1,3\n"
+    assert [bad.number for bad in read(f"{start}Total,,5\n{last}\n").malformed] == [4, 5]
+    assert len(rows(f"{start}{last}\n")) == 3

@@ -14,6 +14,8 @@ _TOTAL = re.compile(
     r"(?i)(?:(?:grand |sub-? ?)?total(?:s|e| g[eé]n[eé]ral)?|totaal|summe|gesamt(?:summe|ergebnis)?"
     r"|overall result|итого|合计|合計|总计) ?:?"
 )
+_OTHER_LABEL = re.compile(r"(?i)(?:(?:grand )?totals?\b.*|.*\btotals?|sum|all|overall|gesamt|\*+) ?:?")
+_AVERAGE, _RULE = re.compile(r"(?i)(?:average|avg|mean|median) ?:?"), re.compile(r"[-=_]{3,}")
 _AMOUNT = re.compile(r"[\W\d]*+(?:[A-Z]{3}[\W\d]*)?")
 _ROW_COUNT = re.compile(
     r"\(\d+ rows?(?: affected)?\)|\(\d+ row\(s\) affected\)|\d+ rows? selected\.|Completion time: \d{4}-\S+"
@@ -55,6 +57,23 @@ def may_be_row(line: Block, layout: Layout) -> bool:
     return [label.lower() for label in _filled(line, layout)[:1]] == ["total"]
 
 
+def may_be_total(line: Block, layout: Layout) -> bool:
+    """Whether a line holds amounts under a label that ordinary rows have too, or under none."""
+    return _may_be_total(line, _filled(line, layout) or [""], layout)
+
+
+def _may_be_total(line: Block, filled: list[str], layout: Layout) -> bool:
+    first, *others = filled
+    if _OTHER_LABEL.fullmatch(first):
+        return _are_amounts(others) and not _is_summary(filled)
+    return is_unlabelled(line, layout)
+
+
+def is_unlabelled(line: Block, layout: Layout) -> bool:
+    starts_empty = line.removeprefix(layout.quote * 2).startswith(layout.delimiter)
+    return starts_empty and _are_amounts(_filled(line, layout))
+
+
 def is_summary(line: Block, layout: Layout) -> bool:
     """Whether a line is a total or a count of rows."""
     return _is_summary(_filled(line, layout) or [""])
@@ -64,13 +83,26 @@ def _is_summary(filled: list[str]) -> bool:
     first, *others = filled
     if not (others and _TOTAL.fullmatch(first)):
         return not others and bool(_ROW_COUNT.fullmatch(first))
-    return all(map(_AMOUNT.fullmatch, others)) and any(map(str.isdigit, "".join(others)))
+    return _are_amounts(others)
+
+
+def _are_amounts(fields: list[str]) -> bool:
+    return all(map(_AMOUNT.fullmatch, fields)) and any(map(str.isdigit, "".join(fields)))
+
+
+def ends_in_summary(block: Block, layout: Layout) -> bool:
+    """Whether the block's footer has a total that is as wide as a row."""
+    lines = block[_footer_start(block, layout) :].split(layout.line_ends[-1])
+    return any(
+        is_summary(line, layout) and (layout.supply_missing or layout.delimiter in line) for line in lines
+    )
 
 
 def _footer_start(block: Block, layout: Layout) -> int:
     """Where the lines start that would be a footer, or the gap above one, if the file ended here."""
     end = layout.line_ends[-1]
     found = start = len(block)
+    summed = False
     for _ in range(_TAIL_LINES):
         stop, limit = start, max(start - _TAIL_BYTES, 0)
         before = block.rfind(end, limit, max(stop - 1, 0))
@@ -81,16 +113,23 @@ def _footer_start(block: Block, layout: Layout) -> int:
         if (layout.quote and line.count(layout.quote) % 2) or (layout.bare_cr and b"\n" in line):
             break
         if not (filled := _filled(line, layout)) or _is_summary(filled):
-            found = start
+            found, summed = start, summed or bool(filled)
         elif not _is_note(line, filled, layout):
-            break
+            return start if not summed and _may_be_total(line, filled, layout) else found
     return found
 
 
 def _is_note(line: Block, filled: list[str], layout: Layout) -> bool:
-    """Whether the line is words in the first field alone."""
-    alone = layout.width > 2 and len(filled) == 1 and not line.startswith(layout.delimiter)
-    return alone and " " in filled[0] and filled[0][0].isalpha()
+    """Whether the line is a rule, an average, or words in the first field alone."""
+    if all(map(_RULE.fullmatch, filled)) or (_AVERAGE.fullmatch(filled[0]) and _are_amounts(filled[1:])):
+        return True
+    if layout.width <= 2 or line.startswith(layout.delimiter) or not filled[0][0].isalpha():
+        return False
+    if layout.quote and line.startswith(layout.quote):
+        rest = line.rpartition(layout.quote)[2] if line.count(layout.quote) == 2 else None
+        if rest is not None and not _filled(rest, layout):
+            filled, line = [" ".join(filled)], rest
+    return len(filled) == 1 and (" " in filled[0] or layout.delimiter not in line)
 
 
 def _filled(line: Block, layout: Layout) -> list[str]:

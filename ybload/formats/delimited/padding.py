@@ -14,6 +14,11 @@ from ybload.options.load import LineOptions
 _FIRST_END_IS_CR = re.compile(rb"[^\r\n]*+\r")
 
 
+def by_spreadsheet(sniffed: SniffResult, sample: Sample) -> bool:
+    """Whether the file has a trait of a spreadsheet's or a report's, which COPY's output lacks."""
+    return bool(sample.has_byte_order_mark or sniffed.titled or _FIRST_END_IS_CR.match(sample.text))
+
+
 class Padding(Enum):
     """What one file's lines of only delimiters are taken for."""
 
@@ -37,8 +42,7 @@ class Padding(Enum):
             or (sniffed.header and quotes_all(sniffed.header, layout))
         ):
             return cls.LOAD
-        by_spreadsheet = sample.has_byte_order_mark or sniffed.titled or _FIRST_END_IS_CR.match(sample.text)
-        return cls.SKIP if by_spreadsheet else cls.UNCLEAR
+        return cls.SKIP if by_spreadsheet(sniffed, sample) else cls.UNCLEAR
 
     def among(self, rows: Rows, name: str, first_line: int) -> Mask | None:
         """The rows to skip. Raises SourceError for one that COPY could have written for a row of NULLs."""

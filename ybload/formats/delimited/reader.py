@@ -15,13 +15,13 @@ from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
 from ybload.formats.delimited import fast_path, footer
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.null_words import doubted_words, refuse_word
-from ybload.formats.delimited.padding import Padding
+from ybload.formats.delimited.null_words import BadRowSigns, doubted_words, refuse_word
+from ybload.formats.delimited.padding import Padding, by_spreadsheet
 from ybload.formats.delimited.repeats import PROBED_FIELDS, MovedHeader
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.sniff import sniff
-from ybload.formats.delimited.split import Rows, header_names, split_rows
+from ybload.formats.delimited.split import REPEATS_HEADER, Rows, header_names, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
 from ybload.formats.lines.positions import LONG_BYTES, find, holds
@@ -44,10 +44,11 @@ class DelimitedReader(LineReader):
     """`columns` are the names of the table's columns in order, or None if there is no table yet."""
 
     layout: Layout
+    _signs: BadRowSigns | None = None
 
     def __init__(self, source: Source, settings: Settings, columns: Sequence[str] | None) -> None:
         given, options = Layout.given(settings), settings.lines
-        self.source, self._values = source, settings.values
+        self.source, self._settings, self._values = source, settings, settings.values
         self._content = Content.of(source, settings, given.encoding)
         meaningful = b"".join([given.special_bytes, *given.nullmarkers, given.emptymarker or b""])
         if _CTRL_Z not in meaningful and not settings.values.like_gpload:
@@ -61,11 +62,17 @@ class DelimitedReader(LineReader):
         self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
         self._top_offset = sniffed.offset
         # COPY's text starts with a mark if its first value does, and ybunload then puts one more before it.
-        from_copy = layout.format == "text" or sample.text.startswith(BOM_UTF8) or settings.values.like_gpload
-        self._drops_marks = sample.has_byte_order_mark and not from_copy
+        from_copy = sample.text.startswith(BOM_UTF8) or settings.values.like_gpload
+        self._by_spreadsheet = by_spreadsheet(sniffed, sample)
+        # These decoders take the first mark themselves. ybunload writes one too, but ends its lines in LF.
+        decoded = layout.encoding in ("utf-16", "utf-32", "utf-8-sig") and not layout.quoted_header
+        marked = sample.has_byte_order_mark or (decoded and self._by_spreadsheet)
+        self._drops_marks = marked and not from_copy
+        self._top = sample.text[: sniffed.offset] if sniffed.titled else b""
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
+        self._allows_bad_rows = bool(settings.bad_rows.max_bad_rows or settings.bad_rows.max_bad_ratio)
         self._null_words = doubted_words(header, layout, settings)
         self._header_error = sniffed.header_error
         if self._header_error and columns is None and not settings.columns.field_defs:
@@ -94,6 +101,8 @@ class DelimitedReader(LineReader):
         never_empty = tuple(field for field in needs.never_empty if field not in self.layout.not_null)
         if never_empty and self._quoted_empty_may_be_null():
             self.layout = replace(self.layout, never_empty=never_empty)
+        if self._allows_bad_rows and not self._values.like_gpload:
+            self._signs = BadRowSigns(self.source.name, self.layout, self._settings, needs)
 
     def _quoted_empty_may_be_null(self) -> bool:
         return self.layout.format == "csv" and not self._says_what_is_null
@@ -131,10 +140,25 @@ class DelimitedReader(LineReader):
             refuse_word(self.source.name, word, text, lines.start, layout, fields)
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
+            if self._signs and (not self.source.rereadable or self._signs.may_prove(batch, fields)):
+                self._check_signs(self._signs, text, lines)
             if layout.encoding != "utf-8" and _SURROGATE_START in text:
                 batch = replace(batch, faults=list(_undecoded(batch.columns, layout.encoding)))
             if len(batch.numbers) or batch.malformed or len(batch.padding):
                 yield batch
+
+    def _check_signs(self, signs: BadRowSigns, text: Block, lines: range) -> None:
+        known = len(signs.proofs)
+        signs.check(text, lines.start)
+        if len(signs.proofs) > known and self.source.rereadable:
+            for block, numbers in self._all_blocks():
+                signs.check(block, numbers.start)
+
+    def _all_blocks(self) -> Iterator[tuple[Block, range]]:
+        """Read the whole file again, whichever part of it this reader has."""
+        with replace(self._content, byte_range=None).open() as text:
+            cutter = DelimitedCutter(self.source.name, self.layout)
+            yield from cutter.cut(text, self._block_bytes, self._top_offset, self._top_line)
 
     def _footer(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         no_rows = Batch([pa.nulls(0, pa.string())] * len(fields), np.empty(0, np.int64))
@@ -146,6 +170,8 @@ class DelimitedReader(LineReader):
                 below_rows |= padding is not Padding.LOAD or self.layout.delimiter not in line
             elif footer.is_summary(line, self.layout):
                 below_rows |= not (number == lines.start and self._tops_row(parts))
+            elif number == lines.start and footer.may_be_total(line, self.layout):
+                below_rows = self._is_exact_sum(line + end)
             if empty or not below_rows:
                 ended = line + end * (number - lines.start < len(parts) - 1)
                 yield from self._read(ended, range(number, number + 1), fields, padding)
@@ -162,20 +188,24 @@ class DelimitedReader(LineReader):
             return False
         from ybload.formats.delimited.totals import sums_up
 
-        fields = range(layout.width)
-        row = split_rows(Rows(Scan(first, layout)), 1, fields)
-        if row.malformed:
+        row = split_rows(Rows(Scan(first, layout)), 1, range(layout.width))
+        return not (row.malformed or sums_up(row.columns, self._above_footer()))
+
+    def _is_exact_sum(self, line: bytes) -> bool:
+        """Whether a last line that could well be a row is a total. COPY writes ROLLUP's with no label."""
+        labelled = not footer.is_unlabelled(line, self.layout)
+        if not (self.source.rereadable and (labelled or self._by_spreadsheet or self._skips_footer)):
             return False
-        with replace(self._content, byte_range=None).open() as text:
-            cutter = DelimitedCutter(self.source.name, layout)
-            blocks = cutter.cut(text, self._block_bytes, self._top_offset, self._top_line)
-            above = (
-                batch.columns
-                for block, numbers in footer.with_footer_apart(blocks, layout, self._top_line)
-                if not isinstance(block, footer.Footer)
-                for batch in self._read(block, numbers, fields, Padding.SKIP)
-            )
-            return not sums_up(row.columns, above)
+        from ybload.formats.delimited.totals import is_exact_sum
+
+        row = split_rows(Rows(Scan(line, self.layout)), 1, range(self.layout.width))
+        return len(row.numbers) == 1 and is_exact_sum(row.columns, self._above_footer(), labelled=labelled)
+
+    def _above_footer(self) -> Iterator[Sequence[pa.Array]]:
+        for block, lines in footer.with_footer_apart(self._all_blocks(), self.layout, self._top_line):
+            if not isinstance(block, footer.Footer):
+                for batch in self._read(block, lines, range(self.layout.width), Padding.SKIP):
+                    yield batch.columns
 
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
         layout = self.layout
@@ -217,10 +247,28 @@ class DelimitedReader(LineReader):
                     "all fields by position."
                 ],
             ) from None
+        if self._allows_bad_rows:
+            self._refuse_joined_reports(scan, lines, batch.malformed)
         # Where one block has malformed rows the next is likely to, and would be parsed twice.
         self._try_fast_path = fast_path.supports(layout) and not batch.malformed
         del scan, rows
         yield batch
+
+    def _refuse_joined_reports(self, scan: Scan, lines: range, malformed: Sequence[Malformed]) -> None:
+        """Raise if the header repeats, and the lines that a report has around it would pass for rows."""
+        layout = self.layout
+        if not (numbers := [bad.number for bad in malformed if bad.reason.startswith(REPEATS_HEADER)]):
+            return
+        top = Rows(Scan(self._top, layout)) if self._top else None
+        framed = top and len(split_rows(top, 1, [], top.padding()).numbers)
+        starts = scan.starts[scan.lines(scan.starts).searchsorted(np.subtract(numbers, lines.start))]
+        for number, (start, stop) in zip(numbers, pairwise([0, *starts.tolist()]), strict=True):
+            if framed or (layout.footer and footer.ends_in_summary(scan.text[start:stop], layout)):
+                raise SourceError(
+                    f"{self.source.name}: line {number} repeats the header of a report, whose title, dashes "
+                    "or total could be stored as rows",
+                    ["Name each of the files that were joined as a source of its own."],
+                )
 
 
 def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
@@ -229,7 +277,7 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     scan = Scan(text or known.linesep or b"\n", known)
     if scan.runaway_quote() is not None:
         raise ValueError("has a quote that is not closed")
-    if known.footer and footer.is_summary(text, known):
+    if known.footer and (footer.is_summary(text, known) or footer.may_be_total(text, known)):
         raise ValueError("looks like a total or a count of the rows (--footer load stores it)")
     batch = split_rows(Rows(scan), 1, range(known.width))
     if batch.malformed:

@@ -185,6 +185,12 @@ class _Sniffer:
             layout = replace(layout, trim=True)
             lines = sample.lines(layout)
             header = next(line for line in lines if line.number == header.number)
+        if not (header or sample.layout.delimiter or layout.trim) and _quotes_after_blanks(lines, layout):
+            self._notes.append(
+                "Quotes follow a blank after the delimiter, so blanks around fields are dropped"
+            )
+            layout = replace(layout, trim=True)
+            lines = sample.lines(layout)
         below = next((line for line in lines if line.stop > offset), None)
         if header and below and not self._skipped and layout.format == "csv" and underlines(below, header):
             self._notes.append(f"Line {below.number} is skipped, as it underlines the header")
@@ -341,6 +347,14 @@ class _Sniffer:
 
 def _is_spaced(header: Line, layout: Layout) -> bool:
     return header.used > 1 and header.text.count(layout.delimiter + b" ") >= header.used - 1
+
+
+def _quotes_after_blanks(lines: list[Line], layout: Layout) -> bool:
+    """Whether all lines have a blank after each delimiter, and some then open a quote, as COPY never does."""
+    if not (layout.quote and all(_is_spaced(line, layout) for line in lines)):
+        return False
+    before_quotes = (part for line in lines for part in line.text.split(layout.quote)[:-1:2])
+    return any(part.endswith(layout.delimiter + b" ") for part in before_quotes)
 
 
 def _spare(rows: list[Line], width: int, header: Line | None) -> int:

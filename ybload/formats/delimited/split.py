@@ -21,7 +21,7 @@ _OVERRUN = (
     "quotes, or --quote-char off if quotes are data)"
 )
 _LONG_COMMENT = "is a comment that ends in an escape, which joins the next line to it"
-_HEADER = (
+REPEATS_HEADER = (
     "repeats the header (if it is a row, --parse-header-line false with a --num-header-lines that skips the "
     "header loads it, and takes all fields by position)"
 )
@@ -101,7 +101,7 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
         skipped[rows.equal_to(layout.escape + b".")] = True
     reasons = dict.fromkeys((rows.overrun & ~skipped).nonzero()[0].tolist(), _OVERRUN)
     if layout.header:
-        reasons |= dict.fromkeys(_headers(rows, (~skipped).nonzero()[0], numbers), _HEADER)
+        reasons |= dict.fromkeys(_headers(rows, (~skipped).nonzero()[0], numbers), REPEATS_HEADER)
     if layout.comments and layout.escapes_anywhere:
         joined = rows.comments & (scan.lines(scan.ends) + first_line > numbers)
         reasons |= dict.fromkeys(joined.nonzero()[0].tolist(), _LONG_COMMENT)
