@@ -155,3 +155,11 @@ def test_dates_inside_nested_values(path):
     kind = pa.map_(pa.string(), pa.struct([("s", pa.string()), ("d", pa.list_(pa.date32()))]))
     found = opened(written(path, {"a": pa.array(rows(STORED.date()), kind)}, LEGACY))
     assert values(found) == [rows(MEANT.date())]
+
+
+def test_a_spark_that_wrote_no_version_is_julian(path):
+    keys = {"org.apache.spark.sql.parquet.row.metadata": "{}"}
+    written(path, {"day": [date(1001, 1, 7)]}, keys)
+    assert values(opened(path)) == [[date(1001, 1, 7)]]
+    path.write_bytes(path.read_bytes().replace(b"parquet-cpp-arrow", b"parquet-mr       "))
+    assert values(opened(path)) == [[date(1001, 1, 1)]]

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow.parquet import FileMetaData
 
 from ybload.arrow.buffers import arrow_of, bitmap, split, valid_of
 from ybload.arrow.time_units import DAY_MICROS, JULIAN_DAY_OF_1970
 from ybload.convert.combine import among
 from ybload.formats.columnar.calendar import FromJulian
 from ybload.formats.columnar.fixups import Fixup, RowErrors
+from ybload.parquet.variant import SPARK_SCHEMA
 
 _VERSION = b"org.apache.spark.version"
 _LEGACY = b"org.apache.spark.legacyDateTime"
@@ -24,6 +26,15 @@ CALENDAR_KEYS = (_VERSION, _LEGACY, _LEGACY_INT96, _ZONE, _HIVE_PROLEPTIC)
 _UTC_NAMES = (b"UTC", b"GMT", b"Z", b"Etc/UTC", b"Etc/GMT", b"+00:00")
 _MAX_DAYS = 2**63 // DAY_MICROS - 2
 """The most days before or after 1970: what 64 bits of microseconds hold, with room for the time of day."""
+
+
+def footer_keys(footer: FileMetaData) -> Mapping[bytes, bytes]:
+    """Return the footer's keys, with a version for the Sparks up to 2.4.5, which wrote only their schema."""
+    keys: dict[bytes, bytes] = footer.metadata or {}
+    # Other writers copy Spark's schema along with the rows, but they do not use Java's library.
+    if SPARK_SCHEMA in keys and _VERSION not in keys and footer.created_by.startswith("parquet-mr"):
+        return keys | {_VERSION: b"2.4"}
+    return keys
 
 
 def fixup_for(column: Any, kind: pa.DataType, keys: Mapping[bytes, bytes], calendar: str) -> Fixup | None:

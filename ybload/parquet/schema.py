@@ -12,7 +12,7 @@ from ybload.formats.columnar.files import FileError
 from ybload.formats.columnar.fixups import leaf_types
 from ybload.formats.columnar.spatial import GEO, IN_FOOTER, logical_type_fixup
 from ybload.parquet.footer import decoder
-from ybload.parquet.logical_types import CALENDAR_KEYS, fixup_for
+from ybload.parquet.logical_types import CALENDAR_KEYS, fixup_for, footer_keys
 from ybload.parquet.retype import quickest_type
 from ybload.parquet.variant import SPARK_SCHEMA, variant_groups
 
@@ -67,7 +67,7 @@ _cache: dict[object, FileSchema] = {}
 def schema_of(
     file: pa.NativeFile, footer: FileMetaData, stored: bytes, calendar: str, source: str
 ) -> FileSchema:
-    keys = footer.metadata or {}
+    keys = footer_keys(footer)
     identity = (footer.schema, calendar, *map(keys.get, _KEYS))
     schema = _cache.get(identity)
     if schema is None:
@@ -82,7 +82,7 @@ def schema_of(
 
 
 def _analyze(arrow_schema: pa.Schema, footer: FileMetaData, stored: bytes, calendar: str) -> FileSchema:
-    columns, keys = footer.schema, footer.metadata or {}
+    columns, keys = footer.schema, footer_keys(footer)
     kinds = [leaf_types(field.type) for field in arrow_schema]
     if sum(map(len, kinds)) != len(columns):
         raise FileError("it is damaged: its Arrow schema does not agree with its columns")
