@@ -309,8 +309,14 @@ def test_a_null_word_counts_in_a_short_line_and_for_a_boolean(db):
     assert load(db, csv("a,b,c\n1\n2,x,None\n"), **options).bad == [3]
 
 
-@pytest.mark.parametrize("last", ["Average,,2.5", "===,===,==="])
+@pytest.mark.parametrize("last", ["Average,,2.5", "===,===,===", ",1,2.5"])
 def test_what_follows_a_total_does_not_hide_it(last):
     start = "a,b,c\nx,1,2\ny,1,3\n"
     assert [bad.number for bad in read(f"{start}Total,,5\n{last}\n").malformed] == [4, 5]
     assert len(rows(f"{start}{last}\n")) == 3
+
+
+@pytest.mark.parametrize("total", ["Total,,5", "Total,2,5", "(2 rows affected)"])
+def test_dashes_above_a_total_belong_to_the_footer(total):
+    data = f"a,b,c\nx,1,2\ny,1,3\n---,---,---\n{total}\n"
+    assert [bad.number for bad in read(data).malformed] == [4, 5]

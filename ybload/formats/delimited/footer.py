@@ -79,6 +79,12 @@ def is_summary(line: Block, layout: Layout) -> bool:
     return _is_summary(_filled(line, layout) or [""])
 
 
+def is_rule(line: Block, layout: Layout) -> bool:
+    """Whether a line holds only dashes or the like."""
+    filled = _filled(line, layout)
+    return bool(filled) and all(map(_RULE.fullmatch, filled))
+
+
 def _is_summary(filled: list[str]) -> bool:
     first, *others = filled
     if not (others and _TOTAL.fullmatch(first)):
@@ -102,7 +108,7 @@ def _footer_start(block: Block, layout: Layout) -> int:
     """Where the lines start that would be a footer, or the gap above one, if the file ended here."""
     end = layout.line_ends[-1]
     found = start = len(block)
-    summed = False
+    summed = doubtful = False
     for _ in range(_TAIL_LINES):
         stop, limit = start, max(start - _TAIL_BYTES, 0)
         before = block.rfind(end, limit, max(stop - 1, 0))
@@ -112,16 +118,24 @@ def _footer_start(block: Block, layout: Layout) -> int:
         line = block[start:stop].removesuffix(end)
         if (layout.quote and line.count(layout.quote) % 2) or (layout.bare_cr and b"\n" in line):
             break
-        if not (filled := _filled(line, layout)) or _is_summary(filled):
-            found, summed = start, summed or bool(filled)
+        filled = _filled(line, layout)
+        if filled and (_is_summary(filled) or (summed and is_rule(line, layout))):
+            found, summed = start, True
+        elif doubtful and not summed:
+            break
+        elif not filled:
+            found = start
         elif not _is_note(line, filled, layout):
-            return start if not summed and _may_be_total(line, filled, layout) else found
+            if summed or not _may_be_total(line, filled, layout):
+                break
+            # Only a total just above it makes this line part of a longer footer.
+            found, doubtful = start, True
     return found
 
 
 def _is_note(line: Block, filled: list[str], layout: Layout) -> bool:
     """Whether the line is a rule, an average, or words in the first field alone."""
-    if all(map(_RULE.fullmatch, filled)) or (_AVERAGE.fullmatch(filled[0]) and _are_amounts(filled[1:])):
+    if is_rule(line, layout) or (_AVERAGE.fullmatch(filled[0]) and _are_amounts(filled[1:])):
         return True
     if layout.width <= 2 or line.startswith(layout.delimiter) or not filled[0][0].isalpha():
         return False

@@ -170,6 +170,8 @@ class DelimitedReader(LineReader):
                 below_rows |= padding is not Padding.LOAD or self.layout.delimiter not in line
             elif footer.is_summary(line, self.layout):
                 below_rows |= not (number == lines.start and self._tops_row(parts))
+            elif footer.is_rule(line, self.layout):
+                below_rows = True
             elif number == lines.start and footer.may_be_total(line, self.layout):
                 below_rows = self._is_exact_sum(line + end)
             if empty or not below_rows:
