@@ -16,7 +16,7 @@ from ybload.formats.delimited.sample import Line
 from ybload.formats.delimited.scan import Scan
 from ybload.formats.delimited.split import Rows, split_rows
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.positions import Positions, find, holds
+from ybload.formats.lines.positions import Positions, equal_to, find, holds
 from ybload.formats.reader import Batch, TableNeeds
 from ybload.options.settings import Settings
 
@@ -31,6 +31,17 @@ def doubted_words(header: Line | None, layout: Layout, settings: Settings) -> tu
     if header and quotes_all(header, layout):
         return b"NA", b"NULL", _ESCAPED_N  # The rows quote their text, as R and phpMyAdmin do.
     return (_ESCAPED_N,) if layout.delimiter == b"\t" and not settings.source.format else ()
+
+
+def words_in(batch: Batch, fields: Sequence[int], layout: Layout, words: Sequence[bytes]) -> list[bytes]:
+    """The words that a text field holds, quoted or not. Searching the whole block takes ten times as long."""
+    found = set()
+    for column, field in zip(batch.columns, fields, strict=True):
+        if words and field not in layout.never_empty:
+            offsets, data = split(column)
+            starts, lengths = offsets[:-1], np.diff(offsets)
+            found |= {word for word in words if len(equal_to(data, starts, lengths, word))}
+    return sorted(found)
 
 
 def refuse_word(

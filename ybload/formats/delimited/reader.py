@@ -15,7 +15,7 @@ from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
 from ybload.formats.delimited import fast_path, footer
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.null_words import BadRowSigns, doubted_words, refuse_word
+from ybload.formats.delimited.null_words import BadRowSigns, doubted_words, refuse_word, words_in
 from ybload.formats.delimited.padding import Padding, by_spreadsheet
 from ybload.formats.delimited.repeats import PROBED_FIELDS, MovedHeader
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
@@ -136,10 +136,10 @@ class DelimitedReader(LineReader):
             return
         if self._drops_marks and BOM_UTF8 in text:
             text = _without_marks(text, layout)
-        for word in self._null_words:
-            refuse_word(self.source.name, word, text, lines.start, layout, fields)
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
+            for word in words_in(batch, fields, layout, self._null_words):
+                refuse_word(self.source.name, word, text, lines.start, layout, fields)
             if self._signs and (not self.source.rereadable or self._signs.may_prove(batch, fields)):
                 self._check_signs(self._signs, text, lines)
             if layout.encoding != "utf-8" and _SURROGATE_START in text:
