@@ -72,6 +72,21 @@ def test_text_that_starts_like_something_else(db):
     assert len(visible()) == len(starts)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--format", "text", "--linesep", "CRLF"],
+        ["--linesep", "CRLF"],
+        ["--header", "false", "--linesep", "CR", "--escape-char", "\\"],
+    ],
+)
+def test_a_row_that_starts_with_u_feff_keeps_it_in_a_file_with_a_byte_order_mark(db, options):
+    db.run("CREATE TABLE t (a text, b text)")
+    starts = ["a", "\ufeffx", "\ufeff", "\ufeffx\\", "\ufeff,", "x\n\ufeffy", None]
+    db.run("INSERT INTO t SELECT a, a FROM unnest(%s::text[]) a", [starts])
+    round_trip(db, "--encoding", "UTF-16", *options)
+
+
 def test_csv_loads_with_no_options_even_when_a_row_spells_the_header(db, ybunload, ybload):
     db.run("CREATE TABLE t (a text, b text); INSERT INTO t VALUES ('a', 'b'), ('', NULL)")
     assert ybunload("-t", "t", "-o", "out").code == 0

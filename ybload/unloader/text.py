@@ -2,9 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 
 from ybload.errors import MismatchError, UsageError
 from ybload.formats.delimited.dialect import Dialect, shown
@@ -37,6 +38,10 @@ class TextChunk:
     def __getitem__(self, rows: slice) -> "TextChunk":
         return TextChunk(self.data, self.ends[rows], self.ends[rows.start - 1] if rows.start else self.start)
 
+    def rows(self) -> Iterator[bytearray]:
+        """The rows without their line feeds."""
+        return (self.data[start : end - 1] for start, end in pairwise([self.start, *self.ends]))
+
     def joined(self, linesep: bytes) -> bytearray:
         whole = self.start == 0 and self.ends[-1] == len(self.data)
         text = self.data if whole else self.data[self.start : self.ends[-1]]
@@ -45,8 +50,7 @@ class TextChunk:
         if text.count(b"\n") == len(self):
             return text.replace(b"\n", linesep)
         # Some line feeds are data, between quotes.
-        ranges = zip([self.start, *self.ends], self.ends, strict=False)
-        return bytearray(linesep).join(self.data[start : end - 1] for start, end in ranges) + linesep
+        return bytearray(linesep).join(self.rows()) + linesep
 
 
 class TextFormat:
@@ -91,6 +95,10 @@ class TextFormat:
         return None
 
     def formatted(self, lines: TextChunk) -> bytearray:
+        # Below a quoted header a load keeps U+FEFF anyway, and takes needless quotes for another writer's.
+        if self.byte_order_mark and not (self.csv and self._has_header) and codecs.BOM_UTF8 in lines.data:
+            rows = [self._with_u_feff_protected(row) + b"\n" for row in lines.rows()]
+            lines = TextChunk(bytearray().join(rows), list(accumulate(map(len, rows))))
         if not self.csv and self.null != _NULL:
             return self._with_null_marker(lines.joined(b"\n")).replace(b"\n", self.linesep)
         return lines.joined(self.linesep)
@@ -123,12 +131,24 @@ class TextFormat:
         return result.removeprefix(self.byte_order_mark)
 
     def _header_field(self, name: bytes) -> bytes:
-        quote, escape = self.dialect.quote, self.dialect.escape
         if self.csv:
             # Always quoted, so that a row whose values are the names does not look like a second header.
-            special = re.escape(quote) + b"|" + re.escape(escape)
-            return quote + re.sub(special, lambda found: escape + found[0], name) + quote
+            return self._quoted(name)
         return re.sub(rb"[\\\r\n]|" + re.escape(self.delimiter), lambda found: b"\\%03o" % found[0][0], name)
+
+    def _quoted(self, value: bytes) -> bytes:
+        quote, escape = self.dialect.quote, self.dialect.escape
+        special = re.escape(quote) + b"|" + re.escape(escape)
+        return quote + re.sub(special, lambda found: escape + found[0], value) + quote
+
+    def _with_u_feff_protected(self, row: bytearray) -> bytes | bytearray:
+        """Quote or escape a row's leading U+FEFF, which a load could take for the mark of a joined file."""
+        if not row.startswith(codecs.BOM_UTF8):
+            return row
+        if not self.csv:
+            return b"\\" + row
+        first, delimiter, rest = bytes(row).partition(self.delimiter)
+        return row if first == self.null else self._quoted(first) + delimiter + rest
 
     def _with_null_marker(self, text: bytearray) -> bytearray:
         """Replace \\N by the marker. With its NULL option, COPY would write an equal value just like NULL."""
