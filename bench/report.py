@@ -16,6 +16,7 @@ from bench.loaders import FLOOR, OURS, PEERS, SCRIPT
 from bench.results import Outcome, Race, Results
 
 BLOCK = re.compile(r"(<!-- bench:(\S+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
+TIMED = ("headline", "job", "shapes", "sources", "unload")
 DETAILED = ("sync", "lakes", "client", "dask", "uneven")
 
 
@@ -26,15 +27,15 @@ def main(files: Sequence[Path], page: Path) -> None:
     """Write the figures of FILES, one for each server, into a Markdown page.
 
     What stands between a line <!-- bench:NAME --> and the next <!-- /bench --> is replaced. NAME is machine,
-    chart (of the first file), headline, shapes, sources, unload, distant, goals, resources, behind or
-    details.
+    chart (of the first file), headline, job, shapes, sources, unload, distant, goals, resources, behind
+    or details.
     """
     servers = [Results.read(file) for file in files]
     picture = page.with_suffix(".svg")
     blocks = {
         "machine": machine(servers),
         "chart": f"![Seconds for each headline load]({picture.name})",
-        **{group: times(GROUPS[group], servers) for group in ("headline", "shapes", "sources", "unload")},
+        **{group: times(GROUPS[group], servers) for group in TIMED},
         "distant": details(GROUPS["distant"], servers),
         "goals": goals(servers),
         "resources": resources(servers[0]),
