@@ -17,7 +17,7 @@ from ybload.errors import (
     YbloadError,
 )
 from ybload.options.keywords import LoadOptions, UnloadOptions
-from ybload.report.results import LoadResult, UnloadResult
+from ybload.results import LoadResult, UnloadResult
 from ybload.version import __version__
 
 if TYPE_CHECKING:

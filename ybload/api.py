@@ -12,7 +12,7 @@ from ybload.options.forms import is_collection
 from ybload.options.keywords import LoadOptions, UnloadOptions
 from ybload.options.settings import Settings
 from ybload.options.unload import UnloadSettings
-from ybload.report.results import LoadResult, UnloadResult
+from ybload.results import LoadResult, UnloadResult
 
 if TYPE_CHECKING:
     from ybload.formats.reader import Reader

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
-    from ybload.report.results import LoadResult
+    from ybload.results import LoadResult
 
 
 class YbloadError(Exception):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.running import in_terminal, started
 from tests.support.programs import wait_for
-from ybload.report.counts import Counts
+from ybload.counts import Counts
 from ybload.report.progress import size_text, throughput_line
 
 # Stands a quarter of the way through until its input ends.
@@ -13,7 +13,7 @@ RUN = """
 import sys
 from ybload.options.shared import LogOptions
 from ybload.report import progress
-from ybload.report.counts import Counts
+from ybload.counts import Counts
 from ybload.report.log import open_log
 
 progress.LINE_SECONDS = progress.BAR_AFTER_SECONDS = progress.REDRAW_SECONDS = 0.02

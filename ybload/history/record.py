@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from ybload.cancel import CancelToken
+from ybload.counts import Counts
 from ybload.errors import Cancelled, YbloadError
 from ybload.history.encoding import encoding_of, storable
 from ybload.history.schema import ADDED_COUNTS, explained, open_schema, version_of
@@ -15,7 +16,6 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError
 from ybload.postgres.locks import Lock
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.sql import literal
 from ybload.threads import in_background
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ybload.cancel import CancelToken
+from ybload.counts import Counts
 from ybload.formats.reader import Reader
 from ybload.history.digests import Digests
 from ybload.history.record import Record
@@ -18,7 +19,6 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.references import PostponedDeletes
 from ybload.postgres.session import Session
 from ybload.postgres.shared import SharedConnection
-from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges
 from ybload.storage.source import Source

@@ -12,7 +12,7 @@ from ybload.history.record import Record
 from ybload.loader.context import LoadContext
 from ybload.loader.resume import partly_committed
 from ybload.report.lines import escaped
-from ybload.report.results import LoadResult
+from ybload.results import LoadResult
 from ybload.threads import in_background
 
 RECORD_TIMEOUT = 10.0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ybload.badrows.row import BadRow
+from ybload.counts import Counts
 from ybload.errors import MismatchError, TooManyBadRows, UnknownOutcome, YbloadError
 from ybload.loader.context import LoadContext
 from ybload.loader.pipeline.scheduler import replay
@@ -12,7 +13,6 @@ from ybload.loader.resume import partly_committed, unknown_commit
 from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.workers.protocol import TransactionResult
 from ybload.postgres.transactions import Transaction, commit, reconnect
-from ybload.report.counts import Counts
 from ybload.row_ranges import RowRanges
 
 

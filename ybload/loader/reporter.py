@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
+from ybload.counts import Counts
 from ybload.errors import YbloadError
 from ybload.loader.tally import Tally
 from ybload.options.load import BadRowOptions
-from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.report.progress import ProgressMeter
-from ybload.report.results import LoadResult
+from ybload.results import LoadResult
 
 NOTES_LOGGED = 20
 

@@ -6,10 +6,10 @@ import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 
+from ybload.counts import Counts
 from ybload.errors import PartlyCommitted, UnknownOutcome, UsageError, YbloadError
 from ybload.loader.context import LoadContext
 from ybload.redact import without_secrets
-from ybload.report.counts import Counts
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.source import Source
 from ybload.storage.tree import SourceChanged

@@ -21,7 +21,7 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.shared import SharedConnection
 from ybload.report.failure import failure_for
 from ybload.report.log import Log
-from ybload.report.results import LoadResult
+from ybload.results import LoadResult
 from ybload.threads import supervise
 
 # After a cancel, a thread that is stuck in a read is left behind. It can no longer commit.

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from ybload.badrows.row import BadRow
 from ybload.badrows.writer import BadRowFile
+from ybload.counts import Counts
 from ybload.errors import TooManyBadRows
 from ybload.loader.pipeline.chunk import position_of
 from ybload.options.load import BadRowOptions
-from ybload.report.counts import Counts
 from ybload.report.log import Log
 
 # A load that must fail goes on this far, so that one run shows most of what is wrong.

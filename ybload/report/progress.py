@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Self
 
-from ybload.report.counts import Counts
+from ybload.counts import Counts
 from ybload.report.log import Log
 
 LINE_SECONDS = 5.0

@@ -10,16 +10,16 @@ from dataclasses import replace
 from typing import Any
 
 from ybload.cancel import CancelToken
+from ybload.counts import Counts
 from ybload.errors import PartlyCommitted, UsageError
 from ybload.options.unload import UnloadSettings
 from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.lock_waits import LockWaitLog
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.report.failure import failure_for
 from ybload.report.log import Log
 from ybload.report.progress import ProgressMeter, size_text
-from ybload.report.results import UnloadResult
+from ybload.results import UnloadResult
 from ybload.storage.uris import scheme_of
 from ybload.threads import supervise
 from ybload.unloader import connections

@@ -19,7 +19,7 @@ from ybload.postgres.shared import SharedConnection
 from ybload.postgres.transactions import Transaction, commit
 from ybload.report.failure import failure_for
 from ybload.report.log import Log
-from ybload.report.results import LoadResult
+from ybload.results import LoadResult
 from ybload.threads import supervise
 
 

@@ -1,11 +1,11 @@
 """The tables that a sync refuses, and the losses that it takes for an accident."""
 
+from ybload.counts import Counts
 from ybload.errors import MismatchError, SourceError
 from ybload.history.regions import Region
 from ybload.loader.plan.target import Target
 from ybload.loader.sync.table_rows import TableRows
 from ybload.options.settings import Settings
-from ybload.report.counts import Counts
 
 UNGUARDED_LOSS = 1000
 MAX_DELETE_RATIO = 0.5

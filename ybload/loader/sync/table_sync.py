@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ybload.counts import Counts
 from ybload.errors import MismatchError
 from ybload.history import syncs
 from ybload.history.regions import WHOLE, Partition, Region, partition_of
@@ -22,7 +23,6 @@ from ybload.loader.workers.connection_loader import ConnectionLoader
 from ybload.loader.write.direct import MergeNeeded
 from ybload.loader.write.merge import Merge
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 
 # For 1% of the keys, the planner would otherwise walk the whole index or table rather than look each one up.
 _LOOKUPS = {"enable_mergejoin": "off", "random_page_cost": "1.1"}

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from ybload.badrows.row import BadRow
+from ybload.counts import Counts
 from ybload.history.files import record_rows
 from ybload.loader.pipeline.chunk import Chunk, position_of
 from ybload.loader.pipeline.replay import ReplayBuffer
@@ -15,7 +16,6 @@ from ybload.loader.write.sequences import Extremes, stored_extremes, widened
 from ybload.loader.write.writer import Writer
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges, whole
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from ybload.badrows.row import BadRow
+from ybload.counts import Counts
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.parallelism import Parallelism
 from ybload.loader.plan.plan import Plan
@@ -13,7 +14,6 @@ from ybload.loader.write.fingerprints import Fingerprints
 from ybload.loader.write.sequences import Extremes
 from ybload.postgres.barrier import CommitBarrier
 from ybload.postgres.endpoint import Endpoint
-from ybload.report.counts import Counts
 from ybload.report.log import Log
 from ybload.row_ranges import RowRanges, single_rows
 

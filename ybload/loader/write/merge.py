@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
+from ybload.counts import Counts
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
@@ -20,7 +21,6 @@ from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_c
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import blame_option
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.row_ranges import ROW_BITS
 from ybload.sql import literal, quote
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from ybload.counts import Counts
 from ybload.loader.plan.casts import INTEGERS
 from ybload.loader.plan.plan import Plan
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.sql import literal, quote
 
 Extremes = Mapping[str, tuple[int, int] | None]

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import islice
 
 from ybload.badrows.row import BadRow
+from ybload.counts import Counts
 from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.replay import ReplayBuffer
@@ -33,7 +34,6 @@ from ybload.postgres.catalog import deferrable_constraints
 from ybload.postgres.errors import NO_PRIVILEGE, VALUE_TAKEN, ServerError
 from ybload.postgres.foreign_keys import TriggersNeeded
 from ybload.postgres.session import Session
-from ybload.report.counts import Counts
 from ybload.row_ranges import single_rows
 from ybload.sql import literal, quote_all
 

@@ -17,9 +17,9 @@ from typing import cast
 
 from ybload.badrows.row import BadRow
 from ybload.cancel import CancelToken
+from ybload.counts import Counts
 from ybload.errors import Cancelled
 from ybload.loader.workers.dask.messages import Counted, Message, Refused, Request
-from ybload.report.counts import Counts
 
 SILENCE_TIMEOUT = 60.0
 """After this long without a call, each side takes the other for dead."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from ybload.badrows.row import BadRow
+    from ybload.counts import Counts
     from ybload.errors import YbloadError
     from ybload.loader.plan.plan import Input
     from ybload.loader.workers.dask.divide import SplitPoint
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from ybload.postgres.barrier import CommitBarrier
     from ybload.postgres.catalog import Table
     from ybload.postgres.endpoint import Endpoint
-    from ybload.report.counts import Counts
     from ybload.row_ranges import RowRanges
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ybload.report.counts import Counts
+from ybload.counts import Counts
 
 
 @dataclass
