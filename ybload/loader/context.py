@@ -103,10 +103,7 @@ class LoadContext:
     def connect(self, cancel_token: CancelToken) -> Session:
         if not self.shared:
             return Session(self.endpoint, cancel_token)
-        limits = self.settings.bad_rows
-        return self.shared.session(
-            cancel_token, finds_bad_rows=bool(limits.max_bad_rows or limits.max_bad_ratio)
-        )
+        return self.shared.session(cancel_token, finds_bad_rows=self.settings.bad_rows.allows_any)
 
     def limit_after(self, done: Counts) -> int | None:
         """Return what is left of --limit once these rows are committed."""

@@ -101,7 +101,7 @@ def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows:
 
     some_rows = options.only_rows or settings.rows.given() or not all_rows
     # Then one bad row anywhere in the file fails the load.
-    strict = not (limits.max_bad_rows or limits.max_bad_ratio or some_rows)
+    strict = not (limits.allows_any or some_rows)
     return ParquetReader(source, options.calendar, refuse_over_limit=strict)
 
 

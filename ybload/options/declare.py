@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
-from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
 from os import PathLike, fsencode, fspath
@@ -113,6 +112,8 @@ class Groups:
     def check_names(cls, names: Iterable[str], also: Iterable[str] = ()) -> None:
         known = [*cls.declared(), *also]
         if unknown := sorted(set(names) - set(known)):
+            from difflib import get_close_matches
+
             likely = [match for name in unknown for match in get_close_matches(name, known, 1)]
             hint = f". Did you mean {', '.join(likely)}?" if likely else ""
             raise UsageError(f"Unknown option: {', '.join(unknown)}{hint}")

@@ -296,6 +296,10 @@ class BadRowOptions(Group):
         "Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table.",
     )
 
+    @property
+    def allows_any(self) -> bool:
+        return bool(self.max_bad_rows or self.max_bad_ratio)
+
 
 @dataclass(frozen=True)
 class ParallelOptions(Group):

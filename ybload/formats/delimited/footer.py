@@ -81,7 +81,10 @@ def is_summary(line: Block, layout: Layout) -> bool:
 
 def is_rule(line: Block, layout: Layout) -> bool:
     """Whether a line holds only dashes or the like."""
-    filled = _filled(line, layout)
+    return _is_rule(_filled(line, layout))
+
+
+def _is_rule(filled: list[str]) -> bool:
     return bool(filled) and all(map(_RULE.fullmatch, filled))
 
 
@@ -119,7 +122,7 @@ def _footer_start(block: Block, layout: Layout) -> int:
         if (layout.quote and line.count(layout.quote) % 2) or (layout.bare_cr and b"\n" in line):
             break
         filled = _filled(line, layout)
-        if filled and (_is_summary(filled) or (summed and is_rule(line, layout))):
+        if filled and (_is_summary(filled) or (summed and _is_rule(filled))):
             found, summed = start, True
         elif doubtful and not summed:
             break
@@ -135,7 +138,7 @@ def _footer_start(block: Block, layout: Layout) -> int:
 
 def _is_note(line: Block, filled: list[str], layout: Layout) -> bool:
     """Whether the line is a rule, an average, or words in the first field alone."""
-    if is_rule(line, layout) or (_AVERAGE.fullmatch(filled[0]) and _are_amounts(filled[1:])):
+    if _is_rule(filled) or (_AVERAGE.fullmatch(filled[0]) and _are_amounts(filled[1:])):
         return True
     if layout.width <= 2 or line.startswith(layout.delimiter) or not filled[0][0].isalpha():
         return False

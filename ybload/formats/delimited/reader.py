@@ -72,7 +72,7 @@ class DelimitedReader(LineReader):
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
-        self._allows_bad_rows = bool(settings.bad_rows.max_bad_rows or settings.bad_rows.max_bad_ratio)
+        self._allows_bad_rows = settings.bad_rows.allows_any
         self._null_words = doubted_words(header, layout, settings)
         self._header_error = sniffed.header_error
         if self._header_error and columns is None and not settings.columns.field_defs:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ybload.arrow.layouts import plain
-from ybload.convert.copy_rows import HEADER, TRAILER, encode_rows, payload
+from ybload.convert.copy_rows import encode_rows, payload
 from ybload.convert.result import Converted, Unconvertible
 from ybload.history.regions import Partition, partition_of
 from ybload.loader.pipeline.chunk import Chunk, pick
@@ -145,11 +145,8 @@ def _stored_texts(
 
     def store() -> None:
         stage = Stage(session, "ybload$values", [f"value {'text' if parsed else column.type.sql}"])
-        session.start_copy(f"COPY {stage.sql} FROM STDIN (FORMAT binary)")
         rows = encode_rows([Converted(np.arange(len(values))), result], len(values))
-        for data in (HEADER, payload(rows), TRAILER):
-            session.put(data)
-        session.end_copy()
+        stage.copy_in(payload(rows))
         query = f"SELECT array_agg({text_sql(column, value)} ORDER BY {POSITION}) FROM {stage.sql}"
         texts.extend(session.value(query))
         session.run(f"DROP TABLE {stage.sql}")

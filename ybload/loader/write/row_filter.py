@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ybload.convert.copy_rows import HEADER, TRAILER, payload
+from ybload.convert.copy_rows import payload
 from ybload.convert.result import Mask
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
@@ -140,10 +140,7 @@ def _test(
     holds = np.zeros(len(positions), np.bool_)
 
     def copy(start: int, stop: int) -> None:
-        session.start_copy(f"COPY {stage.sql} FROM STDIN (FORMAT binary)")
-        for data in (HEADER, payload(rows[start:stop]), TRAILER):
-            session.put(data)
-        session.end_copy()
+        stage.copy_in(payload(rows[start:stop]))
 
     def select(where: str) -> None:
         found = session.value(

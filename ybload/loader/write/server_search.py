@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Chunk
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.write.isolate import Search, Searched, attempt_optional
+from ybload.loader.write.stage import copy_in
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import server_error
 from ybload.postgres.session import Session
@@ -127,14 +127,12 @@ def chunk_search(
     stage = f"pg_temp.ybload$search_{zlib.crc32(definitions.encode())}"
 
     def fill() -> None:
-        session.start_copy(
+        statements = (
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({definitions}, "
             f"{POSITION} int8 GENERATED ALWAYS AS IDENTITY PRIMARY KEY) ON COMMIT DROP; "
             f"TRUNCATE {stage} RESTART IDENTITY; COPY {stage} ({', '.join(names)}) FROM STDIN (FORMAT binary)"
         )
-        for data in (HEADER, chunk.data(), TRAILER):
-            session.put(data)
-        session.end_copy()
+        copy_in(session, statements, chunk.data())
 
     if attempt_optional(session, fill):
         return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Self
 
+from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import Isolator, Search, attempt
@@ -47,6 +48,14 @@ def stage_columns(session: Session, plan: Plan, also: Collection[str] = ()) -> d
     if plan.target.delete_when:
         columns[DELETING] = "bool"
     return columns
+
+
+def copy_in(session: Session, statement: str, rows: bytes | memoryview) -> None:
+    """Run a binary COPY FROM STDIN whose encoded rows are all at hand."""
+    session.start_copy(statement)
+    for data in (HEADER, rows, TRAILER):
+        session.put(data)
+    session.end_copy()
 
 
 class Stage:
@@ -122,6 +131,10 @@ class Stage:
                 yield from sorted(left.items())
                 return
             orphans = left
+
+    def copy_in(self, rows: bytes | memoryview) -> None:
+        """Add encoded rows that have a value for every column."""
+        copy_in(self._session, f"COPY {self.sql} FROM STDIN (FORMAT binary)", rows)
 
     def clear(self) -> None:
         self._session.queue(f"TRUNCATE {self.sql}")

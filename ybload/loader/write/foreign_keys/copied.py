@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ybload.arrow import buffers
-from ybload.convert.copy_rows import HEADER, TRAILER, encode_cells, payload
+from ybload.convert.copy_rows import encode_cells, payload
 from ybload.convert.result import Converted, Mask
 from ybload.loader.pipeline.chunk import Chunk, pick
 from ybload.loader.plan.copy_layout import POSITION
@@ -109,10 +109,7 @@ class _Parents:
             return keys
         session, stage, count = self._session, self._stage.sql, len(keys)
         heads = encode_cells([Converted(np.arange(count))], count, (1 + len(self._key.names)).to_bytes(2))
-        session.start_copy(f"COPY {stage} FROM STDIN (FORMAT binary)")
-        for data in (HEADER, payload(buffers.join([heads, keys])), TRAILER):
-            session.put(data)
-        session.end_copy()
+        self._stage.copy_in(payload(buffers.join([heads, keys])))
         orphans = session.value(
             f"SELECT string_agg(int8send({POSITION}), '') FROM {stage} k WHERE {self._key.lacks_parent()}"
         )
