@@ -105,9 +105,9 @@ def unload(table: str | None = None, output: Path = "", **options: Unpack[Unload
 
     with _for_the_caller():
         settings = UnloadSettings.of(_with_defaults(options, table=table, output=output))
-        job = Unload(settings, CancelToken())
+        unloader = Unload(settings, CancelToken())
         with open_log(settings.log, in_program=True) as log:
-            return job.run(log)
+            return unloader.run(log)
 
 
 def _with_defaults(options: Mapping[str, Any], **arguments: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import pytest
 
 import ybload
 from tests.support.loading import load, parquet, refusal, role
-from ybload.history.queries import show_job
+from ybload.history.queries import show_load
 from ybload.options.shared import ConnectionOptions
 
 SKIP = {"skip_loaded": True}
@@ -116,9 +116,9 @@ def test_a_failed_load_has_its_files_and_first_bad_row_and_counts_for_nothing(db
     load(db, "d", **SKIP)
     new = [parquet("d/2.parquet", {"a": ["2"]}), parquet("d/3.parquet", {"a": ["3", "x", "y"]})]
     refusal(db, "d", **SKIP)
-    job = show_job(ConnectionOptions(dbname=db.uri), 2)
-    assert [(file["source"], file["rows"]) for file in job["files"]] == [(str(path), None) for path in new]
-    assert job["first_bad_row"].startswith(f"row 2 of {new[1]}, column a: ")
+    shown = show_load(ConnectionOptions(dbname=db.uri), 2)
+    assert [(file["source"], file["rows"]) for file in shown["files"]] == [(str(path), None) for path in new]
+    assert shown["first_bad_row"].startswith(f"row 2 of {new[1]}, column a: ")
     parquet(new[1], {"a": ["3"]})
     load(db, "d", **SKIP)
     assert table() == [1, 2, 3]

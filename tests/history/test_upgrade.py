@@ -8,7 +8,7 @@ import pytest
 from tests.history.harness import catch_up, stored, write
 from tests.support.loading import load, refusal, role
 from tests.support.programs import run
-from ybload.history.queries import show_job
+from ybload.history.queries import show_load
 from ybload.history.schema import GRANTS
 from ybload.options.shared import ConnectionOptions
 from ybload.storage.local import stamp_of
@@ -55,8 +55,8 @@ def test_a_link_that_has_moved_on_since(db):
 
 def test_looking_changes_nothing(db):
     assert load(db, EVERYTHING, skip_loaded=True, dryrun=True).result.rows_read == 2
-    job = show_job(ConnectionOptions(dbname=db.uri), 3)
-    assert (job["state"], job["first_bad_row"], job["files"][0]["rows"]) == ("partial", None, "1-3")
+    shown = show_load(ConnectionOptions(dbname=db.uri), 3)
+    assert (shown["state"], shown["first_bad_row"], shown["files"][0]["rows"]) == ("partial", None, "1-3")
     assert version(db) == 1
 
 
@@ -69,7 +69,7 @@ def test_a_role_that_cannot_upgrade_goes_on_with_version_1_and_keeps_its_grants(
     assert "role postgres" in run("ybjobs", "upgrade", "-d", db.uri, "-U", name).err
     assert run("ybjobs", "upgrade", "-d", db.uri).code == 0
     assert (catch_up(db, EVERYTHING, username=name), version(db)) == (0, 2)
-    assert show_job(ConnectionOptions(dbname=db.uri, username=name), 4)["state"] == "succeeded"
+    assert show_load(ConnectionOptions(dbname=db.uri, username=name), 4)["state"] == "succeeded"
 
 
 @pytest.mark.parametrize("held", [True, False])

@@ -18,7 +18,7 @@ def read(text, **given):
 def test_a_table_wins_over_the_top_and_the_caller_over_both():
     text = f'sync = true\nmax_bad_rows = 1\nlabel = "top"\n{ONE}sync = false\nmax_bad_rows = 2\n{TWO}'
     found = [
-        (s.job.sync, s.bad_rows.max_bad_rows, s.job.label, s.log.log_level)
+        (s.cron.sync, s.bad_rows.max_bad_rows, s.cron.label, s.log.log_level)
         for _, s in read(text, max_bad_rows=3, label=None)
     ]
     assert found == [(False, 3, "top", "WARN"), (True, 3, "top", "WARN")]
@@ -35,7 +35,7 @@ def test_paths_start_at_the_file_and_variables_are_replaced(monkeypatch):
     )
     assert sources == ["etc/in/7", "/data/x", "s3://lake/x", "-"]
     assert (settings.log.logfile, settings.bad_rows.bad_row_file) == ("etc/job.log", "here.bad")
-    assert (settings.connection.port, settings.job.history) == (5433, True)
+    assert (settings.connection.port, settings.cron.history) == (5433, True)
     assert settings.columns.set == ("day=7", "note='${DAY}'")
 
 

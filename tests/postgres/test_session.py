@@ -12,7 +12,7 @@ from tests.support.loading import load, parquet, refusal, role
 from tests.support.programs import run, wait_for
 from ybload.cancel import CancelToken
 from ybload.errors import DatabaseError
-from ybload.history.queries import list_jobs
+from ybload.history.queries import list_loads
 from ybload.options.shared import ConnectionOptions
 from ybload.postgres import session, wire
 from ybload.postgres.endpoint import open_endpoint
@@ -72,7 +72,7 @@ def test_an_old_server_is_named(db, monkeypatch):
     message = f"The server is PostgreSQL {major}"
     assert message in refusal(db, parquet("a.parquet", {"k": [1]}), history=True)
     with pytest.raises(DatabaseError, match=f"{message}.* needs version {major + 1} or later"):
-        list_jobs(ConnectionOptions(dbname=db.uri))
+        list_loads(ConnectionOptions(dbname=db.uri))
 
 
 @pytest.mark.parametrize("privileged", [True, False])

@@ -113,8 +113,8 @@ def reload_command(settings: Settings, table: str, recorded: Mapping[str, Any], 
         options["key_field_names"] = ",".join(map(shown, recorded["keys"]))
     if settings.write.create_partitions:
         options["create_partitions"] = settings.write.create_partitions
-    if settings.job.recorded:
-        options |= {"label": settings.job.label} if settings.job.label is not None else {"history": True}
+    if settings.cron.recorded:
+        options |= {"label": settings.cron.label} if settings.cron.label is not None else {"history": True}
     table = settings.write.table or table
     if "update_condition" in options:  # It has no flag.
         arguments = "".join(f", {name}={value!r}" for name, value in options.items())

@@ -15,7 +15,7 @@ from ybload.options.shared import ConnectionOptions
 from ybload.report.lines import json_line
 from ybload.report.table import table_lines
 
-Job = Mapping[str, Any]
+LoadRow = Mapping[str, Any]
 
 _LISTED = ("id", "state", "progress", "table_name", "label", "rows_loaded", "rows_bad", "started_at")
 
@@ -84,20 +84,20 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
     if values.get("prompt"):
         connection = with_typed_password(connection)
     with process.quick_imports():
-        from ybload.history.queries import cancel_job, list_jobs, show_job, upgrade_history
+        from ybload.history.queries import cancel_load, list_loads, show_load, upgrade_history
 
     answer: Any
     if action == "list":
-        answer = list_jobs(
+        answer = list_loads(
             connection, table=listing.table, label=listing.label, states=listing.state, limit=listing.limit
         )
         lines = _table(_LISTED, answer)
     elif action == "upgrade":
         answer = upgrade_history(connection)
-        lines = _job_lines(answer)
+        lines = _load_lines(answer)
     else:
-        answer = (show_job if action == "show" else cancel_job)(connection, job_id)
-        lines = _job_lines(answer)
+        answer = (show_load if action == "show" else cancel_load)(connection, job_id)
+        lines = _load_lines(answer)
     process.print_lines([json_line(answer).rstrip("\n")] if values.get("json") else lines)
     return 0
 
@@ -111,18 +111,18 @@ def _action_and_id(words: Sequence[str]) -> tuple[str, int]:
     raise UsageError("Give one of: list, show ID, cancel ID, upgrade. An ID is a number from the list")
 
 
-def _job_lines(job: Job) -> list[str]:
+def _load_lines(load: LoadRow) -> list[str]:
     rows = []
-    for key, value in job.items():
+    for key, value in load.items():
         if key != "files":
             # An error's further lines are indented, so that none can pass for another key.
             first, *further = _cell(key, value).split("\n") if key == "error" else [_cell(key, value)]
             rows += [[key, first], *(["", line] for line in further)]
     lines = table_lines(rows)
-    return [*lines, "", *_table(("source", "size", "rows"), job["files"])] if job.get("files") else lines
+    return [*lines, "", *_table(("source", "size", "rows"), load["files"])] if load.get("files") else lines
 
 
-def _table(keys: Sequence[str], rows: Sequence[Job]) -> list[str]:
+def _table(keys: Sequence[str], rows: Sequence[LoadRow]) -> list[str]:
     return table_lines(
         [[key.upper() for key in keys], *([_cell(key, row[key]) for key in keys] for row in rows)]
     )

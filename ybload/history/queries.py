@@ -15,7 +15,7 @@ from ybload.postgres.endpoint import open_endpoint
 from ybload.postgres.session import Session
 from ybload.sql import literal, shown_table
 
-Job = dict[str, Any]
+LoadRow = dict[str, Any]
 COLUMNS = (
     "id, label, table_name, user_name, state, progress, rows_scanned, rows_bad, rows_loaded, rows_skipped, "
     "bytes_read, bytes_written, started_at, finished_at, error, bad_row_file, first_bad_row, "
@@ -25,14 +25,14 @@ _ALSO_FAILED = ("killed", "partial", "unknown")
 """A monitor that asks for failures must not miss a load that could not say that it failed."""
 
 
-def list_jobs(
+def list_loads(
     options: ConnectionOptions,
     *,
     table: str | None = None,
     label: str | None = None,
     states: Collection[str] = (),
     limit: int | None = None,
-) -> list[Job]:
+) -> list[LoadRow]:
     """Return the recorded loads, newest first."""
     conditions = ["true" if label is None else f"label = {literal(label)}"]
     if table is not None:
@@ -43,40 +43,40 @@ def list_jobs(
         conditions.append(f"state IN ({', '.join(map(literal, wanted))})")
     clauses = f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT {literal(limit)}"
     with _connect(options) as session:
-        return _jobs(session, clauses) if open_schema(session, create=False) else []
+        return _loads(session, clauses) if open_schema(session, create=False) else []
 
 
-def show_job(options: ConnectionOptions, id: int) -> Job:
+def show_load(options: ConnectionOptions, id: int) -> LoadRow:
     with _connect(options) as session:
-        job = _job(session, id)
+        load = _load(session, id)
         files = session.rows(
             "SELECT source, size, string_agg(concat(first_row, '-', last_row), ', ' ORDER BY first_row) "
             "FILTER (WHERE first_row IS NOT NULL) "
             f"FROM ybload.files LEFT JOIN ybload.file_rows USING (load_id, source) WHERE load_id = {id} "
             "GROUP BY source, size ORDER BY source"
         )
-    return job | {"files": [dict(zip(("source", "size", "rows"), row, strict=True)) for row in files]}
+    return load | {"files": [dict(zip(("source", "size", "rows"), row, strict=True)) for row in files]}
 
 
-def cancel_job(options: ConnectionOptions, id: int) -> Job:
+def cancel_load(options: ConnectionOptions, id: int) -> LoadRow:
     """Ask a running load to stop, and wait until it has."""
     with _connect(options) as session:
-        job = _job(session, id)
-        if job["state"] != "running":
-            raise DatabaseError(f"Job {id} is not running: its state is {job['state']}")
+        load = _load(session, id)
+        if load["state"] != "running":
+            raise DatabaseError(f"Job {id} is not running: its state is {load['state']}")
         request_cancel(session, id)
         deadline = time.monotonic() + CANCEL_TIMEOUT
         # A load looks killed between its rollback and the recording of its end.
-        while (job := _job(session, id))["finished_at"] is None and time.monotonic() < deadline:
+        while (load := _load(session, id))["finished_at"] is None and time.monotonic() < deadline:
             time.sleep(0.1)
-    if job["state"] == "running":
+    if load["state"] == "running":
         raise DatabaseError(f"Job {id} was asked to stop, but is still running")
-    if job["state"] == "succeeded":
+    if load["state"] == "succeeded":
         raise DatabaseError(f"Job {id} committed before it could be cancelled")
-    return job
+    return load
 
 
-def upgrade_history(options: ConnectionOptions) -> Job:
+def upgrade_history(options: ConnectionOptions) -> LoadRow:
     """Bring the history schema to this release's version, as its owner's first recorded load would."""
     with _connect(options) as session:
         if not open_schema(session, create=False):
@@ -93,14 +93,14 @@ def _connect(options: ConnectionOptions) -> Iterator[Session]:
         yield session
 
 
-def _jobs(session: Session, condition: str) -> list[Job]:
+def _loads(session: Session, condition: str) -> list[LoadRow]:
     rows = session.rows(f"SET LOCAL DateStyle = ISO; SELECT * FROM ybload.loads WHERE {condition}")
     # Reading does not upgrade the schema, and an older one lacks the last columns.
     return [dict(zip_longest(COLUMNS.split(", "), row)) for row in rows]
 
 
-def _job(session: Session, id: int) -> Job:
-    jobs = _jobs(session, f"id = {int(id)}") if open_schema(session, create=False) else []
-    if not jobs:
+def _load(session: Session, id: int) -> LoadRow:
+    loads = _loads(session, f"id = {int(id)}") if open_schema(session, create=False) else []
+    if not loads:
         raise DatabaseError(f"There is no job {id} in this database")
-    return jobs[0]
+    return loads[0]

@@ -98,7 +98,7 @@ def _check_between_steps(load: LoadContext, session: Session, table: Table) -> N
         raise MismatchError(f"Table {table.name} was altered between two of the load's transactions")
     if (
         load.record
-        and load.settings.job.skip_loaded
+        and load.settings.cron.skip_loaded
         and files.latest_load(session, table.oid) != load.record.id
     ):
         raise RetryLoad("Another load has written to the table. Looking again at what is left to load")

@@ -30,7 +30,7 @@ def succeed(load: LoadContext) -> LoadResult:
     if dryrun:
         _close_bad_file(load)
     return load.reporter.succeeded(
-        dryrun=dryrun, sync=load.settings.job.sync, verify=load.settings.write.verify
+        dryrun=dryrun, sync=load.settings.cron.sync, verify=load.settings.write.verify
     )
 
 

@@ -50,10 +50,10 @@ OPENERS, FIRST_FILES = 16, 100
 
 def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> int | None:
     """Take the load's locks, which keep the table from being altered. Return its oid if it exists."""
-    write, job = load.settings.write, load.settings.job
+    write, cron = load.settings.write, load.settings.cron
     name = table_name(write.table)
     # Such loads decide what to write by what the table holds, so two at once would go wrong.
-    exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or job.skip_loaded or job.sync
+    exclusive = write.keyed or write.truncate_before_insert or write.runs_sql or cron.skip_loaded or cron.sync
     found = catalog.find_table(session, name)
     if not found and write.create_table:
         session.queue(Lock.CREATE.take(creation_key(session, name)))
@@ -69,7 +69,7 @@ def open_table(load: LoadContext, session: Session, *, alters: bool = False) -> 
         if lockable and not write.dryrun:
             session.queue(f"LOCK TABLE {name} IN ROW EXCLUSIVE MODE")
         # In these cases, the table is not the next thing to be read.
-        if not (job.skip_loaded or load.commits.count):
+        if not (cron.skip_loaded or load.commits.count):
             session.read_ahead(*catalog.table_queries(oid))
         # The table may have been swapped for another while we waited.
         found = catalog.find_table(session, name)
@@ -121,19 +121,19 @@ def reopen_table(load: LoadContext, session: Session, table: Table) -> bool:
 
 def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowRanges) -> RowRanges:
     """Return the wanted rows, less those that --skip-loaded finds in history."""
-    if oid is None or not load.settings.job.skip_loaded or not schema.exists(session):
+    if oid is None or not load.settings.cron.skip_loaded or not schema.exists(session):
         return wanted
     loaded = files.loaded_files(session, oid)
     changes = compare(loaded, load.sources, load.finder, load.digests)
     load.commits.earlier_rows = changes.received
-    allow_removed = load.settings.job.allow_removed_files
+    allow_removed = load.settings.cron.allow_removed_files
     refuse_changed_tables(session, loaded, changes, load.finder, allow_removed=allow_removed)
     refuse_changed(changes, wanted, partial(only_rows_arguments, load))
     # The others may be ruled out by --where, and are judged once a load wants them.
     sources = load.sources_of(wanted)
     names = {source.name for source in sources.values()}
     changes.new = [source for source in changes.new if source.name in names]
-    if not load.settings.job.allow_changed_where:
+    if not load.settings.cron.allow_changed_where:
         latest = [file for index, file in changes.latest.items() if index in sources]
         refuse_changed_filter(latest, parse_where(load.settings.rows.where))
     digests = Digests(changes.new, load.cancel_token)

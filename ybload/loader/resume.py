@@ -63,7 +63,7 @@ def partly_committed(load: LoadContext, cause: YbloadError, left: RowRanges) -> 
 
 
 def _how_to_finish(load: LoadContext, left: RowRanges, done: Counts) -> str:
-    if load.settings.job.skip_loaded and not load.commits.finished:
+    if load.settings.cron.skip_loaded and not load.commits.finished:
         return "run the same command again"
     limit = load.limit_after(done)
     return f"run the same command with: {only_rows_arguments(load, left)}" + f" --limit {limit}" * (
@@ -107,7 +107,7 @@ def only_rows_arguments(load: LoadContext, ranges: RowRanges) -> str:
     items = [RESET] * bool(load.settings.source.only_rows) + _described(load, ranges)
     arguments = [f"--only-rows {shlex.quote(item)}" for item in items]
     # Another snapshot may have other files, and other live rows in these.
-    if len(tables := load.finder.tables) == 1 and not load.settings.job.skip_loaded:
+    if len(tables := load.finder.tables) == 1 and not load.settings.cron.skip_loaded:
         arguments.insert(0, f"--snapshot {tables[0].snapshot_id}")
     if len(items) > RANGES_SHOWN:
         try:

@@ -63,20 +63,20 @@ def open_database(
 
 def with_record(load: LoadContext) -> LoadContext:
     """Start the load's record in history, and return the context that has it."""
-    job, write = load.settings.job, load.settings.write
-    records, reads_history = job.recorded and not write.dryrun, job.skip_loaded or job.sync
+    cron, write = load.settings.cron, load.settings.write
+    records, reads_history = cron.recorded and not write.dryrun, cron.skip_loaded or cron.sync
     if not (records or reads_history):
         return load
     with load.connect(load.cancel_token) as session:
         if reads_history and keeps_snapshot(session):
             raise UsageError(
-                f"{'--sync' if job.sync else '--skip-loaded'} must see what other loads have committed, "
+                f"{'--sync' if cron.sync else '--skip-loaded'} must see what other loads have committed, "
                 "so it needs a transaction at the isolation level READ COMMITTED"
             )
         if not records:
             open_schema(session, create=False)
             return load
-        record = Record.start(session, shown_table(write.table or ""), job.label)
+        record = Record.start(session, shown_table(write.table or ""), cron.label)
     load.reporter.job_id = record.id
     load.log.info("job", f"Recorded in ybload.loads as job {record.id}", job_id=record.id)
     return replace(load, record=record)
@@ -120,7 +120,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> 
             load = replace(load, record=replace(load.record, snapshots=snapshots))
         load.log_notes(load.finder.notes)
         load = _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
-    streams = [source.name for source in load.sources if load.settings.job.skip_loaded and not source.stamp]
+    streams = [source.name for source in load.sources if load.settings.cron.skip_loaded and not source.stamp]
     if streams:
         raise UsageError(f"--skip-loaded works on files: {streams[0]} could not be recognised a second time")
     if load.record and (doubtful := doubtful_names(load.sources, load.record.encoding)):
@@ -148,7 +148,7 @@ def _reopen_bad_files(load: LoadContext, *, named_one_by_one: bool) -> LoadConte
 
     if not any(map(is_bad_file, suspects)):
         return load
-    if load.settings.job.sync:
+    if load.settings.cron.sync:
         raise UsageError(
             "A .bad file cannot be synced: it holds only some of the rows",
             ["Load it with the command that the sync's log gives, or fix the rows in their sources."],

@@ -57,7 +57,7 @@ def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> 
     if oid is None and not write.create_table and (load.wanted or not before_sql):
         raise no_such_table(session, load.settings)
     scan_first = Precaution.SCAN_NOTATIONS in precautions
-    syncs = load.settings.job.sync
+    syncs = load.settings.cron.sync
     survey = None
     if syncs and oid:
         from ybload.loader.sync.survey import open_survey
@@ -69,7 +69,9 @@ def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> 
     else:
         wanted = rows_left(load, session, oid, load.uncommitted - pruning.ruled_out)
         # With every source ruled out, the table may still have to be made or emptied.
-        changes_table = (write.truncate_before_insert or write.runs_sql) and not load.settings.job.skip_loaded
+        changes_table = (
+            write.truncate_before_insert or write.runs_sql
+        ) and not load.settings.cron.skip_loaded
         has_work = bool(wanted or (pruning.ruled_out and (oid is None or changes_table)))
     if not has_work:
         return None
@@ -100,7 +102,7 @@ def open_table_load(
     if not (found := _plan_load(load, session, precautions)):
         return None
     plan, oid, wanted, planned, pruning, survey, before_sql = found
-    write, syncs = load.settings.write, load.settings.job.sync
+    write, syncs = load.settings.write, load.settings.cron.sync
     first_step = not load.commits.count and not write.dryrun
     scan_first = Precaution.SCAN_NOTATIONS in precautions
     announce(load, plan, warned)
@@ -175,8 +177,8 @@ def check_filter(load: LoadContext, session: Session, plan: Plan, pruning: Pruni
             "Starting again, to test every row of every source"
         )
         raise RetryLoad(reason, Precaution.OPEN_ALL_SOURCES)
-    job, parts = load.settings.job, plan.target.row_filter
-    if job.skip_loaded and not job.allow_changed_where:
+    cron, parts = load.settings.cron, plan.target.row_filter
+    if cron.skip_loaded and not cron.allow_changed_where:
         refuse_unsteady(session, parts)
     if parts and load.record:
         check_recordable(session)

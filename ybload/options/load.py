@@ -337,8 +337,8 @@ class ParallelOptions(Group):
 
 
 @dataclass(frozen=True)
-class JobOptions(Group):
-    """Cron and jobs"""
+class CronOptions(Group):
+    """Cron and history"""
 
     history: bool = option(False, "--history", "Record the load in the database's ybload schema.")
     label: str | None = option(None, "--label TEXT", "A name for the record. Implies --history.")

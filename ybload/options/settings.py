@@ -9,7 +9,7 @@ from ybload.options.declare import Groups, refuse_first
 from ybload.options.load import (
     BadRowOptions,
     ColumnOptions,
-    JobOptions,
+    CronOptions,
     LineOptions,
     ParallelOptions,
     RowOptions,
@@ -33,7 +33,7 @@ class Settings(Groups):
     lines: LineOptions
     store: StoreOptions
     parallel: ParallelOptions
-    job: JobOptions
+    cron: CronOptions
     log: LogOptions
 
     def __hash__(self) -> int:
@@ -51,8 +51,8 @@ class Settings(Groups):
         if settings.write.verify:
             settings._refuse_with_verify()
             # Like a dry run, it locks, records and commits nothing. It always compares as a sync would.
-            write, job = replace(settings.write, dryrun=True), replace(settings.job, sync=False)
-            settings = replace(settings, write=write, job=job)
+            write, cron = replace(settings.write, dryrun=True), replace(settings.cron, sync=False)
+            settings = replace(settings, write=write, cron=cron)
         return settings
 
     def _refuse_with_verify(self) -> None:
@@ -64,13 +64,13 @@ class Settings(Groups):
             "--truncate-before-insert": write.truncate_before_insert,
             "--before-sql or --after-sql": write.before_sql or write.after_sql,
             "stepwise commits": write.stepwise,
-            "--history or --label": self.job.history or self.job.label is not None,
+            "--history or --label": self.cron.history or self.cron.label is not None,
             "--dryrun": write.dryrun,
         }
         parts = {
             f"--write-op {write.write_op}": write.write_op in ("update", "delete"),
             "--only-rows or --limit": self.source.only_rows or self.rows.limit is not None,
-            "--skip-loaded": self.job.skip_loaded,
+            "--skip-loaded": self.cron.skip_loaded,
             "--delete-when": write.delete_when,
         }
         for options, why in ((changes, "it changes nothing"), (parts, "it compares all the rows")):
@@ -81,9 +81,9 @@ class Settings(Groups):
         replaces = write.truncate_before_insert
         deletes, versioned = write.delete_when is not None, write.version_field is not None
         ordered = write.duplicate_handler not in (None, "none", "random")
-        sync = self.job.sync
+        sync = self.cron.sync
         against_sync = {
-            "--skip-loaded: it reads only what is new by itself": self.job.skip_loaded,
+            "--skip-loaded: it reads only what is new by itself": self.cron.skip_loaded,
             "--truncate-before-insert: it deletes by itself what the sources lack": replaces,
             "--delete-when or --version-field: it takes the sources for rows, not changes": deletes
             or versioned,
@@ -101,15 +101,16 @@ class Settings(Groups):
                 f"--sync cannot be used with {option}": sync and given
                 for option, given in against_sync.items()
             },
-            "--full needs --sync": self.job.full and not sync,
-            "--max-delete-ratio needs --sync": self.job.max_delete_ratio is not None and not sync,
-            "--allow-wider-scope needs --sync": self.job.allow_wider_scope and not sync,
+            "--full needs --sync": self.cron.full and not sync,
+            "--max-delete-ratio needs --sync": self.cron.max_delete_ratio is not None and not sync,
+            "--allow-wider-scope needs --sync": self.cron.allow_wider_scope and not sync,
             "--allow-removed-files needs --skip-loaded or --sync": (
-                self.job.allow_removed_files and not (self.job.skip_loaded or sync)
+                self.cron.allow_removed_files and not (self.cron.skip_loaded or sync)
             ),
-            "--limit cannot be used with --skip-loaded": self.rows.limit is not None and self.job.skip_loaded,
-            "--allow-changed-where needs --skip-loaded": self.job.allow_changed_where
-            and not self.job.skip_loaded,
+            "--limit cannot be used with --skip-loaded": self.rows.limit is not None
+            and self.cron.skip_loaded,
+            "--allow-changed-where needs --skip-loaded": self.cron.allow_changed_where
+            and not self.cron.skip_loaded,
             "--snapshot cannot be used with --plain-files, which reads no table's metadata": (
                 self.source.snapshot is not None and self.source.plain_files
             ),
@@ -117,7 +118,7 @@ class Settings(Groups):
                 self.values.decimal_comma and self.values.decimal_point
             ),
             "--truncate-before-insert cannot be used with --skip-loaded: it would remove the rows of the "
-            "skipped files": replaces and self.job.skip_loaded,
+            "skipped files": replaces and self.cron.skip_loaded,
             "--truncate-before-insert cannot be used with stepwise commits: a failure would lose the old "
             "rows": replaces and write.stepwise,
             f"--truncate-before-insert leaves no row to {write.write_op}": (

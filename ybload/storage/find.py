@@ -83,7 +83,7 @@ class Finder:
                 raise SourceError(f"No file to load at {missing[0]}", [*self.notes, advice])
             raise SourceError(f"No file to load at {len(missing)} sources:", [*missing, advice])
         found = list(sources.values())
-        return self._without_hard_links(found) if self._settings.job.skip_loaded else found
+        return self._without_hard_links(found) if self._settings.cron.skip_loaded else found
 
     def check_unchanged(self, names: Iterable[str]) -> None:
         """Raise if a source of one of these names has changed or gone since it was found."""

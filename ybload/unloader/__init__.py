@@ -1,1 +1,1 @@
-"""ybunload: writing a table or a query's rows to CSV, text or Parquet files. Start reading at `job`."""
+"""ybunload: writing a table or a query's rows to CSV, text or Parquet files. Start reading at `run`."""

@@ -12,7 +12,7 @@ from tests.support import programs
 from tests.support.jobs import TPCH, held, job_file, run_job, write_tpch
 from tests.support.loading import load, parquet, refusal
 from tests.support.waiting import wait_for_lock_waiters
-from ybload.history.queries import cancel_job
+from ybload.history.queries import cancel_load
 from ybload.options.shared import ConnectionOptions
 
 BOTH = ["child", "parent"]
@@ -350,7 +350,7 @@ def test_ybjobs_cancel_of_any_table_ends_the_whole_job(db, busy, named):
         wait_for_lock_waiters(db, 1)
         assert db.rows("SELECT state FROM ybload.loads") == [("running",)] * 2
         id = db.value("SELECT id FROM ybload.loads WHERE table_name = %s", [named])
-        assert cancel_job(ConnectionOptions(dbname=db.uri), id)["state"] == "cancelled"
+        assert cancel_load(ConnectionOptions(dbname=db.uri), id)["state"] == "cancelled"
         assert isinstance(running.result(60), ybload.Cancelled)
     assert held(db, BOTH) == before
     assert db.rows("SELECT state FROM ybload.loads") == [("cancelled",)] * 2

@@ -44,11 +44,11 @@ def read_control(path: str, flags: Mapping[str, Any]) -> ControlFile:
     """Read a control file. `flags` are the options from the command line, which win over the file's."""
     top = read_yaml(path).section(_TOP)
     top["VERSION"].choice(["1.0.0.1"])
-    job = top["GPLOAD"].required().section(_GPLOAD)
-    given = job["INPUT"].required().section(_INPUT, repeatable="SOURCE")
-    output = job["OUTPUT"].required().section(_OUTPUT)
-    sql = job["SQL"].section("BEFORE AFTER", repeatable="BEFORE AFTER")
-    job["EXTERNAL"].section("SCHEMA")
+    gpload = top["GPLOAD"].required().section(_GPLOAD)
+    given = gpload["INPUT"].required().section(_INPUT, repeatable="SOURCE")
+    output = gpload["OUTPUT"].required().section(_OUTPUT)
+    sql = gpload["SQL"].section("BEFORE AFTER", repeatable="BEFORE AFTER")
+    gpload["EXTERNAL"].section("SCHEMA")
     for transform in (given["TRANSFORM"], given["TRANSFORM_CONFIG"]):
         if transform:
             raise transform.error("is not supported. Run the transform first, and load what it writes")
@@ -61,7 +61,7 @@ def read_control(path: str, flags: Mapping[str, Any]) -> ControlFile:
         **_connection(top, flags),
         **_dialect(given, warnings),
         **_columns(given, output),
-        **_writing(output, job["PRELOAD"].section(_PRELOAD)),
+        **_writing(output, gpload["PRELOAD"].section(_PRELOAD)),
         "before_sql": _statement(sql, "BEFORE"),
         "after_sql": _statement(sql, "AFTER"),
         "gpload_paths": True,

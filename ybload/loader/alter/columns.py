@@ -32,7 +32,7 @@ def _stand_in(session: Session, plan: Plan, additions: str) -> Table:
     """A dry run must not lock readers out, so it checks its SQL against a temporary table."""
     target, table = plan.target, plan.target.table
     session.run(f"CREATE TABLE {_STAND_IN} (LIKE {table.sql} INCLUDING ALL) ON COMMIT DROP")
-    if target.settings.job.sync:
+    if target.settings.cron.sync:
         # A sync's dry run also counts the rows that would change.
         stored = (column.name for column in table.columns if not column.generated)
         names = quote_all(name for name in stored if name not in target.new_columns)

@@ -49,7 +49,7 @@ class JobTable:
 
     @property
     def syncs(self) -> bool:
-        return self.run.settings.job.sync
+        return self.run.settings.cron.sync
 
     @property
     def only_deletes(self) -> bool:

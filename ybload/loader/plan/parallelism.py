@@ -52,7 +52,7 @@ def one_connection_reason(plan: Plan) -> str | None:
     # Two connections learn that they hold the same new key only by meeting in a unique index.
     unguarded = target.keys and target.inserts and not table.is_unique(target.keys)
     reasons = {
-        "readers must see all of a sync or none of it": target.settings.job.sync,
+        "readers must see all of a sync or none of it": target.settings.cron.sync,
         "other connections cannot see the new columns": target.new_columns,
         "replacing the rows locks the table": write.truncate_before_insert,
         "--before-sql and --after-sql run in the load's transaction": write.before_sql or write.after_sql,

@@ -105,7 +105,7 @@ class Plan:
         respelt = (
             column for column in target.table.columns if not (column.generated or has_one_text(column))
         )
-        fixed |= {*target.keys} - {column.name for column in respelt if target.settings.job.sync}
+        fixed |= {*target.keys} - {column.name for column in respelt if target.settings.cron.sync}
         return [name for name in target.update_columns or columns if name not in fixed]
 
 
@@ -193,7 +193,7 @@ def make_plan(target: Target, readers: Mapping[int, Reader], named_type: Callabl
         kept = [column.name for column in plan.given if column.always_identity]
         warning = "Column {} is GENERATED ALWAYS, so updated rows keep its value"
         plan.warnings += [warning.format(name) for name in kept if name not in target.keys]
-    if target.updates and target.settings.job.sync:
+    if target.updates and target.settings.cron.sync:
         _reset_unfilled(plan)
     return plan
 

@@ -110,7 +110,7 @@ def named_keys(settings: Settings) -> list[str]:
 
 
 def target_of(settings: Settings, table: Table, zone: str) -> Target:
-    if settings.job.sync and (named_keys(settings) or table.primary_key):
+    if settings.cron.sync and (named_keys(settings) or table.primary_key):
         settings = replace(settings, write=replace(settings.write, write_op="upsert"))
     write = settings.write
     expressions = parse_set(settings.columns.set)

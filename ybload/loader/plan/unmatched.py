@@ -56,7 +56,7 @@ class Unmatched(NamedTuple):
         blank = [column.name for column in empty if column.default != "computed"]
         blank = [name for name in blank if name not in self.ignored]
         fix = [self._renaming(spare, blank)] if spare and blank else []
-        if target.settings.job.sync and {*missing} & {*target.keys}:
+        if target.settings.cron.sync and {*missing} & {*target.keys}:
             fix.append("--sync matches rows on the primary key, or on the columns of --key-field-names.")
         if missing:
             yield MismatchError(

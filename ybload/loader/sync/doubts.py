@@ -27,9 +27,9 @@ def doubts_about(
     load: LoadContext, session: Session, target: Target, scope: Region, region: Region
 ) -> Iterator[Doubt]:
     """`region` is where, within `scope`, the sync replaces rows."""
-    if not load.settings.job.allow_removed_files:
+    if not load.settings.cron.allow_removed_files:
         yield from _unfinished_writes(load, session, target)
-    if not load.settings.job.allow_wider_scope:
+    if not load.settings.cron.allow_wider_scope:
         recorded = recorded_files(session, target)
         yield from _keys_without_columns(load, session, target, scope, region, recorded)
         yield from _globs_without_keys(load, scope)

@@ -35,7 +35,7 @@ def check_table(target: Target) -> None:
 
 def check_loss(settings: Settings, scope: Region, rows: TableRows, counts: Counts) -> None:
     """Raise if the sync leaves no row, or far fewer. In a dry run, the table is still as it was."""
-    write, given = settings.write, settings.job.max_delete_ratio
+    write, given = settings.write, settings.cron.max_delete_ratio
     loss = counts.rows_deleted - counts.rows_inserted
     pending = loss if write.dryrun else 0
     if not counts.rows_inserted + counts.rows_updated and rows.count(pending + 1) == pending:

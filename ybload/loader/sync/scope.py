@@ -44,7 +44,7 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
     scope = _region(session, target, named)
     # Once a sync has been there, history knows every partition, which spares a scan of the table.
     settings = target.settings
-    if settings.job.full or settings.write.verify or not syncs.read_state(session, target.table.oid, scope):
+    if settings.cron.full or settings.write.verify or not syncs.read_state(session, target.table.oid, scope):
         scope |= _region(session, target, list(_only_in_table(session, target, patterns, known)))
     if not scope:
         raise MismatchError(

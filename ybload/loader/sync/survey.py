@@ -125,7 +125,7 @@ def _distrust(
     varying = varying_option(session, target)
     return _first(
         {
-            "--full is given": load.settings.job.full,
+            "--full is given": load.settings.cron.full,
             "the options or the table's definition have changed": signature.digest != state.signature,
             "the table has been truncated or rewritten, or has lost a partition": any(
                 signature.storage.get(oid) != node for oid, node in state.storage.items()

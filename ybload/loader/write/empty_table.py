@@ -39,7 +39,7 @@ def may_lock(plan: Plan) -> bool:
     target = plan.target
     settings = target.settings
     # A sync's readers never wait, and the user's SQL might wait for someone who is waiting for us.
-    unobtrusive = settings.job.sync or settings.write.runs_sql
+    unobtrusive = settings.cron.sync or settings.write.runs_sql
     spread = (settings.parallel.connections or 1) > 1 or settings.parallel.dask_scheduler is not None
     return target.inserts and is_large(plan) and not (unobtrusive or spread)
 

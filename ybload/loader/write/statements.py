@@ -57,7 +57,7 @@ class MergeStatements:
             target.updates
             and table.kind in "rp"
             and (
-                target.settings.job.sync
+                target.settings.cron.sync
                 or not (table.update_triggers or table.has_foreign or table.row_security)
             )
             and all("SELECT" in table.column(name).privileges for name in plan.updated())

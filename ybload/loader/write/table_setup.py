@@ -74,7 +74,7 @@ class TableSetup:
         keeps = self._keep_indexes or settings.write.keep_indexes
         rebuilds = worthwhile and not keeps and may_rebuild(session, plan.target)
         locks = rebuilds and not ours
-        syncs = settings.job.sync and may_skip and plan.target.keys and is_large(plan)
+        syncs = settings.cron.sync and may_skip and plan.target.keys and is_large(plan)
         if (locks or syncs) and not is_empty(session, plan):
             return
         direct = may_skip and bool(ours or locks or syncs) and may_skip_merge(session, plan)

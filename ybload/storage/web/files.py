@@ -44,7 +44,7 @@ def find_url(text: str, settings: Settings, found: dict[str, Source]) -> list[So
     if _WEB_PAGE.match(source.head(256)):
         raise unreadable(url, "it is a web page, perhaps for signing in", "Give the URL of the file itself")
     source.partitions = partitions_of(url.path.rpartition("/")[0])
-    if settings.job.skip_loaded and not source.rereadable:
+    if settings.cron.skip_loaded and not source.rereadable:
         source = source.spooled()
         source.stamp = _unique_stamp()
     if found.setdefault(source.name, source) is not source and not url.name_is_certain:
