@@ -1,4 +1,9 @@
-"""Arrow arrays as numpy buffers and back, and row operations on binary arrays."""
+"""Arrow arrays as numpy buffers and back, and row operations on binary arrays.
+
+pyarrow imports pandas, if it is installed, whenever it converts a value itself: in `pa.array`, `pa.scalar`
+and `to_numpy`, and for a Python or numpy argument of a compute function. That costs a load 0.3 s and 50 MB,
+and these functions avoid it.
+"""
 
 from typing import Any
 
@@ -12,11 +17,11 @@ MAX_OFFSET = 2**31 - 1
 
 
 def is_large(array: pa.Array) -> bool:
-    return isinstance(array, (pa.LargeBinaryArray, pa.LargeStringArray))
+    return isinstance(array, (pa.LargeBinaryArray, pa.LargeStringArray, pa.LargeListArray))
 
 
 def offsets_of(array: pa.Array) -> NDArray[Any]:
-    """Where each element starts in the array's data buffer, and where the last one ends."""
+    """Where each element starts in the array's data buffer or list of values, and where the last one ends."""
     dtype = np.dtype(np.int64 if is_large(array) else np.int32)
     if not len(array):
         return np.zeros(1, dtype)
@@ -67,9 +72,9 @@ def decimal_words(array: pa.Array) -> NDArray[np.int64]:
 
 
 def arrow_of(numbers: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """Numbers as an Arrow array. `pa.array` would try to import pandas."""
-    buffers = [bitmap(valid), pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+    """Numbers or booleans as an Arrow array."""
+    data = bitmap(numbers) if numbers.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [bitmap(valid), data])
 
 
 def bits_of(array: pa.Array, buffer: int) -> NDArray[np.bool_]:

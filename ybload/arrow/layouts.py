@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from ybload.arrow.buffers import arrow_of, offsets_for, ticks_of
+from ybload.arrow.buffers import arrow_of, mask_of, numbers_of, offsets_for, ticks_of
 
 _USUAL = {
     kind.id for kind in (pa.int32(), pa.int64(), pa.float64(), pa.decimal128(1), pa.string(), pa.date32())
@@ -65,8 +65,8 @@ def plain(array: pa.Array) -> pa.Array:
             return pa.ExtensionArray.from_storage(wanted, storage)
         return plain(array.storage).cast(wanted)
     if types.is_list(wanted):
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-        offsets = pa.array(offsets_for(lengths), pa.int32())
+        lengths = numbers_of(pc.list_value_length(array)) * mask_of(array.is_valid())
+        offsets = arrow_of(offsets_for(lengths)).cast(pa.int32())
         nulls = array.is_null() if array.null_count else None
         return pa.ListArray.from_arrays(offsets, array.flatten(), wanted, mask=nulls)
     if array.get_total_buffer_size() >= 2**31 and not types.is_fixed_size_binary(kind):
@@ -78,8 +78,8 @@ def plain(array: pa.Array) -> pa.Array:
 def runs_as_dictionary(array: pa.Array) -> pa.Array:
     """A run-end encoded array as a dictionary array, since Arrow cannot expand runs of every type."""
     rows = np.arange(array.offset, array.offset + len(array))
-    runs = np.searchsorted(array.run_ends.to_numpy(), rows, "right")
-    return pa.DictionaryArray.from_arrays(pa.array(runs), array.values, safe=False)
+    runs = np.searchsorted(numbers_of(array.run_ends), rows, "right")
+    return pa.DictionaryArray.from_arrays(arrow_of(runs), array.values, safe=False)
 
 
 def is_number(kind: pa.DataType) -> bool:

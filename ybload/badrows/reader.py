@@ -18,6 +18,7 @@ from ybload.badrows.options import conflicts, line_repairs, reload_command, with
 from ybload.badrows.row import BadFileLayout, DeclaredFields
 from ybload.convert.choose import NUMERIC
 from ybload.convert.notation import NOTATIONS, Clue
+from ybload.convert.text.from_bytes import texts_of
 from ybload.errors import SourceError, UsageError
 from ybload.formats.reader import Batch, FieldUse, Malformed, Reader, Rival, TableNeeds, Unit
 from ybload.options.settings import Settings
@@ -238,7 +239,7 @@ class BadFileReader(Reader):
                 malformed.append(Malformed(number, line, str(error)))
         if len(data) != block.size or len(rows) + len(malformed) != block.rows:
             raise SourceError(f"{self.source.name} changed during the load")
-        columns = [pa.array([row[index] for row in rows], pa.binary()).view(pa.string()) for index in fields]
+        columns = [texts_of(*(row[index] for row in rows)).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
 
     def _refuse_open_point(self, values: Sequence[bytes | None], semicolons: bool) -> None:

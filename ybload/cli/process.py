@@ -93,9 +93,6 @@ def quick_imports() -> Iterator[None]:
     _keep_freed_memory()
     # Imports make many objects and no garbage.
     gc.disable()
-    # pyarrow imports pandas, if it is installed, on making its first array. A None entry makes an import
-    # fail, but pyarrow's native code would take None for pandas, so this blocks what pandas imports first.
-    sys.modules.setdefault("pandas.compat", None)  # type: ignore[arg-type]
     try:
         _import_structlog_without_rich()
         yield
@@ -105,7 +102,10 @@ def quick_imports() -> Iterator[None]:
 
 
 def _import_structlog_without_rich() -> None:
-    """structlog would spend 80 ms on importing rich, for tracebacks that ybload does not print."""
+    """structlog imports rich if it can, which takes 80 ms, for tracebacks that ybload does not print.
+
+    The language reference defines that importing a module fails while its entry in `sys.modules` is None.
+    """
     if "rich" not in sys.modules:
         sys.modules["rich"] = None  # type: ignore[assignment]
         try:

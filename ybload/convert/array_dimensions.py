@@ -17,6 +17,7 @@ from ybload.convert.combine import among
 from ybload.convert.digits import FINITE
 from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
+from ybload.convert.text.from_bytes import texts_of
 
 MAX_RANK = 6
 """PostgreSQL's limit on the dimensions of an array."""
@@ -126,7 +127,7 @@ def split_any_text(text: pa.Array, element_kind: str) -> ArrayRows:
             sizes[row, : len(lengths)], ranks[row], counts[row] = lengths, len(lengths), len(items)
             elements += items
     faults = [Fault(np.array(rows), reason) for reason, rows in refused.items()]
-    strings = pa.array(elements, pa.binary()).view(pa.string())
+    strings = texts_of(*elements).view(pa.string())
     return ArrayRows(strings, offsets_for(counts), sizes, faults, ranks, lower_bounds)
 
 

@@ -30,7 +30,7 @@ from ybload.convert.digits import MARK_HINTS
 from ybload.convert.numbers import UNDERFLOW
 from ybload.convert.result import Conversion, Converted, Fault, Unconvertible, faults_where
 from ybload.convert.text.columns import to_text_column
-from ybload.convert.text.from_bytes import concat, quoted, separated
+from ybload.convert.text.from_bytes import concat, quoted, separated, texts_of
 
 _MAX_VECTOR_SIZE = 16_000
 _VECTOR_ELEMENT = ColumnType("float4", "real")
@@ -153,4 +153,7 @@ def _literals(lists: pa.Array, rank: int, element: Conversion, bare: bool) -> pa
         texts = element.to_text(items) if bare else quoted(element.to_text(items))
     # No array has a NULL for an inner list, and {NULL} would be read back as one with a NULL element.
     null = b"NULL{}" if rank > 1 else b"NULL"
-    return only(concat(b"{", separated(texts.fill_null(null), offsets_for(lengths)), b"}"), valid_of(lists))
+    return only(
+        concat(b"{", separated(texts.fill_null(texts_of(null)[0]), offsets_for(lengths)), b"}"),
+        valid_of(lists),
+    )

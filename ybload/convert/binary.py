@@ -14,7 +14,7 @@ from ybload.arrow.buffers import Bytes
 from ybload.convert.combine import among, marked, redone, with_faults
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import clean_text, matches
-from ybload.convert.text.from_bytes import uuid_text
+from ybload.convert.text.from_bytes import texts_of, uuid_text
 from ybload.options.load import ValueOptions
 
 _HEX = "[0-9a-fA-F]"
@@ -109,7 +109,7 @@ def _unusual_macaddr(text: pa.Array) -> Converted:
     groups = pc.split_pattern(buffers.only(text, single | grouped), pattern=":")
     padded = pc.ascii_lpad(groups.values.view(pa.string()), width=2, padding="0")
     offsets, data = buffers.split(padded)
-    values, _ = _from_layout(buffers.binary(offsets[groups.offsets.to_numpy()], data), "x" * 12)
+    values, _ = _from_layout(buffers.binary(offsets[buffers.offsets_of(groups)], data), "x" * 12)
     return Converted(values, None, faults_where(~(single | grouped), "not a valid macaddr"))
 
 
@@ -154,4 +154,4 @@ def _from_escapes(text: pa.Array) -> Converted:
     rows = buffers.only(text, good).to_pylist()
     values = [(row or b"").decode("unicode_escape").encode("latin-1") for row in rows]
     reason = "not a valid bytea: a backslash needs another, or three octal digits"
-    return Converted(pa.array(values, pa.binary()), None, faults_where(~good, reason))
+    return Converted(texts_of(*values), None, faults_where(~good, reason))

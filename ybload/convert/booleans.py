@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from ybload.arrow.buffers import bits_of, numbers_of, valid_of
 from ybload.convert.result import Converted, faults_where
 from ybload.convert.text.columns import trimmed
+from ybload.convert.text.from_bytes import strings_of
 from ybload.convert.to_text import bytes_or_text
 
 _FALSE = ["f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0"]
@@ -22,6 +23,6 @@ def to_boolean(array: pa.Array) -> Converted:
         values = numbers_of(array)
         return Converted(values == 1, valid, faults_where((values < 0) | (values > 1), _REASON, valid))
     text = pc.ascii_lower(trimmed(bytes_or_text(array)))
-    places = pc.index_in(text, value_set=pa.array(_FALSE + _TRUE))
+    places = pc.index_in(text, value_set=strings_of(_FALSE + _TRUE))
     unknown = ~bits_of(places, 0) if places.null_count else np.zeros(len(array), np.bool_)
     return Converted(numbers_of(places) >= len(_FALSE), valid, faults_where(unknown, _REASON, valid))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from ybload.arrow.buffers import lengths_of, valid_of
+from ybload.arrow.buffers import arrow_of, lengths_of, valid_of
 from ybload.arrow.layouts import (
     as_bytes,
     is_bytes,
@@ -31,6 +31,7 @@ from ybload.convert.notation import Clue
 from ybload.convert.numeric import to_numeric
 from ybload.convert.result import Conversion, Convert, Converted, Unconvertible, faults_where
 from ybload.convert.text.columns import matches, to_enum, to_text_column
+from ybload.convert.text.from_bytes import texts_of
 from ybload.convert.to_text import bytes_or_text, to_text
 
 MAX_VALUE_BYTES = 512 * 2**20
@@ -93,7 +94,7 @@ def _any_layout(array: pa.Array, convert: Convert) -> Converted:
         array = array.cast(pa.large_binary() if plain_type(array.type) == pa.binary() else pa.large_string())
         huge = lengths_of(array) > MAX_VALUE_BYTES
         if faults := faults_where(huge, reason, valid_of(array)):
-            array = pc.if_else(pa.array(huge), pa.scalar("", array.type), array)
+            array = pc.if_else(arrow_of(huge), texts_of(b"").cast(array.type)[0], array)
     converted = convert(plain(array))
     values = converted.values
     if (

@@ -17,6 +17,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import marked, redone
 from ybload.convert.result import Converted, Fault, Mask, faults_where
 from ybload.convert.text.columns import matches, trimmed
+from ybload.convert.text.from_bytes import strings_of
 from ybload.convert.to_text import bytes_or_text
 
 Parser = Callable[[pa.Array, ColumnType], Converted]
@@ -44,7 +45,9 @@ def parse(text: pa.Array) -> Parsed:
     text = trimmed(text)
     finite = matches(text, f"^{FINITE}$")
     if not finite.all():
-        text = buffers.replace_rows(text, np.flatnonzero(~finite), pa.repeat("0", np.count_nonzero(~finite)))
+        text = buffers.replace_rows(
+            text, np.flatnonzero(~finite), pa.repeat(strings_of(["0"])[0], np.count_nonzero(~finite))
+        )
     negative = buffers.mask_of(pc.starts_with(text, pattern="-"))
     offsets, data = buffers.split(text)
     starts, ends = offsets[:-1], offsets[1:].copy()
@@ -53,7 +56,7 @@ def parse(text: pa.Array) -> Parsed:
         rows = np.searchsorted(offsets, marks, "right") - 1
         # As floats, which take a plus sign and any number of digits.
         powers = buffers.cut(data, marks + 1, ends[rows]).cast(pa.float64())
-        exponent[rows] = powers.to_numpy().clip(-(2**40), 2**40)
+        exponent[rows] = buffers.numbers_of(powers).clip(-(2**40), 2**40)
         ends[rows] = marks
         text = buffers.cut(data, starts, ends).view(pa.string())
     points = buffers.numbers_of(pc.find_substring(text, pattern="."), np.int32)

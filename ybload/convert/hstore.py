@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import as_binary, join, offsets_for, only, valid_of
+from ybload.arrow.buffers import as_binary, join, offsets_for, offsets_of, only, valid_of
 from ybload.convert.arrays import Choose, grouped_cells, of_part
 from ybload.convert.column_type import ColumnType, Rules
 from ybload.convert.combine import faults_among, list_faults, with_faults
 from ybload.convert.json.nested import repeated_keys
 from ybload.convert.result import Conversion, Converted, Mask, faults_where
-from ybload.convert.text.from_bytes import concat, either, quoted, separated
+from ybload.convert.text.from_bytes import concat, either, quoted, separated, texts_of
 
 _TEXT = ColumnType("text", "text")
 _TWICE = "a map holds a key twice, and hstore keeps only one (in the .bad file, a ! marks the value)"
@@ -36,7 +36,9 @@ def choose_hstore(kind: pa.DataType, rules: Rules, choose: Choose) -> Conversion
 
     def to_text(maps: pa.Array) -> pa.Array:
         offsets, keys, values = _entries(maps)
-        pairs = concat(quoted(key.to_text(keys)), b"=>", quoted(value.to_text(values)).fill_null(b"NULL"))
+        pairs = concat(
+            quoted(key.to_text(keys)), b"=>", quoted(value.to_text(values)).fill_null(texts_of(b"NULL")[0])
+        )
         # The server would drop a repeated key silently. With no blank, it would read the ! as part of a key.
         marks = either(_has_repeats(key.convert(keys), offsets), b"! ", b"")
         return only(concat(marks, separated(pairs, offsets)), valid_of(maps))
@@ -45,7 +47,7 @@ def choose_hstore(kind: pa.DataType, rules: Rules, choose: Choose) -> Conversion
 
 
 def _entries(maps: pa.Array) -> tuple[NDArray[Any], pa.Array, pa.Array]:
-    offsets = maps.offsets.to_numpy()
+    offsets = offsets_of(maps)
     entries = maps.values[offsets[0] : offsets[-1]]
     return offsets - offsets[0], entries.field(0), entries.field(1)
 

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import as_binary, numbers_of, only, split, take, valid_of
+from ybload.arrow.buffers import arrow_of, as_binary, numbers_of, only, split, take, valid_of
 from ybload.convert.binary import unhex
 from ybload.convert.column_type import ColumnType
 from ybload.convert.combine import redone, with_faults
 from ybload.convert.copy_rows import record
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import matches
+from ybload.convert.text.from_bytes import strings_of
 
 _BYTE = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _FOUR = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
@@ -49,7 +50,7 @@ def _others(text: pa.Array, column: ColumnType, in_full: bool) -> Converted:
 
     def written_out(rest: pa.Array) -> Converted:
         full = [_in_full(row.decode("latin-1"), column.kind == "cidr") for row in rest.to_pylist()]
-        return to_network(pa.array(full, pa.string()), column, in_full=True)
+        return to_network(strings_of(full), column, in_full=True)
 
     return redone(quick, ~six, text, written_out)
 
@@ -63,7 +64,7 @@ def _without_prefix(text: pa.Array, default: int) -> tuple[pa.Array, NDArray[np.
     offsets = numbers_of(tokens.offsets, np.int32)
     rows = np.flatnonzero(np.diff(offsets) > 1)
     bits[rows] = numbers_of(take(tokens.values, offsets[rows] + 1).cast(pa.uint8()), np.uint8)
-    return pc.list_element(tokens, 0), bits
+    return pc.list_element(tokens, arrow_of(np.zeros(1, np.int32))[0]), bits
 
 
 def _version_4(text: pa.Array, good: Mask) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

@@ -20,7 +20,7 @@ from ybload.convert.copy_rows import record
 from ybload.convert.plain_numbers import POWERS, PlainNumbers
 from ybload.convert.result import Converted, Mask, faults_where
 from ybload.convert.text.columns import TYPMOD_BIAS, matches, trimmed
-from ybload.convert.text.from_bytes import texts_of
+from ybload.convert.text.from_bytes import strings_of, texts_of
 from ybload.convert.to_text import to_text
 
 _NEGATIVE, _NAN, _INFINITY, _MINUS_INFINITY = 0x4000, 0xC000, 0xD000, 0xF000
@@ -165,7 +165,7 @@ def _parsed(text: pa.Array, column: ColumnType) -> Converted:
     outside = np.abs(exponent) >= _MAX_EXPONENT
     if declared := _declared(column):
         precision, scale = declared
-        rounds_up = buffers.mask_of(pc.greater_equal(figures, pa.scalar("9" * precision + "5")))
+        rounds_up = buffers.mask_of(pc.greater_equal(figures, strings_of(["9" * precision + "5"])[0]))
         outside |= (~zero & (whole + rounds_up > precision - scale)) | (sign >= _INFINITY)
         zero |= whole < -scale
         figures = pc.binary_slice(figures.view(pa.binary()), start=0, stop=precision + 1)

@@ -32,7 +32,7 @@ _TICKS = {
 
 
 def joined_members(texts: Sequence[pa.Array]) -> pa.Array:
-    members = [quoted(text).fill_null(b"") for text in texts]
+    members = [quoted(text).fill_null(texts_of(b"")[0]) for text in texts]
     return concat(b"(", pc.binary_join_element_wise(*members, texts_of(b",")[0]), b")")
 
 

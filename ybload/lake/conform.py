@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from ybload.arrow.buffers import arrow_of, offsets_of
 from ybload.arrow.layouts import is_bytes, plain, plain_type
 from ybload.arrow.spatial import UNKNOWN_SRID, spatial_of
 from ybload.formats.columnar.fixups import leaf_types
@@ -195,12 +196,14 @@ def _rebuild_struct(
 
 def _rebuild_collection(parts: Sequence[Conformed], array: pa.Array) -> pa.Array:
     array = plain(array)
-    offsets = array.offsets.to_numpy()
+    offsets = offsets_of(array)
     values = array.values[offsets[0] : offsets[-1]]
     if types.is_map(array.type):
         keys, items = map(_changed, values.flatten(), parts)
-        return pa.MapArray.from_arrays(offsets - offsets[0], keys, items, mask=array.is_null())
-    return pa.ListArray.from_arrays(offsets - offsets[0], _changed(values, parts[0]), mask=array.is_null())
+        return pa.MapArray.from_arrays(arrow_of(offsets - offsets[0]), keys, items, mask=array.is_null())
+    return pa.ListArray.from_arrays(
+        arrow_of(offsets - offsets[0]), _changed(values, parts[0]), mask=array.is_null()
+    )
 
 
 def _nulls(kind: pa.DataType, array: pa.Array) -> pa.Array:

@@ -4,9 +4,9 @@ import zlib
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import arrow_of
 from ybload.convert.result import Fault
 from ybload.formats.reader import Batch
 
@@ -35,6 +35,6 @@ def without_deleted(batch: Batch, bitmap: NDArray[np.uint8]) -> Batch:
     for index, fault in batch.faults:
         if len(rows := fault.rows[live[fault.rows]]):
             faults.append((index, Fault(np.cumsum(live)[rows] - 1, fault.reason)))
-    mask = pa.array(live)
+    mask = arrow_of(live)
     columns = [column.filter(mask) for column in batch.columns]
     return replace(batch, columns=columns, numbers=batch.numbers[live], faults=faults)

@@ -16,6 +16,8 @@ from deltalake import DeltaTable
 from deltalake.schema import PrimitiveType
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import mask_of
+from ybload.convert.text.from_bytes import texts_of
 from ybload.errors import SourceError, YbloadError
 from ybload.lake.credentials import object_store_options
 from ybload.lake.snapshot import FIELD_ID, STORED_NAMES, DataFile, Location, Snapshot
@@ -136,7 +138,7 @@ def _arrow_type(kind: Any, mapping: str) -> pa.DataType:
 
 
 def _data_files(table: DeltaTable, schema: pa.Schema, vectors: "_DeletionVectors") -> list[DataFile]:
-    actions = pa.table(table.get_add_actions())
+    actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()
     if not actions.num_rows:
         return []
     keys = table.metadata().partition_columns
@@ -163,7 +165,7 @@ def _partition_values(partitions: pa.ChunkedArray, field: pa.Field) -> pa.Array:
     if field.type != pa.binary():
         return values
     # The library writes each byte of such a value as an escape, and does not undo that when it reads.
-    return pa.array([_unescaped(value) for value in values.to_pylist()], pa.binary())
+    return texts_of(*map(_unescaped, values.to_pylist()))
 
 
 def _unescaped(value: bytes | None) -> bytes | None:
@@ -210,5 +212,5 @@ class _DeletionVectors:
     def _read(self) -> Iterator[tuple[str, bytes]]:
         for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
             for uri, live in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-                deleted = ~live.values.to_numpy(zero_copy_only=False)
+                deleted = ~mask_of(live.values)
                 yield unquote(uri), zlib.compress(np.packbits(deleted).data, 1)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import arrow_of
 from ybload.convert.result import faults_where
 from ybload.errors import SourceError
 from ybload.formats.columnar.batches import decoded_size, rebatch
@@ -97,7 +98,8 @@ class DataFileReader(Reader):
             return pa.nulls(count, kind)
         if pa.types.is_nested(kind):
             return pa.repeat(value, count).cast(kind)
-        return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), pa.repeat(value, 1).cast(kind))
+        indices = arrow_of(np.zeros(count, np.int32))
+        return pa.DictionaryArray.from_arrays(indices, pa.repeat(value, 1).cast(kind))
 
 
 class StreamedFileReader(Reader):

@@ -12,6 +12,7 @@ from pyarrow.parquet import FileMetaData
 from ybload.arrow.buffers import arrow_of, bitmap, split, valid_of
 from ybload.arrow.time_units import DAY_MICROS, JULIAN_DAY_OF_1970
 from ybload.convert.combine import among
+from ybload.convert.text.from_bytes import texts_of
 from ybload.formats.columnar.calendar import FromJulian
 from ybload.formats.columnar.fixups import Fixup, RowErrors
 from ybload.parquet.variant import SPARK_SCHEMA
@@ -99,7 +100,9 @@ class _Int96:
 def _records(array: pa.Array, dtype: str) -> NDArray[Any]:
     """The values of a binary array that has 12 bytes in each, with anything for a NULL."""
     data = split(array)[1]
-    return (data if len(data) == 12 * len(array) else split(array.fill_null(bytes(12)))[1]).view(dtype)
+    return (data if len(data) == 12 * len(array) else split(array.fill_null(texts_of(bytes(12))[0]))[1]).view(
+        dtype
+    )
 
 
 def _enum_as_text(array: pa.Array) -> tuple[pa.Array, RowErrors]:

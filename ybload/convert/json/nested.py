@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from ybload.arrow.buffers import binary, numbers_of, only, split, valid_of
+from ybload.arrow.buffers import binary, numbers_of, offsets_of, only, split, valid_of
 from ybload.arrow.layouts import plain, runs_as_dictionary
 from ybload.convert.combine import among, faults_among, index_faults, list_faults
 from ybload.convert.json.fragments import Fragment, Picks, joined, or_null
@@ -67,8 +67,8 @@ class JsonBuilder:
         if types.is_run_end_encoded(array.type):
             array = runs_as_dictionary(array)
         if types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
-            indices = array.indices.fill_null(0) if array.null_count else array.indices
-            return _picked(*self.text(array.dictionary), indices.to_numpy(), valid_of(array.indices))
+            indices, valid = numbers_of(array.indices), valid_of(array.indices)
+            return _picked(*self.text(array.dictionary), indices if valid is None else indices * valid, valid)
         array = plain(array)
         kind = array.type
         if types.is_union(kind):
@@ -98,7 +98,7 @@ class JsonBuilder:
 
     def _list(self, array: pa.Array) -> JsonValues:
         """Each element is given a comma after it, so a list's text is a slice of its elements' text."""
-        bounds = array.offsets.to_numpy()
+        bounds = offsets_of(array)
         elements = array.values.slice(bounds[0], bounds[-1] - bounds[0])
         bounds = bounds - bounds[0]
         is_map = types.is_map(array.type)
@@ -174,7 +174,7 @@ def _parses(text: bytes) -> bool:
 
 def repeated_keys(names: pa.Array, faults: Sequence[Fault], bounds: NDArray[Any]) -> Mask:
     """Marks the first entry of each map that holds a key twice. Keys that are faults already do not count."""
-    codes = only(names, None).dictionary_encode().indices.to_numpy().astype(np.int64)
+    codes = numbers_of(only(names, None).dictionary_encode().indices).astype(np.int64)
     for fault in faults:
         codes[fault.rows] = len(codes) + fault.rows
     pairs = np.repeat(bounds[:-1].astype(np.int64) << 32, np.diff(bounds)) | codes

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import binary, split, valid_of
+from ybload.arrow.buffers import binary, numbers_of, split, valid_of
 from ybload.arrow.time_units import CYCLE_DAYS, CYCLE_YEARS, DAY_MICROS, DAY_SECONDS, SECOND_MICROS
 from ybload.convert.result import Fault, Mask, faults_where
 from ybload.convert.temporal.moments import OFFSET_LIMIT, Moments
@@ -44,7 +44,7 @@ class DateTexts:
             encoded = binary(offsets, templates).dictionary_encode()
             self.layouts = [grammar.layout(template) for template in encoded.dictionary.to_pylist()]
             self._starts = offsets[:-1].astype(np.intp)
-            self._codes = encoded.indices.to_numpy().astype(np.intp)
+            self._codes = numbers_of(encoded.indices).astype(np.intp)
         self._readable = [code for code, layout in enumerate(self.layouts) if not layout.refusal]
 
     def refusals(self) -> list[Fault]:

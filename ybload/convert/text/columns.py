@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ybload.arrow import buffers
 from ybload.convert.column_type import ColumnType
 from ybload.convert.result import Converted, Fault, Mask, faults_where
+from ybload.convert.text.from_bytes import strings_of
 from ybload.options.load import ValueOptions
 
 BLANKS = " \t\n\r\v\f"
@@ -30,27 +31,27 @@ def clean_text(array: pa.Array, values: ValueOptions) -> tuple[pa.Array, list[Fa
     faults = []
     if len(rows := _not_null(_invalid_rows(text), valid)):
         if values.on_invalid_char == "REPLACE":
-            broken = array.view(pa.binary()).take(rows).to_pylist()
-            repaired = pa.array([value.decode(errors="replace") for value in broken])
+            broken = buffers.take(array.view(pa.binary()), rows).to_pylist()
+            repaired = strings_of(value.decode(errors="replace") for value in broken)
             text = buffers.replace_rows(text, rows, repaired)
         else:
             faults += _unless_binary(text, rows, _NOT_UTF8)
     if not data.all() and len(rows := _not_null(buffers.rows_holding(offsets, data == 0), valid)):
         if values.on_zero_char == "REMOVE":
-            cleaned = pc.replace_substring(text.take(rows), pattern="\0", replacement="")
+            cleaned = pc.replace_substring(buffers.take(text, rows), pattern="\0", replacement="")
             text = buffers.replace_rows(text, rows, cleaned)
         else:
             for fault in faults:
                 rows = np.setdiff1d(rows, fault.rows)
             faults += _unless_binary(text, rows, _NUL)
     for fault in faults:
-        text = buffers.replace_rows(text, fault.rows, pa.repeat("", len(fault.rows)))
+        text = buffers.replace_rows(text, fault.rows, pa.repeat(strings_of([""])[0], len(fault.rows)))
     return text, faults
 
 
 def _unless_binary(text: pa.Array, rows: NDArray[np.intp], reason: str) -> list[Fault]:
     """Faults for `rows`. Rows with control characters are called binary, as the hint would destroy them."""
-    binary = matches(text.take(rows), r"[\x01-\x08]")
+    binary = matches(buffers.take(text, rows), r"[\x01-\x08]")
     found = [(rows[binary], _BINARY), (rows[~binary], reason)]
     return [Fault(some, why) for some, why in found if len(some)]
 
@@ -70,7 +71,7 @@ def _invalid_rows(text: pa.Array) -> NDArray[np.intp]:
             r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
             r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*$"
         )
-        return suspects[~matches(text.take(suspects), pattern)]
+        return suspects[~matches(buffers.take(text, suspects), pattern)]
     return np.empty(0, np.intp)
 
 
@@ -89,7 +90,7 @@ def to_text_column(array: pa.Array, column: ColumnType, values: ValueOptions) ->
     valid = buffers.valid_of(text)
     if len(rows := _not_null(_too_long(text, column), valid)):
         if values.on_string_too_long == "TRUNCATE":
-            text = buffers.replace_rows(text, rows, _cut(text.take(rows), column))
+            text = buffers.replace_rows(text, rows, _cut(buffers.take(text, rows), column))
         else:
             reason = f"too long for {column.sql} (--on-string-too-long TRUNCATE would cut it)"
             faults.append(Fault(rows, reason))
@@ -113,13 +114,13 @@ def _too_long(text: pa.Array, column: ColumnType) -> NDArray[np.intp]:
 def _cut(text: pa.Array, column: ColumnType) -> pa.Array:
     if limit := _BYTE_LIMITS.get(column.kind):
         heads = pc.binary_slice(text.view(pa.binary()), start=0, stop=limit).to_pylist()
-        return pa.array([head.decode(errors="ignore") for head in heads])
+        return strings_of(head.decode(errors="ignore") for head in heads)
     return pc.utf8_slice_codeunits(text, start=0, stop=column.typmod - TYPMOD_BIAS)
 
 
 def to_enum(array: pa.Array, column: ColumnType, values: ValueOptions) -> Converted:
     text, faults = clean_text(array, values)
     valid = buffers.valid_of(text)
-    known = buffers.mask_of(pc.is_in(text, value_set=pa.array(column.labels, pa.string())))
+    known = buffers.mask_of(pc.is_in(text, value_set=strings_of(column.labels)))
     faults += faults_where(~known, f"not a label of {column.sql}", valid)
     return Converted(text.view(pa.binary()), valid, faults)

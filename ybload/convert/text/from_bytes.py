@@ -1,6 +1,7 @@
 """Helpers that build binary arrays of text, and the text forms of raw bytes."""
 
 import binascii
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -9,11 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ybload.arrow.buffers import arrow_of, binary, bitmap, lengths_of, only, split, take, valid_of
+from ybload.arrow.buffers import arrow_of, binary, lengths_of, only, split, take, valid_of
 
 
-def texts_of(*texts: bytes) -> pa.Array:
-    return binary(np.array([0, *accumulate(map(len, texts))]), b"".join(texts))
+def texts_of(*texts: bytes | None) -> pa.Array:
+    """A binary array of these values."""
+    present = [text or b"" for text in texts]
+    valid = np.array([text is not None for text in texts]) if None in texts else None
+    return binary(np.array([0, *accumulate(map(len, present))]), b"".join(present), valid)
+
+
+def strings_of(texts: Iterable[str | None]) -> pa.Array:
+    """A string array of these values."""
+    return texts_of(*(None if text is None else text.encode() for text in texts)).view(pa.string())
 
 
 def concat(*texts: pa.Array | bytes) -> pa.Array:
@@ -34,8 +43,7 @@ def quoted(texts: pa.Array) -> pa.Array:
 
 
 def either(first: NDArray[np.bool_], one: pa.Array | bytes, other: pa.Array | bytes) -> pa.Array:
-    flags = pa.Array.from_buffers(pa.bool_(), len(first), [None, bitmap(first)])
-    return pc.if_else(flags, _operand(one), _operand(other))
+    return pc.if_else(arrow_of(first), _operand(one), _operand(other))
 
 
 def _operand(text: pa.Array | bytes) -> Any:

@@ -99,7 +99,7 @@ def _finished(array: pa.Array, texts: pa.Array, cycles: NDArray[Any] | None) -> 
 
 
 def _true_years(texts: pa.Array, cycles: NDArray[Any]) -> pa.Array:
-    years = pc.binary_slice(texts, start=0, stop=4).cast(pa.int64()).to_numpy() + cycles * CYCLE_YEARS
+    years = numbers_of(pc.binary_slice(texts, start=0, stop=4).cast(pa.int64())) + cycles * CYCLE_YEARS
     digits = zero_padded(cast_text(np.where(years < 1, 1 - years, years)), 4)
     return concat(digits, spliced(texts, 0, 4, ""), either(years < 1, b" BC", b""))
 

@@ -147,9 +147,9 @@ def _size(array: pa.Array) -> int:
     if types.is_fixed_size_list(kind):
         return _size(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
     if types.is_list_view(kind) or types.is_large_list_view(kind):
-        first = int(array.offsets.to_numpy().min())
+        first = int(numbers_of(array.offsets).min())
         return 4 * count + _sampled_size(
-            array.values[first:], int(array.sizes.to_numpy().sum(dtype=np.int64))
+            array.values[first:], int(numbers_of(array.sizes).sum(dtype=np.int64))
         )
     if types.is_union(kind):
         return sum(_sampled_size(array.field(index), count) for index in range(kind.num_fields))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import offsets_for, valid_of
+from ybload.arrow.buffers import arrow_of, numbers_of, offsets_for, offsets_of, valid_of
 from ybload.arrow.layouts import plain
 from ybload.convert.combine import among
 from ybload.convert.result import Mask
@@ -79,18 +79,20 @@ def _union(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
     members, errors = _members(array, fixups)
     codes = pa.Array.from_buffers(pa.int8(), len(array), [None, array.buffers()[1]], offset=array.offset)
     names = [field.name for field in array.type]
-    union = pa.UnionArray.from_sparse(pa.array(codes.to_numpy()), members, names, array.type.type_codes)
+    union = pa.UnionArray.from_sparse(arrow_of(numbers_of(codes)), members, names, array.type.type_codes)
     return union, errors
 
 
 def _list(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
-    offsets = array.offsets.to_numpy()
+    offsets = offsets_of(array)
     values, errors = apply_fixups(array.values[offsets[0] : offsets[-1]], fixups)
     offsets = offsets - offsets[0]
     if pa.types.is_map(array.type):
-        result = pa.MapArray.from_arrays(offsets, values.field(0), values.field(1), mask=_nulls(array))
+        result = pa.MapArray.from_arrays(
+            arrow_of(offsets), values.field(0), values.field(1), mask=_nulls(array)
+        )
     else:
-        result = pa.ListArray.from_arrays(offsets, values, mask=_nulls(array))
+        result = pa.ListArray.from_arrays(arrow_of(offsets), values, mask=_nulls(array))
     return result, [(np.diff(offsets_for(bad)[offsets]) > 0, reason) for bad, reason in errors]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ybload.arrow.buffers import arrow_of, mask_of
 from ybload.arrow.layouts import plain
 from ybload.formats.columnar.fields import normalized, normalized_type
 from ybload.formats.columnar.fixups import leaf_types
@@ -92,7 +93,7 @@ def _member_of(struct: pa.StructArray, index: int) -> pa.Array:
         return values
     # These two layouts have no bitmap in which to mark the NULLs.
     if pa.types.is_run_end_encoded(values.type) or pa.types.is_union(values.type):
-        return plain(values).take(pa.array(np.arange(len(struct)), mask=np.asarray(struct.is_null())))
+        return plain(values).take(arrow_of(np.arange(len(struct)), mask_of(struct.is_valid())))
     return pc.struct_field(struct, [index])
 
 

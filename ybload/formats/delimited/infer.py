@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ybload.arrow.buffers import lengths_of
+from ybload.arrow.buffers import arrow_of, lengths_of, numbers_of
 from ybload.convert.digits import without_thousands
 from ybload.convert.temporal.columns import temporal_type_of
 from ybload.options.load import ValueOptions
@@ -43,7 +43,7 @@ class TypeGuess:
         if pa.string() not in self._kinds and strings.null_count < len(strings):
             texts = strings.drop_null().view(pa.binary()).unique()
             if self._skip_empty and not (filled := lengths_of(texts) > 0).all():
-                self._empty, texts = True, texts.filter(filled)
+                self._empty, texts = True, texts.filter(arrow_of(filled))
             if len(texts):
                 self._kinds.add(self._kind_of(texts))
 
@@ -69,11 +69,11 @@ class TypeGuess:
         self._long_integers = self._long_integers or _any(texts, r"^-?\d{16,}$")
         if plain is not texts:
             return pa.float64()
-        points = pc.find_substring(texts, ".")
-        scales = pc.subtract(pc.binary_length(texts), points).filter(pc.greater_equal(points, 0))
+        points = numbers_of(pc.find_substring(texts, "."))
+        scales = (lengths_of(texts) - points)[points >= 0]
         if not len(scales):
             return pa.int64()
-        self._scale = max(self._scale, pc.max(scales).as_py() - 1)
+        self._scale = max(self._scale, int(scales.max()) - 1)
         return _decimal(0)
 
 

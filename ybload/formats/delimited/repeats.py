@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import mask_of, split, take
+from ybload.arrow.buffers import numbers_of, split, take
 from ybload.convert.result import Mask
 from ybload.formats.lines.positions import NOWHERE, Positions
 from ybload.names import name_key
@@ -78,7 +78,8 @@ class HeaderNames:
     def _is_name(self, column: pa.Array) -> Mask:
         coded = column.view(pa.binary()).dictionary_encode(null_encoding="encode")
         named = [_key(value) in self._known for value in coded.dictionary.to_pylist()]
-        return mask_of(pa.array(named).take(coded.indices))
+        found: Mask = np.array(named, np.bool_)[numbers_of(coded.indices)]
+        return found
 
 
 def _keys(fields: Sequence[bytes | None]) -> list[str]:

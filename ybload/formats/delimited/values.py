@@ -5,8 +5,19 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import Bytes, binary, lengths_of, offsets_for, only, replace_rows, split, valid_of
+from ybload.arrow.buffers import (
+    Bytes,
+    arrow_of,
+    binary,
+    lengths_of,
+    offsets_for,
+    only,
+    replace_rows,
+    split,
+    valid_of,
+)
 from ybload.convert.result import Mask
+from ybload.convert.text.from_bytes import texts_of
 from ybload.formats.delimited.dialect import CONTROLS
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.scan import Scan
@@ -48,7 +59,7 @@ def values_at(
         empty = np.append(empty, equal_to(scan.data, starts, lengths, layout.emptymarker))
     bounds[2 * empty + 1] = bounds[2 * empty]
     # Every other element of this array is a field, and the rest is what lies between.
-    values = binary(bounds, content).take(np.arange(0, len(bounds) - 1, 2, dtype=np.int32))
+    values = binary(bounds, content).take(arrow_of(np.arange(0, len(bounds) - 1, 2, dtype=np.int32)))
     if layout.escapes_anywhere and scan.masked is not scan.data:
         values = without_escapes(values, layout)
     elif layout.escape and content is scan.text and quoted.any():
@@ -114,8 +125,8 @@ def _as_copy_reads(values: pa.Array, layout: Layout, escapes: Positions, rows: P
         return result
     rows = np.unique(rows[numeric])
     pattern = re.compile(re.escape(layout.escape) + rb"(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
-    redone = [pattern.sub(_byte_of, value) for value in values.take(rows).to_pylist()]
-    return replace_rows(result, rows, pa.array(redone, pa.binary()))
+    redone = [pattern.sub(_byte_of, value) for value in values.take(arrow_of(rows)).to_pylist()]
+    return replace_rows(result, rows, texts_of(*redone))
 
 
 def _byte_of(found: re.Match[bytes]) -> bytes:

@@ -13,6 +13,7 @@ from pyiceberg.manifest import FileFormat
 from pyiceberg.table.puffin import PuffinFile
 from pyroaring import BitMap64
 
+from ybload.arrow.buffers import numbers_of
 from ybload.lake.table_files import explaining
 from ybload.storage.source import Source
 
@@ -39,7 +40,9 @@ def _position_deletes(file: pa.NativeFile) -> Positions:
     positions: Positions = defaultdict(BitMap64)
     parquet = pq.ParquetFile(file, read_dictionary=["file_path"], page_checksum_verification=True)
     for batch in parquet.iter_batches(columns=["file_path", "pos"], use_threads=False):
-        paths, numbers = batch["file_path"], batch["pos"].cast(pa.uint64()).to_numpy()
+        if batch["pos"].null_count:
+            raise ValueError("a position is NULL")
+        paths, numbers = batch["file_path"], numbers_of(batch["pos"].cast(pa.uint64()))
         # The rows are sorted by path, so there is one run for each.
         runs, start = pc.run_end_encode(paths.indices), 0
         for index, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):

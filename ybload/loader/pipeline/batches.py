@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.buffers import arrow_of
 from ybload.arrow.layouts import plain
 from ybload.badrows.row import BadRow
 from ybload.convert.result import Fault
+from ybload.convert.text.from_bytes import strings_of
 from ybload.formats.columnar.batches import RecordColumns
 from ybload.formats.reader import Batch
 from ybload.loader.pipeline.chunk import Chunk, encode_chunk, position_of
@@ -61,11 +63,11 @@ def _columns(layout: CopyLayout, batches: Sequence[tuple[Input, Batch]]) -> list
     columns = _joined_columns([batch.columns for _, batch in batches])
     for index in range(len(columns), len(layout.fields)):
         if layout.fields[index].numbers_rows:
-            columns.append(pa.array(np.concatenate([batch.numbers for _, batch in batches]), pa.int64()))
+            columns.append(arrow_of(np.concatenate([batch.numbers for _, batch in batches], dtype=np.int64)))
             continue
-        values = pa.array([source.origin.constants[index] for source, _ in batches], pa.string())
+        values = strings_of(source.origin.constants[index] for source, _ in batches)
         counts = [len(batch.numbers) for _, batch in batches]
-        columns.append(values.dictionary_encode().take(np.repeat(np.arange(len(batches)), counts)))
+        columns.append(values.dictionary_encode().take(arrow_of(np.repeat(np.arange(len(batches)), counts))))
     return columns
 
 

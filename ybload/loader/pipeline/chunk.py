@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import arrow_of
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import encode_rows, payload
 from ybload.convert.result import Converted, Fault, Mask, faults_where
+from ybload.convert.text.from_bytes import texts_of
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.plan import Input
 from ybload.row_ranges import END, ROW_BITS, RowRange, RowRanges, position
@@ -102,7 +104,7 @@ class Chunk:
         failures = [(None, Fault(np.array([row]), reason)) for row, reason in errors.items()]
         rows, faults = self.rows, self.untested.faults
         if deleting.any():
-            rows = pc.if_else(pa.array(deleting), self.untested.deleting_rows, rows)
+            rows = pc.if_else(arrow_of(deleting), self.untested.deleting_rows, rows)
             faults = [
                 (number, Fault(fault.rows[~deleting[fault.rows]], fault.reason))
                 if number in self.copy_layout.blanked
@@ -147,7 +149,7 @@ def encode_chunk(
 ) -> Chunk:
     count = len(positions)
     if not count:
-        return Chunk(layout, inputs, pa.array([], pa.binary()), positions, columns, np.arange(0))
+        return Chunk(layout, inputs, texts_of(), positions, columns, np.arange(0))
     converted = [
         column.conversion.convert(columns[index])
         for column, index in zip(layout.converted_columns, layout.field_indexes, strict=True)
@@ -183,7 +185,10 @@ def _encode(
         copied = [null if number in layout.blanked else column for number, column in enumerate(copied)]
     if layout.shared_names:
         own = {column.name: values for column, values in zip(layout.copy_columns, copied, strict=True)}
-        own |= {name: Converted(pa.repeat(value, count)) for name, value in layout.sent_defaults.items()}
+        own |= {
+            name: Converted(pa.repeat(texts_of(value)[0], count))
+            for name, value in layout.sent_defaults.items()
+        }
         copied = [own.get(name, null) for name in layout.shared_names]
     return encode_rows([*first, *copied], count)
 
@@ -226,13 +231,13 @@ def _select(
     if good is None:
         return replace(chunk, extremes=extremes)
     kept = np.flatnonzero(good)
-    rows = chunk.rows.filter(good)
+    rows = chunk.rows.filter(arrow_of(good))
     return replace(chunk, rows=rows, positions=positions[kept], offsets=kept, bad=bad, extremes=extremes)
 
 
 def pick(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
     try:
-        return array.take(rows)
+        return array.take(arrow_of(rows))
     except pa.ArrowNotImplementedError:
         # Arrow cannot take from every layout, but it can slice and join any.
         runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []

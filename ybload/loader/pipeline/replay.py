@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.buffers import arrow_of, numbers_of
 from ybload.errors import SourceError
 from ybload.loader.pipeline.chunk import Chunk, encode_chunk, pick
 from ybload.loader.pipeline.scheduler import replay
@@ -45,8 +46,8 @@ class ReplayBuffer:
         whole = len(chunk.columns[0]) == len(chunk)
         values = () if self._plan.rereadable else chunk.columns
         columns = [column if whole else pick(column, chunk.offsets) for column in values]
-        deleting = pa.array(np.isin(chunk.positions, chunk.deleting))
-        batch = pa.record_batch([pa.array(chunk.positions), deleting, *columns], [""] * (len(columns) + 2))
+        deleting = arrow_of(np.isin(chunk.positions, chunk.deleting))
+        batch = pa.record_batch([arrow_of(chunk.positions), deleting, *columns], [""] * (len(columns) + 2))
         start = self._spool.seek(0, 2)
         try:
             with pa.ipc.new_stream(self._spool, batch.schema) as stream:
@@ -71,8 +72,8 @@ class ReplayBuffer:
         sent, deleting = np.zeros((2, len(chunk)), np.bool_)
         for kept in self._kept[start:stop]:
             numbers, deletes, *_ = self._read(kept)
-            sent |= np.isin(chunk.positions, numbers.to_numpy())
-            deleting |= np.isin(chunk.positions, numbers.filter(deletes).to_numpy())
+            sent |= np.isin(chunk.positions, numbers_of(numbers))
+            deleting |= np.isin(chunk.positions, numbers_of(numbers.filter(deletes)))
         return chunk.with_only(sent, deleting, {})
 
     def _read(self, kept: _Kept) -> list[pa.Array]:
@@ -82,7 +83,7 @@ class ReplayBuffer:
     def _spooled_chunks(self, ranges: RowRanges) -> Iterator[Chunk]:
         for kept in self._kept:
             numbers, _, *columns = self._read(kept)
-            positions = numbers.to_numpy()
+            positions = numbers_of(numbers)
             if (wanted := ranges.holds(positions)).any():
                 yield encode_chunk(kept.copy_layout, self._plan.inputs, columns, positions, wanted=wanted)
 

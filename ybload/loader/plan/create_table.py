@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from ybload.convert.text.from_bytes import strings_of
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.column_types import merged_columns
@@ -176,7 +177,7 @@ def partition_types(sources: Sequence[Source]) -> dict[str, pa.DataType]:
     for source in sources:
         for key, value in source.partitions:
             values.setdefault(key, set()).add(value)
-    return {key: _lossless_type(pa.array(list(texts), pa.string())) for key, texts in values.items()}
+    return {key: _lossless_type(strings_of(texts)) for key, texts in values.items()}
 
 
 def _lossless_type(texts: pa.Array) -> pa.DataType:

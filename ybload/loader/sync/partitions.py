@@ -9,6 +9,7 @@ import pyarrow as pa
 from ybload.arrow.layouts import plain
 from ybload.convert.copy_rows import encode_rows, payload
 from ybload.convert.result import Converted, Unconvertible
+from ybload.convert.text.from_bytes import strings_of
 from ybload.history.regions import Partition, partition_of
 from ybload.loader.pipeline.chunk import Chunk, pick
 from ybload.loader.plan.column_text import text_sql
@@ -60,7 +61,7 @@ def converted(session: Session, target: Target, directories: Sequence[Values]) -
         column = target.table.column(name)
         distinct = list({values[name] for values in directories if name in values})
         copy_column = CopyColumn(name, Field(name, pa.string(), None), column.type, target.rules)
-        if found := _stored_texts(session, column, copy_column, pa.array(distinct, pa.string())):
+        if found := _stored_texts(session, column, copy_column, strings_of(distinct)):
             texts[name] = dict(zip(distinct, found, strict=True))
     return [
         {name: texts[name][raw] for name, raw in values.items() if name in texts} for values in directories

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from ybload.arrow.buffers import arrow_of
 from ybload.convert.copy_rows import payload
 from ybload.convert.result import Mask
 from ybload.errors import MismatchError
@@ -113,7 +114,7 @@ def tested(session: Session, chunk: Chunk) -> Chunk:
         asked = np.flatnonzero(passing & readable)
         if condition.parts and len(asked):
             positions = chunk.positions[asked]
-            holds, refusals = _test(session, condition, rows.filter(passing & readable), positions)
+            holds, refusals = _test(session, condition, rows.filter(arrow_of(passing & readable)), positions)
             (deleting if condition is layout.deletion else passing)[asked] = holds
             for place, error in refusals:
                 row = int(chunk.positions.searchsorted(place))

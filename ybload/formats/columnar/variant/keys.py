@@ -19,7 +19,7 @@ class Keys:
     """Gives each distinct key a code. Codes sort as the keys' bytes do, which is the order of an object."""
 
     def __init__(self, metadata: pa.Array, shredded: Sequence[str]) -> None:
-        distinct = metadata.fill_null(b"").dictionary_encode()
+        distinct = metadata.fill_null(texts_of(b"")[0]).dictionary_encode()
         names, counts, sound = _dictionaries(distinct.dictionary)
         chosen = numbers_of(distinct.indices)
         self.sound: Mask = sound[chosen]

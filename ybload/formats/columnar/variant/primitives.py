@@ -11,10 +11,11 @@ from ybload.arrow.buffers import Bytes, cut, windows
 from ybload.arrow.time_units import DAY_MICROS
 from ybload.convert.json.nested import nested_text
 from ybload.convert.result import Mask
+from ybload.convert.text.from_bytes import texts_of
 
 Indexes = NDArray[np.int64]
 
-_CONSTANTS = (b"null", b"true", b"false")
+_CONSTANTS = texts_of(b"null", b"true", b"false")
 _BINARY, _STRING, _TIME = 15, 16, 17
 _DECIMAL_BYTES = {8: 4, 9: 8, 10: 16}
 _MAX_SCALE = 38
