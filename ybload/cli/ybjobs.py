@@ -91,14 +91,14 @@ def _run(words: list[str], values: dict[str, Any], _signals: Signals) -> int:
         answer = list_loads(
             connection, table=listing.table, label=listing.label, states=listing.state, limit=listing.limit
         )
-        lines = _table(_LISTED, answer)
     elif action == "upgrade":
         answer = upgrade_history(connection)
-        lines = _load_lines(answer)
     else:
         answer = (show_load if action == "show" else cancel_load)(connection, job_id)
-        lines = _load_lines(answer)
-    process.print_lines([json_line(answer).rstrip("\n")] if values.get("json") else lines)
+    if values.get("json"):
+        process.print_lines([json_line(answer).rstrip("\n")])
+    else:
+        process.print_lines(_table(_LISTED, answer) if action == "list" else _load_lines(answer))
     return 0
 
 

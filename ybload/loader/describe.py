@@ -86,7 +86,7 @@ def _mapping_lines(
                 pairs.append(("(--set)", f"{column.name} {column.type.sql}"))
             elif column.name not in mapping.copy_layout.columns:
                 pairs.append((_without_field(target, column), f"{column.name} {column.type.sql}"))
-        yield from (f"  {line}" for line in table_lines(pairs, "  ->  "))
+        yield from (f"  {line}" for line in table_lines([(field, "->", column) for field, column in pairs]))
     try:
         make_plan(target, readers, named_type)
     except MismatchError as error:

@@ -24,9 +24,7 @@ def source_lines(readers: Sequence[Reader]) -> list[str]:
         for reader, count, size in zip(readers, rows, sizes, strict=True)
     ]
     total = [f"Total of {len(readers)} source(s)", "", _total(rows), _total(sizes)]
-    lines = table_lines(
-        [["Source", "Format", "Rows", "Bytes"], *listed, total], " | ", right={2, 3}, rule=True
-    )
+    lines = table_lines([["Source", "Format", "Rows", "Bytes"], *listed, total], right={2, 3}, ruled=True)
 
     by_schema: dict[tuple[str, pa.Schema], list[Reader]] = {}
     for reader in readers:
@@ -56,7 +54,7 @@ def row_lines(reader: Reader) -> list[str]:
         if len(rows) == ROWS or len(remarks) >= ROWS:
             break
     numeric = {index for index, kind in enumerate(reader.schema.types) if is_number(kind)}
-    lines = table_lines([reader.schema.names, *rows], " | ", right=numeric, rule=True)
+    lines = table_lines([reader.schema.names, *rows], right=numeric, ruled=True)
     return lines + [escaped(f"Bad row {number}: {reason}") for number, reason in sorted(remarks)[:ROWS]]
 
 
