@@ -64,7 +64,7 @@ class FileReader(Reader):
                 raise
 
     def make_units(self, sized: Iterable[tuple[Any, int]], decode: Decode) -> Iterator[Unit]:
-        """RowGroup row groups or stripes, each with its `rows` and an estimate of its bytes, into units."""
+        """Group row groups or stripes, each with its `rows` and an estimate of its bytes, into units."""
         start, total = 1, self.source.size or 0
         for group, size in group_by_size(sized):
             stop = start + sum(item.rows for item in group)

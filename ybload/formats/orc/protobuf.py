@@ -21,7 +21,7 @@ def messages(fields: Message, number: int) -> list[Message]:
 
 
 def message(data: bytes) -> Message:
-    """A protocol buffer's values by field number: an int for a read_varint, else bytes."""
+    """A protocol buffer's values by field number: an int for a varint, else bytes."""
     fields: Message = defaultdict(list)
     at = 0
     while at < len(data):

@@ -20,7 +20,7 @@ from ybload.formats.columnar.fields import Fields, check_depth
 from ybload.formats.columnar.files import FileError, FileReader
 from ybload.formats.columnar.fixups import leaf_types
 from ybload.formats.orc.batch_limits import SAFE_BYTES, safe_rows
-from ybload.formats.orc.tail import Stripe, parse_tail
+from ybload.formats.orc.tail import Stripe, read_tail
 from ybload.formats.orc.zone_files import find_zone_files
 from ybload.formats.reader import Batch, Unit
 from ybload.storage.remote import prefetched
@@ -43,7 +43,7 @@ class OrcReader(FileReader):
         with self.opened() as file, self._prefetched(file, []) as fetched:
             decoder = _decoder(fetched)
             stored = decoder.schema
-            self._tail = parse_tail(decoder.reader.serialized_file_tail())
+            self._tail = read_tail(fetched, decoder.file_footer_length, decoder.file_postscript_length)
             self.rows = sum(stripe.rows for stripe in self._tail.stripes)
             if self.rows != decoder.nrows:
                 raise FileError(

@@ -4,10 +4,12 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
 
+import pyarrow as pa
+
+from ybload.formats.orc.compression import decompressed
 from ybload.formats.orc.protobuf import Message, last, message, messages, packed
 
 # Field numbers and constants of orc_proto.proto.
-_POSTSCRIPT, _FOOTER = 1, 2
 _COMPRESSION = 2
 _STRIDE = 8
 _STRIPES, _TYPES, _STATISTICS, _WRITER, _ENCRYPTION, _CALENDAR = 3, 4, 7, 9, 10, 11
@@ -48,9 +50,12 @@ class Tail:
     """The top-level fields with an encrypted column, for which a reader without the key gets a mask."""
 
 
-def parse_tail(serialized: bytes) -> Tail:
-    tail = message(serialized)
-    footer = message(last(tail, _FOOTER, b""))
+def read_tail(file: pa.NativeFile, footer_length: int, postscript_length: int) -> Tail:
+    """A file ends with its compressed footer, a postscript that names the codec, and one more byte."""
+    length = footer_length + postscript_length
+    stored = file.read_at(length, file.size() - 1 - length)
+    codec = last(message(stored[footer_length:]), _COMPRESSION, 0)
+    footer = message(decompressed(stored[:footer_length], codec))
     stripes = (_stripe(index, stripe) for index, stripe in enumerate(messages(footer, _STRIPES)))
     # Java's writer counted Julian days before it began to record its calendar.
     unmarked = _JULIAN_GREGORIAN if last(footer, _WRITER, _JAVA_WRITER) == _JAVA_WRITER else 0
@@ -63,7 +68,7 @@ def parse_tail(serialized: bytes) -> Tail:
         sizes=tuple(sum(sizes[own.start : own.stop]) for own in columns),
         columns=columns,
         stride=last(footer, _STRIDE, 0),
-        codec=last(message(last(tail, _POSTSCRIPT, b"")), _COMPRESSION, 0),
+        codec=codec,
         julian=julian,
         encrypted=_encrypted(footer, firsts),
     )
