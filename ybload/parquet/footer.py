@@ -1,13 +1,12 @@
 """Finding and checking a Parquet file's footer."""
 
-from contextlib import suppress
+import io
 from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import FileMetaData, ParquetReader
 
 from ybload.formats.columnar.files import FileError
-from ybload.storage.source import Source
 
 _TAIL_BYTES = 64 << 10
 """Most footers fit, so that one read finds them."""
@@ -48,16 +47,38 @@ def with_trailer(stored: bytes) -> bytes:
     return stored + len(stored).to_bytes(4, "little") + b"PAR1"
 
 
-def check_column_chunks(footer: FileMetaData, source: Source) -> None:
-    """Raise OSError if a column chunk's entry is damaged, or the chunk does not lie within the file.
+def check_column_chunks(footer: FileMetaData, size: int) -> None:
+    """Raise pyarrow's error if a column chunk's entry is damaged, or lies beyond the file's `size`.
 
     Looking at a damaged entry through the footer aborts the process, where planning a read raises an error.
-    So a read is planned on a closed file. A sound plan then fails with ArrowInvalid, before it reads a byte.
+    So a read of every chunk is planned, on a file with no data. The plan is sound if pyarrow begins to read.
     """
-    with source.open_file() as file:
-        reader = decoder(file, footer, pre_buffer=True)
-    with suppress(pa.ArrowInvalid):
+    file = _SizeOnly(size)
+    reader = decoder(pa.PythonFile(file, mode="r"), footer, pre_buffer=True)
+    try:
         next(reader.iter_batches(1, range(footer.num_row_groups), range(footer.num_columns), False), None)
+    except (OSError, pa.ArrowException):
+        if not file.was_read:
+            raise
+
+
+class _SizeOnly(io.RawIOBase):
+    """A file that has a size but no data, and notes whether anything tried to read it."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._position = size, 0
+        self.was_read = False
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.was_read = True
+        return b""
 
 
 def decoder(

@@ -76,7 +76,7 @@ class ParquetReader(FileReader):
         schema = schema_of(file, footer, stored, self._calendar, self.source.name)
         self._tiny = not self.source.remote and is_tiny(footer, schema, file.size())
         if not self._tiny:
-            check_column_chunks(footer, self.source)
+            check_column_chunks(footer, file.size())
         if schema.quicker is not None and footer.num_rows >= MIN_RETYPE_ROWS * max(1, footer.num_row_groups):
             footer, stored = retyped(footer, stored, schema.quicker)
             schema = schema_of(file, footer, stored, self._calendar, self.source.name)
@@ -124,7 +124,7 @@ class ParquetReader(FileReader):
         ]
         with self.explaining_errors():
             if self._tiny:
-                check_column_chunks(footer, self.source)
+                check_column_chunks(footer, self._version[0])
             sized = [(group, group.size) for group in row_groups_of(footer, leaves)]
 
         def batches(file: pa.NativeFile, groups: list[RowGroup], start: int) -> Iterator[Batch]:
