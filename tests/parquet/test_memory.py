@@ -62,7 +62,7 @@ def test_ordinary_strings_are_decoded_in_full_batches(path, compression, monkeyp
     assert lengths[0] == len(SHORT)
 
 
-@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+@pytest.mark.parametrize("compression", ["zstd", "snappy", "lz4"])
 def test_a_huge_page_is_not_held(path, compression):
     column = pa.concat_arrays([SHORT, *REPEATS])
     written(path, {"a": column}, compression=compression, use_dictionary=False, data_page_size=1 << 30)
@@ -169,7 +169,10 @@ def test_a_snappy_page_that_copies_from_afar_is_read_whole(path, all_pages_huge,
 
 
 def test_only_a_page_that_must_be_held_has_a_limit(path, all_pages_huge, monkeypatch):
-    monkeypatch.setattr(long_strings, "_MAX_WHOLE_PAGE_BYTES", 1000)
-    assert values(opened(written(path, {"a": [LONG]}, compression="snappy"))) == [[LONG]]
+    monkeypatch.setattr(long_strings, "_MAX_WHOLE_PAGE_BYTES", 100)
+    for compression in ("lz4", "snappy"):
+        assert values(opened(written(path, {"a": [LONG]}, compression=compression))) == [[LONG]]
+    monkeypatch.setattr("ybload.parquet.snappy._PIECE_BYTES", 50)
+    monkeypatch.setattr("ybload.parquet.snappy._WINDOW_BYTES", 1)
     with pytest.raises(SourceError, match="Zstandard"):
-        values(opened(written(path, {"a": [LONG]}, compression="lz4")))
+        values(opened(written(path, {"a": [f"value {n % 70}" for n in range(500)]}, compression="snappy")))

@@ -19,7 +19,7 @@ from ybload.convert.choose import MAX_VALUE_BYTES
 from ybload.formats.columnar.files import FileError
 from ybload.formats.columnar.varint import read_varint
 from ybload.formats.reader import BATCH_BYTES
-from ybload.parquet import snappy
+from ybload.parquet import lz4, snappy
 from ybload.parquet.pages import BAD_PAGE, PLAIN, RLE, Page, pages_of
 from ybload.parquet.schema import Leaf
 from ybload.storage.streams import BlockReader, ByteBlocks
@@ -154,6 +154,8 @@ class LongStrings:
                 stream = pa.CompressedInputStream(stream, self._codec.lower())
             elif self._codec == "SNAPPY" and size > HUGE_PAGE_BYTES:
                 stream = BlockReader(self._snappy_blocks(start, stored, size))
+            elif self._codec == "LZ4" and size > HUGE_PAGE_BYTES:
+                stream = BlockReader(lz4.decompressed(io.BufferedReader(stream, _BLOCK_BYTES)))
             elif self._codec in _WHOLE_CODECS:
                 stream = self._whole(start, stored, size)
         content: Any = stream if isinstance(stream, BlockReader) else io.BufferedReader(stream, _BLOCK_BYTES)
