@@ -5,11 +5,15 @@ from collections.abc import Iterator, Mapping
 from ybload.counts import Counts
 from ybload.loader.plan.casts import INTEGERS
 from ybload.loader.plan.plan import Plan
+from ybload.loader.write.isolate import attempt
+from ybload.postgres.errors import DEADLOCK, LOCK_TIMEOUT, NO_PRIVILEGE
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote
 
 Extremes = Mapping[str, tuple[int, int] | None]
 """The least and greatest id in each column that has a sequence, or None if the role cannot find them out."""
+_LOCK_WAIT = "200ms"
+"""Those who draw from a sequence queue behind a wait for its lock."""
 
 
 def widened(known: Extremes, more: Extremes) -> Extremes:
@@ -57,11 +61,15 @@ def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Itera
     table = plan.target.table
     for name, ids in sorted(extremes.items()):
         sequence = table.column(name).sequence
-        [(rising, least, greatest, allowed)] = session.rows(
-            "SELECT seqincrement > 0, seqmin, seqmax, has_sequence_privilege(seqrelid, 'SELECT') "
-            f"AND has_sequence_privilege(seqrelid, 'UPDATE') "
-            f"FROM pg_sequence WHERE seqrelid = {literal(sequence)}::regclass"
+        # Reading pg_sequences waits for another load's `_tie`, whose move must not be overwritten.
+        [(step, least, greatest, last, allowed)] = session.rows(
+            "SELECT increment_by, min_value, max_value, coalesce(last_value, start_value), "
+            "has_sequence_privilege(c.oid, 'SELECT') AND has_sequence_privilege(c.oid, 'UPDATE') "
+            "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+            "JOIN pg_sequences ON schemaname = nspname AND sequencename = relname "
+            f"WHERE c.oid = {literal(sequence)}::regclass"
         )
+        rising = step > 0
         furthest = f"(SELECT {'max' if rising else 'min'}({quote(name)}) FROM {table.sql})"
         if allowed and ids:
             furthest = f"{literal(str(ids[rising]))}::numeric"
@@ -70,8 +78,25 @@ def advance_sequences(session: Session, plan: Plan, extremes: Extremes) -> Itera
             f"FROM {sequence} WHERE {furthest} {'>=' if rising else '<='} last_value"
         )
         if allowed and ids:
+            halfway = (last + (greatest if rising else least)) // 2
+            if (float(ids[rising]) - halfway) * step > 0:
+                attempt(session, _tie, session, sequence, step, also=(LOCK_TIMEOUT, DEADLOCK, NO_PRIVILEGE))
             session.run(statement)
         else:
             denied = "read which were stored" if allowed else "move its sequence"
             warning = f"Column {name} got its own values, but this role may not {denied}."
             yield name, f"{warning} Later inserts may collide unless the owner runs: {statement}"
+
+
+def _tie(session: Session, sequence: str | None, step: int) -> None:
+    """Make what this transaction does to a sequence roll back with it. Only its owner can.
+
+    ALTER SEQUENCE gives the transaction a copy of its own, and others wait to draw until it ends. That is
+    worth it only for a move that uses up most of the sequence. Moving it back afterwards is never safe:
+    another load may have stored ids meanwhile, and found the sequence past them already.
+    """
+    usual = session.value("SHOW lock_timeout")
+    session.run(
+        f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'; ALTER SEQUENCE {sequence} INCREMENT BY {step}; "
+        f"SET LOCAL lock_timeout = {literal(usual)}"
+    )
