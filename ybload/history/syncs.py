@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ybload.history.regions import Partition, Region
 from ybload.history.schema import exists, version_of
+from ybload.postgres.cascades import cascade_targets
 from ybload.postgres.catalog import Table
 from ybload.postgres.partitions import descendants, lineage
-from ybload.postgres.references import cascade_targets
 from ybload.postgres.session import Session
 from ybload.sql import literal
 

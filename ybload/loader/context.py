@@ -14,6 +14,7 @@ from ybload.history.regions import Partition
 from ybload.lake.find import LakeFinder
 from ybload.loader.reporter import Reporter
 from ybload.loader.tally import Tally
+from ybload.loader.write.held_rows import HeldRows
 from ybload.options.settings import Settings
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.references import PostponedDeletes
@@ -51,8 +52,10 @@ class JobPart:
     has_work: bool = True
     """Set by a `checks_only` run: False if the load would leave the table as it is."""
     postponed: PostponedDeletes | None = None
-    rewrites_equal_rows: bool = False
-    """True if a cascade may reach the table later. Only by having written a row does the job know it."""
+    exposed: bool = False
+    """True if a later step may cascade to the table."""
+    held: HeldRows | None = None
+    """Set by the merge of an `exposed` table."""
     keeps_indexes: bool = False
     """True if checks will be pending on the table, since the server then builds no index."""
 

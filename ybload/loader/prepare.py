@@ -221,7 +221,7 @@ def prepare(
             target,
             emptied_by_job=load.job.empties,
             postponed=load.job.postponed,
-            rewrites_equal_rows=load.job.rewrites_equal_rows,
+            exposed=load.job.exposed,
         )
     readers = {index: load.readers[index] for index in indexes}
     if adds_columns:

@@ -284,6 +284,8 @@ class TableLoad:
             self._sync.write(self._leader, self._steps.next_step())
         else:
             self._leader.load(self._steps.next_step(), barrier)
+        if load.job and self._leader.merge:
+            load.job.held = self._leader.merge.held
         followers = self._workers.follower_results(lambda: barrier.check_free(session)) if barrier else []
         if self._hidden:
             self._leader.result.adopt(followers)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
+from ybload.postgres.cascades import cascades_back_query
 from ybload.postgres.errors import ServerError
 from ybload.postgres.partitions import ancestors, lineage, with_tree
 from ybload.postgres.session import Session
@@ -60,6 +61,10 @@ class Table(NamedTuple):
     """The time zone of the session that read the table."""
     hidden_tables: bool = False
     """True if `HIDDEN_TABLES` finds any."""
+    deletes_cascade_back: bool = False
+    """True if deleting a row may cascade to other rows of the table, directly or through other tables."""
+    updates_cascade_back: frozenset[str] = frozenset()
+    """The columns whose update may do so."""
 
     @property
     def column_names(self) -> list[str]:
@@ -213,13 +218,14 @@ def table_queries(oid: int) -> list[str]:
         with_tree(oid)
         + _TABLE.format(oid=oid, postgis=_POSTGIS, deferrable=_DEFERRABLE, hidden=HIDDEN_TABLES),
         *(query.format(oid=oid) for query in (_COLUMNS, types_query(_TYPES_USED), _KEYS, _REVISION)),
+        cascades_back_query(oid),
     ]
 
 
 def read_table(session: Session, oid: int) -> Table:
     queries = table_queries(oid)
     session.read_ahead(*queries[1:])
-    [facts], rows, type_rows, key_rows, [(revision,)] = map(session.rows, queries)
+    [facts], rows, type_rows, key_rows, [(revision,)], causes = map(session.rows, queries)
     schema, name, kind, row_security, privileges, triggers, update_triggers, *others, hidden = facts
     rules, has_foreign, refers, self_referencing, referenced_by, postgis, deferrable, time_zone = others
     if kind not in "rpvf":
@@ -252,6 +258,8 @@ def read_table(session: Session, oid: int) -> Table:
         deferrable=deferrable,
         time_zone=time_zone,
         hidden_tables=hidden,
+        deletes_cascade_back=(None,) in causes,
+        updates_cascade_back=frozenset(name for (name,) in causes if name),
     )
 
 

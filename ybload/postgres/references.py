@@ -8,10 +8,8 @@ from ybload.postgres.catalog import Table, equality
 from ybload.postgres.errors import FOREIGN_KEY, ServerError
 from ybload.postgres.partitions import descendants, lineage
 from ybload.postgres.session import Session
-from ybload.sql import literal, quote, quote_all
+from ybload.sql import quote, quote_all
 
-_ACTIONS = "('c', 'n', 'd')"
-"""A foreign key's CASCADE, SET NULL and SET DEFAULT."""
 # The server copies a key for each partition on either side. A copy is left out if its original is found.
 _REFERENCES = """
 WITH found AS (
@@ -70,23 +68,6 @@ def referrers_outside(session: Session, table: int, tables: Sequence[int]) -> li
         f"WHERE confrelid = ANY ({descendants(table)}) AND conrelid <> ALL ({emptied}) ORDER BY 1"
     )
     return [name for (name,) in rows]
-
-
-def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> str:
-    """Return a query for the tables in which foreign keys may change rows, when rows of `table` change.
-
-    An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
-    """
-    return f"""
-        WITH RECURSIVE reached (oid) AS (
-            SELECT conrelid FROM pg_constraint WHERE confrelid = ANY ({lineage(table)})
-              AND ({deleted} AND confdeltype IN {_ACTIONS} OR {updated} AND confupdtype IN {_ACTIONS}
-                   AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
-                               AND attname <> ALL (ARRAY[{", ".join(map(literal, keys))}]::name[])))
-            UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
-            WHERE confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
-        TABLE reached UNION SELECT relid::oid FROM reached, pg_partition_ancestors(oid)
-        """
 
 
 class PostponedDeletes:

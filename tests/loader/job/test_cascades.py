@@ -94,3 +94,31 @@ def test_a_table_that_refers_to_itself(db):
     parquet("t.parquet", {"id": [4, 1], "boss": [3, None], "gone": [False, True]})
     run_job(db, path)
     assert held(db, "t") == {"t": [(3, None), (4, 3)]}
+
+
+@pytest.mark.parametrize("child", [{"write_op": "upsert"}, {"write_op": "insert-new"}])
+@pytest.mark.parametrize("key", ["id, parent", "id"])
+def test_a_row_that_the_table_has_already_is_protected(db, child, key):
+    schema(db, "CASCADE" if "parent" in key else "SET NULL", between=False)
+    db.run(f"ALTER TABLE child DROP CONSTRAINT child_pkey, ADD PRIMARY KEY ({key})")
+    db.run("INSERT INTO child VALUES (2, 2)")
+    before = held(db, ["parent", "child"])
+    path = job_file({"child": child | {"max_bad_rows": 1}, "parent": {"write_op": "delete"}})
+    parquet("parent.parquet", {"id": [1]})
+    parquet("child.parquet", {"id": [1, 3], "parent": [1, 9]})
+    with pytest.raises(ybload.DatabaseError, match=r"parent would cascade to 1 row.* of child"):
+        run_job(db, path)
+    assert held(db, before) == before
+    parquet("child.parquet", {"id": [2], "parent": [2]})
+    assert run_job(db, path)["child"].rows_unchanged == (child == {"write_op": "upsert"} and key == "id")
+    assert held(db, before)["parent"] == [(2,)]
+
+
+def test_a_parent_with_no_unique_key_waits_for_its_children(db):
+    schema(db, "CASCADE", between=False)
+    db.run("ALTER TABLE parent ADD name int; UPDATE parent SET name = id")
+    parquet("parent.parquet", {"id": [1], "name": [1], "gone": [True]})
+    parquet("child.parquet", {"id": [1], "parent": [2]})
+    parent = {"write_op": "upsert", "delete_when": "gone", "key_field_names": "name"}
+    run_job(db, job_file({"parent": parent, "child": {"write_op": "update"}}))
+    assert held(db, ["parent", "child"]) == {"parent": [(2, 2)], "child": [(1, 2)]}

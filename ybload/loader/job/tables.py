@@ -7,16 +7,18 @@ from dataclasses import dataclass, field, replace
 from ybload.errors import MismatchError, TableDiffers, UsageError
 from ybload.history.syncs import note_cascades
 from ybload.loader.context import CommitState, JobPart, LoadContext
-from ybload.loader.job.cascades import Loaded, keeping_rows, new_mark, reached_from, returns_to
 from ybload.loader.job.locks import empty_tables
 from ybload.loader.job.order import parents_first
 from ybload.loader.reporter import Reporter
 from ybload.loader.run import LoadRun
+from ybload.loader.write.cascades import Loaded, keeping_rows, new_mark
 from ybload.loader.write.constraints import set_constraints
+from ybload.loader.write.held_rows import HeldRows
 from ybload.loader.write.table_setup import run_statements
 from ybload.loader.write.writer import read_times_as
 from ybload.options.load import WriteOptions
 from ybload.options.shared import LogOptions
+from ybload.postgres.cascades import reached_from, returns_to
 from ybload.postgres.catalog import FoundTable
 from ybload.postgres.references import PostponedDeletes, references_among, referrers_outside
 from ybload.postgres.session import Session
@@ -32,6 +34,7 @@ class JobTable:
     """None if the table did not exist when the job began."""
     has_work: bool = True
     postponed: PostponedDeletes | None = None
+    held: HeldRows | None = None
     cascades_to: list["JobTable"] = field(default_factory=list)
     """The job's tables in which foreign keys may change rows, when this one is loaded."""
 
@@ -149,7 +152,7 @@ class JobTables:
         for place, table in enumerate(filled):
             exposed = any(table in later.cascades_to for later in [*filled[place + 1 :], *deleting])
             with self._current.set_to(table), self._keeping_rows(filled[:place], table):
-                self._load(table, rewrites_equal_rows=exposed and not table.syncs)
+                self._load(table, exposed=exposed and not table.syncs)
             # A load that is recorded does this itself.
             if not table.run.load.record and any(other.syncs for other in table.cascades_to):
                 counts = table.run.load.tally.counts
@@ -165,11 +168,14 @@ class JobTables:
         for table in deleting:
             if table.postponed:
                 table.postponed.close(session)
+        for table in filled:
+            if table.held:
+                table.held.drop(session)
         session.send_queued()
 
     def _keeping_rows(self, loaded: Sequence[JobTable], cause: JobTable) -> AbstractContextManager[None]:
         reached = [
-            Loaded(table.oid or 0, table.syncs, table.postponed)
+            Loaded(table.oid or 0, table.syncs, table.held, table.postponed)
             for table in loaded
             if table in cause.cascades_to
         ]
@@ -205,16 +211,17 @@ class JobTables:
                     )
         return replaced
 
-    def _load(self, table: JobTable, *, rewrites_equal_rows: bool = False) -> None:
+    def _load(self, table: JobTable, *, exposed: bool = False) -> None:
         run = table.run
         part = JobPart(
             bool(table.found),
             postponed=table.postponed,
-            rewrites_equal_rows=rewrites_equal_rows,
+            exposed=exposed,
             keeps_indexes=table.oid in self._refer_in_cycle,
         )
         with run.reporter.meter:
             run.attempt(lambda load: replace(load, shared=self._shared, job=part))
+        table.held = part.held
 
     def _run_after_sql(self, table: JobTable) -> None:
         """Run a table's --after-sql. It comes after all the loads, so that it sees every table's new rows."""

@@ -62,6 +62,7 @@ def one_connection_reason(plan: Plan) -> str | None:
         "the table has triggers": table.triggers,
         "the table has rules": table.rules,
         "the table refers to itself": table.self_referencing,
+        "a foreign key may cascade from one of its rows to another": plan.cascades_back,
         "the target is a view or a foreign table": table.kind not in "rp",
         # Two remote sessions could wait for each other where this server sees neither the wait nor its end.
         "a partition or child is a foreign table": table.has_foreign,

@@ -96,6 +96,19 @@ class Plan:
         columns = self.target.table.columns if self.target.inserts else ()
         return [column for column in columns if not all(column.name in names for names in filled)]
 
+    @property
+    def updates_cascade_back(self) -> bool:
+        """Whether updating a row may cascade to other rows of the table."""
+        table = self.target.table
+        causes = table.updates_cascade_back - {*self.target.keys} if self.target.updates else ()
+        return any(
+            table.triggers or table.column(name).generated or name in self.updated() for name in causes
+        )
+
+    @property
+    def cascades_back(self) -> bool:
+        return self.target.deletes_cascade_back or self.updates_cascade_back
+
     def updated(self, columns: list[str] | None = None) -> list[str]:
         """Return the columns that an update changes, given those that a source fills (by default, any)."""
         target = self.target
@@ -216,6 +229,11 @@ def _unfit_operation(plan: Plan) -> Iterator[MismatchError]:
     if plan.rivals and write.stepwise and not target.updates:
         yield MismatchError(
             "The fixed rows compete for keys with rows of the first load, so they need one transaction",
+            ["Leave out --rows-per-transaction and --bytes-per-transaction."],
+        )
+    if plan.cascades_back and write.stepwise and not target.deletes:
+        yield MismatchError(
+            f"A foreign key may cascade from one row of {table.name} to another, and undo an earlier step",
             ["Leave out --rows-per-transaction and --bytes-per-transaction."],
         )
     for name in target.expressions:

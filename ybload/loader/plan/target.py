@@ -66,8 +66,8 @@ class Target:
     """True if a row that fits no partition ends the attempt, so that the next can create one."""
     emptied_by_job: bool = False
     """True if a job empties the table, together with those that refer to it."""
-    rewrites_equal_rows: bool = False
-    """True if a job has to recognise every row that the load has stored."""
+    exposed: bool = False
+    """True if a later step of a job may cascade to the table."""
     postponed: PostponedDeletes | None = None
     """Where to leave the deletes that must wait for a job's other tables."""
 
@@ -86,6 +86,11 @@ class Target:
     @property
     def deletes(self) -> bool:
         return self.operation.if_present == "delete"
+
+    @property
+    def deletes_cascade_back(self) -> bool:
+        """Whether the sources' deleting rows may cascade to other rows of the table."""
+        return self.table.deletes_cascade_back and bool(self.deletes or self.delete_when)
 
     @property
     def ranked_by(self) -> set[str]:

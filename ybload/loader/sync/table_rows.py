@@ -8,6 +8,7 @@ from ybload.history.regions import Partition, Region
 from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
 from ybload.loader.sync.doubts import Doubt
+from ybload.loader.write.cascades import RowsUndone, delete_only
 from ybload.loader.write.groups import SOURCE
 from ybload.loader.write.merge import Merge
 from ybload.postgres.catalog import equality, self_references
@@ -37,6 +38,7 @@ class TableRows:
         self._postponed = target.postponed
         self._free = f" AND {target.postponed.not_referred_to('t')}" if target.postponed else ""
         self._left_for_job = 0
+        self._waiting = self._table.self_referencing
         self._replaced = f"{scope.condition('t')} AND {region.condition('t')}"
         self._same_key = self._equal(target.keys, target.keys, "s")
 
@@ -50,7 +52,19 @@ class TableRows:
     def delete_absent(self, staged: Sequence[str]) -> int:
         """Delete the region's rows whose key is not staged, unless the table or the job refers to them."""
         referred = "" if self._dryrun or not self._target.keys else self._referred_to("true")
-        return self._delete(self._absent(staged) + (f" AND NOT {referred}" if referred else "") + self._free)
+        free = self._absent(staged) + (f" AND NOT {referred}" if referred else "") + self._free
+        if not self._table.deletes_cascade_back:
+            return self._delete(free)
+        self._session.savepoint()
+        try:
+            deleted = self._delete(free)
+        except RowsUndone:
+            # The merge may yet move the rows that the cascade reached.
+            self._session.undo()
+            self._waiting = True
+            return 0
+        self._session.release()
+        return deleted
 
     def delete_before(self, merge: Merge, staged: Sequence[str]) -> int:
         """`delete_absent`, by the join that also tells the merge which rows differ, where that can be."""
@@ -88,7 +102,7 @@ class TableRows:
 
         A job deletes them after the other tables have had that chance too.
         """
-        waited = self._table.self_referencing or self._postponed
+        waited = self._waiting or self._postponed
         if self._dryrun or not self._target.keys or not waited:
             return 0
         absent = self._absent(staged)
@@ -162,7 +176,7 @@ class TableRows:
             return (
                 self._session.value(f"SELECT count(*) {rows}")
                 if self._dryrun
-                else self._session.run(f"DELETE {rows}")
+                else delete_only(self._session, self._table, f"DELETE {rows}")
             )
         except ServerError as error:
             if error.code != FOREIGN_KEY:

@@ -51,6 +51,12 @@ class TableSync:
         before = self._rows.count() if may_stray and not self._load.settings.write.dryrun else None
         self._delete_unkeyed()
         leader.load(map(self.watch, chunks), before_merge=self._rows_staged)
+        if leader.merge and leader.merge.cascaded and self._selection.unread:
+            self._load.contested.update(WHOLE.partitions)
+            raise RetryLoad(
+                "An update may have cascaded to the rows of files that were passed over. "
+                "Starting again with all the files"
+            )
         if self._plan.direct and self._rows.count() != self._load.tally.counts.rows_inserted:
             raise MergeNeeded("Another session has added rows to the table")
         self._rows_merged()

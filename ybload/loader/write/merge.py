@@ -12,6 +12,7 @@ from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
+from ybload.loader.write.held_rows import HeldRows
 from ybload.loader.write.isolate import Search, attempt
 from ybload.loader.write.new_rows import NewRows
 from ybload.loader.write.ordering import parents_first, swap_sets
@@ -24,7 +25,7 @@ from ybload.postgres.session import Session
 from ybload.row_ranges import ROW_BITS
 from ybload.sql import literal, quote
 
-_LOSERS = "pg_temp.ybload$losers"
+LOSERS = "pg_temp.ybload$losers"
 _MATCHES = "pg_temp.ybload$matches"
 # The join that finds equal rows is wasted on a large upsert that has none.
 ALWAYS_SCREENED_ROWS, SAMPLE_ROWS = 20_000, 4_000
@@ -41,6 +42,10 @@ class Merge:
         self.refused: list[int] = []
         """The positions of the staged rows that the table refused."""
         self.fingerprints: Fingerprints | None = None
+        self.held: HeldRows | None = None
+        """The rows that a job's later steps must leave as they are."""
+        self.cascaded = False
+        """True if the updates may have cascaded to rows of the table that were not staged."""
         self._deferrable, self._check = deferrable, check
         self._replacing: str | None = None
         self._winners = ""
@@ -94,11 +99,11 @@ class Merge:
             self._drop_existing()
         self._replacing = self.ranking.replacing()
         self._winners = "true"
-        find_losers = f"CREATE TEMPORARY TABLE {_LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"
+        find_losers = f"CREATE TEMPORARY TABLE {LOSERS} ON COMMIT DROP AS {self.ranking.losers()}"
         if ranked and self._session.run(find_losers):
-            self._session.run(f"CREATE INDEX ON {_LOSERS} (loser); CREATE INDEX ON {_LOSERS} (winner, rank)")
-            self._session.run(f"ANALYZE {_LOSERS}")
-            self._winners = f"NOT EXISTS (SELECT 1 FROM {_LOSERS} WHERE loser = s.{POSITION})"
+            self._session.run(f"CREATE INDEX ON {LOSERS} (loser); CREATE INDEX ON {LOSERS} (winner, rank)")
+            self._session.run(f"ANALYZE {LOSERS}")
+            self._winners = f"NOT EXISTS (SELECT 1 FROM {LOSERS} WHERE loser = s.{POSITION})"
         return self._winners
 
     def compare(self, region: str) -> Differences | None:
@@ -121,7 +126,7 @@ class Merge:
         """Return the indexes of each two sources of which the first has lost a key to the second."""
         if self.rank() == "true":
             return []
-        return self._session.rows(f"SELECT DISTINCT loser >> {ROW_BITS}, winner >> {ROW_BITS} FROM {_LOSERS}")
+        return self._session.rows(f"SELECT DISTINCT loser >> {ROW_BITS}, winner >> {ROW_BITS} FROM {LOSERS}")
 
     def preview(self) -> None:
         """Count what an upsert would do if the table refused no row, and write nothing."""
@@ -130,20 +135,25 @@ class Merge:
             self._count(self._operation, *self._session.rows(self._sql.preview(group, where))[0])
 
     def _apply(self, also: Collection[str], rivals_wanted: bool) -> Iterator[Refusal]:
-        winners = self.rank(rivals_wanted=rivals_wanted, joins=bool(self._check))
-        refusals = self._sql.stage.drain(
-            lambda where: self._move_all(where) if where == winners else self._move(where),
+        return self._settle(self.rank(rivals_wanted=rivals_wanted, joins=bool(self._check)), also)
+
+    def _settle(self, winners: str, also: Collection[str]) -> Iterator[Refusal]:
+        """Write these winners, or their runners-up, and yield the refused rows."""
+        for place, error in self._drain(winners, also):
+            yield place, error
+            if self._winners != "true":
+                yield from self._runners_up(place, also)
+
+    def _drain(self, rows: str, also: Collection[str]) -> Iterator[Refusal]:
+        return self._sql.stage.drain(
+            lambda where: self._move_all(where) if where == self._winners else self._move(where),
             also,
-            where=winners,
+            where=rows,
             parents_first=self._parents_first if self._table.self_referencing else None,
             swaps=self._swaps if self._target.updates else None,
             before_isolating=self._prepare_isolating,
             search=partial(self._search, also=also),
         )
-        for place, error in refusals:
-            yield place, error
-            if winners != "true":
-                yield from self._runners_up(place, also)
 
     def _move_all(self, where: str) -> None:
         """Try to merge all the staged rows at once. Those known to be new go by a plain INSERT."""
@@ -285,7 +295,7 @@ class Merge:
             return [(OPERATIONS["update"], self._replacing), (self._operation, f"NOT {self._replacing}")]
         if not self._target.delete_when:
             return [(self._operation, "")]
-        # Deletes go first, to free unique values. But a child must leave its parent before a cascade.
+        # Deletes go first, to free unique values. But a child must leave its parent before that goes.
         both = [(OPERATIONS["delete"], DELETING), (self._operation, f"NOT {DELETING}")]
         return both[::-1] if self._table.self_referencing else both
 
@@ -317,4 +327,4 @@ class Merge:
 
 
 def _losers_to(winner: int | str) -> str:
-    return f"SELECT loser FROM {_LOSERS} WHERE winner = {winner} ORDER BY rank"
+    return f"SELECT loser FROM {LOSERS} WHERE winner = {winner} ORDER BY rank"

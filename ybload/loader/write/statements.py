@@ -10,8 +10,8 @@ from ybload.loader.plan.copy_layout import POSITION, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.comparison import stored_alike
-from ybload.loader.write.groups import SourceGroup
-from ybload.loader.write.stage import Stage
+from ybload.loader.write.groups import SOURCE, SourceGroup
+from ybload.loader.write.stage import Stage, int8_array
 from ybload.postgres.catalog import equality, has_arbiter
 from ybload.postgres.session import Session
 from ybload.sql import quote, quote_all
@@ -38,8 +38,9 @@ class MergeStatements:
         self._not_newer = target.version and f"({version} <= {self._alias[target.version]}) IS NOT FALSE"
         conditions = filter(None, [target.settings.write.update_condition, self._not_newer])
         self._condition = " AND ".join(f"({condition}\n)" for condition in conditions)
-        # A postponed row is found again by its key.
-        self._postponed = target.postponed if target.delete_when and table.is_unique(target.keys) else None
+        # A postponed row is found again by its key, so all the rows with that key must go.
+        by_key = table.is_unique(target.keys) or not target.version
+        self._postponed = target.postponed if target.delete_when and by_key else None
         if self._postponed:
             self._postponed.open(session, table, target.keys)
         self._changes_every_match = table.is_plain and not table.row_security
@@ -86,6 +87,16 @@ class MergeStatements:
         if not (names and self._compares and self._one_match) or self._condition or group.present:
             return None
         return self._same({name: f"s.{quote(name)}" for name in names}, "t")
+
+    def passed_over(self, group: SourceGroup) -> str | None:
+        """A query for the positions of the staged rows that a condition keeps from updating their match."""
+        if not self._condition:
+            return None
+        return (
+            f"SELECT {POSITION} FROM {self._source(group, 'true')}, {self._table} "
+            f"WHERE {self._matching('')} AND {SOURCE} = ANY ({int8_array(group.sources)}) "
+            f"AND ({self._condition}) IS NOT TRUE"
+        )
 
     def preview(self, group: SourceGroup, where: str) -> str:
         """A query for the counts that an upsert of the staged rows that meet `where` would give."""
@@ -215,8 +226,6 @@ class MergeStatements:
 
     def _same(self, values: Mapping[str, str], row: str | None = None) -> str:
         """SQL that the table's row, or the one with the alias `row`, has these values."""
-        if self._plan.target.rewrites_equal_rows:
-            return "false"
         columns = {column.name: column for column in self._plan.target.table.columns}
         return stored_alike(
             (columns[name].type, f"{row or self._table}.{quote(name)}", sql) for name, sql in values.items()

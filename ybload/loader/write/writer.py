@@ -23,6 +23,7 @@ from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
+from ybload.loader.write.guarded_merge import GuardedMerge
 from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.row_filter import check_conditions, tested
@@ -83,7 +84,8 @@ class Writer:
         self._copied_keys: CopiedKeys | None = None
         if self._table.refers and plan.target.inserts and plan.inputs and not into:
             self._take_over_keys(deferred=len(early) < len(constraints))
-        self.merge = Merge(session, plan, early, self.key_check) if merges else None
+        merge = GuardedMerge if plan.cascades_back or plan.target.exposed else Merge
+        self.merge = merge(session, plan, early, self.key_check) if merges else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
         computed = (layout for layout in plan.copy_layouts if layout.computed)

@@ -1,0 +1,66 @@
+"""Where the actions of foreign keys lead. CASCADE, SET NULL and SET DEFAULT all count as a cascade."""
+
+from collections.abc import Sequence
+
+from ybload.postgres.partitions import lineage
+from ybload.postgres.session import Session
+from ybload.sql import literal
+
+_ACTIONS = "('c', 'n', 'd')"
+# A `cause` is the column of the first table that is updated, or NULL for a delete.
+_REACHED = f"""
+WITH RECURSIVE reached (cause, oid, deleted, changed) AS (
+  SELECT cause, conrelid, cause IS NULL AND confdeltype = 'c', conkey
+  FROM pg_constraint, LATERAL (
+    SELECT attname FROM pg_attribute
+    WHERE attrelid = confrelid AND attnum = ANY (confkey) AND confupdtype IN {_ACTIONS}
+    UNION ALL SELECT NULL WHERE confdeltype IN {_ACTIONS}) causes (cause)
+  WHERE confrelid = ANY ({{lineage}})
+  UNION SELECT cause, conrelid, deleted AND confdeltype = 'c', conkey
+  FROM pg_constraint JOIN reached ON confrelid = reached.oid
+  WHERE CASE WHEN deleted THEN confdeltype IN {_ACTIONS} ELSE confupdtype IN {_ACTIONS} AND EXISTS (
+    SELECT FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
+      AND (attnum = ANY (changed) OR attgenerated <> '')) END)
+"""
+_ACTED_ON = f"""
+SELECT DISTINCT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+WHERE conrelid = ANY ({{lineage}}) AND (confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
+"""
+
+
+def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> str:
+    """Return a query for the tables in which foreign keys may change rows, when rows of `table` change.
+
+    An update leaves the load's `keys` as they are, so it sets off no foreign key that refers only to them.
+    """
+    others = f"cause <> ALL (ARRAY[{', '.join(map(literal, keys))}]::name[])"
+    return (
+        f"{_REACHED.format(lineage=lineage(table))}, targets AS (SELECT oid FROM reached "
+        f"WHERE CASE WHEN cause IS NULL THEN {deleted} ELSE {updated} AND {others} END) "
+        "TABLE targets UNION SELECT relid::oid FROM targets, pg_partition_ancestors(oid)"
+    )
+
+
+def cascades_back_query(table: int) -> str:
+    """Return a query for the columns whose update may cascade back to the table, and NULL if a delete may."""
+    return (
+        f"{_REACHED.format(lineage=lineage(table))} "
+        f"SELECT DISTINCT cause FROM reached WHERE oid = ANY ({lineage(table)})"
+    )
+
+
+def reached_from(session: Session, table: int, *, deleted: bool, updated: bool) -> set[int]:
+    return {oid for (oid,) in session.rows(cascade_targets(table, [], deleted=deleted, updated=updated))}
+
+
+def returns_to(session: Session, reached: set[int], tables: Sequence[int]) -> bool:
+    """Whether a cascade goes on to one of the `tables` from a `reached` table that is none of them."""
+    if reached.isdisjoint(tables):
+        return False
+    outside = reached - {*session.value(f"SELECT {' || '.join(map(lineage, tables))}")}
+    return any(reached_from(session, oid, deleted=True, updated=True) & {*tables} for oid in outside)
+
+
+def cascading_columns(session: Session, table: int) -> set[str]:
+    """Return the columns of the table that a cascade may change."""
+    return {name for (name,) in session.rows(_ACTED_ON.format(lineage=lineage(table)))}
