@@ -8,13 +8,16 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyiceberg import types
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import MappedField
 
+from ybload.arrow.buffers import arrow_of
 from ybload.arrow.spatial import Spatial
+from ybload.convert.text.from_bytes import strings_of
 from ybload.formats.columnar.spatial import srid_of
 from ybload.lake.snapshot import FIELD_ID, STORED_NAMES
 
@@ -64,8 +67,16 @@ def unreadable(schema: Schema) -> dict[str, str]:
 
 
 def scalar(value: Any, kind: types.IcebergType) -> pa.Scalar:
-    """A default or a partition value, as pyiceberg gives it."""
-    return pa.scalar(value.bytes if isinstance(value, uuid.UUID) else value, _type(kind, None))
+    """Convert a default or a partition value, as pyiceberg gives it, to Arrow."""
+    wanted = _type(kind, None)
+    # The usual partition values avoid `pa.scalar`, which would import pandas.
+    if value is None:
+        return pa.nulls(1, wanted)[0]
+    if isinstance(value, str) and wanted == pa.string():
+        return strings_of([value])[0]
+    if isinstance(value, int) and (pa.types.is_integer(wanted) or pa.types.is_temporal(wanted)):
+        return arrow_of(np.array([value], f"i{wanted.byte_width}")).view(wanted)[0]
+    return pa.scalar(value.bytes if isinstance(value, uuid.UUID) else value, wanted)
 
 
 def _field(field: types.NestedField, names: _Names | None) -> pa.Field:
