@@ -84,7 +84,7 @@ class Link:
             # A function of ours could not even be sent to a worker that lacks ybload.
             found = f"ybload {self._call(pkgutil.resolve_name, 'ybload:__version__')}"
         except (ImportError, AttributeError) as error:
-            if "ybload" not in str(error):
+            if isinstance(error, ImportError) and error.name != "ybload":
                 raise
             found = "no ybload"
         if found != f"ybload {__version__}":
