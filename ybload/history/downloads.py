@@ -1,4 +1,4 @@
-"""Detecting a new URL that may be an already loaded file, with a signature of an unknown kind."""
+"""Detecting a new URL that may name a loaded file, signed again in a way that we do not recognise."""
 
 from ybload.errors import SourceError
 from ybload.history.compare import FILES_SHOWN, SourceChanges

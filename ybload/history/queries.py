@@ -22,7 +22,7 @@ COLUMNS = (
 ) + ", ".join([*ADDED_COUNTS, "snapshots"])
 CANCEL_TIMEOUT = 15.0
 _ALSO_FAILED = ("killed", "partial", "unknown")
-"""A monitor that asks for failures must not miss a load that could not say that it failed."""
+"""The further states that `--state failed` finds, so that a monitor does not miss a killed load."""
 
 
 def list_loads(

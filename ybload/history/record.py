@@ -23,7 +23,7 @@ POLL_SECONDS = 0.5
 # Each update leaves a dead row that the load's own transaction keeps from being vacuumed.
 POLLS_PER_UPDATE = 4
 SMALL_LOAD_ROUND_TRIPS = 20
-"""A load that has taken no longer than a poll and so many round trips has no progress worth a connection."""
+"""Progress is reported only after one poll and this many round trips, so a small load opens no connection."""
 MAX_ROUND_TRIP_SECONDS = 0.2
 _SINCE_VERSION_2 = ("first_bad_row", *ADDED_COUNTS)
 
@@ -110,9 +110,9 @@ def reporting(
     progress: Callable[[], Progress | None],
     begun: Callable[[], bool],
 ) -> Iterator[None]:
-    """Publish progress and listen for `ybjobs cancel`, on a connection that a load or job can do without.
+    """Publish progress and listen for `ybjobs cancel`, on a second connection whose failure is ignored.
 
-    Until it has `begun` a transaction, as while it lists a bucket, only this marks it as running.
+    Until the load has `begun` a transaction, as while it lists a bucket, this also marks it as running.
     """
     done = CancelToken()
 
@@ -156,7 +156,10 @@ def reporting(
 
 
 def request_cancel(session: Session, id: int) -> None:
-    """Mark the record. If a job has it locked, the job sees this waiting, and frees it by rolling back."""
+    """Set the record's `cancel_requested`.
+
+    If a job has the record locked, the job notices the waiting statement and rolls back, which frees it.
+    """
     session.run(
         f"{Lock.CANCEL.take(id, shared=True)}; "
         f"UPDATE ybload.load_records SET cancel_requested = true WHERE id = {id}"

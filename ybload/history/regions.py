@@ -8,7 +8,7 @@ from typing import Self
 from ybload.sql import literal, quote, shown
 
 Partition = tuple[tuple[str, str | None], ...]
-"""Some columns in order of name, each with a value as the server writes it. With none, the whole table."""
+"""Pairs of a column and its value as the server writes it, sorted. No pairs stand for the whole table."""
 
 PARTITIONS_SHOWN = 3
 

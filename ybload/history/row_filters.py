@@ -44,7 +44,10 @@ def refuse_unsteady(session: Session, parts: Collection[str]) -> None:
 
 
 def refuse_changed_filter(records: Collection[LoadedFile], parts: Collection[str]) -> None:
-    """Raise if files were loaded under a condition that is not among `parts`. A further one loses no row."""
+    """Raise if files were loaded under a condition that is not among `parts`, those of today's --where.
+
+    Adding a condition is allowed, since it cannot admit a row that was left out before.
+    """
     changed = [file for file in records if not file.is_empty and not set(file.row_filter or ()) <= set(parts)]
     if changed:
         shown = (

@@ -26,7 +26,7 @@ class Conformed(NamedTuple):
     type: pa.DataType
     """The table's type, or the file's where that is another layout of the same values."""
     change: Callable[[pa.Array], pa.Array] | None = None
-    """None if the file's arrays serve as they are."""
+    """The function that converts the file's arrays, or None if they need no conversion."""
 
 
 def stored_places(wanted: Sequence[pa.Field], stored: Sequence[pa.Field]) -> list[int | None]:
@@ -97,7 +97,7 @@ def unmarked_variants(wanted: pa.DataType, read: pa.DataType, stored: pa.DataTyp
 
 
 def _collection_parts(table: pa.DataType, file: pa.DataType) -> tuple[str, ...]:
-    """The attributes that give the types inside two lists or two maps. Other types have none."""
+    """Return the names of the attributes that hold the inner types, if both are lists or both are maps."""
     if types.is_map(table) and types.is_map(file):
         return "key_type", "item_type"
     return ("value_type",) if types.is_list(table) and types.is_list(file) else ()

@@ -31,7 +31,7 @@ _READER_FEATURES = {
 """What a table may demand of its readers. A newer library may accept more than we know how to apply."""
 
 _MOVES_NO_ROW = re.compile(r"DELETE|OPTIMIZE|REORG|VACUUM.*|(UN)?SET TBLPROPERTIES|ADD (COLUMNS?|CONSTRAINT)")
-"""Operations in a table's history."""
+"""The operations in a table's history that move no row to another file."""
 _KEPT_ROWS = re.compile(r"num_copied_rows|numCopiedRows|numDeletionVectors(Added|Updated)")
 """The metrics by which delta-rs and Spark show that a DELETE left some of a file's rows."""
 
@@ -96,7 +96,10 @@ def _explaining(location: Location, snapshot_id: int | None) -> Iterator[None]:
 
 
 def _refuse_empty_commits(location: Location, version: int) -> None:
-    """A crash can leave a commit file with no content, which the library takes for a commit of nothing."""
+    """Raise for an empty commit file.
+
+    A crash can leave one, and the library would take it for a commit that changes nothing.
+    """
     tree, _ = location.locate(location.name)
     directory = tree.entry(tree.join(location.path, "_delta_log"))
     files = sorted(tree.entries(directory, deep=False), reverse=True) if directory else []
@@ -181,7 +184,10 @@ def _fingerprint(vector: Mapping[str, Any]) -> str:
 
 
 class _DeletionVectors:
-    """The library reads the deletion vectors of all files at once, so that waits until one is needed."""
+    """A table's deletion vectors.
+
+    The library can only read all of them at once, so they are not read until one is needed.
+    """
 
     def __init__(self, table: DeltaTable, location: Location) -> None:
         self._table, self._location = table, location

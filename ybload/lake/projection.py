@@ -22,7 +22,7 @@ from ybload.lake.source import LakeTable
 
 @dataclass(frozen=True)
 class Projection:
-    """Each list and mapping goes by a field's index in the table's schema."""
+    """How one file gives the table's fields. Its lists and mappings go by a field's index in the table."""
 
     schema: pa.Schema
     places: list[int | None]

@@ -1,4 +1,4 @@
-"""Which paths in a table a source argument stands for, whether or not its search came across them."""
+"""Which of a lake table's files a source argument covers, including files that its search did not list."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from ybload.storage.tree import Entry, Tree, Visit
 
 
 class Reach:
-    """A search, asked about paths whose links are followed as far as the table's directory.
+    """Tells whether a finished search covers a path, whose links are resolved down to the table's directory.
 
     A snapshot is read after the search, so it may have files that a writer has added in between.
     """

@@ -28,7 +28,7 @@ _EXPANSION = 4
 
 
 def open_table_file(source: TableFile, open_file: Callable[[Source, str], FileReader]) -> Reader:
-    """`open_file` opens our own reader of a format."""
+    """Return a reader for a table's data file. `open_file` opens our own reader of the file's format."""
     if source.file.stream:
         return StreamedFileReader(source)
     return DataFileReader(source, open_file(source.stored, source.file.format))

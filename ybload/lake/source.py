@@ -14,7 +14,7 @@ from ybload.storage.source import Source
 
 @dataclass(frozen=True, eq=False)
 class LakeTable:
-    """A table at the snapshot that a load reads. It leaves out the files, since each of them holds it."""
+    """A table at the snapshot that a load reads. It has no list of files, since each file refers to it."""
 
     format: str
     name: str
@@ -33,7 +33,7 @@ class TableFile(Source):
     """A live data file. Its stamp changes when its live rows do, even if its bytes stay."""
 
     def __init__(self, table: LakeTable, file: DataFile, stored: Source, partitions: Partitions) -> None:
-        """`partitions` are the directories above the table. Those within it mean nothing."""
+        """`partitions` are the `key=value` directories above the table. Those within it are ignored."""
         self.table, self.file, self.stored = table, file, stored
         self.name, self.size, self.path, self.remote = stored.name, stored.size, stored.path, stored.remote
         self.partitions, self.partition_values = partitions, file.partition
@@ -44,7 +44,7 @@ class TableFile(Source):
         return self.with_deletes(self.stored.stamp)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The file's reader already holds its deleted rows."""
+        """Pickle the file without its deleted rows, which its reader holds already."""
         return self.__dict__ | {"file": replace(self.file, deleted_rows=None)}
 
     def open_stream(self) -> pa.NativeFile:

@@ -72,7 +72,7 @@ def metadata_location(uri: str, options: StoreOptions) -> str:
 
 
 def _check_sqlite_file(name: str) -> None:
-    """SQLite would create an empty file in place of a missing one."""
+    """Raise if a catalog's SQLite file is missing, since SQLite would create an empty one."""
     uri = (Config().get_catalog_config(name) or {}).get("uri")
     found = re.fullmatch(r"sqlite:///(?!:memory:|file:)([^?%]+)", str(uri))
     if found and not os.path.exists(found[1]):

@@ -18,7 +18,7 @@ from ybload.lake.table_files import explaining
 from ybload.storage.source import Source
 
 Positions = dict[str, BitMap64]
-"""By a data file's path, as the metadata spells it. A bitmap takes at most two bytes for a position."""
+"""The deleted positions by data file, as the metadata spells its path. Each takes at most two bytes."""
 
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
 
@@ -53,7 +53,10 @@ def _position_deletes(file: pa.NativeFile) -> Positions:
 
 
 def _deletion_vectors(puffin: PuffinFile) -> Positions:
-    """pyiceberg's own reading skips the checksum, and makes a Python object for each deleted row."""
+    """Read the deletion vectors of a Puffin file.
+
+    pyiceberg's own reading skips the checksum, and makes a Python object for each deleted row.
+    """
     positions: Positions = defaultdict(BitMap64)
     for blob in puffin.footer.blobs:
         if blob.type == "deletion-vector-v1":

@@ -82,7 +82,7 @@ def _keys(
 
 
 def _as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Files of different ages store one key in different types."""
+    """Convert a key column to the table's current type, since older files may store it in another."""
     change = conform(kind, column.type, column.type).change
     column = plain(change(column) if change else column)
     return column.cast(kind) if pa.types.is_temporal(kind) else column

@@ -53,9 +53,9 @@ class _Input(InputFile):
 
 
 def _is_whole_avro(content: bytes) -> bool:
-    """pyiceberg takes the end of a file for the end of its records, wherever that falls.
+    """Tell whether an Avro file is complete: it must end with the marker that also ends its header.
 
-    A whole file ends with the marker that also ends its header.
+    pyiceberg would take a file that is cut off for one with fewer records.
     """
     try:
         header = construct_reader(META_SCHEMA, {-1: AvroFileHeader}).read(StreamingBinaryDecoder(content))

@@ -16,9 +16,10 @@ from ybload.lake.iceberg.schema import scalar
 def partition_values(
     file: DataFile, spec: PartitionSpec, columns: Mapping[int, NestedField]
 ) -> dict[str, pa.Scalar]:
-    """`columns` are the table's, by id. Raises ValueError.
+    """Return a file's partition values by column name, or raise ValueError. `columns` are the table's, by id.
 
-    A column that the file stores outranks its partition, so it is left out unless the two are known to agree.
+    If the file also stores a column, the stored values count. Its partition value is then left out, unless
+    the file's statistics show that the two agree.
     """
     values = {}
     for place, field in enumerate(spec.fields):

@@ -35,7 +35,7 @@ def paths_in(root: str, metadata: TableMetadata) -> Paths:
 
 
 def paths_around(metadata_file: str, metadata: TableMetadata) -> Paths:
-    """Tell a table's directory from where one of its metadata files lies."""
+    """Work out a table's directory from the location of one of its metadata files."""
     directory = metadata_file.rpartition("/")[0]
     if directory == normalized(metadata.properties.get("write.metadata.path", "")):
         return paths_in(normalized(metadata.location), metadata)

@@ -71,7 +71,10 @@ class Planner:
         return not is_equality
 
     def _check_complete(self, snapshot: Snapshot, manifests: Sequence[ManifestFile]) -> None:
-        """A manifest, or the list of them, may have lost whole blocks and still read without an error."""
+        """Raise if the manifests hold fewer files than the metadata counts.
+
+        A manifest, or the list of them, may have lost whole blocks and still read without an error.
+        """
         data = [file for file in manifests if file.content == ManifestContent.DATA]
         oldest = min((file.min_sequence_number or 0 for file in data), default=0)
         # pyiceberg does not open a manifest whose deletes are older than all the data.

@@ -55,7 +55,10 @@ def reads_by_name(written: TableSchema, current: TableSchema) -> bool:
 
 
 def _is_plain(kind: Any) -> bool:
-    """pyarrow cannot open a file whose map keys may be NULL, and INT96 does not tell an instant as such."""
+    """Tell whether our Parquet reader gives the right values for this type.
+
+    pyarrow cannot open a file whose map keys may be NULL, and INT96 does not say whether it is in UTC.
+    """
     match _name(kind):
         case "MAP":
             return _declaration(kind["key"]).endswith("NOT NULL")
@@ -95,7 +98,7 @@ def _types_in(kind: Any) -> Iterator[Any]:
 
 
 def _declaration(kind: Any) -> str:
-    """A type is text such as `DECIMAL(9, 2) NOT NULL`, or an object with such text and its members."""
+    """Return a type's text, such as `DECIMAL(9, 2) NOT NULL`. A nested type is an object that holds it."""
     return str(kind["type"] if isinstance(kind, dict) else kind).upper()
 
 

@@ -20,7 +20,10 @@ def alter_table(
     precautions: Precaution,
     survey: Survey | None,
 ) -> tuple[NewPartitions | None, Survey | None]:
-    """Add the columns and partitions. Return the latter, and a sync's survey for the table as it is now."""
+    """Add the columns and partitions that the load needs.
+
+    Return the new partitions and, for a sync, the survey updated to describe the altered table.
+    """
     partitions = None
     if plan.target.new_columns:
         if survey and survey.selection.unread:

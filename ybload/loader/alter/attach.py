@@ -51,7 +51,7 @@ def attach_partitions(
 
 
 def _free_name(table: str, label: str, taken: set[str]) -> str:
-    """Return TABLE_LABEL, numbered if that is taken. It is the table's part that is cut to fit."""
+    """Return an unused name such as `sales_2026`. If it is too long, the table's name is shortened."""
     words = _cut("_".join(re.findall(r"[^\W_]+", label.lower())), _LABEL_BYTES) or "value"
     endings = (f"_{words}_{number}" if number > 1 else f"_{words}" for number in count(1))
     names = (_cut(table, NAME_BYTES - len(ending.encode())) + ending for ending in endings)

@@ -28,7 +28,7 @@ class Bound(NamedTuple):
     label: str
     """The period or the value, for the partition's name."""
     sql: str
-    """What follows FOR VALUES."""
+    """The SQL that follows FOR VALUES."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ybload.loader.alter.turn import take_turn
+from ybload.loader.alter.lock import lock_for_altering
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.plan import Plan
 from ybload.postgres.catalog import Table, read_table
@@ -19,7 +19,7 @@ def add_columns(load: LoadContext, session: Session, plan: Plan) -> None:
     if dryrun:
         table = _stand_in(session, plan, additions)
     else:
-        take_turn(session, table)
+        lock_for_altering(session, table)
         session.run(f"ALTER TABLE {table.sql} {additions}")
         table = read_table(session, table.oid)
     plan.target = replace(plan.target, table=table)
@@ -29,7 +29,10 @@ def add_columns(load: LoadContext, session: Session, plan: Plan) -> None:
 
 
 def _stand_in(session: Session, plan: Plan, additions: str) -> Table:
-    """A dry run must not lock readers out, so it checks its SQL against a temporary table."""
+    """Create a temporary table to alter in place of the real one.
+
+    A dry run checks its SQL against this one, since it must not lock readers out.
+    """
     target, table = plan.target, plan.target.table
     session.run(f"CREATE TABLE {_STAND_IN} (LIKE {table.sql} INCLUDING ALL) ON COMMIT DROP")
     if target.settings.cron.sync:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ybload.errors import MismatchError
 from ybload.loader.alter.attach import attach_partitions
 from ybload.loader.alter.bounds import MAX_PARTITIONS, Bound, partition_key
-from ybload.loader.alter.turn import take_turn
+from ybload.loader.alter.lock import lock_for_altering
 from ybload.loader.context import LoadContext
 from ybload.loader.pipeline.scheduler import replay
 from ybload.loader.plan.copy_layout import DELETING
@@ -25,7 +25,10 @@ from ybload.sql import quote, shown
 
 
 class NewPartitions:
-    """Call `create` before the rows are sent, and `confirm` once the first step's rows are in."""
+    """The partitions that one attempt adds.
+
+    Call `create` before the rows are sent, and `confirm` once the first step's rows are in.
+    """
 
     def __init__(self, load: LoadContext, session: Session, plan: Plan) -> None:
         self._load, self._session, self._plan, self._table = load, session, plan, plan.target.table
@@ -49,7 +52,7 @@ class NewPartitions:
                 ["Run the load as that role, or as a member of it."],
             )
         if not dryrun:
-            take_turn(session, table)
+            lock_for_altering(session, table)
             # Until this lock is held, another session may add a partition.
             session.run(f"LOCK TABLE ONLY {table.sql} IN SHARE UPDATE EXCLUSIVE MODE")
             bounds = self._missing(stage)
@@ -68,7 +71,10 @@ class NewPartitions:
             load.tally.keep_causes()
 
     def confirm(self, last_step: bool) -> None:
-        """Log the new partitions, or start again without the empty ones: to drop one would block readers."""
+        """Log the new partitions. If one got no row, start the load again without it.
+
+        Dropping the empty partition instead would block the table's readers.
+        """
         load, created, self.created = self._load, self.created, {}
         filled = ", ".join(f"EXISTS (SELECT FROM {quote(*name)})" for name in created.values())
         if created and last_step:
@@ -111,7 +117,7 @@ class NewPartitions:
         return [bound for bound in bounds if bound.sql not in self._load.unused_partitions]
 
     def _not_in_default(self, bounds: list[Bound]) -> list[Bound]:
-        """The server refuses a partition for which the default partition has rows."""
+        """Leave out the bounds for which the default partition has rows, since the server refuses those."""
         key = self._key
         if not key.default:
             return bounds

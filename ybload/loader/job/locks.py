@@ -24,7 +24,7 @@ def find_tables(session: Session, loads: Sequence[LoadContext]) -> list[FoundTab
 def lock_tables(session: Session, loads: Sequence[LoadContext]) -> list[FoundTable | None]:
     """Wait until no other job or load is writing to the tables, and return those that exist.
 
-    The kinds of lock come in the order in which a load takes them, and those of a kind by their keys.
+    To avoid deadlock, the kinds of lock are taken in the same order as by a load, and each kind in key order.
     """
     for load in loads:
         with lock_across_steps(load, session):
@@ -46,8 +46,8 @@ def lock_tables(session: Session, loads: Sequence[LoadContext]) -> list[FoundTab
 def empty_tables(session: Session, names: Sequence[str]) -> None:
     """Truncate the tables together.
 
-    A reader may lock them in any order. So this waits long only for the first, and if another is in use,
-    frees them all and starts with that one.
+    A query may lock the tables in any order. To avoid deadlock, this waits long only for the first table.
+    If another is in use, it releases them all and starts again with that one.
     """
     deadline, usual = time.monotonic() + session.endpoint.lock_timeout, session.value("SHOW lock_timeout")
     first = names[0]

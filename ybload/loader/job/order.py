@@ -11,7 +11,7 @@ from ybload.postgres.references import Reference
 def parents_first(
     names: Mapping[int, str], references: Sequence[Reference]
 ) -> tuple[list[int], list[Reference]]:
-    """Order the tables, given by oid, and return too the keys that must be deferred because of a cycle.
+    """Return the tables' oids with parents first, and the foreign keys to defer because of a cycle.
 
     Where the keys leave a choice, the order of `names` stands.
     """

@@ -14,13 +14,13 @@ from ybload.storage.uris import scheme_of
 
 
 class Named(NamedTuple):
-    """The partitions that an argument names, or one choice in its braces."""
+    """The `key=value` directories in one source argument. Each choice in braces counts as an argument."""
 
     partitions: Partitions
     is_glob: bool
 
     def matches(self, values: Mapping[str, str | None], wanted: Mapping[str, str | None]) -> bool:
-        """Tell whether some values have all the `wanted` ones, which are this argument's."""
+        """Tell whether `values` match each key in `wanted`, whose values or patterns are this argument's."""
         return all(key in values and self._matches(wanted[key], values[key]) for key in wanted)
 
     def _matches(self, pattern: str | None, value: str | None) -> bool:
@@ -30,7 +30,7 @@ class Named(NamedTuple):
 
 
 def named_partitions(arguments: Sequence[str], sources: Sequence[Source]) -> list[Named]:
-    """`day=*` names no partition."""
+    """Return the partitions that each argument names. A key whose pattern is just `*` is left out."""
     file_names = {source.name.rpartition("/")[2] for source in sources}
     found = []
     for path, is_glob in _paths(arguments):
@@ -84,7 +84,7 @@ def _paths(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
 
 
 def _directories(path: str, file_names: set[str]) -> Partitions:
-    """Return the `key=value` parts of a path. The name of a file is none, whatever it looks like."""
+    """Return the `key=value` directories of a path. A file's name does not count, even if it has a `=`."""
     parent, _, last = path.rpartition("/")
     wild = "=" in last and globs.is_wild(last)
     is_file = last in file_names or (wild and any(globs.matches(last, name, False) for name in file_names))

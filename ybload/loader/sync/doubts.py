@@ -1,4 +1,4 @@
-"""Where a row's absence from the sources does not show that it should be deleted."""
+"""Cases in which a sync fails rather than delete a row, because the sources may be incomplete."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -18,6 +18,8 @@ from ybload.storage.partitions import partitions_of
 
 
 class Doubt(NamedTuple):
+    """A part of the table in which the sync must delete nothing."""
+
     region: Region
     error: YbloadError
     """What to raise if a row of the region is to be deleted."""
@@ -26,7 +28,7 @@ class Doubt(NamedTuple):
 def doubts_about(
     load: LoadContext, session: Session, target: Target, scope: Region, region: Region
 ) -> Iterator[Doubt]:
-    """`region` is where, within `scope`, the sync replaces rows."""
+    """Yield the doubts that no option has waived. `region` is the part of `scope` that the sync replaces."""
     if not load.settings.cron.allow_removed_files:
         yield from _unfinished_writes(load, session, target)
     if not load.settings.cron.allow_wider_scope:
@@ -37,7 +39,10 @@ def doubts_about(
 
 
 def _unfinished_writes(load: LoadContext, session: Session, target: Target) -> Iterator[Doubt]:
-    """A writer that overwrites a directory removes the old files long before it commits the new ones."""
+    """Doubt the partitions that a writer is still writing.
+
+    A writer that overwrites a directory removes the old files long before it commits the new ones.
+    """
     names = sorted(load.finder.unfinished_writes())
     directories = by_column(target, (partitions_of(name.rpartition("/")[0]) for name in names))
     stored = converted(session, target, directories)
@@ -63,7 +68,10 @@ def _keys_without_columns(
     region: Region,
     recorded: Sequence[LoadedFile],
 ) -> Iterator[Doubt]:
-    """A key that is no column narrows nothing, which is right if the scope holds no other source's rows."""
+    """Doubt the scope if an argument has a `key=value` directory whose key is not a column.
+
+    Such a key cannot narrow the scope. That is harmless only if all its rows came from those directories.
+    """
     named = named_partitions(load.arguments, load.sources)
     keys = sorted({key for argument in named for key, _ in argument.partitions})
     claims = match_names(keys, target.table.column_names).values()
@@ -117,7 +125,7 @@ def _globs_without_keys(load: LoadContext, scope: Region) -> Iterator[Doubt]:
 def _files_left_out(
     load: LoadContext, session: Session, target: Target, scope: Region, recorded: Sequence[LoadedFile]
 ) -> Iterator[Doubt]:
-    """Arguments that name only a part of what earlier ones found do not show that the rest has gone."""
+    """Doubt the partitions of loaded files that still exist, but that narrower arguments now leave out."""
     names = {name for source in load.sources for name in (source.name, source.identity)}
     others = [file for file in recorded if names.isdisjoint((file.name, file.identity))]
     earlier = {file.found_by for file in recorded} - {source.found_by for source in load.sources}

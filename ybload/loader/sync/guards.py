@@ -1,4 +1,4 @@
-"""The tables that a sync refuses, and the losses that it takes for an accident."""
+"""A sync's safety checks: that it can manage the table, and does not delete suspiciously many rows."""
 
 from ybload.counts import Counts
 from ybload.errors import MismatchError, SourceError

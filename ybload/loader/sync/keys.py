@@ -1,4 +1,4 @@
-"""What a sync with a key does around the merge: bad rows' keys, keys that other files have, and deletes."""
+"""The keys of a sync's rows: staging those of bad rows, and finding those that several partitions have."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +17,7 @@ from ybload.postgres.session import Session
 
 
 class StagedKeys:
-    """The keys of the rows that a sync has read. Make it once they are staged, and before the merge."""
+    """The keys of the rows that a sync has read. Create this after staging and before the merge."""
 
     def __init__(
         self, load: LoadContext, session: Session, survey: Survey, plan: Plan, merge: Merge, rows: TableRows
@@ -93,7 +93,10 @@ class StagedKeys:
         return stage.sql
 
     def _keys_come_first(self, layout: CopyLayout) -> bool:
-        """In a line with too many or too few fields, only the first ones are surely in their places."""
+        """Tell whether the key is the first fields of a line, and so can be read from a malformed one.
+
+        In a line with too many or too few fields, later fields may be out of place.
+        """
         target = self._plan.target
         places = {column.field.place for column in layout.copy_columns if column.name in target.keys} - {None}
         return places == {*range(len(places))} and not target.expressions.keys() & target.keys

@@ -36,12 +36,12 @@ def source_partitions(source: Source) -> Partitions:
 
 
 def _text(value: pa.Scalar) -> str | None:
-    """Any text is safe here, since the rows are checked against it."""
+    """Return a partition value as text. Its exact form is not critical: the rows are checked against it."""
     return str(value.as_py()) if value.is_valid else None
 
 
 def by_column(target: Target, directories: Iterable[Partitions]) -> list[Values]:
-    """Keep the partitions that are columns, under the columns' names."""
+    """Return each path's partition values by column name, without the keys that match no column."""
 
     @cache
     def columns(keys: tuple[str, ...]) -> dict[str, str]:
@@ -69,7 +69,10 @@ def converted(session: Session, target: Target, directories: Sequence[Values]) -
 
 
 class PartitionCheck:
-    """Finds the one value that a source's rows have in a column. A field in the file outranks a directory."""
+    """Watches the chunks to find the partition columns in which all of a source's rows have one value.
+
+    A directory's name does not settle that, since a field of the same name in the file is loaded instead.
+    """
 
     def __init__(self, plan: Plan, columns: Collection[str]) -> None:
         self._plan = plan

@@ -21,7 +21,10 @@ _Pattern = tuple[Named, Values]
 
 
 def scope_of(session: Session, target: Target, arguments: Sequence[str], sources: Sequence[Source]) -> Region:
-    """A glob stands for the partitions that it matches, whether the sources have them or only the table."""
+    """Return the part of the table that the sync may change.
+
+    A glob stands for the partitions that it matches, whether the sources have them or only the table.
+    """
     given = named_partitions(arguments, sources)
     named, patterns = [], []
     for argument, values in zip(given, by_column(target, (each.partitions for each in given)), strict=True):
@@ -54,7 +57,7 @@ def scope_of(session: Session, target: Target, arguments: Sequence[str], sources
 
 
 def recorded_files(session: Session, target: Target) -> list[LoadedFile]:
-    """Return the files that history has given the table rows from."""
+    """Return the files that, according to history, have rows in the table."""
     loaded = files.loaded_files(session, target.table.oid) if schema.exists(session) else []
     return [file for file in loaded if file.has_own_rows]
 
@@ -83,7 +86,7 @@ def _region(session: Session, target: Target, named: Sequence[Values]) -> Region
 def _only_in_table(
     session: Session, target: Target, patterns: Sequence[_Pattern], known: Sequence[Values]
 ) -> Iterator[Values]:
-    """Yield the table's matching partitions whose directories were never seen, by the server's text."""
+    """Yield the partitions that match a glob and have rows in the table, but no known directory."""
     table, stored = target.table, converted(session, target, known)
     for argument, pattern in patterns:
         wild = {name: value for name, value in pattern.items() if globs.is_wild(value or "")}

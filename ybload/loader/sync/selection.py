@@ -16,10 +16,10 @@ from ybload.storage.source import Source
 
 @dataclass
 class FileChanges:
-    """The sources against the files of the last sync."""
+    """How the sources differ from the files that the last sync read."""
 
     unchanged: dict[int, SyncedFile] = field(default_factory=dict)
-    """By the source's index, with the stamp that it has now."""
+    """The unchanged files by their source's index, each with its current stamp."""
     fresh: list[int] = field(default_factory=list)
     """The indexes of the sources that are new or have changed."""
     outdated: list[SyncedFile] = field(default_factory=list)
@@ -30,7 +30,7 @@ class FileChanges:
 
 
 def file_changes(state: SyncState, sources: Sequence[Source], digests: Digests) -> FileChanges:
-    """Compare by name and stamp, and read only the files that have their old size and a new stamp."""
+    """Compare the sources with the last sync's files, hashing those with their old size and a new stamp."""
     old = {file.name: file for file in state.files}
     suspects = {
         index
@@ -76,7 +76,10 @@ def everything(reason: str) -> Selection:
 
 
 def select(state: SyncState, changes: FileChanges, contested: Region) -> Selection:
-    """`contested` is where an earlier attempt could not tell which of two rows with one key is the later."""
+    """Choose the partitions to replace, and the files that need not be read.
+
+    `contested` is where an earlier attempt could not tell which of two rows with one key is the later.
+    """
     region = Region.of(file.partition for file in changes.outdated) | state.overwritten | contested
     if region:
         # A bad row may have kept a row elsewhere, or been refused because of one.

@@ -66,7 +66,10 @@ def verify(load: LoadContext, session: Session, precautions: Precaution, warned:
 
 
 def _keyed_if_possible(session: Session, settings: Settings, planned: Callable[[Settings], Plan]) -> Plan:
-    """Plan an upsert if there is a key, so that its last row counts. A key that no field fills is none."""
+    """Plan the load as an upsert if it has a key, so that only each key's last row is compared.
+
+    The primary key is not used if the sources do not give all its columns.
+    """
     if settings.write.keyed or not named_keys(settings):
         plan = planned(settings)
         key, unrepeatable = plan.target.table.primary_key, unrepeatable_columns(session, plan)

@@ -6,8 +6,8 @@ from ybload.postgres.locks import Lock
 from ybload.postgres.session import Session
 
 
-def take_turn(session: Session, table: Table) -> None:
-    """Take the table's load lock, or start again and wait for it.
+def lock_for_altering(session: Session, table: Table) -> None:
+    """Take the table's load lock if it is free. Otherwise restart the load, which then waits for it first.
 
     Waiting here could deadlock, since the load that has it may be waiting for our lock on the table.
     """
