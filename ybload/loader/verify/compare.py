@@ -7,9 +7,10 @@ from ybload.history.regions import Region
 from ybload.loader.plan.copy_layout import POSITION, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.comparison import stored_alike
+from ybload.loader.write.fingerprints import may_repeat, take_fingerprints
 from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.stage import Stage
-from ybload.postgres.catalog import equality
+from ybload.postgres.catalog import equality, has_arbiter
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote, shown
 
@@ -36,21 +37,28 @@ class Comparison:
         """`expected` has the SQL for the value that each compared column should hold."""
         self._session, self._plan, self._stage, self._expected = session, plan, stage, expected
         self._rows = f"{plan.target.table.sql} t WHERE {scope.condition('t')}"
-        self._query = self._by_key() if plan.target.keys else self._as_multisets()
 
     def check(self) -> None:
         """Raise if the server refuses the SQL, which may hold the user's own."""
-        self._session.run(f"EXPLAIN {self._query}")
+        self._session.run(f"EXPLAIN {self._query(ranked=True)}")
 
     def differences(self) -> list[Difference]:
         """Return the first few rows of each kind."""
-        self._session.allow_memory("work_mem", 64)
-        rows = self._session.rows(
-            f"SET LOCAL jit = off; ANALYZE {self._stage.sql}; "
+        session, stage, target = self._session, self._stage, self._plan.target
+        keys = [target.table.column(name) for name in target.keys]
+        ranked = bool(keys) and may_repeat(take_fingerprints(session, stage, keys, "true"))
+        session.allow_memory("work_mem", 64)
+        rows = session.rows(
+            f"SET LOCAL jit = off; SET LOCAL default_statistics_target = 20; ANALYZE {stage.sql}; "
             f"SELECT kind, total::int8, place, left(text, {_LINE_CHARACTERS}) "
-            f"FROM ({self._query}) differences WHERE number <= {ROWS_SHOWN} ORDER BY kind DESC, number"
+            f"FROM ({self._query(ranked=ranked)}) differences WHERE number <= {ROWS_SHOWN} "
+            "ORDER BY kind DESC, number"
         )
         return [Difference(*row) for row in rows]
+
+    def _query(self, *, ranked: bool) -> str:
+        """`ranked` says that the sources may have a key twice."""
+        return self._by_key(ranked) if self._plan.target.keys else self._as_multisets()
 
     def _as_multisets(self) -> str:
         """Rows are grouped by their text, since not every type has an equality operator."""
@@ -69,17 +77,16 @@ class Comparison:
             f"row_number() OVER (PARTITION BY kind ORDER BY image) AS number FROM ({unequal}) unequal"
         )
 
-    def _by_key(self) -> str:
+    def _by_key(self, ranked: bool) -> str:
         session, plan, keys = self._session, self._plan, self._plan.target.keys
         same_key = " AND ".join(
             f"t.{quote(key)} {equality(session, plan.target.table.column(key).type)} s.{quote(key)}"
             for key in keys
         )
         losers = Ranking(session, plan, self._stage, {}, same_key).losers()
-        winners = (
-            f"SELECT * FROM {self._stage.sql} s "
-            f"WHERE NOT EXISTS (SELECT FROM ({losers}) losers WHERE loser = s.{POSITION})"
-        )
+        winners = f"SELECT * FROM {self._stage.sql} s"
+        if ranked:
+            winners += f" WHERE NOT EXISTS (SELECT FROM ({losers}) losers WHERE loser = s.{POSITION})"
         held = ", ".join(f"t.{quote(name)}" for name in self._expected)
         aliases = {key: raw_name(number) for number, key in enumerate(keys)}
         either = (f"coalesce(s.{quote(key)}, t.{quote(key)}) AS {alias}" for key, alias in aliases.items())
@@ -90,6 +97,11 @@ class Comparison:
             f"FROM ({winners}) s "
             f"FULL JOIN (SELECT true AS ybload$held, {held} FROM {self._rows}) t ON {same_key}"
         )
+        table = plan.target.table
+        if has_arbiter(session, table, keys) or (table.kind == "p" and table.is_unique(keys)):
+            # A row has one match at most, so the equal ones need not be sorted below.
+            pairs += f" WHERE s.{POSITION} IS NULL OR t.ybload$held IS NULL"
+            pairs += f" OR NOT {self._same(self._expected)}"
         # Where the table has several rows with one key, the best match counts and the others are extra.
         kinds = (
             "SELECT *, CASE WHEN held IS NULL THEN 'missing' WHEN place IS NULL "
