@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 from psycopg.conninfo import make_conninfo
+from pyarrow import orc
 
 import ybload
 from tests.support.loading import parquet
@@ -198,3 +200,21 @@ def test_a_load_imports_no_optional_library(db):
         "print({'pandas', 'polars', 'sqlalchemy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_loading_files_does_not_make_pyarrow_import_pandas(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY CHECK (id > 0), b bool, at date, n numeric, j jsonb, k int)")
+    Path("k=1").mkdir()
+    Path("k=1/a.csv").write_text('id,b,at,n,j\n1,t,2024-01-02,1e2,"[""a""]"\n2,x,,,\n-3,,,,\n')
+    Path("k=1/a.jsonl").write_text('{"id": 4, "b": true, "at": "2024-01-02", "n": 1.5, "j": {"a": [1]}}\n')
+    table = pa.table({"id": [5], "b": [True], "at": [date(2024, 1, 2)], "n": [1.5], "j": [{"a": ["x"]}]})
+    parquet("k=1/a.parquet", table)
+    orc.write_table(table, "k=1/a.orc")
+    code = (
+        "import glob, sys, ybload\n"
+        "for path in glob.glob('k=1/*'):\n"
+        f"    ybload.load(path, 't', dbname={db.uri!r}, write_op='upsert', max_bad_rows=2, log_level='OFF')\n"
+        "print('pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+    assert db.rows("SELECT id, k FROM t ORDER BY id") == [(1, 1), (4, 1), (5, 1)]

@@ -96,7 +96,7 @@ def test_a_load_imports_nothing_that_it_does_not_use(db, ybload):
     assert outcome.code == 0
     assert "pyarrow" in imported
     assert not imported & {"rich.console", "yaml", "dask", "pyarrow.dataset", "pyarrow.orc", "pyarrow.acero"}
-    assert not imported & {"pandas.core", "pandas._libs"}
+    assert not imported & {"pandas", "rich.table"}
 
 
 FAULTY = """

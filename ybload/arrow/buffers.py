@@ -1,7 +1,7 @@
 """Arrow arrays as numpy buffers and back, and row operations on binary arrays.
 
 pyarrow imports pandas, if it is installed, whenever it converts a value itself: in `pa.array`, `pa.scalar`
-and `to_numpy`, and for a Python or numpy argument of a compute function. That costs a load 0.3 s and 50 MB,
+and `to_numpy`, and for a Python or numpy argument of a compute function. That costs a load 0.3 s and 35 MB,
 and these functions avoid it.
 """
 

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ybload.arrow.buffers import arrow_of, mask_of, numbers_of
 from ybload.arrow.layouts import is_bytes, plain
+from ybload.convert.text.from_bytes import texts_of
 from ybload.lake.conform import conform, stored_places
 from ybload.lake.table_files import explaining
 from ybload.storage.source import Source
@@ -42,15 +44,15 @@ class EqualityDeletes:
             deleted, sequences = self._index = self._index or self._read_index()
         start = 0
         for keys in _keys(source, self._fields, absent) if len(deleted) else ():
-            places = np.minimum(pc.search_sorted(deleted, keys).to_numpy(), len(deleted) - 1)
-            is_equal = pc.equal(deleted.take(places), keys).to_numpy(zero_copy_only=False)
+            places = np.minimum(numbers_of(pc.search_sorted(deleted, keys)), len(deleted) - 1)
+            is_equal = mask_of(pc.equal(deleted.take(arrow_of(places)), keys))
             yield start + np.flatnonzero(is_equal & (sequences[places] > sequence))
             start += len(keys)
 
     def _read_index(self) -> tuple[pa.Array, NDArray[np.int64]]:
         """Return the keys in order, and their sequence numbers. Of equal keys, the newest comes first."""
         batches = [
-            pa.record_batch({"key": keys, "sequence": np.full(len(keys), file.sequence, np.int64)})
+            pa.record_batch({"key": keys, "sequence": arrow_of(np.full(len(keys), file.sequence, np.int64))})
             for file in self._files
             for keys in _keys(file.source, self._fields, None)
         ]
@@ -58,7 +60,7 @@ class EqualityDeletes:
         rows = pa.Table.from_batches(batches, schema).sort_by(
             [("key", "ascending"), ("sequence", "descending")]
         )
-        return rows["key"].combine_chunks(), rows["sequence"].to_numpy()
+        return rows["key"].combine_chunks(), numbers_of(rows["sequence"].combine_chunks())
 
 
 def _keys(
@@ -75,7 +77,7 @@ def _keys(
             columns = [
                 _as_type(batch[name], field.type)
                 if name
-                else pa.repeat((absent or {}).get(field.name, pa.scalar(None, field.type)), len(batch))
+                else pa.repeat((absent or {}).get(field.name, pa.nulls(1, field.type)[0]), len(batch))
                 for field, name in zip(fields, names, strict=True)
             ]
             yield _joined([part for column in columns for part in _encoded(column)])
@@ -99,5 +101,5 @@ def _encoded(column: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _joined(parts: Sequence[pa.Array]) -> pa.Array:
-    separator = pa.scalar(b":", pa.large_binary())
+    separator = texts_of(b":").cast(pa.large_binary())[0]
     return pc.binary_join_element_wise(*parts, separator, null_handling="replace", null_replacement="")
