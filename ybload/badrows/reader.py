@@ -224,28 +224,35 @@ class BadFileReader(Reader):
                 data = file.read_at(block.size, block.offset)
         except OSError as error:
             raise SourceError(f"Cannot read {self.source.name}: {error}") from None
-        rows, numbers, malformed = [], [], []
+        split_rows, malformed = {}, []
         numbered = enumerate(data.split(b"\n"), block.first_line)
         lines = {number: line.removesuffix(b"\r") for number, line in numbered if syntax.is_row(line)}
         split = _json_splitter(list(lines.values()), block, self._uses) or _split_delimited
         for number, line in lines.items():
             try:
-                values = _values(line, block, split)
-                if line.startswith(syntax.UNSPLIT) and block.layout and not is_json(block.layout):
-                    self._refuse_open_point(values, block.layout["text"].get("delimiter") == ";")
-                rows.append(values)
-                numbers.append(number)
+                split_rows[number] = _values(line, block, split)
             except ValueError as error:
                 malformed.append(Malformed(number, line, str(error)))
+        if block.layout and not is_json(block.layout):
+            fixed = {
+                number: row for number, row in split_rows.items() if lines[number].startswith(syntax.UNSPLIT)
+            }
+            for number, reason in self._open_points(fixed, block.layout):
+                malformed.append(Malformed(number, lines[number], reason))
+                del split_rows[number]
+            malformed.sort()
+        numbers, rows = list(split_rows), split_rows.values()
         if len(data) != block.size or len(rows) + len(malformed) != block.rows:
             raise SourceError(f"{self.source.name} changed during the load")
         columns = [texts_of(*(row[index] for row in rows)).view(pa.string()) for index in fields]
         yield Batch(columns, np.array(numbers, np.int64), malformed)
 
-    def _refuse_open_point(self, values: Sequence[bytes | None], semicolons: bool) -> None:
-        """Raise ValueError for a 1.234 that the first load would have doubted, had it split the line."""
+    def _open_points(
+        self, rows: Mapping[int, Sequence[bytes | None]], layout: Mapping[str, Any]
+    ) -> Iterator[tuple[int, str]]:
+        """The fixed lines with a 1.234 that the first load would have doubted, had it split them."""
 
-        def having(clue: Clue, indexes: Iterable[int]) -> list[int]:
+        def having(clue: Clue, values: Sequence[bytes | None], indexes: Iterable[int]) -> list[int]:
             return [index for index in indexes if re.match(clue.value.encode(), values[index] or b"")]
 
         numbers = [
@@ -254,17 +261,19 @@ class BadFileReader(Reader):
             if column.kind in (*NUMERIC, "money")
             and not (rules.values.decimal_comma or rules.values.decimal_point or rules.values.like_gpload)
         ]
-        if not (doubted := having(Clue.OPEN_POINT, numbers)) or having(Clue.DECIMAL_POINT, numbers):
-            return
-        if (
-            semicolons
-            or "1.234,56" in self.notations.values()
-            or having(Clue.COMMA_AMOUNT, range(len(values)))
-        ):
-            raise ValueError(
-                f"the point in field {self.schema[doubted[0]].name} may separate thousands (give "
-                "--decimal-comma if it does, or else --decimal-point)"
-            )
+        doubted = {
+            number: found[0]
+            for number, row in rows.items()
+            if (found := having(Clue.OPEN_POINT, row, numbers))
+            and not having(Clue.DECIMAL_POINT, row, numbers)
+        }
+        mark = "," if "1.234,56" in self.notations.values() else layout.get("decimal_mark")
+        if doubted and mark is None:
+            amounts = (having(Clue.COMMA_AMOUNT, row, range(len(row))) for row in rows.values())
+            mark = "," if layout["text"].get("delimiter") == ";" or any(amounts) else "."
+        for number, index in doubted.items() if mark == "," else ():
+            reason = "may separate thousands (give --decimal-comma if it does, or else --decimal-point)"
+            yield number, f"the point in field {self.schema[index].name} {reason}"
 
 
 def _values(line: bytes, block: RowBlock, split: Splitter) -> list[bytes | None]:

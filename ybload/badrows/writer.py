@@ -1,7 +1,8 @@
 """Collecting bad rows from many threads, and writing them in source order before each commit."""
 
+import json
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain
@@ -12,7 +13,7 @@ from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
 from ybload.badrows.row import BadFileLayout, BadRow, DeclaredFields
 from ybload.errors import YbloadError
-from ybload.formats.reader import Rival
+from ybload.formats.reader import FOOTER_REASON, Rival
 from ybload.options.settings import Settings
 from ybload.row_ranges import END
 from ybload.storage.source import Source
@@ -42,6 +43,9 @@ class BadRowFile:
         self._declarations: dict[bytes, int] = {}
         self._section_is_open = False
         self._transaction: int | None = None
+        self._marks: dict[int, str | None] = {}
+        """By a source's index, the decimal mark that its rows show."""
+        self._unmarked: set[int] = set()
         self.written = False
 
     @property
@@ -61,11 +65,13 @@ class BadRowFile:
 
     def add(self, rows: Iterable[BadRow]) -> None:
         """Keep rows until the next flush. Any thread may add them, in any order."""
-        declared: dict[tuple[int, bool], tuple[bytes, bytes]] = {}
+        declared: dict[tuple[int, bool, bool], tuple[bytes, bytes]] = {}
         rows = list(rows)  # Keeps each origin alive for as long as its id is a key.
         entries = [
             (row.origin.index, int(row.number), *_declared(row, declared), _lines(row)) for row in rows
         ]
+        with self._lock:
+            self._unmarked.update(row.origin.index for row in rows if row.values is None)
         if entries:
             self._insert(entries)
 
@@ -88,6 +94,12 @@ class BadRowFile:
         """Forget the rows that have not been flushed."""
         with self._lock:
             self._forget()
+
+    def note_marks(self, shown_mark: Callable[[int], str | None]) -> None:
+        """Before a commit, find the decimal mark of each source that has malformed lines."""
+        with self._lock:
+            indexes, self._unmarked = self._unmarked - self._marks.keys(), set()
+        self._marks |= {index: shown_mark(index) for index in indexes}
 
     def flush(self, transaction: int | None) -> None:
         """Put the pending rows on disk, in the section of this transaction."""
@@ -134,15 +146,16 @@ class BadRowFile:
     def _pending(self, spool: "sqlite3.Connection") -> Iterator[bytes]:
         declarations = list(self._declarations)
         last_fields = last_layout = None
-        for fields, layout, lines in spool.execute(
-            "SELECT fields, layout, lines FROM pending ORDER BY source, number, rowid"
+        for source, fields, layout, lines in spool.execute(
+            "SELECT source, fields, layout, lines FROM pending ORDER BY source, number, rowid"
         ):
             if declarations[fields] and fields != last_fields:
                 yield declarations[fields]
                 last_fields, last_layout = fields, None
-            if declarations[layout] and layout != last_layout:
-                yield declarations[layout]
-                last_layout = layout
+            mark = self._marks.get(source)
+            if declarations[layout] and (layout, mark) != last_layout:
+                yield _with_mark(declarations[layout], mark)
+                last_layout = layout, mark
             yield lines
 
     def _insert(self, entries: list[tuple[int, int, bytes, bytes, bytes]]) -> None:
@@ -182,25 +195,34 @@ def _temporary_table(definition: str) -> "sqlite3.Connection":
     return database
 
 
-def _declared(row: BadRow, made: dict[tuple[int, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
+def _declared(row: BadRow, made: dict[tuple[int, bool, bool], tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
     """The `#fields:` line that a row needs above it, and for a malformed one the `#layout:` line."""
     origin, malformed = row.origin, row.values is None
     layout = origin.layout
     if isinstance(layout, BadFileLayout) and malformed:
         recorded = layout.recorded(row.number)
         return syntax.fields_line(layout.fields), syntax.directive("layout", recorded) if recorded else b""
+    key = id(origin), malformed, row.reason == FOOTER_REASON
     # A malformed line lacks the field that holds its number, so each needs a layout of its own.
-    if (id(origin), malformed) not in made or (malformed and origin.numbering):
+    if key not in made or (malformed and origin.numbering):
         typed = layout.fields.typed if isinstance(layout, BadFileLayout) else not layout or layout.typed
         fields = syntax.fields_line(DeclaredFields(origin.fields, origin.types, typed, origin.notations))
         text = layout.recorded(row.number) if layout else None
+        if text and row.reason == FOOTER_REASON:
+            text = {**text, "in_footer": True}  # Only the rows of the source showed it.
         constants = [
             str(row.number) if index in origin.numbering else value
             for index, value in enumerate(origin.constants)
         ]
         split = {"places": origin.places, "constants": constants, "text": text}
-        made[id(origin), malformed] = fields, syntax.directive("layout", split) if malformed else b""
-    return made[id(origin), malformed]
+        made[key] = fields, syntax.directive("layout", split) if malformed else b""
+    return made[key]
+
+
+def _with_mark(layout: bytes, mark: str | None) -> bytes:
+    if mark is None:
+        return layout
+    return syntax.directive("layout", json.loads(layout.partition(b":")[2]) | {"decimal_mark": mark})
 
 
 def _lines(row: BadRow) -> bytes:

@@ -18,6 +18,10 @@ BATCH_BYTES = 5 << 20
 """The decoded size that readers aim at for a batch. At 2.5 MB, TPC-H's lineitem table takes a quarter more
 CPU, and at 6 MB nested data takes over 400 MB of memory."""
 
+FOOTER_REASON = (
+    "looks like a total or a note below the rows (--footer skip passes over it, and --footer load stores it)"
+)
+
 
 class Malformed(NamedTuple):
     """A line of text that could not be split into the file's fields."""

@@ -1,6 +1,7 @@
 """All that a transaction does between its last row and its commit, in order."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ybload.errors import DatabaseError, SourceError
@@ -81,6 +82,10 @@ def finish_step(
 
     if session.nested and counts.bad_rows:
         load.commits.transaction = savepoint_id(session)
+    if counts.bad_rows:
+        from ybload.loader.plan.notation_scan import shown_mark
+
+        tally.file.note_marks(partial(shown_mark, plan, session.cancel_token.check))
     tally.file.flush(load.commits.transaction)
     if load.record:
         with_rows = {index for result in step.results for index in result.sources_with_rows}

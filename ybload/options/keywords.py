@@ -162,7 +162,9 @@ class LoadOptions(TypedDict, total=False):
     empty_rows: Literal["skip", "load"] | None
     """What to do with lines of only delimiters. Default: decide from the file and the table, and fail if that is unclear."""
     footer: Literal["skip", "load"] | None
-    """What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row."""
+    """What to do with a CSV report's subtotals, and with a total, row count or note at its end. Default: a subtotal fails the load, and the others are bad rows."""
+    row_bom: Literal["drop", "keep"] | None
+    """What to do with a U+FEFF that starts a row: the byte-order mark of a joined file, or part of a value. Default: decide from the file and the table, and fail if that is unclear."""
     force_not_null: str | Sequence[str] | None
     """Fields that are never read as NULL."""
     quotes_anywhere: bool | None

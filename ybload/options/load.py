@@ -93,7 +93,14 @@ class LineOptions(Group):
     footer: str | None = option(
         None,
         "--footer skip|load",
-        "What to do with a total, a row count or a note at the end of a CSV file. Default: it is a bad row.",
+        "What to do with a CSV report's subtotals, and with a total, row count or note at its end. "
+        "Default: a subtotal fails the load, and the others are bad rows.",
+    )
+    row_bom: str | None = option(
+        None,
+        "--row-bom drop|keep",
+        "What to do with a U+FEFF that starts a row: the byte-order mark of a joined file, or part of a "
+        "value. Default: decide from the file and the table, and fail if that is unclear.",
     )
     force_not_null: tuple[str, ...] = option((), "", "Fields that are never read as NULL.")
     quotes_anywhere: bool = option(False, "", "As in COPY, a quote may open in the middle of a CSV field.")

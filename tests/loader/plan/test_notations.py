@@ -2,6 +2,7 @@
 
 import random
 import re
+from contextlib import nullcontext
 from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -342,16 +343,36 @@ def test_a_point_in_a_fixed_malformed_line_is_doubted_too(db, text, option, expe
     assert stored(db) == ["7", expected]
 
 
+@pytest.mark.parametrize("pipe", [False, True])
+@pytest.mark.parametrize(
+    ("text", "doubted"),
+    [
+        ("n|v|w\n1|1.200|a|?\n2|7|2,50 €\n", True),
+        ("n|v|w\n1|1.200|a|?\n2|7|2,50|?\n3|7|b\n", True),
+        ("n|v|w\n1|1.200|a|?\n2|7|b\n", False),
+        ("n;v;w\n1;1.200;a;?\n2;0.5;2,50\n", False),
+    ],
+)
+def test_a_fixed_malformed_line_is_read_as_it_would_be_in_its_source(db, text, doubted, pipe):
+    db.run("CREATE TABLE t (n numeric, v numeric, w text)")
+    with piped(text) if pipe else nullcontext(csv(text)) as source:
+        path = Path(load(db, source, max_bad_rows=2).result.bad_row_file)
+    path.write_text(re.sub(r"(?m).\?$", "", path.read_text()))
+    told = try_load(db, path).told("bad_row")
+    assert ["--decimal-comma" in message for message in told] == [True] * doubted
+    assert ("1.200" in stored(db)) != doubted
+
+
 @pytest.mark.parametrize("proof_first", [True, False])
 def test_the_batches_of_a_pipe_are_judged_in_order(db, monkeypatch, proof_first):
-    units = point_watch.PointWatch.units
+    units = point_watch.PointWatch.__call__
 
     def read_backwards(*given):
         found = list(units(*given))
         batches = [list(unit.read()) for unit in reversed(found)]
         return (unit._replace(read=batches.pop().__iter__) for unit in found)
 
-    monkeypatch.setattr(point_watch.PointWatch, "units", read_backwards)
+    monkeypatch.setattr(point_watch.PointWatch, "__call__", read_backwards)
     table(db, "numeric")
     lines = ["1;0.5\n", *["2;7\n"] * 600, "3;1.200\n"]
     with piped("n;v\n" + "".join(lines if proof_first else lines[::-1])) as pipe:

@@ -13,20 +13,25 @@ import pyarrow as pa
 from ybload.arrow.buffers import split
 from ybload.convert.result import Fault
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import fast_path, footer
+from ybload.formats.delimited import fast_path
+from ybload.formats.delimited.body import Body
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.null_words import BadRowSigns, doubted_words, refuse_word, words_in
 from ybload.formats.delimited.padding import Padding, by_spreadsheet
 from ybload.formats.delimited.repeats import PROBED_FIELDS, MovedHeader
+from ybload.formats.delimited.reports import joins
+from ybload.formats.delimited.reports.footer import Footer, FooterSearch
+from ybload.formats.delimited.reports.lines import Kind, kind_of
+from ybload.formats.delimited.reports.suspects import WINDOW_BYTES
 from ybload.formats.delimited.row_ends import DelimitedCutter, unclosed
 from ybload.formats.delimited.scan import Scan, count_line_ends
 from ybload.formats.delimited.sniff import sniff
-from ybload.formats.delimited.split import REPEATS_HEADER, Rows, header_names, split_rows
+from ybload.formats.delimited.split import Rows, header_names, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
-from ybload.formats.lines.positions import LONG_BYTES, find, holds
+from ybload.formats.lines.positions import LONG_BYTES, NOWHERE, find
 from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
-from ybload.formats.reader import Batch, Malformed, TableNeeds
+from ybload.formats.reader import FOOTER_REASON, Batch, Malformed, TableNeeds
 from ybload.options.field_defs import parse_field_defs
 from ybload.options.settings import Settings
 from ybload.storage.source import Source
@@ -45,10 +50,11 @@ class DelimitedReader(LineReader):
 
     layout: Layout
     _signs: BadRowSigns | None = None
+    _first_is_text = False
 
     def __init__(self, source: Source, settings: Settings, columns: Sequence[str] | None) -> None:
         given, options = Layout.given(settings), settings.lines
-        self.source, self._settings, self._values = source, settings, settings.values
+        self.source, self._settings = source, settings
         self._content = Content.of(source, settings, given.encoding)
         meaningful = b"".join([given.special_bytes, *given.nullmarkers, given.emptymarker or b""])
         if _CTRL_Z not in meaningful and not settings.values.like_gpload:
@@ -59,25 +65,22 @@ class DelimitedReader(LineReader):
             layout = replace(layout, not_null=_not_null(sniffed.names, settings))
         self.layout, self.semicolons = layout, layout.delimiter == b";"
         self._offset, self._first_line = sniffed.offset, sniffed.line
-        self._top_line, self._skips_footer = sniffed.line, options.footer == "skip"
-        self._top_offset = sniffed.offset
+        self._body = Body(self._content, sniffed.offset, sniffed.line)
         # COPY's text starts with a mark if its first value does, and ybunload then puts one more before it.
         from_copy = sample.text.startswith(BOM_UTF8) or settings.values.like_gpload
         self._by_spreadsheet = by_spreadsheet(sniffed, sample)
         # These decoders take the first mark themselves. ybunload writes one too, but ends its lines in LF.
         decoded = layout.encoding in ("utf-16", "utf-32", "utf-8-sig") and not layout.quoted_header
         marked = sample.has_byte_order_mark or (decoded and self._by_spreadsheet)
-        self._drops_marks = marked and not from_copy
+        self._drops_marks = options.row_bom == "drop" if options.row_bom else marked and not from_copy
         self._top = sample.text[: sniffed.offset] if sniffed.titled else b""
         header = sniffed.header
         self.blank = not header and sample.ended and not sample.text[sniffed.offset :].strip(b"\r\n")
         self._padding = Padding.of(sniffed, sample, options)
-        self._allows_bad_rows = settings.bad_rows.allows_any
         self._null_words = doubted_words(header, layout, settings)
         self._header_error = sniffed.header_error
         if self._header_error and columns is None and not settings.columns.field_defs:
             raise SourceError(self._header_error)
-        self._says_what_is_null = bool(options.null_if_empty) or options.emptymarker is not None
         self._try_fast_path = fast_path.supports(layout)
         line_bytes = len(sample.text) // (count_line_ends(sample.text, layout) or 1) + 1
         self._block_rows = min(_BLOCK_ROWS, _BLOCK_FIELDS // (layout.width or 1))
@@ -101,11 +104,13 @@ class DelimitedReader(LineReader):
         never_empty = tuple(field for field in needs.never_empty if field not in self.layout.not_null)
         if never_empty and self._quoted_empty_may_be_null():
             self.layout = replace(self.layout, never_empty=never_empty)
-        if self._allows_bad_rows and not self._values.like_gpload:
+        self._first_is_text = 0 in needs.uses and 0 not in needs.never_empty
+        if self._settings.bad_rows.allows_any and not self._settings.values.like_gpload:
             self._signs = BadRowSigns(self.source.name, self.layout, self._settings, needs)
 
     def _quoted_empty_may_be_null(self) -> bool:
-        return self.layout.format == "csv" and not self._says_what_is_null
+        options = self._settings.lines
+        return self.layout.format == "csv" and not options.null_if_empty and options.emptymarker is None
 
     def _parser(self, fields: Sequence[int]) -> BlockParser:
         return partial(self._read, fields=fields, padding=self._padding)
@@ -114,7 +119,8 @@ class DelimitedReader(LineReader):
         """Types are inferred from every row, so a stream must have been spooled."""
         from ybload.formats.delimited.infer import TypeGuess
 
-        guesses = [TypeGuess(self._values, skip_empty=self._quoted_empty_may_be_null()) for _ in self.schema]
+        values, skip_empty = self._settings.values, self._quoted_empty_may_be_null()
+        guesses = [TypeGuess(values, skip_empty=skip_empty) for _ in self.schema]
         with self._content.open() as text:
             for block, lines in self._blocks(text):
                 for batch in self._read(block, lines, range(len(guesses)), Padding.SKIP):
@@ -125,19 +131,41 @@ class DelimitedReader(LineReader):
     def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
         cutter = DelimitedCutter(self.source.name, self.layout)
         blocks = cutter.cut(text, self._block_bytes, self._offset, self._first_line)
-        if self.layout.footer and not self._stop:
-            return footer.with_footer_apart(blocks, self.layout, self._top_line)
+        if self.layout.footer:
+            skips = self._settings.lines.footer == "skip"
+            search = FooterSearch(
+                self._body,
+                self.layout,
+                skips=skips,
+                unlabelled=skips or self._by_spreadsheet,
+                loads_empty_rows=self._padding is Padding.LOAD,
+                above=self._text_above(),
+            )
+            blocks = search.apart(blocks, text, ends=not self._stop)
+        if self.layout.header and self._settings.bad_rows.allows_any:
+            blocks = joins.with_frames_whole(blocks, text, self.layout)
         return blocks
 
+    def _text_above(self) -> bytes:
+        """The end of the rows before this reader's part of the file."""
+        if self._first_line == self._body.line:
+            return b""
+        top = self._body.offset + len(BOM_UTF8) * (self.source.head(3) == BOM_UTF8)
+        start = max(self.first_byte() - WINDOW_BYTES, top)
+        with self.source.open_file() as file:
+            return bytes(file.read_at(self.first_byte() - start, start))
+
     def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
-        layout = self.layout
-        if isinstance(text, footer.Footer):
+        layout, marked = self.layout, NOWHERE
+        if isinstance(text, Footer):
             yield from self._footer(text, lines, fields, padding)
             return
         if self._drops_marks and BOM_UTF8 in text:
-            text = _without_marks(text, layout)
+            text, marked = joins.without_marks(text, layout, lines.start)
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
+            if len(marked) and self._first_is_text and not self._settings.lines.row_bom:
+                joins.refuse_marks(self.source.name, marked, batch)
             for word in words_in(batch, fields, layout, self._null_words):
                 refuse_word(self.source.name, word, text, lines.start, layout, fields)
             if self._signs and (not self.source.rereadable or self._signs.may_prove(batch, fields)):
@@ -151,63 +179,21 @@ class DelimitedReader(LineReader):
         known = len(signs.proofs)
         signs.check(text, lines.start)
         if len(signs.proofs) > known and self.source.rereadable:
-            for block, numbers in self._all_blocks():
+            for block, numbers in self._body.blocks(self.layout):
                 signs.check(block, numbers.start)
 
-    def _all_blocks(self) -> Iterator[tuple[Block, range]]:
-        """Read the whole file again, whichever part of it this reader has."""
-        with replace(self._content, byte_range=None).open() as text:
-            cutter = DelimitedCutter(self.source.name, self.layout)
-            yield from cutter.cut(text, self._block_bytes, self._top_offset, self._top_line)
-
-    def _footer(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
+    def _footer(self, text: Footer, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
         no_rows = Batch([pa.nulls(0, pa.string())] * len(fields), np.empty(0, np.int64))
         end = self.layout.line_ends[-1]
         parts = bytes(text).split(end)
-        below_rows = False
         for number, line in zip(lines, parts, strict=False):
-            if empty := footer.is_empty(line, self.layout):
-                below_rows |= padding is not Padding.LOAD or self.layout.delimiter not in line
-            elif footer.is_summary(line, self.layout):
-                below_rows |= not (number == lines.start and self._tops_row(parts))
-            elif footer.is_rule(line, self.layout):
-                below_rows = True
-            elif number == lines.start and footer.may_be_total(line, self.layout):
-                below_rows = self._is_exact_sum(line + end)
-            if empty or not below_rows:
+            if number not in text.numbers:
                 ended = line + end * (number - lines.start < len(parts) - 1)
                 yield from self._read(ended, range(number, number + 1), fields, padding)
-            elif self._skips_footer:
+            elif self._settings.lines.footer == "skip":
                 yield replace(no_rows, padding=np.array([number]))
             else:
-                yield replace(no_rows, malformed=[Malformed(number, line.rstrip(b"\r"), footer.REASON)])
-
-    def _tops_row(self, lines: Sequence[bytes]) -> bool:
-        """Whether the first line of a footer is a row after all, by the rows above it."""
-        layout, first = self.layout, lines[0] + self.layout.line_ends[-1]
-        promised = self._skips_footer and all(footer.is_empty(line, layout) for line in lines[1:])
-        if promised or not (self.source.rereadable and footer.may_be_row(first, layout)):
-            return False
-        from ybload.formats.delimited.totals import sums_up
-
-        row = split_rows(Rows(Scan(first, layout)), 1, range(layout.width))
-        return not (row.malformed or sums_up(row.columns, self._above_footer()))
-
-    def _is_exact_sum(self, line: bytes) -> bool:
-        """Whether a last line that could well be a row is a total. COPY writes ROLLUP's with no label."""
-        labelled = not footer.is_unlabelled(line, self.layout)
-        if not (self.source.rereadable and (labelled or self._by_spreadsheet or self._skips_footer)):
-            return False
-        from ybload.formats.delimited.totals import is_exact_sum
-
-        row = split_rows(Rows(Scan(line, self.layout)), 1, range(self.layout.width))
-        return len(row.numbers) == 1 and is_exact_sum(row.columns, self._above_footer(), labelled=labelled)
-
-    def _above_footer(self) -> Iterator[Sequence[pa.Array]]:
-        for block, lines in footer.with_footer_apart(self._all_blocks(), self.layout, self._top_line):
-            if not isinstance(block, footer.Footer):
-                for batch in self._read(block, lines, range(self.layout.width), Padding.SKIP):
-                    yield batch.columns
+                yield replace(no_rows, malformed=[Malformed(number, line.rstrip(b"\r"), FOOTER_REASON)])
 
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
         layout = self.layout
@@ -245,32 +231,16 @@ class DelimitedReader(LineReader):
                 f"{self.source.name}: {moved}, so the rows below it would go to the wrong columns",
                 [
                     "Name each of the files that were joined as a source of its own. If the line is a row, "
-                    f"--num-header-lines {self._top_line - 1} --parse-header-line false loads it, and takes "
+                    f"--num-header-lines {self._body.line - 1} --parse-header-line false loads it, and takes "
                     "all fields by position."
                 ],
             ) from None
-        if self._allows_bad_rows:
-            self._refuse_joined_reports(scan, lines, batch.malformed)
+        if self._settings.bad_rows.allows_any:
+            joins.refuse_joined_reports(self.source.name, scan, lines.start, batch, self._top)
         # Where one block has malformed rows the next is likely to, and would be parsed twice.
         self._try_fast_path = fast_path.supports(layout) and not batch.malformed
         del scan, rows
         yield batch
-
-    def _refuse_joined_reports(self, scan: Scan, lines: range, malformed: Sequence[Malformed]) -> None:
-        """Raise if the header repeats, and the lines that a report has around it would pass for rows."""
-        layout = self.layout
-        if not (numbers := [bad.number for bad in malformed if bad.reason.startswith(REPEATS_HEADER)]):
-            return
-        top = Rows(Scan(self._top, layout)) if self._top else None
-        framed = top and len(split_rows(top, 1, [], top.padding()).numbers)
-        starts = scan.starts[scan.lines(scan.starts).searchsorted(np.subtract(numbers, lines.start))]
-        for number, (start, stop) in zip(numbers, pairwise([0, *starts.tolist()]), strict=True):
-            if framed or (layout.footer and footer.ends_in_summary(scan.text[start:stop], layout)):
-                raise SourceError(
-                    f"{self.source.name}: line {number} repeats the header of a report, whose title, dashes "
-                    "or total could be stored as rows",
-                    ["Name each of the files that were joined as a source of its own."],
-                )
 
 
 def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
@@ -279,7 +249,7 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     scan = Scan(text or known.linesep or b"\n", known)
     if scan.runaway_quote() is not None:
         raise ValueError("has a quote that is not closed")
-    if known.footer and (footer.is_summary(text, known) or footer.may_be_total(text, known)):
+    if known.footer and (layout.get("in_footer") or kind_of(text, known) is Kind.SUMMARY):
         raise ValueError("looks like a total or a count of the rows (--footer load stores it)")
     batch = split_rows(Rows(scan), 1, range(known.width))
     if batch.malformed:
@@ -287,13 +257,6 @@ def split_again(text: bytes, layout: Mapping[str, Any]) -> list[bytes | None]:
     if len(batch.numbers) != 1:
         raise ValueError(f"holds {len(batch.numbers)} rows instead of one")
     return [column.view(pa.binary())[0].as_py() for column in batch.columns]
-
-
-def _without_marks(text: Block, layout: Layout) -> bytes:
-    """Drop the byte-order marks that start rows, as they do where files that each have one were joined."""
-    scan = Scan(text, layout)
-    marks = scan.starts[holds(scan.data, scan.starts, BOM_UTF8)]
-    return np.delete(scan.data[: len(text)], marks[:, None] + np.arange(len(BOM_UTF8))).tobytes()
 
 
 @lru_cache(maxsize=8)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ybload.arrow.layouts import as_bytes, plain
+from ybload.convert.choose import NUMERIC
 from ybload.convert.notation import NOTATIONS, TEXT_CLUES, Clue, Evidence
+from ybload.errors import SourceError
 from ybload.formats.reader import Reader
 from ybload.loader.plan.casts import INTEGERS
 from ybload.loader.plan.notation_check import ambiguous_mark, ambiguous_point, clues_for, refuse_open_marks
 from ybload.loader.plan.plan import Input, Plan
-from ybload.loader.plan.point_watch import comma_in_text, number_places, text_places
+from ybload.loader.plan.point_watch import PointWatch, comma_in_text, number_places, text_places
 
 
 def scan_notations(plan: Plan, check_cancelled: Callable[[], None]) -> list[str]:
@@ -79,8 +81,37 @@ def _refuse_unproved_points(
             raise ambiguous_mark(name, fields[doubted[0]].found[Clue.OPEN_POINT], sign)
 
 
+def shown_mark(plan: Plan, check_cancelled: Callable[[], None], index: int) -> str | None:
+    """The decimal mark that a source's rows show, which settles a 1.234 in one of its malformed lines."""
+    source, values = plan.inputs[index], plan.target.settings.values
+    reader, uses = source.reader, source.copy_layout.needs.uses
+    numbers = [place for place, use in uses.items() if use.type.kind in (*NUMERIC, "money")]
+    given = values.decimal_comma or values.decimal_point or values.like_gpload
+    if given or not numbers or reader.format == ".bad" or not reader.layout or reader.layout.typed:
+        return None
+    if not plan.rereadable and isinstance(source.read_units, PointWatch):
+        return source.read_units.shown_mark(reader)
+    if not reader.source.rereadable:
+        return None
+    clues = dict.fromkeys(text_places(source), TEXT_CLUES)
+    try:
+        points = dict.fromkeys(numbers, (Clue.DECIMAL_POINT,))
+        if any(
+            found.found for found in _evidence(reader, points, check_cancelled, any_will_do=True).values()
+        ):
+            return "."
+        others = _evidence(reader, clues | dict.fromkeys(numbers, TEXT_CLUES), check_cancelled)
+    except SourceError:
+        return ","  # The fault is in rows that were not loaded, which might have shown one.
+    return "," if comma_in_text(reader, others) else None
+
+
 def _evidence(
-    reader: Reader, clues: Mapping[int, Sequence[Clue]], check_cancelled: Callable[[], None]
+    reader: Reader,
+    clues: Mapping[int, Sequence[Clue]],
+    check_cancelled: Callable[[], None],
+    *,
+    any_will_do: bool = False,
 ) -> dict[int, Evidence]:
     """Read a source, and return which of the clues the fields at these places have."""
     found = {place: Evidence() for place in sorted(clues)}
@@ -89,4 +120,6 @@ def _evidence(
             check_cancelled()
             for (place, evidence), column in zip(found.items(), batch.columns, strict=True):
                 evidence.add(as_bytes(plain(column)), clues[place])
+            if any_will_do and any(evidence.found for evidence in found.values()):
+                return found
     return found

@@ -59,7 +59,7 @@ class PointWatch:
         self._proved = False
         self._doubted: tuple[str, str] | None = None
 
-    def units(self, reader: Reader, places: Sequence[int]) -> Iterator[Unit]:
+    def __call__(self, reader: Reader, places: Sequence[int]) -> Iterator[Unit]:
         more = [place for place in self._others if place not in places]
         for unit in reader.units([*places, *more]):
             read: Callable[[], Iterator[Batch]] = partial(self._read, reader, unit, places, more)
@@ -68,6 +68,10 @@ class PointWatch:
                 batches = read()
                 read = partial(chain, list(islice(batches, 1)), batches)
             yield unit._replace(read=read)
+
+    def shown_mark(self, reader: Reader) -> str | None:
+        """The decimal mark that a stream has shown so far. Until it ends, a comma is not ruled out."""
+        return "." if self._proved else "," if self._stepwise or comma_in_text(reader, self._others) else None
 
     def _read(
         self, reader: Reader, unit: Unit, places: Sequence[int], more: Sequence[int]
@@ -125,4 +129,4 @@ def add_point_watches(plan: Plan) -> None:
         if not own or (reader.layout and reader.layout.typed):
             continue
         if (texts := text_places(source)) or reader.semicolons or (stepwise and not plan.rereadable):
-            source.read_units = PointWatch(own, texts, rereadable=plan.rereadable, stepwise=stepwise).units
+            source.read_units = PointWatch(own, texts, rereadable=plan.rereadable, stepwise=stepwise)

@@ -1,0 +1,120 @@
+"""Whether a line may be a total, judged by the few lines above it. Only then is the whole file added up."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, count, islice
+from math import isclose
+
+from ybload.formats.delimited.layout import Layout
+from ybload.formats.delimited.reports.lines import fields_of, has_word, is_amount, is_label, shape, upward
+
+WINDOW_BYTES = 32 << 10
+"""How much of the text above a line is looked at."""
+ROUNDING = 0.02
+"""A report rounds each amount by itself, so its total may be off by this share."""
+_FEW, _MANY = 12, 64
+"""How many rows must exceed an ordinary line, and one that stands out, before signs are taken to agree."""
+_LEVELS = (1, 2, 3)
+"""With subtotals among them, the lines above a total add up to a multiple of it."""
+_NOT_DIGITS = {mark: bytes(set(range(256)) - set(b"0123456789" + mark)) for mark in (b".", b",")}
+
+
+class Suspect:
+    """A line and the window of text above it, which is `whole` if it starts at the file's first row."""
+
+    def __init__(self, line: bytes, above: bytes, layout: Layout, *, whole: bool) -> None:
+        self._own, self._layout, self._whole = fields_of(line, layout), layout, whole
+        self._lines = upward(above, len(above), layout)
+        self._split: list[list[bytes]] = []
+
+    def may_be_total(self) -> bool:
+        """All the amounts of an ordinary line must be possible sums, and one of a line that stands out."""
+        amounts = (at for at, field in enumerate(self._own) if is_amount(field) and field.strip(b"0., "))
+        if self.stands_out():
+            worded = any(map(has_word, self._own))
+            return any(self._may_sum(at, _MANY, worded=worded) for at in amounts)
+        found = False
+        for at in amounts:
+            if self._may_sum(at, _FEW, worded=False):
+                found = True
+            elif all(row[at] != self._own[at] for row in islice(self._rows(), 1)):
+                return False
+        return found and any(map(is_label, self._own))
+
+    def stands_out(self) -> bool:
+        """Whether the line has a gap that the rows above lack, or a label unlike theirs."""
+        for at, field in enumerate(self._own):
+            if not field and all(row[at] for row in islice(self._rows(), _FEW)):
+                return True
+        for at, field in enumerate(self._own):
+            if is_label(field):
+                own, rows = shape(field), islice(self._rows(), _MANY)
+                return has_word(field) or all(row[at] != field and shape(row[at]) != own for row in rows)
+        return False
+
+    def dwarfs_rows(self) -> bool:
+        """Whether an amount is greater than all that the window's many rows have in its field together."""
+        rows = list(self._rows())
+        return len(rows) > _MANY and any(
+            0 < sum(abs(_number(row[at], mark)) for row in rows) < abs(_number(field, mark))
+            for at, field in enumerate(self._own)
+            if is_amount(field)
+            for mark in self._marks(at)[:1]
+        )
+
+    def _rows(self) -> Iterator[list[bytes]]:
+        """The rows above, nearest first. Each is split once, and only if it is needed."""
+        for index in count():
+            while index == len(self._split):
+                if not (line := next(self._lines, None)):
+                    return
+                if len(row := fields_of(line[1], self._layout)) == len(self._own) and any(row):
+                    self._split.append(row)
+            yield self._split[index]
+
+    def _marks(self, at: int) -> list[bytes]:
+        """The decimal marks that the field may have, the likelier first."""
+        near = b" ".join(row[at] for row in chain([self._own], islice(self._rows(), 3)))
+        if b"," in near or (b"." in near and re.search(rb"\.\d{3}\b", near)):
+            return [b",", b"."] if re.search(rb",\d\d?\b", near) else [b".", b","]
+        return [b"."]
+
+    def _may_sum(self, at: int, patience: int, *, worded: bool) -> bool:
+        return any(self._may_sum_as(at, mark, patience, worded) for mark in self._marks(at))
+
+    def _may_sum_as(self, at: int, mark: bytes, patience: int, worded: bool) -> bool:
+        own, slack = _number(self._own[at], mark), ROUNDING if worded else 1e-12
+        total = size = largest = 0.0
+        for terms, row in enumerate(self._rows(), 1):
+            value = _number(row[at], mark)
+            total, size, largest = total + value, size + abs(value), max(largest, abs(value))
+            if isclose(total, own, rel_tol=slack) and (worded or terms > 1):
+                return True
+            if terms >= patience and abs(total) == size and total / (own or 1) > _LEVELS[-1]:
+                return False
+        if self._whole:
+            return any(isclose(total, own * level, rel_tol=slack) for level in _LEVELS)
+        return abs(own) > largest or patience == _MANY
+
+
+def worded_lines(window: bytes, layout: Layout) -> Iterator[Suspect]:
+    """Some lines of the window with a label like `North Total`. The window's top stands for the file's."""
+    lower, end = window.lower(), layout.line_ends[-1]
+    if b"total" in lower or b"summe" in lower:
+        for found in islice(re.finditer(rb"total|summe", lower), _FEW):
+            above, _, start = window[: found.start()].rpartition(end)
+            line = start + window[found.start() :].partition(end)[0]
+            if any(map(has_word, fields_of(line, layout))):
+                yield Suspect(line, above, layout, whole=True)
+
+
+def may_hold_subtotal(window: bytes, layout: Layout) -> bool:
+    return any(line.may_be_total() or line.dwarfs_rows() for line in worded_lines(window, layout))
+
+
+def _number(field: bytes, mark: bytes) -> float:
+    try:
+        value = float(field.translate(None, _NOT_DIGITS[mark]).replace(b",", b"."))
+    except ValueError:
+        return 0.0
+    return -value if b"-" in field or b"(" in field else value
