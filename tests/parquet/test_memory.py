@@ -76,7 +76,7 @@ def all_pages_huge(monkeypatch):
         monkeypatch.setattr(module, "HUGE_PAGE_BYTES", 1)
     monkeypatch.setattr(long_strings, "_LONG_VALUE_BYTES", 0)
     monkeypatch.setattr(long_strings, "_BATCH_ROWS", 7)
-    monkeypatch.setattr("ybload.parquet.tiny._MAX_STORED_BYTES", 0)
+    monkeypatch.setattr("ybload.parquet.reader._SMALL_FILE_BYTES", 0)
     monkeypatch.setattr(
         "ybload.formats.columnar.files.group_by_size",
         lambda sized: (([group], size) for group, size in sized),

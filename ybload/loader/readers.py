@@ -102,7 +102,9 @@ def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows:
     some_rows = options.only_rows or settings.rows.given() or not all_rows
     # Then one bad row anywhere in the file fails the load.
     strict = not (limits.allows_any or some_rows)
-    return ParquetReader(source, options.calendar, refuse_over_limit=strict)
+    # Such a load reads every file before it commits a row, so it is enough to find damage in reading.
+    defer = not (some_rows or settings.write.stepwise or settings.write.dryrun)
+    return ParquetReader(source, options.calendar, refuse_over_limit=strict, defer_checks=defer)
 
 
 def _is_named_json(name: str, settings: Settings) -> bool:

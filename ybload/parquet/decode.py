@@ -27,8 +27,6 @@ _REMOTE_STRING_BYTES = 128 << 20
 _BUFFER_BYTES = 64 << 10
 _LOCAL_BUFFER_BYTES = 4 << 10
 """Local reads are cheap, so a larger buffer would only take memory, in each of maybe 500 leaves."""
-_SMALL_FILE_BYTES = 128 << 10
-"""A file this small is read whole. A read for each column would add a fifth to the time to decode it."""
 _WIDE_LEAVES = 50
 _FIRST_ROWS, _GROWTH = 32, 16
 """Where the size of rows is uncertain, batches start short and grow while the rows prove small."""
@@ -49,8 +47,6 @@ class UnitRequest(NamedTuple):
 def decode(file: pa.NativeFile, request: UnitRequest, source: Source) -> Iterator[Sized]:
     limit = _REMOTE_READ_BYTES if source.remote else _LOCAL_READ_BYTES
     whole = sum(group.stored for group in request.groups) <= limit
-    if not source.remote and (size := file.size()) <= _SMALL_FILE_BYTES:
-        file = pa.BufferReader(file.read_at(size, 0))
     if not source.remote or isinstance(file, pa.BufferReader):
         yield from _decode(file, request, 0 if whole else _LOCAL_BUFFER_BYTES)
         return

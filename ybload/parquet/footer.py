@@ -19,6 +19,11 @@ _ENCRYPTED = "it is encrypted. Decrypt it first, with the program that has the k
 
 def read_footer(file: pa.NativeFile) -> tuple[FileMetaData, bytes]:
     """The footer, parsed and as it is stored."""
+    return parse_footer(find_footer(file))
+
+
+def find_footer(file: pa.NativeFile) -> bytes:
+    """The bytes that the end of the file marks as its footer."""
     size = file.size()
     tail = file.read_at(min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     if tail.endswith(b"PARE"):
@@ -36,10 +41,15 @@ def read_footer(file: pa.NativeFile) -> tuple[FileMetaData, bytes]:
         raise FileError(f"it is damaged: its footer claims {length} of its {size} bytes")
     if length + 8 > len(tail):
         tail = file.read_at(length + 8, size - 8 - length)
-    footer = decoder(pa.BufferReader(tail), None).metadata
-    if length - footer.serialized_size == _SIGNATURE_BYTES:
+    return bytes(tail[-8 - length : -8])
+
+
+def parse_footer(found: bytes) -> tuple[FileMetaData, bytes]:
+    """The footer, and the bytes that it takes."""
+    footer = decoder(pa.BufferReader(with_trailer(found)), None).metadata
+    if len(found) - footer.serialized_size == _SIGNATURE_BYTES:
         raise FileError(_ENCRYPTED)
-    return footer, tail[-8 - length : -8][: footer.serialized_size]
+    return footer, found[: footer.serialized_size]
 
 
 def with_trailer(stored: bytes) -> bytes:

@@ -33,6 +33,16 @@ def read_struct(data: bytes, at: int = 0, depth: int = 0) -> tuple[Struct, int]:
     return fields, at + 1
 
 
+def field_ends(data: bytes) -> Iterator[tuple[int, int]]:
+    """The number of each field of a struct, and the offset at which its value ends."""
+    at = number = 0
+    while data[at]:
+        number, kind, at = _read_tag(data, at, number)
+        if kind not in (_TRUE, _FALSE):
+            _, at = _read_value(data, at, kind, 0)
+        yield number, at
+
+
 def schema_elements(footer: bytes) -> Iterator[tuple[Struct, int]]:
     """A stored footer's schema elements, depth first, each with the offset at which it ends."""
     at = number = 0
