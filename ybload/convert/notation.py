@@ -169,8 +169,10 @@ def _suspects(text: pa.Array, clue: Clue) -> pa.Array:
     if clue in DATE_CLUES:
         return text
     if clue is Clue.OPEN_POINT:
-        ends = offsets[1:]
-        pointed = data.take(ends - 4, mode="clip") == ord(".")
-        return take(text, np.flatnonzero(pointed | (data.take(ends - 1, mode="clip") <= ord(" "))))
+        # It has a point fourth from its end, or ends in a blank. Most fields lack one of the two altogether.
+        signs = (data == ord("."), 4), (data <= ord(" "), 1)
+        found = [marked.take(offsets[1:] - back, mode="clip") for marked, back in signs if marked.any()]
+        rows = np.flatnonzero(np.logical_or.reduce(found))
+        return take(text, rows) if len(rows) else text[:0]
     marks = b"," if clue in (Clue.GROUPING_COMMA, Clue.COMMA_AMOUNT) else b".,"
     return text if any((data == mark).any() for mark in marks) else text[:0]

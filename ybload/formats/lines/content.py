@@ -15,8 +15,8 @@ from ybload.storage.streams import BlockReader, ByteBlocks
 from ybload.storage.tree import changed
 
 _EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
-_READ_BYTES, _REMOTE_READ_BYTES = 256 << 10, 4 << 20
-"""Small reads reuse their memory: reading whole blocks cost lineitem a fifth more CPU, in page faults."""
+_READ_BYTES = 4 << 20
+"""A whole block. One that grows by smaller reads is moved several times, at twice the cost."""
 FIRST_BYTES, _FIRST_COMPRESSED_BYTES = 4096, 64 << 10
 """The size of the first peek. Arrow's decompressors read 64 KiB at a time."""
 _REMOTE_RANGE_BYTES = 32 << 20
@@ -85,7 +85,6 @@ class Content:
 
 class TextStream:
     def __init__(self, stored: Any, content: Content) -> None:
-        self._read_size = _REMOTE_READ_BYTES if content.source.remote else _READ_BYTES
         self._stored = self._plain = stored
         if content.compression != "none":
             self._plain = pa.CompressedInputStream(stored, content.compression.replace("bzip2", "bz2"))
@@ -104,7 +103,7 @@ class TextStream:
         """Append about `size` bytes of UTF-8 to `held`, or all that are left."""
         goal = len(held) + size
         while len(held) < goal and not self.ended:
-            data = self._plain.read(max(min(goal - len(held), self._read_size), len(codecs.BOM_UTF8)))
+            data = self._plain.read(max(min(goal - len(held), _READ_BYTES), len(codecs.BOM_UTF8)))
             self.ended = not data
             if self._decoder:
                 # Bytes that the encoding lacks become surrogates, which can never pass for UTF-8.
