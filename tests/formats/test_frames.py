@@ -1,4 +1,5 @@
 import io
+import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -13,6 +14,8 @@ import pyarrow as pa
 import pytest
 
 import ybload
+from ybload.formats.frames import arrow_reader
+from ybload.formats.python_objects import ObjectColumn
 
 FRAME = pd.DataFrame({"id": [1, 2, 3], "name": ["a", None, "c"], "x": [0.5, np.nan, 2]})
 
@@ -57,6 +60,9 @@ NOON = datetime(2020, 1, 1, 12)
             [NOON.replace(tzinfo=UTC), NOON],
             [NOON.replace(tzinfo=UTC), NOON.replace(tzinfo=EAST)],
         ),
+        ("text", [NOON.date(), 5], ["2020-01-01", "5"]),
+        ("text", [NOON, 5], ["2020-01-01T12:00:00", "5"]),
+        ("bytea", ["a", b"\xff"], [b"a", b"\xff"]),
         ("timetz", [time(1, tzinfo=EAST)], None),
         ("jsonb", [{"x": 1}, {"y": {"é": [1, None]}}, {}], None),
         ("jsonb", [[{"x": 1}, {"y": True}]], None),
@@ -74,6 +80,33 @@ def test_python_objects_keep_their_values(db, kind, values, stored):
     for source in (frame, [frame]):
         ybload.load(source, "t", dbname=db.uri, time_zone="Europe/Moscow", truncate_before_insert=True)
         assert [a for (a,) in db.rows("SELECT a FROM t ORDER BY id")] == [*(stored or values), None, None]
+
+
+def test_objects_are_converted_in_slices_to_the_type_of_the_whole_column(db, monkeypatch):
+    monkeypatch.setattr("ybload.formats.columnar.batches.BATCH_BYTES", 500)
+    db.run("CREATE TABLE t (id int CHECK (id <> 77), price numeric, day timestamp, doc jsonb, tags int[])")
+    rows = [(Decimal(id), NOON.date(), {"a": id}, [id]) for id in range(99)]
+    rows.append((Decimal("-1234.567"), NOON, {"b": "x"}, None))
+    frame = pd.DataFrame(rows, columns=["price", "day", "doc", "tags"]).rename_axis("id")
+    before = frame.copy()
+    assert len(list(arrow_reader(frame).units([0]))) > 5
+    expected = [
+        (id, price, pd.Timestamp(day), *rest) for id, (price, day, *rest) in enumerate(rows) if id != 77
+    ]
+    for source in (frame, [frame]):
+        result = ybload.load(source, "t", dbname=db.uri, max_bad_rows=1, truncate_before_insert=True)
+        assert (db.rows("TABLE t ORDER BY id"), result.bad_rows) == (expected, 1)
+    pd.testing.assert_frame_equal(frame, before)
+
+
+def test_decimals_get_the_type_that_arrow_gives_them():
+    pick = random.Random(1).randint
+    for _ in range(200):
+        values = [Decimal(pick(-1, 1) * 7 ** pick(0, 30)).scaleb(pick(-20, 9)) for _ in range(pick(1, 4))]
+        values = np.array([*values, None])
+        column = ObjectColumn("a", values, flatten=False)
+        assert column.convert(slice(None)).to_pylist() == list(values)
+        assert column.type == pa.array(values).type
 
 
 def test_dicts_that_differ_can_be_flattened(db):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ybload.errors import SourceError, UsageError
 from ybload.formats.memory import Spool, StreamReader, TableReader, callers_code
-from ybload.formats.python_objects import unaltered
+from ybload.formats.pandas_frames import PandasFrame, PandasReader
 from ybload.formats.reader import Reader
 
 LAZY_ROWS = 50_000
@@ -38,7 +38,9 @@ def arrow_reader(data: Any, *, flatten: bool = False) -> Reader:
     if not is_frame(data):
         raise UsageError(f"Cannot load a {type(data).__name__}: give paths, frames, or an Arrow stream")
     with callers_code(f"the {type(data).__name__}"):
-        opened = _to_arrow(data, flatten)
+        if _is(data, "pandas", "DataFrame"):
+            return PandasReader(PandasFrame(data, flatten=flatten))
+        opened = _to_arrow(data)
     return TableReader(opened) if isinstance(opened, pa.Table) else StreamReader(opened)
 
 
@@ -69,23 +71,21 @@ def _batches(frames: Iterable[Any], flatten: bool) -> Iterator[pa.RecordBatch]:
                 raise UsageError(
                     f"Item {number} of the source is a {type(frame).__name__}: a frame was expected"
                 )
-            # A slice of polars' own strings would be written with all the bytes of the whole frame.
-            polars = _is(frame, "polars", "DataFrame")
-            opened = _without_objects(frame).to_arrow() if polars else _to_arrow(frame, flatten)
-            if _is(frame, "pandas", "DataFrame"):
-                opened = _without_guessed_floats(opened)
+            opened = _to_reader(frame, flatten)
             yield pa.RecordBatch.from_arrays(
                 [pa.nulls(0, f.type) for f in opened.schema], schema=opened.schema
             )
             yield from opened.to_batches() if isinstance(opened, pa.Table) else opened
 
 
-def _without_guessed_floats(table: pa.Table) -> pa.Table:
-    """pandas gives floats for any column that has no value in one chunk of a file."""
-    for index, column in enumerate(table.columns):
-        if column.type == pa.float64() and 0 < column.null_count == len(column):
-            table = table.set_column(index, table.field(index).with_type(pa.null()), pa.nulls(len(column)))
-    return table
+def _to_reader(frame: Any, flatten: bool) -> pa.Table | pa.RecordBatchReader:
+    if _is(frame, "pandas", "DataFrame"):
+        sliced = PandasFrame(frame, flatten=flatten)
+        sliced.forget_guessed_floats()
+        batches = chain.from_iterable(sliced.convert(rows).to_batches() for rows in sliced.slices())
+        return pa.RecordBatchReader.from_batches(sliced.schema, batches)
+    # A slice of polars' own strings would be written with all the bytes of the whole frame.
+    return _without_objects(frame).to_arrow() if _is(frame, "polars", "DataFrame") else _to_arrow(frame)
 
 
 def _without_objects(frame: Any) -> Any:
@@ -99,14 +99,11 @@ def _without_objects(frame: Any) -> Any:
     return frame
 
 
-def _to_arrow(data: Any, flatten: bool = False) -> pa.Table | pa.RecordBatchReader:
+def _to_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
-    if _is(data, "pandas", "DataFrame"):
-        # As `to_parquet` does, so that the index is treated as a file's is.
-        return unaltered(data, pa.Table.from_pandas(data), flatten=flatten)
     if _is(data, "polars", "DataFrame", "LazyFrame"):
         _without_objects(data)
     if _is(data, "polars", "LazyFrame"):

@@ -37,7 +37,7 @@ class ArrowSource(Source):
         raise SourceError(f"The {self.name} is not a file, so its content cannot be recognised again")
 
 
-class _ArrowReader(Reader):
+class ArrowReader(Reader):
     format = "Arrow"
 
     def __init__(self, source: Source, schema: pa.Schema) -> None:
@@ -54,7 +54,7 @@ class _ArrowReader(Reader):
         )
 
 
-class TableReader(_ArrowReader):
+class TableReader(ArrowReader):
     def __init__(self, table: pa.Table) -> None:
         super().__init__(ArrowSource("Arrow table", rereadable=True), table.schema)
         self._table = table
@@ -64,7 +64,7 @@ class TableReader(_ArrowReader):
 
     def units(self, fields: Sequence[int]) -> Iterator[Unit]:
         table = self._table.select(self._fields.stored_among(fields))
-        batches = (split for sized in _measured(table.to_batches()) for split in split_batch(*sized))
+        batches = (split for sized in measured(table.to_batches()) for split in split_batch(*sized))
         start, size, total = 1, self.size or 0, self._table.num_rows
         for group, decoded in group_by_size((sized, sized[1]) for sized in batches):
             stop = start + sum(batch.num_rows for batch, _ in group)
@@ -73,7 +73,7 @@ class TableReader(_ArrowReader):
             start = stop
 
 
-class StreamReader(_ArrowReader):
+class StreamReader(ArrowReader):
     size = None
 
     def __init__(self, stream: pa.RecordBatchReader) -> None:
@@ -86,7 +86,7 @@ class StreamReader(_ArrowReader):
         if index and len(self.schema) - 1 in fields:
             batches = self._counted(batches, index)
         start = 1
-        for batch, size in rebatch(_measured(batches)):
+        for batch, size in rebatch(measured(batches)):
             stop = start + batch.num_rows
             yield Unit(start, stop, size, size, partial(self._read, [(batch, size)], fields, start))
             start = stop
@@ -177,7 +177,7 @@ class Spool:
             yield from pa.ipc.open_stream(pa.py_buffer(mapped)[piece.offset - base : piece.end - base])
 
 
-class _SpoolReader(_ArrowReader):
+class _SpoolReader(ArrowReader):
     rows: int
     size: int
 
@@ -211,7 +211,7 @@ class _SpoolReader(_ArrowReader):
 
     def _read_pieces(self, pieces: Sequence[_Piece], fields: Sequence[int], start: int) -> Iterator[Batch]:
         stored = self._fields.stored_among(fields)
-        batches = rebatch(_measured(batch.select(stored) for batch in self._spool.batches(pieces)))
+        batches = rebatch(measured(batch.select(stored) for batch in self._spool.batches(pieces)))
         return self._fields.to_batches(batches, stored, fields, start)
 
 
@@ -222,7 +222,7 @@ def _without_pandas(schema: pa.Schema) -> pa.Schema:
     )
 
 
-def _measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
+def measured(batches: Iterable[pa.RecordBatch]) -> Iterator[Sized]:
     return ((batch, decoded_size(batch)) for batch in batches if batch.num_rows)
 
 
