@@ -168,18 +168,26 @@ def test_deferred_constraints_stay_the_callers(db, connection):
 
 
 @pytest.mark.parametrize("declared", ["IMMEDIATE", "DEFERRED"])
+@pytest.mark.parametrize("which", ["ALL", "u_id_fkey, t_id_fkey"])
 @pytest.mark.parametrize("asked", [None, "IMMEDIATE", "DEFERRED"])
-def test_constraints_keep_their_mode(db, connection, declared, asked):
+def test_constraints_keep_their_mode(db, connection, declared, which, asked):
     connection.execute(
         f"CREATE TABLE u (id int PRIMARY KEY REFERENCES t DEFERRABLE INITIALLY {declared});"
         f"ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES u DEFERRABLE INITIALLY {declared}"
     )
     if asked:
-        connection.execute(f"SET CONSTRAINTS ALL {asked}")
-    for name in "tu":
-        parquet(f"{name}.parquet", {"id": [1]})
-    ybload.run_job(job_file("tu"), connection=connection)
-    load(db, pa.table({"id": [1]}), "u", **on(connection, write_op="upsert", max_bad_rows=1))
+        connection.execute(f"SET CONSTRAINTS {which} {asked}")
+    # The second job only deletes.
+    for keys in ([1, 2], [1]):
+        for name in "tu":
+            parquet(f"{name}.parquet", {"id": keys})
+        results = ybload.run_job(job_file("tu", sync=True, max_bad_rows=9), connection=connection)
+        assert [result.rows_read for result in results.values()] == [len(keys)] * 2
+        assert ids(connection) == keys
+    options = on(connection, write_op="upsert", max_bad_rows=1)
+    load(db, pa.table({"id": [1]}), "u", **options)
+    if (declared, asked) != ("IMMEDIATE", "DEFERRED"):
+        assert load(db, pa.table({"id": [1, 5]}), "u", **options).bad == [2]
     for name in "tu":
         refused = pytest.raises(psycopg.errors.ForeignKeyViolation)
         with (
@@ -187,6 +195,38 @@ def test_constraints_keep_their_mode(db, connection, declared, asked):
             connection.transaction(force_rollback=True),
         ):
             connection.execute(f"INSERT INTO {name} VALUES (9)")
+
+
+def test_deferred_key_is_checked_once_and_a_pipe_is_read_again(db, connection):
+    connection.execute("CREATE TABLE late (id int REFERENCES t INITIALLY DEFERRED); INSERT INTO t VALUES (1)")
+    options = on(connection, max_bad_rows=1)
+    assert not load(db, pa.table({"id": [1]}), "late", **options).told("again")
+    # The server refuses this while a check is pending.
+    connection.execute("TRUNCATE late")
+    os.mkfifo("pipe.csv")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(Path("pipe.csv").write_text, "id\n1\n7\n")
+        assert load(db, "pipe.csv", "late", **options).result.bad_rows == 1
+    connection.execute("INSERT INTO late VALUES (2); INSERT INTO t VALUES (2)")
+    connection.commit()
+    assert db.rows("TABLE late") == [(1,), (2,)]
+
+
+def test_replacing_a_table_keeps_the_mode_of_its_unique_key(db, connection, monkeypatch):
+    monkeypatch.setattr("ybload.loader.write.table_setup.REBUILD_BYTES", 0)
+    connection.execute("CREATE TABLE u (id int UNIQUE DEFERRABLE); SET CONSTRAINTS u_id_key DEFERRED")
+    load(db, pa.table({"id": [1]}), "u", **on(connection, truncate_before_insert=True))
+    assert connection.execute("INSERT INTO u VALUES (1)").rowcount == 1
+    connection.rollback()
+
+
+def test_load_leaves_the_callers_prepared_statements_and_no_cursor(db, connection):
+    connection.execute("SELECT 1", prepare=True)
+    connection.execute("PREPARE mine AS SELECT 7")
+    source = pa.table({"id": [1, 1], "name": ["bad", "a"]})
+    load(db, source, **on(connection, write_op="upsert", max_bad_rows=1))
+    assert connection.execute("EXECUTE mine").fetchone() == (7,)
+    assert not connection.execute("SELECT name FROM pg_cursors WHERE name <> ''").fetchall()
 
 
 @pytest.mark.parametrize("level", ["REPEATABLE_READ", "SERIALIZABLE"])

@@ -72,6 +72,9 @@ def finish_step(
         load.check_sources(step.ranges)
         setup.advance_sequences(plan, extremes)
         run_statements(session, "--after-sql", after_sql)
+    # A job runs --after-sql later, and that may be meant to satisfy the constraint.
+    if not (load.job and write.after_sql) and session.finds_deferred():
+        raise _checking_early()
     if step.last:
         setup.analyse(plan)
         rows = counts.rows_loaded - tally.committed.rows_loaded
@@ -113,5 +116,9 @@ def _satisfy_constraints(session: Session, after_sql: Sequence[str]) -> None:
     except ConnectionLost:
         raise
     except DatabaseError:
-        reason = "A deferred constraint is not met. Loading again to find the rows that break it"
-        raise RetryLoad(reason, Precaution.CHECK_CONSTRAINTS_EARLY) from None
+        raise _checking_early() from None
+
+
+def _checking_early() -> RetryLoad:
+    reason = "A deferred constraint is not met. Loading again to find the rows that break it"
+    return RetryLoad(reason, Precaution.CHECK_CONSTRAINTS_EARLY)

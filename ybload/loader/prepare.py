@@ -197,7 +197,11 @@ def prepare(
     indexes = dict.fromkeys(index for index, _, _ in wanted.by_source())
     unopened = {index: load.sources[index] for index in indexes if index not in load.readers}
     adds_columns = load.settings.columns.on_new_field == "ADD"
-    if table is None or adds_columns or load.settings.write.create_partitions:
+    # In a caller's transaction, it takes an attempt to find out a constraint's mode.
+    shared = load.shared
+    probes = shared and shared.callers and (shared.left_deferred or load.settings.bad_rows.allows_any)
+    repeats = probes and table and table.deferrable
+    if table is None or adds_columns or load.settings.write.create_partitions or repeats:
         # A column's type must suit the last row of a stream too, and partitions come before the first.
         unopened = {index: source.spooled() for index, source in unopened.items()}
     load.readers.update(open_readers(unopened, load.settings, table))

@@ -59,6 +59,9 @@ class LoadRun:
             digests=Digests([], self._cancel_token),
             shared=borrowed,
         )
+        write = self.settings.write
+        if borrowed and (self.settings.columns.on_new_field == "ADD" or write.before_sql or write.after_sql):
+            borrowed.altered = True
         self.load, self.started = with_record(load), True
 
     def find_sources(self) -> None:

@@ -50,10 +50,11 @@ def borrow(
         shared = SharedConnection(connection, endpoint)
         stack.callback(shared.take_back)
         yield shared
-        # The load may have added a column. A rollback makes psycopg drop the statements that it has prepared,
-        # which would otherwise fail the caller's transaction.
-        with suppress(psycopg.Error), connection.transaction(force_rollback=True):
-            pass
+        if shared.altered:
+            # A rollback makes psycopg drop the statements that it has prepared. After a new column, they
+            # would fail the caller's transaction.
+            with suppress(psycopg.Error), connection.transaction(force_rollback=True):
+                pass
 
 
 def _check_driver(given: Any) -> None:

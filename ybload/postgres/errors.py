@@ -48,6 +48,8 @@ class ServerError(DatabaseError):
     reason = ""
     """The cause in one line, for a bad row."""
     column: str | None = None
+    constraint = ("", "")
+    """The schema and the name of the constraint that was violated."""
     line: int | None = None
     """The row of a COPY that the server was reading. Only a hint."""
 
@@ -99,6 +101,7 @@ def failure_of(result: PGresult) -> ServerError | ConnectionLost:
     detail, hint = part(DiagnosticField.MESSAGE_DETAIL), part(DiagnosticField.MESSAGE_HINT)
     failure = server_error(code, message, detail, part(DiagnosticField.COLUMN_NAME), hint)
     failure.source_file = part(DiagnosticField.SOURCE_FILE)
+    failure.constraint = part(DiagnosticField.SCHEMA_NAME), part(DiagnosticField.CONSTRAINT_NAME)
     if found := re.search(r"^COPY .*?, \D*(\d+)", part(DiagnosticField.CONTEXT), re.MULTILINE):
         failure.line = int(found[1])
     return failure

@@ -73,13 +73,13 @@ class Session(Wire):
         if self._execute("COMMIT").command_status != b"COMMIT":
             raise DatabaseError("The server rolled the transaction back")
 
-    def defers(self, *, declared: bool) -> bool:
-        """Whether a deferrable constraint is deferred now, given whether it is `declared` so."""
-        return declared
-
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
         """Return those of these deferrable constraints that the session may make immediate."""
         return deferrable
+
+    def finds_deferred(self) -> bool:
+        """Whether the rows break a constraint that only the next attempt may make immediate."""
+        return False
 
     def check_constraints(self) -> None:
         """Check now what the commit would check."""

@@ -18,6 +18,7 @@ from ybload.cancel import CancelToken
 from ybload.errors import Cancelled, DatabaseError
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError, lost
+from ybload.postgres.modes import CallersModes, set_constraints, switchable
 from ybload.postgres.session import Session
 from ybload.sql import literal
 
@@ -34,17 +35,6 @@ _STAGING_TABLES = """
 SELECT string_agg('DROP TABLE pg_temp.' || quote_ident(relname) || '; ', '') FROM pg_class
 WHERE relnamespace = pg_my_temp_schema() AND relkind = 'r' AND starts_with(relname, 'ybload$')
 """
-_MAY_PROBE = """
-SELECT has_database_privilege(current_database(), 'TEMPORARY')
-  AND EXISTS (SELECT FROM pg_language WHERE lanname = 'plpgsql' AND has_language_privilege(oid, 'USAGE'))
-  AND NOT current_setting('transaction_read_only')::bool
-"""
-# The table keeps its two rows only if the constraint is deferred.
-_MODE_PROBE = """
-CREATE TEMPORARY TABLE ybload$mode (id int UNIQUE DEFERRABLE INITIALLY {mode});
-DO $$ BEGIN INSERT INTO pg_temp.ybload$mode VALUES (1), (1); EXCEPTION WHEN unique_violation THEN END $$;
-SELECT EXISTS (TABLE pg_temp.ybload$mode)
-"""
 
 
 @dataclass
@@ -56,6 +46,9 @@ class SharedConnection:
     """True if the transaction is a program's, which may mean to satisfy a deferred constraint later."""
     left_deferred: frozenset[str] = frozenset()
     """The constraints that only the owner checks."""
+    modes: CallersModes = field(default_factory=CallersModes)
+    altered: bool = False
+    """True if a load may change a table's columns."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     sessions: list["SharedSession"] = field(default_factory=list)
     """The open sessions, outermost first."""
@@ -79,6 +72,7 @@ class SharedSession(Session):
         self._open = self._begun = self._closed = False
         self._owners_settings: dict[str, str] = {}
         self._made_immediate: set[str] = set()
+        self._maybe_deferred: set[str] = set()
         with shared.lock:
             cancel_token.check()
             if shared.connection.closed:
@@ -87,6 +81,8 @@ class SharedSession(Session):
             self._savepoint = f"ybload_load_{len(shared.sessions)}"
             shared.sessions.append(self)
             super().__init__(shared.endpoint, cancel_token)
+            if shared.modes.cyclic:
+                self.sees_errors = shared.modes.note
 
     def __exit__(self, error: object = None, *_: object) -> None:
         try:
@@ -126,33 +122,20 @@ class SharedSession(Session):
                 super().commit()
             self._open = self._begun = False
 
-    def defers(self, *, declared: bool) -> bool:
-        """A caller's SET CONSTRAINTS ALL shows on a new constraint. Nothing shows one that gives names."""
-        if not (self.nested and self._shared.callers and self.value(_MAY_PROBE)):
-            return declared
-        self.savepoint()
-        deferred: bool = self.value(_MODE_PROBE.format(mode="DEFERRED" if declared else "IMMEDIATE"))
-        self.undo()
-        self.send_queued()
-        return deferred
-
     def checkable(self, deferrable: dict[str, bool]) -> dict[str, bool]:
-        """Return the constraints that may be made immediate.
-
-        The server does not report a constraint's current mode, so in a caller's transaction most are left
-        as they are.
-        """
+        """In a caller's transaction, a constraint is made immediate only once it is known to be deferred."""
         if not self.nested:
             return deferrable
-        checks_deferred = self._checks_deferred and any(deferrable.values()) and self.defers(declared=True)
-        checkable = {
-            name: deferred
-            for name, deferred in deferrable.items()
-            if (checks_deferred if deferred else not self._shared.callers)
-            and name not in self._shared.left_deferred
-        }
-        self._made_immediate |= checkable.keys()
+        shared = self._shared
+        checkable = {name: late for name, late in deferrable.items() if name not in shared.left_deferred}
+        if shared.callers:
+            self._maybe_deferred |= {name for name in checkable if checkable[name] and self._checks_deferred}
+            checkable = dict.fromkeys(sorted(self._maybe_deferred & shared.modes.deferred), True)
+        self._made_immediate |= {name for name, late in checkable.items() if late}
         return checkable
+
+    def finds_deferred(self) -> bool:
+        return self._shared.modes.find_broken(self, self._maybe_deferred)
 
     def check_constraints(self) -> None:
         if not self.nested:
@@ -210,14 +193,9 @@ class SharedSession(Session):
     def _restoring(self) -> str:
         """Return SQL that undoes what would outlast the savepoint, apart from the rows and their locks."""
         drops = self.value(_STAGING_TABLES) or ""
-        if self._made_immediate:
-            # --after-sql may have dropped one.
-            names = self.value(
-                "SELECT string_agg(name, ', ') FROM (SELECT connamespace::regnamespace || '.' || "
-                "quote_ident(conname) AS name FROM pg_constraint WHERE condeferred) deferred "
-                f"WHERE name IN ({', '.join(map(literal, self._made_immediate))})"
-            )
-            drops += f"SET CONSTRAINTS {names} DEFERRED; " if names else ""
+        # --after-sql may have dropped one.
+        if names := switchable(self, self._made_immediate):
+            drops += f"{set_constraints(names, 'DEFERRED')}; "
         now = self._settings_now()
         return drops + "".join(
             f"SELECT set_config({literal(name)}, {literal(value)}, true); "

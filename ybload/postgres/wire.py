@@ -6,7 +6,7 @@ import re
 import select
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import (
     ConnectionLost,
     PartitionMissing,
+    ServerError,
     failure_of,
     lacks_partition,
     lost,
@@ -71,6 +72,8 @@ class Wire:
         self.cancel_token = cancel_token
         self.expects_partitions = False
         """If True, a row that fits no partition raises PartitionMissing, and so is not a bad row."""
+        self.sees_errors: Callable[[ServerError], None] | None = None
+        """Is shown each of the server's errors, and may raise another."""
         self.connection = self._connect()
         self._libpq = self.connection.pgconn
         # Finds our backend in pg_stat_activity, which a pooler's made-up process id would not.
@@ -212,5 +215,7 @@ class Wire:
         if last.status == ExecStatus.FATAL_ERROR:
             if self.expects_partitions and lacks_partition(last):
                 raise PartitionMissing(failure.message)
+            if self.sees_errors:
+                self.sees_errors(failure)
             raise failure
         return results

@@ -1,8 +1,9 @@
 """The tables of a job, once they are locked: checking all their loads, and running them in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ybload.errors import MismatchError, TableDiffers, UsageError
 from ybload.history.syncs import note_cascades
@@ -12,7 +13,6 @@ from ybload.loader.job.order import parents_first
 from ybload.loader.reporter import Reporter
 from ybload.loader.run import LoadRun
 from ybload.loader.write.cascades import Loaded, keeping_rows, new_mark
-from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.held_rows import HeldRows
 from ybload.loader.write.table_setup import run_statements
 from ybload.loader.write.writer import read_times_as
@@ -20,6 +20,7 @@ from ybload.options.load import WriteOptions
 from ybload.options.shared import LogOptions
 from ybload.postgres.cascades import reached_from, returns_to
 from ybload.postgres.catalog import FoundTable
+from ybload.postgres.modes import KeyIsImmediate, set_constraints, switchable
 from ybload.postgres.references import PostponedDeletes, references_among, referrers_outside
 from ybload.postgres.session import Session
 from ybload.postgres.shared import SharedConnection
@@ -123,13 +124,16 @@ class JobTables:
             self._check(table)
         if (replaced := self._replaced()) and not self._dryrun:
             empty_tables(session, [table_name(table.name) for table in replaced])
-        if deferred := [key.name for key in self._cyclic if not session.defers(declared=key.deferred)]:
-            session.run(set_constraints(deferred, "DEFERRED"))
+        modes = self._shared.modes
+        if self._shared.callers:
+            modes.watch(session, self._shared.left_deferred)
+        elif self._cyclic:
+            session.run(set_constraints(self._shared.left_deferred, "DEFERRED"))
         self._fill_and_delete()
         for table in tables:
-            self._run_after_sql(table)
-        if deferred:
-            session.run(set_constraints(deferred, "IMMEDIATE"))
+            self._deferring(partial(self._run_after_sql, table))
+        if modes.immediate:
+            session.run(set_constraints(modes.immediate, "IMMEDIATE"))
         session.check_constraints()
 
     def verify(self) -> dict[str, TableDiffers]:
@@ -162,7 +166,7 @@ class JobTables:
         for table in deleting:
             with self._current.set_to(table), self._keeping_rows(filled, table):
                 if table.postponed:
-                    table.postponed.delete(session)
+                    self._deferring(partial(self._delete, table.postponed))
                 else:
                     self._load(table)
         for table in deleting:
@@ -220,8 +224,30 @@ class JobTables:
             keeps_indexes=table.oid in self._refer_in_cycle,
         )
         with run.reporter.meter:
-            run.attempt(lambda load: replace(load, shared=self._shared, job=part))
+            attempt = partial(run.attempt, lambda load: replace(load, shared=self._shared, job=part))
+            self._deferring(attempt, run.load.tally.roll_back)
         table.held = part.held
+
+    def _delete(self, postponed: PostponedDeletes) -> None:
+        if not self._shared.modes.cyclic:
+            return postponed.delete(self._session)
+        with self._shared.session(self._session.cancel_token) as session:
+            return postponed.delete(session)
+
+    def _deferring(self, step: Callable[[], None], forget: Callable[[], None] = lambda: None) -> None:
+        """Run a step that undoes itself if it fails. If a key of a cycle stops it, defer that and repeat."""
+        while True:
+            try:
+                return step()
+            except KeyIsImmediate as key:
+                if not switchable(self._session, [key.name]):
+                    raise MismatchError(
+                        f"The job must defer {key.name}, but a constraint with another mode has that name",
+                        ["Rename one of them."],
+                    ) from None
+                self._log.info("again", f"The tables refer to each other. Going on with {key.name} deferred")
+                self._session.run(set_constraints([key.name], "DEFERRED"))
+                forget()
 
     def _run_after_sql(self, table: JobTable) -> None:
         """Run a table's --after-sql. It comes after all the loads, so that it sees every table's new rows."""

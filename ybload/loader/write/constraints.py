@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 
 from ybload.loader.write.isolate import attempt
+from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
-
-
-def set_constraints(names: Sequence[str], mode: str) -> str:
-    return f"SET CONSTRAINTS {', '.join(names)} {mode}"
 
 
 def make_immediate(session: Session, names: Sequence[str]) -> list[str]:

@@ -75,6 +75,9 @@ def may_rebuild(session: Session, target: Target) -> bool:
 def restorable_indexes(session: Session, table: Table, *, only_plain: bool) -> list[Index]:
     """Return the indexes that can be dropped. With `only_plain`, leave out any that could refuse a row."""
     which = "NOT indisunique AND indexprs IS NULL AND indpred IS NULL" if only_plain else "true"
+    if session.nested:
+        # A constraint that is made anew has lost the mode that the transaction's owner gave it.
+        which += " AND indimmediate"
     query = _INDEXES.format(
         oid=table.oid, table=literal(table.sql), which=which, decoded=DECODED.format(oid=table.oid)
     )

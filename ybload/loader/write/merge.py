@@ -7,7 +7,6 @@ from ybload.counts import Counts
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
-from ybload.loader.write.constraints import set_constraints
 from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
@@ -21,6 +20,7 @@ from ybload.loader.write.server_search import REFUSED, TRIED, search_of
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import blame_option
+from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
 from ybload.row_ranges import ROW_BITS
 from ybload.sql import literal, quote

@@ -90,6 +90,8 @@ def search_of(
 
     def search(first: int) -> Searched | None:
         nonlocal window
+        if session.sees_errors:
+            return None
         loop = _LOOP.format(
             places=literal(f"{{{','.join(map(str, places[first : first + window]))}}}"),
             most=MAX_REFUSALS,
