@@ -82,6 +82,7 @@ class PostponedDeletes:
         self._relation = quote("pg_temp", f"ybload postponed {table}")
         self._table: Table | None = None
         self._keys: Sequence[str] = ()
+        self._within = "true"
 
     def referred_to(self, row: str) -> str:
         """Return SQL that the table's `row` has to wait."""
@@ -95,8 +96,9 @@ class PostponedDeletes:
             return "false"
         return " AND ".join(f"NOT {reference.exists(row)}" for reference in self._references)
 
-    def open(self, session: Session, table: Table, keys: Sequence[str]) -> None:
-        self._table, self._keys = table, keys
+    def open(self, session: Session, table: Table, keys: Sequence[str], within: str = "true") -> None:
+        """Only the rows, `t`, that are `within` will be deleted, though others may have their keys."""
+        self._table, self._keys, self._within = table, keys, within
         session.run(
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {self._relation} ON COMMIT DROP AS "
             f"SELECT {quote_all(keys)} FROM {table.sql} WITH NO DATA"
@@ -114,7 +116,12 @@ class PostponedDeletes:
         same_key = " AND ".join(
             f"t.{quote(key)} {equality(session, table.column(key).type)} s.{quote(key)}" for key in self._keys
         )
-        return f"EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
+        listed = f"EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
+        # No source row has a NULL in its key, so a sync deletes every row that has.
+        lacks_key = f"num_nulls({self._keys_of('t')}) > 0"
+        if session.value(f"SELECT EXISTS (SELECT FROM {self._relation} t WHERE {lacks_key})"):
+            listed = f"({listed} OR {lacks_key})"
+        return f"({self._within} AND {listed})"
 
     def delete(self, session: Session) -> None:
         table = self._table

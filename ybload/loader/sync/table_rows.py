@@ -9,6 +9,7 @@ from ybload.loader.plan.column_text import text_sql
 from ybload.loader.plan.target import Target
 from ybload.loader.sync.doubts import Doubt
 from ybload.loader.write.cascades import RowsUndone, delete_only
+from ybload.loader.write.departing import Departing
 from ybload.loader.write.groups import SOURCE
 from ybload.loader.write.merge import Merge
 from ybload.postgres.catalog import equality, self_references
@@ -97,6 +98,14 @@ class TableRows:
                     [f"Match the rows on what is referred to, with --key-field-names {shlex.quote(names)}"],
                 )
 
+    def departing(self, staged: Sequence[str]) -> Departing | None:
+        """Return the rows that `delete_parents` will find, if there can be any."""
+        if not (self._waiting or self._postponed):
+            return None
+        regions = [self._scope, self._region, *(region for region, _ in self._doubts)]
+        fixed = {name for region in regions for name in region.columns}
+        return Departing(self._session, self._table, self._target.keys, self._absent(staged), fixed)
+
     def delete_parents(self, staged: Sequence[str]) -> int:
         """Delete the rest, once the merge has had the chance to give their children other parents.
 
@@ -116,7 +125,7 @@ class TableRows:
             )
         if not self._postponed:
             return self._delete(absent)
-        self._postponed.open(self._session, self._table, self._target.keys)
+        self._postponed.open(self._session, self._table, self._target.keys, self._replaced)
         self._left_for_job = self._session.run(self._postponed.insert("t", self._beyond_doubt(absent)))
         return self._left_for_job
 

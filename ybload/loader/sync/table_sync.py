@@ -125,6 +125,7 @@ class TableSync:
             self._rows.refuse_put_back(self._keys.relations, [column.name for column in self._plan.given])
             self._count_deleted(self._rows.delete_before(merge, self._keys.relations))
             self._count_deleted(self._rows.delete_repeats(self._keys.relations))
+            merge.departing = self._rows.departing(self._keys.relations)
 
     def _rows_merged(self) -> None:
         tally = self._load.tally

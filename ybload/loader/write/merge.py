@@ -7,6 +7,7 @@ from ybload.counts import Counts
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
+from ybload.loader.write.departing import Departing
 from ybload.loader.write.differences import Differences, may_compare
 from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
@@ -19,7 +20,7 @@ from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.server_search import REFUSED, TRIED, search_of
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
-from ybload.postgres.errors import blame_option
+from ybload.postgres.errors import VALUE_TAKEN, ServerError, blame_option
 from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
 from ybload.row_ranges import ROW_BITS
@@ -46,6 +47,8 @@ class Merge:
         """The rows that a job's later steps must leave as they are."""
         self.cascaded = False
         """True if the updates may have cascaded to rows of the table that were not staged."""
+        self.departing: Departing | None = None
+        """The rows that a sync will delete after the merge."""
         self._deferrable, self._check = deferrable, check
         self._replacing: str | None = None
         self._winners = ""
@@ -71,9 +74,21 @@ class Merge:
         `also` has further SQLSTATEs that blame a row. `rivals_wanted` says that the load may have bad rows
         besides those refused here, so that the winners of their keys must be known.
         """
+        doubted: dict[int, ServerError] = {}
+        departs = self.departing or self._target.postponed
         for place, error in self._apply(also, rivals_wanted):
             self.refused.append(place)
-            yield place, error
+            if doubted or (departs and error.code in VALUE_TAKEN):
+                doubted[place] = error
+            else:
+                yield place, error
+        if doubted and (departing := self.departing or self._postponed_rows()):
+            taken = [place for place, error in doubted.items() if error.code in VALUE_TAKEN]
+            sets = [*([place] for place in taken), *(rows for rows in self._swap_sets(taken) if rows[1:])]
+            steps = self._steps(TRIED, "", [(group, group.sources) for group in self._groups])
+            if blocked := departing.first_blocked([statement for _, statement in steps], sets):
+                raise departing.failure(doubted[blocked].reason)
+        yield from doubted.items()
         if self.fingerprints and self.refused:
             # A refused row does not compete with another connection's.
             refused = f"unnest({int8_array(self.refused)}) ybload$bad"
@@ -226,7 +241,18 @@ class Merge:
         values = {column.name: quote(column.name) for column in self._plan.given}
         return parents_first(self._session, self._table, values, f"{self.stage.sql} WHERE {where}")
 
+    def _postponed_rows(self) -> Departing | None:
+        """Return the rows that --delete-when has so far left for the job to delete."""
+        target = self._target
+        waiting = target.postponed.waiting(self._session) if target.postponed and target.delete_when else None
+        return Departing(self._session, self._table, target.keys, waiting) if waiting else None
+
     def _swaps(self, positions: list[int]) -> list[list[int]]:
+        if departing := self._postponed_rows():
+            departing.vacate(self.stage.sql, self._columns)
+        return self._swap_sets(positions)
+
+    def _swap_sets(self, positions: list[int]) -> list[list[int]]:
         joined = f"{self.stage.sql} s JOIN {self._table.sql} t ON {self._same_key} WHERE {among(positions)}"
         given = {column.name for column in self._plan.given} & {*self._plan.updated()}
         return swap_sets(self._session, self._table, given, joined, positions)
@@ -239,6 +265,8 @@ class Merge:
     def _prepare_isolating(self) -> None:
         self._drop_existing()
         self._locate()
+        if self.departing:
+            self.departing.vacate(self.stage.sql, self._columns)
 
     def _locate(self) -> None:
         """Without an index, each try of a few rows would read the whole table. So find their matches once.

@@ -119,7 +119,14 @@ class Stage:
         if swaps and blocked and store(list(blocked)):
             sets = swaps(list(blocked))
             failed = isolator.refusals(len(sets), lambda start, stop: store([*chain(*sets[start:stop])]))
-            yield from ((place, blocked[place]) for number, _ in failed for place in sets[number])
+            for number, error in failed:
+                if parents_first and error.code == FOREIGN_KEY:
+                    orphans |= dict.fromkeys(sets[number], error)
+                else:
+                    # A row alone may now have met another fault than the value that was taken.
+                    yield from (
+                        (place, blocked[place] if sets[number][1:] else error) for place in sets[number]
+                    )
         if parents_first and orphans:
             order = parents_first(among(list(orphans)))
             orphans = {place: orphans[place] for place in reversed(order)} | orphans
