@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
-from decimal import MAX_PREC, Decimal, localcontext
+from decimal import MAX_PREC, Context, Decimal, localcontext
 from functools import partial
 from operator import is_not
 from typing import Any
@@ -54,8 +54,8 @@ def _inferred_type(values: NDArray[np.object_]) -> pa.DataType:
     if classes == {Decimal}:
         # Arrow would take each number apart, which is slow. Their exact sum has the greatest scale.
         numbers = partial(filter, partial(is_not, None), values)
-        with localcontext(prec=MAX_PREC, traps=[]):
-            if (total := sum(numbers())).is_finite():
+        with localcontext(Context(prec=MAX_PREC, traps=[])):
+            if (total := sum(numbers(), Decimal(0))).is_finite():
                 return pa.infer_type([total * 0, max(numbers(), key=Decimal.adjusted)])
     kind = pa.infer_type(values, from_pandas=True)
     return pa.binary() if types.is_string(kind) and not classes.isdisjoint([bytes, bytearray]) else kind

@@ -215,7 +215,7 @@ class Wire:
         if last.status == ExecStatus.FATAL_ERROR:
             if self.expects_partitions and lacks_partition(last):
                 raise PartitionMissing(failure.message)
-            if self.sees_errors:
+            if self.sees_errors and isinstance(failure, ServerError):
                 self.sees_errors(failure)
             raise failure
         return results
