@@ -12,7 +12,8 @@ from ybload.formats.delimited.header import looks_like_header
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.sample import Line, Sample
 from ybload.formats.delimited.scan import count_line_ends
-from ybload.formats.delimited.sniff import SniffResult, header_lines, sniff
+from ybload.formats.delimited.sniff import sniff
+from ybload.formats.delimited.sniffer import SniffResult, header_lines
 from ybload.formats.lines.content import Content
 from ybload.options.load import ColumnOptions
 from ybload.options.settings import Settings

@@ -7,7 +7,7 @@ from ybload.convert.result import Mask
 from ybload.errors import SourceError
 from ybload.formats.delimited.header import quotes_all
 from ybload.formats.delimited.sample import Sample
-from ybload.formats.delimited.sniff import SniffResult
+from ybload.formats.delimited.sniffer import SniffResult
 from ybload.formats.delimited.split import Rows
 from ybload.options.load import LineOptions
 
