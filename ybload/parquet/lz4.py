@@ -4,7 +4,7 @@ A page is a run of sequences, each a literal and then a copy of earlier output. 
 sequence may be as long as the page, so the page cannot be cut between them as a Snappy page can.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import IO
 
 from ybload.formats.columnar.files import FileError
@@ -16,7 +16,7 @@ _WINDOW_BYTES = 1 << 16
 _SHORTEST_COPY = 4
 
 
-def decompressed(page: IO[bytes]) -> Iterator[bytes]:
+def decompressed(page: IO[bytes]) -> Generator[bytes, None, None]:
     read, output, full = page.read, bytearray(), _WINDOW_BYTES + _PIECE_BYTES
     while token := read(1):
         length, copied = token[0] >> 4, token[0] & 15
