@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import programs
 from tests.support.loading import load, parquet, refusal, stream, try_load
-from tests.support.sharing import record_writers, share_rows, writers
+from tests.support.sharing import share_rows
 
 TABLE = "CREATE TABLE t (k int PRIMARY KEY, at int, v int CHECK (v >= 0))"
 NEWEST = {"duplicate_handler": "order by at desc"}
@@ -92,7 +92,6 @@ def test_the_rival_may_be_on_another_connection_or_in_another_step(db, monkeypat
     monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 500)
     share_rows(monkeypatch.setattr)
     db.run(TABLE)
-    record_writers(db)
     keys, values = list(range(600)), [str(n) for n in range(600)]
     for n in range(0, 500, 25):
         keys[n + 110] = n
@@ -102,7 +101,7 @@ def test_the_rival_may_be_on_another_connection_or_in_another_step(db, monkeypat
         columns = {"k": keys[start:][:50], "at": numbers, "seen": numbers, "v": values[start:][:50]}
         parquet(f"d/{start:03}.parquet", columns)
     run = load(db, "d", max_bad_rows=-1, **how, **rule)
-    assert writers(db) >= 3
+    assert run.connections == ([3, 1] if "connections" in how else [1])
     load(db, fixed(run), **rule)
     numbered = list(zip(keys, range(600), strict=True))
     expected = dict(reversed(numbered) if rule == {"write_op": "insert-new"} else numbered)
@@ -143,18 +142,18 @@ def test_a_key_that_comes_from_a_directory_name(db, monkeypatch):
     for k in range(12):
         parquet(f"d/k={k}/part.parquet", {"v": ["?1", "2"] if k % 2 else ["1", "?2"]})
     run = load(db, "d", write_op="upsert", max_bad_rows=-1, connections=2)
-    assert run.connections == [2]
+    assert run.connections == [2, 1]
     load(db, fixed(run), write_op="upsert")
     assert sorted(db.rows("SELECT k, v FROM t")) == [(k, 2) for k in range(12)]
 
 
 @pytest.mark.parametrize(("operation", "winner"), [("insert-new", 99), ("upsert", 7)])
-def test_a_key_that_a_later_run_wrote(db, operation, winner):
+def test_a_forced_row_still_loses_to_its_rival(db, operation, winner):
     db.run(TABLE)
     values = ["?7", "5", "5", "?7"] if operation == "insert-new" else ["5", "?7", "?7", "5"]
     path = fixed(load(db, pa.table({"k": [1, 1, 2, 2], "v": values}), write_op=operation, max_bad_rows=2))
     load(db, pa.table({"k": [1, 2], "v": [99, 99]}), write_op="upsert")
-    load(db, path, write_op=operation)
+    load(db, path, write_op=operation, allow_stale_rows=True)
     assert db.rows("SELECT v FROM t ORDER BY k") == [(winner,), (99,)]
 
 

@@ -113,8 +113,8 @@ def test_refused_rows_cost_no_round_trip_each(db, round_trips, field, good, bad,
 
 def test_a_refused_row_with_a_runner_up_costs_two_round_trips(db, round_trips):
     ids = [n // 2 for n in range(ROWS)]
-    # Some are spent once, to index the staged rows and to record the rivals.
-    assert cost_of_refusals(db, round_trips, "b", 0, -1, ids=ids, **UPSERT) <= 2 * REFUSED + 15
+    # Some are spent once, to index the staged rows and to record the baseline and the rivals.
+    assert cost_of_refusals(db, round_trips, "b", 0, -1, ids=ids, **UPSERT) <= 2 * REFUSED + 20
     assert db.value("SELECT count(*) FROM t") == 1 + ROWS // 2
 
 

@@ -11,12 +11,14 @@ from ybload.badrows.options import checked_options
 from ybload.badrows.row import DeclaredFields
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
+from ybload.formats.reader import Baseline
 from ybload.storage.source import Source
 
 _BLOCK_BYTES = 1 << 20
 """Small, because a block is split into Python objects, which take many times its size."""
-_DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|outcome):(.*)", re.DOTALL)
+_DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|baseline|held|outcome):(.*)", re.DOTALL)
 _DECIMAL_POINT = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
+_STATES = re.compile(r"(?:[0-9a-f]{16}:(?:[0-9a-f]{16}|[-?])(?: |$))+")
 _NO_FIELDS = DeclaredFields((), (), False)
 
 
@@ -48,6 +50,8 @@ class Section:
     blocks: list[RowBlock] = field(default_factory=list)
     rivals: dict[int, dict[str, str | None]] = field(default_factory=dict)
     """The values of each #rival: line, by its number."""
+    baseline: Baseline | None = None
+    states: list[str] = field(default_factory=list)
 
 
 def read_sections(source: Source, repairs: dict[str, bool]) -> list[Section]:
@@ -119,6 +123,11 @@ class _Parser:
                 raise ValueError("The #transaction: line between two outcomes is gone.")
             self.sections[-1].outcome = syntax.OUTCOMES[syntax.OUTCOMES.index(text)]
             return
+        if name == "held":
+            if not _STATES.fullmatch(text):
+                raise ValueError
+            self.sections[-1].states.append(text)
+            return
         value = json.loads(text)
         if name == "options":
             if value["version"] > syntax.VERSION:
@@ -135,6 +144,8 @@ class _Parser:
             if not all(isinstance(text, str | None) for text in value.values()):
                 raise TypeError
             self.sections[-1].rivals[number] = value
+        elif name == "baseline":
+            self.sections[-1].baseline = _baseline(value)
         elif name == "fields":
             self._fields = self.sections[-1].fields = _fields(value)
             self._layout = None
@@ -179,6 +190,13 @@ def _fields(declared: dict[str, Any]) -> DeclaredFields:
             raise ValueError
         (name + (kind or "")).encode()  # Raises unless both are text.
     return DeclaredFields(names, types, bool(declared.get("typed")), notations)
+
+
+def _baseline(declared: dict[str, Any]) -> Baseline:
+    if not re.fullmatch(r"[0-9]+:[0-9]+:[0-9,]*", snapshot := declared["snapshot"]):
+        raise ValueError
+    columns, time = list(map(str, declared["columns"])), float(declared["time"])
+    return Baseline(columns, time, declared["server"], snapshot, int(declared["transaction"]), [])
 
 
 def _check_layout(declared: dict[str, Any], fields: DeclaredFields | None) -> None:

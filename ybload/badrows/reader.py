@@ -20,7 +20,7 @@ from ybload.convert.choose import NUMERIC
 from ybload.convert.notation import NOTATIONS, Clue
 from ybload.convert.text.from_bytes import texts_of
 from ybload.errors import SourceError, UsageError
-from ybload.formats.reader import Batch, FieldUse, Malformed, Reader, Rival, TableNeeds, Unit
+from ybload.formats.reader import Baseline, Batch, FieldUse, Malformed, Reader, Rival, TableNeeds, Unit
 from ybload.options.settings import Settings
 from ybload.row_ranges import position
 from ybload.storage.source import Source
@@ -66,12 +66,19 @@ def reopen(
                 _refuse_points(source, section)
     readers: list[Reader] = []
     rivals: list[Rival] = []
-    for source, sections, kept in zip(files, contents, loadable, strict=True):
+    # A later load's rows come later, in whatever order the files are named.
+    by_time = sorted(
+        zip(map(_baseline, loadable), files, contents, loadable, strict=True),
+        key=lambda file: file[0].time if file[0] else 0,
+    )
+    for baseline, source, sections, kept in by_time:
         own = _readers(source, sections, kept)
+        for reader in own:
+            reader.baseline = baseline
         rivals += _rivals(kept, own, len(readers))
         readers += own
-    for reader in readers:
-        reader.rivals = rivals
+    for each in readers:
+        each.rivals = rivals
     settings = with_recorded(settings, recorded)
     if settings.values.decimal_comma and settings.values.decimal_point:
         raise UsageError(
@@ -87,6 +94,11 @@ def all_rows_readers(source: Source, *, lenient: bool) -> Sequence[Reader]:
         source, {"remove_extra": True, "supply_missing": True, "lenient": True} if lenient else {}
     )
     return _readers(source, sections, sections)
+
+
+def _baseline(sections: list[Section]) -> Baseline | None:
+    first = next(filter(None, (section.baseline for section in sections)), None)
+    return first and first._replace(states=[line for section in sections for line in section.states])
 
 
 def _rivals(sections: list[Section], readers: list["BadFileReader"], first: int) -> Iterator[Rival]:

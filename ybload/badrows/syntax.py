@@ -8,6 +8,8 @@ r"""The lines of a `.bad` file.
     #error: and #reason:   are for people only
     a row
     #rival: {JSON}         a loaded row with the key of a bad row, in source order
+    #baseline: {JSON}      when the hashes below were taken, and of which columns
+    #held: KEY:STATE ...   hashes of the bad rows' keys, and of what the table held for them
     #outcome: committed    closes a section
 
 A row is written as for COPY's text format, except that nothing in it is lost to an editor that trims lines.

@@ -13,7 +13,7 @@ from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
 from ybload.badrows.row import BadFileLayout, BadRow, DeclaredFields
 from ybload.errors import YbloadError
-from ybload.formats.reader import FOOTER_REASON, Rival
+from ybload.formats.reader import FOOTER_REASON, Baseline, Rival
 from ybload.options.settings import Settings
 from ybload.row_ranges import END
 from ybload.storage.source import Source
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import sqlite3
 
 _BLOCK_BYTES = 1 << 16
+_AFTER_ROWS = 1 << 62
+"""Sorts after the index of every source."""
 
 
 class BadRowFile:
@@ -47,6 +49,7 @@ class BadRowFile:
         """By a source's index, the decimal mark that its rows show."""
         self._unmarked: set[int] = set()
         self.written = False
+        self.baseline: Baseline | None = None
 
     @property
     def path(self) -> str:
@@ -80,13 +83,22 @@ class BadRowFile:
         for rival in rivals:
             self._insert([(*divmod(rival.position, END), b"", b"", syntax.directive("rival", rival.values))])
 
-    def snapshot(self) -> Source:
-        """A private `.bad` file of the pending rows and, for a keyed load, those of its earlier steps."""
+    def add_baseline(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        declared = {name: value for name, value in baseline._asdict().items() if name != "states"}
+        self._insert([(_AFTER_ROWS, 0, b"", b"", syntax.directive("baseline", declared))])
+        self.add_states(baseline.states)
+
+    def add_states(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._insert([(_AFTER_ROWS, 0, b"", b"", syntax.comment(f"held: {line}"))])
+
+    def snapshot(self, *, all_steps: bool) -> Source:
+        """A private `.bad` file of the pending rows and, if wanted, those of a keyed load's earlier steps."""
         with self._lock, self._spooling() as spool:
             preamble = [self._preamble(), syntax.directive("transaction", None)]
-            earlier = (
-                self._earlier.execute("SELECT block FROM flushed ORDER BY rowid") if self._earlier else ()
-            )
+            flushed = self._earlier if all_steps else None
+            earlier = flushed.execute("SELECT block FROM flushed ORDER BY rowid") if flushed else ()
             lines = chain(preamble, (block for (block,) in earlier), self._pending(spool))
             return IterableStream("the bad rows", _blocks(lines)).spooled()
 

@@ -66,6 +66,18 @@ class Rival(NamedTuple):
     """Its key and the columns that rows are ranked by, as the server writes them."""
 
 
+class Baseline(NamedTuple):
+    """What a table held for the keys of a load's bad rows, when that load committed."""
+
+    columns: list[str]
+    time: float
+    server: str | None
+    snapshot: str
+    transaction: int
+    states: list[str]
+    """Lines of KEY:STATE, which are hashes of a key and of `columns` in its rows. A key's last one counts."""
+
+
 class FieldsUnknown(SourceError):
     """A row has a field that the schema lacks. The load calls `find_all_fields`, and starts again."""
 
@@ -142,6 +154,8 @@ class Reader(ABC):
     """For a `.bad` file: the SQL types that fields had in the load that wrote it."""
     rivals: Sequence[Rival] = ()
     """For a `.bad` file: the loaded rows that have its rows' keys. A load's readers share one list."""
+    baseline: Baseline | None = None
+    """For the `.bad` file of a keyed load. One file's readers share one object."""
     notations: Mapping[int, str | None] = {}
     """By a field's index, once known: the key in `NOTATIONS` that its values are written in, if any."""
 

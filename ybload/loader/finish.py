@@ -48,10 +48,11 @@ def finish_step(
     assert tally.file
     tally.check()
     setup.confirm_partitions(step.last)
-    if leader.merge and counts.bad_rows and write.write_op != "delete":
-        from ybload.loader.rivals import record_rivals
+    if leader.merge and counts.bad_rows:
+        from ybload.loader.rivals import record_keys
 
-        record_rivals(session, plan, leader.merge, step.followers, tally.file)
+        first = not tally.committed.bad_rows
+        record_keys(session, plan, leader.merge, step.followers, tally.file, first=first)
 
     after_sql = write.after_sql if step.last and not load.job else ()
     if step.last:

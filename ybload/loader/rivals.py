@@ -1,45 +1,85 @@
-"""Before a keyed load commits: noting in the `.bad` file which good rows won the keys of its bad rows."""
+"""Before a keyed load commits: noting in the `.bad` file what its fixed rows will be judged against."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ybload.badrows.reader import all_rows_readers
 from ybload.badrows.writer import BadRowFile
-from ybload.formats.reader import Reader
+from ybload.formats.reader import Baseline, Reader
 from ybload.loader.pipeline.scheduler import replay
-from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.mapping import FieldMapping
 from ybload.loader.plan.plan import Input, Plan, group_by_schema
 from ybload.loader.prepare import planning
 from ybload.loader.workers.protocol import TransactionResult
+from ybload.loader.write.baseline import state_lines
+from ybload.loader.write.fingerprints import may_share
 from ybload.loader.write.merge import Merge
 from ybload.loader.write.stage import Stage
 from ybload.loader.write.writer import stage_rows
+from ybload.postgres.barrier import SelfDeadlock
 from ybload.postgres.session import Session
 from ybload.row_ranges import RowRanges, whole
 
 
-def record_rivals(
-    session: Session, plan: Plan, merge: Merge, followers: Sequence[TransactionResult], file: BadRowFile
+def record_keys(
+    session: Session,
+    plan: Plan,
+    merge: Merge,
+    followers: Sequence[TransactionResult],
+    file: BadRowFile,
+    *,
+    first: bool,
 ) -> None:
-    """Write the winning rows to `file`. `merge` is the leader's, and has been applied."""
-    ranking = merge.ranking
-    bad_keys = ranking.new_stage("ybload$bad_keys", plan.target.keys)
-    stage_bad_keys(session, plan, file, bad_keys, lenient=True)
-    # A follower's staging table is hidden from other connections, so its keys are read again.
-    others = ranking.new_stage("ybload$others")
-    if followers:
-        narrow = narrowed(plan, ranking.columns)
-        good = RowRanges(row_range for result in followers for row_range in result.good)
-        stage_rows(session, narrow, replay(narrow, good), others)
-        if plan.target.settings.write.write_op == "insert-new":
-            ranking.drop_existing(others)
-    file.add_rivals(ranking.winners(bad_keys, others, merge.refused))
+    """Write the baseline and the rivals to `file`. `first` says that no earlier step had a bad row.
+
+    `merge` is the leader's, and has been applied.
+    """
+    ranking, keys, good = merge.ranking, plan.target.keys, merge.ranking.good_rows(merge.refused)
+    bad_keys = new_keys = ranking.new_stage("ybload$bad_keys", keys)
+    stage_bad_keys(session, plan, file, bad_keys, lenient=True, all_steps=True)
+    session.run(f"ANALYZE {bad_keys.sql}")
+    # What a follower has written is hidden from the leader.
+    if theirs := [result.fingerprints for result in followers if result.fingerprints]:
+        own = ranking.fingerprints(bad_keys)
+        if any(may_share([own, other]) for other in theirs):
+            raise SelfDeadlock("Another connection has the key of a bad row")
+    if first:
+        file.add_baseline(_carried(plan) if plan.baselines else ranking.states.new_baseline())
+    assert file.baseline
+    columns = file.baseline.columns
+    # A key's state is taken when it is first bad, and again only when this load writes it. So a row that
+    # is bad again stays as stale as it was.
+    if plan.baselines:
+        file.add_states(ranking.states.of(good, columns))
+    else:
+        if not first:
+            written = f"(SELECT * FROM {good} s WHERE {ranking.has_key_in(bad_keys)})"
+            new_keys = ranking.new_stage("ybload$new_keys", keys)
+            stage_bad_keys(session, plan, file, new_keys, lenient=True)
+            file.add_states(ranking.states.of(written, columns))
+        file.add_states(ranking.states.of(new_keys.sql, columns))
+    if not plan.target.deletes:
+        file.add_rivals(ranking.winners(bad_keys, good))
 
 
-def stage_bad_keys(session: Session, plan: Plan, file: BadRowFile, stage: Stage, *, lenient: bool) -> None:
+def _carried(plan: Plan) -> Baseline:
+    """One baseline for the rows that are bad again. A key on which the files disagree is unknown."""
+    oldest, *others = (baseline for baseline, _ in plan.baselines)
+    if not others:
+        return oldest
+    states: dict[str, str] = {}
+    for baseline in (oldest, *others):
+        own = dict(pair.split(":") for line in baseline.states for pair in line.split())
+        states |= {key: state if states.get(key, state) == state else "?" for key, state in own.items()}
+    return oldest._replace(states=list(state_lines(map(":".join, states.items()))))
+
+
+def stage_bad_keys(
+    session: Session, plan: Plan, file: BadRowFile, stage: Stage, *, lenient: bool, all_steps: bool = False
+) -> None:
     """Stage the keys that can be read. With `lenient`, also from lines with too many or too few fields."""
-    keys_plan = _keys_plan(session, plan, all_rows_readers(file.snapshot(), lenient=lenient))
+    readers = all_rows_readers(file.snapshot(all_steps=all_steps), lenient=lenient)
+    keys_plan = _keys_plan(session, plan, readers)
     stage_rows(session, keys_plan, replay(keys_plan, RowRanges(map(whole, keys_plan.inputs))), stage)
 
 
@@ -64,31 +104,3 @@ def _keys_plan(session: Session, plan: Plan, bad_rows: Sequence[Reader]) -> Plan
         copy_layouts.append(FieldMapping(target, readers[indexes[0]], named_type).copy_layout)
         inputs |= {index: Input(index, readers[index], copy_layouts[-1]) for index in indexes}
     return Plan(target, inputs, copy_layouts, [], [])
-
-
-def narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
-    """The plan, reading only these columns where no SQL needs the rest."""
-
-    def narrow(copy_layout: CopyLayout) -> CopyLayout:
-        if copy_layout.computed or copy_layout.conditions:
-            return copy_layout
-        pairs = zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
-        used = sorted({index for column, index in pairs if column.name in columns})
-        copy_columns = [column for column in copy_layout.copy_columns if column.name in columns]
-        fields = [copy_layout.fields[index] for index in used]
-        types = tuple(copy_layout.types[index] for index in used)
-        return replace(
-            copy_layout,
-            copy_columns=copy_columns,
-            fields=fields,
-            types=types,
-            check_notation=None,
-            shared_names=None,
-        )
-
-    copy_layouts = {copy_layout: narrow(copy_layout) for copy_layout in plan.copy_layouts}
-    inputs = {
-        index: replace(source, copy_layout=copy_layouts[source.copy_layout])
-        for index, source in plan.inputs.items()
-    }
-    return replace(plan, inputs=inputs, copy_layouts=list(copy_layouts.values()))

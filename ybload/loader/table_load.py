@@ -293,7 +293,8 @@ class TableLoad:
         step = Step(
             self._plan, self._leader, followers, None if self._hidden else barrier, last=not self._steps.more
         )
-        if followers and may_share([result.fingerprints for result in step.results if result.fingerprints]):
+        keys = [result.fingerprints for result in step.results if result.fingerprints]
+        if self._plan.target.updates and may_share(keys):
             raise SelfDeadlock("Two of the load's connections have the same key")
         finish_step(load, session, step, self._setup, self._emptied_by)
         if self._sync and load.record:

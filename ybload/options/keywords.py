@@ -137,6 +137,8 @@ class LoadOptions(TypedDict, total=False):
     """The same, as a share of the rows read, from 0 to 1."""
     bad_row_file: str | PathLike[str] | None
     """Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table."""
+    allow_stale_rows: bool | None
+    """Let the rows of a .bad file undo what was written after their load."""
     delimiter: str | None
     """Field separator of up to 32 bytes, such as \\t or 0x1f. A load detects , ; | and tab by itself."""
     quote_char: str | None

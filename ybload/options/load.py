@@ -302,6 +302,9 @@ class BadRowOptions(Group):
         "--bad-row-file FILE",
         "Where bad rows go. Default: NAME.yyyyMMddHHmmss.bad, after the one source or else the table.",
     )
+    allow_stale_rows: bool = option(
+        False, "--allow-stale-rows", "Let the rows of a .bad file undo what was written after their load."
+    )
 
     @property
     def allows_any(self) -> bool:

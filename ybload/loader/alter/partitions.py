@@ -4,6 +4,7 @@ A load first counts on the partitions that exist, which costs nothing. If the se
 load starts again, reads the rows' partition keys, and creates what is missing before it sends them.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ybload.errors import MismatchError
@@ -12,10 +13,9 @@ from ybload.loader.alter.bounds import MAX_PARTITIONS, Bound, partition_key
 from ybload.loader.alter.lock import lock_for_altering
 from ybload.loader.context import LoadContext
 from ybload.loader.pipeline.scheduler import replay
-from ybload.loader.plan.copy_layout import DELETING
+from ybload.loader.plan.copy_layout import DELETING, CopyLayout
 from ybload.loader.plan.plan import Plan
 from ybload.loader.retry import Precaution, RetryLoad
-from ybload.loader.rivals import narrowed
 from ybload.loader.write.stage import Stage, stage_columns
 from ybload.loader.write.writer import stage_rows
 from ybload.postgres.session import Session
@@ -99,7 +99,7 @@ class NewPartitions:
             )
         definitions = stage_columns(session, plan, columns)
         stage = Stage.of(session, "ybload$partition_keys", definitions)
-        keys_plan = plan if unfilled else narrowed(plan, [*columns, *plan.target.deciding])
+        keys_plan = plan if unfilled else _narrowed(plan, [*columns, *plan.target.deciding])
         stage_rows(
             session, keys_plan, replay(keys_plan, wanted), stage, load.limit_after(load.tally.committed)
         )
@@ -133,3 +133,31 @@ class NewPartitions:
 
 def _labels(bounds: list[Bound]) -> str:
     return first_and_count([bound.label for bound in bounds])
+
+
+def _narrowed(plan: Plan, columns: Sequence[str]) -> Plan:
+    """The plan, reading only these columns where no SQL needs the rest."""
+
+    def narrow(copy_layout: CopyLayout) -> CopyLayout:
+        if copy_layout.computed or copy_layout.conditions:
+            return copy_layout
+        pairs = zip(copy_layout.copy_columns, copy_layout.field_indexes, strict=True)
+        used = sorted({index for column, index in pairs if column.name in columns})
+        copy_columns = [column for column in copy_layout.copy_columns if column.name in columns]
+        fields = [copy_layout.fields[index] for index in used]
+        types = tuple(copy_layout.types[index] for index in used)
+        return replace(
+            copy_layout,
+            copy_columns=copy_columns,
+            fields=fields,
+            types=types,
+            check_notation=None,
+            shared_names=None,
+        )
+
+    copy_layouts = {copy_layout: narrow(copy_layout) for copy_layout in plan.copy_layouts}
+    inputs = {
+        index: replace(source, copy_layout=copy_layouts[source.copy_layout])
+        for index, source in plan.inputs.items()
+    }
+    return replace(plan, inputs=inputs, copy_layouts=list(copy_layouts.values()))

@@ -71,7 +71,7 @@ def one_connection_reason(plan: Plan) -> str | None:
             target.delete_when and not target.settings.parallel.connections
         ),
         "no unique index covers the keys": unguarded,
-        "the fixed rows compete with rows of the first load": plan.rivals,
+        "the fixed rows compete with rows of the first load": plan.rivals or plan.baselines,
         "the role's privileges are on columns only": not table.privileges & {"INSERT", "UPDATE", "DELETE"},
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

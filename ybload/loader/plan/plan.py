@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 from ybload.badrows.row import Origin
 from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
-from ybload.formats.reader import Reader, Rival, Unit
+from ybload.formats.reader import Baseline, Reader, Rival, Unit
 from ybload.loader.plan.column_text import has_one_text
 from ybload.loader.plan.copy_layout import CopyLayout
 from ybload.loader.plan.fields import Field, listing
@@ -82,6 +83,12 @@ class Plan:
     def rivals(self) -> Sequence[Rival]:
         """The rows of an earlier load that won the keys of the rows in a `.bad` file."""
         return next((source.reader.rivals for source in self.inputs.values()), ())
+
+    @cached_property
+    def baselines(self) -> list[tuple[Baseline, list[int]]]:
+        """The baseline of each `.bad` file that has one, oldest first, with the indexes of its inputs."""
+        files = groupby(self.inputs.values(), lambda source: source.reader.baseline)
+        return [(baseline, [source.index for source in own]) for baseline, own in files if baseline]
 
     @property
     def given(self) -> list[Column]:

@@ -83,7 +83,15 @@ class ConnectionLoader:
         finally:
             self._replay_buffer.close()
         self._listener.count(self.result.counts)
-        self.result.fingerprints = self.merge.fingerprints if self.merge else None
+        if merge := self.merge:
+            target, self.result.fingerprints = self._plan.target, merge.fingerprints
+            # The leader must learn whether a follower has stored the key of a bad row.
+            if (
+                self._follows
+                and target.settings.bad_rows.allows_any
+                and not (target.updates or target.deletes)
+            ):
+                self.result.fingerprints = merge.ranking.fingerprints(merge.stage, merge.refused)
         self.result.ranges = RowRanges(ranges)
         self.result.extremes = stored_extremes(self._session, self._plan, extremes, sent, self.result.counts)
         return self.result

@@ -43,7 +43,7 @@ class TransactionResult:
     counts: Counts = field(default_factory=Counts)
     """What the write operation did."""
     fingerprints: Fingerprints | None = None
-    """The fingerprints of the keys of an update or upsert."""
+    """The fingerprints of the good rows' keys, if another connection's rows could compete with them."""
 
     def adopt(self, others: Sequence["TransactionResult"]) -> None:
         """Count as this transaction's the rows that followers have committed to the hidden table."""

@@ -18,11 +18,12 @@ def may_skip_merge(session: Session, plan: Plan) -> bool:
     target, table = plan.target, plan.target.table
     settings = target.settings
     # These options are given for keys that repeat, or hold SQL that only a merge checks.
-    chooses = target.ranking or target.delete_when or settings.write.update_condition or plan.rivals
+    chooses = target.ranking or target.delete_when or settings.write.update_condition
+    reloads = plan.rivals or plan.baselines
     copied = not any(layout.computed for layout in plan.copy_layouts)
     takes_copy = table.is_plain and not (table.row_security or table.self_referencing)
     return (
-        bool(target.keys and target.inserts and plan.inputs and not chooses)
+        bool(target.keys and target.inserts and plan.inputs and not (chooses or reloads))
         and (copied and takes_copy and is_large(plan) and settings.parallel.dask_scheduler is None)
         and not any(table.column(name).generated for name in target.keys)
         and has_arbiter(session, table, target.keys)

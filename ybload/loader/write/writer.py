@@ -137,6 +137,7 @@ class Writer:
             self.merge.preview()
             counts = self.merge.counts
         elif self.merge:
+            self._refuse_staged(iter(self.merge.ranking.drop_stale()))
             refusals = self.merge.apply(self._also, rivals_wanted=rivals_wanted)
             shared = self._plan.target.updates and not alone
             self._refuse_staged(_final_refusals(refusals) if shared else refusals)

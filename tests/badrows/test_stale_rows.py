@@ -1,0 +1,225 @@
+"""A fixed bad row never undoes, unasked, what was written after its load."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from tests.badrows.test_rivals import NEWEST, TABLE, fixed
+from tests.support.loading import csv, load, parquet, refusal, role, try_load
+from tests.support.sharing import share_rows
+
+UPSERT = {"write_op": "upsert"}
+FILLED = "INSERT INTO t VALUES (1, 1, 1), (2, 1, 1), (9, 1, 1)"
+
+
+def rows(*triples):
+    """With a good row, so that not all are bad."""
+    keys, ranks, values = zip(*triples, (9, 1, "1"), strict=True)
+    return pa.table({"k": keys, "at": ranks, "v": values})
+
+
+def set_aside(db, *triples, table="t", **options):
+    return fixed(load(db, rows(*triples), table, max_bad_rows=-1, **options))
+
+
+def reasons(run):
+    return re.findall("#reason: (.*)", Path(run.result.bad_row_file).read_text())
+
+
+def held(db):
+    return dict(db.rows("SELECT k, v FROM t WHERE k <> 9"))
+
+
+@pytest.fixture
+def db(db):
+    db.run(f"{TABLE}; {FILLED}")
+    return db
+
+
+@pytest.mark.parametrize("mark", "?-")
+@pytest.mark.parametrize("operation", ["upsert", "update"])
+def test_a_later_run_keeps_its_values_until_the_row_is_forced(db, operation, mark):
+    options = {"write_op": operation}
+    path = set_aside(db, (1, 2, mark + "20"), (2, 2, mark + "20"), **options)
+    load(db, rows((1, 3, "30")), **options)
+    assert "1 bad row(s)" in refusal(db, path, **options)
+    run = load(db, path, max_bad_rows=1, **options)
+    [reason] = reasons(run)
+    assert "has changed since" in reason and "--allow-stale-rows" in reason
+    assert held(db) == {1: 30, 2: 20}
+    assert "1 bad row(s)" in refusal(db, run.result.bad_row_file, **options)
+    load(db, run.result.bad_row_file, allow_stale_rows=True, **options)
+    assert held(db) == {1: 20, 2: 20}
+
+
+def test_only_a_bad_file_can_be_forced(db):
+    assert "only to a .bad file" in refusal(db, rows(), allow_stale_rows=True, code=2, **UPSERT)
+
+
+@pytest.mark.parametrize("operation", ["upsert", "insert-new"])
+def test_a_deleted_key_does_not_come_back(db, operation):
+    path = set_aside(db, (1, 2, "?20"), (3, 2, "?20"), write_op=operation)
+    db.run("DELETE FROM t WHERE k = 1")
+    assert "has been deleted" in reasons(load(db, path, max_bad_rows=1, write_op=operation))[0]
+    assert held(db) == {2: 1, 3: 20}
+
+
+def test_a_key_that_was_new_and_has_been_inserted_since(db):
+    path = set_aside(db, (3, 2, "?20"), **UPSERT)
+    db.run("INSERT INTO t VALUES (3, 3, 30)")
+    assert "1 bad row(s)" in refusal(db, path, **UPSERT)
+
+
+@pytest.mark.parametrize("options", [{"write_op": "delete"}, {**UPSERT, "delete_when": "v = '0'"}])
+def test_a_late_delete_spares_a_row_that_has_changed(db, options):
+    db.run("INSERT INTO t VALUES (3, 1, 1); CREATE TABLE c (k int REFERENCES t)")
+    db.run("INSERT INTO c VALUES (1), (2), (3)")
+    path = set_aside(db, (1, 2, "0"), (2, 2, "0"), (3, 2, "0"), **options)
+    db.run("TRUNCATE c; UPDATE t SET v = 30 WHERE k = 1; DELETE FROM t WHERE k = 3")
+    assert load(db, path, max_bad_rows=1, **options).numbers == (3, 0, 0, 1, 1, 1)
+    assert held(db) == {1: 30}
+
+
+def test_the_bad_rows_of_a_sync(db):
+    source = parquet("d/a.parquet", rows((1, 2, "?20"), (2, 2, "?20")))
+    path = fixed(load(db, "d", sync=True, max_bad_rows=2))
+    parquet(source, rows((1, 3, "30")))
+    load(db, "d", sync=True)
+    assert "2 bad row(s)" in refusal(db, path, **UPSERT)
+
+
+def test_a_row_that_the_table_holds_already_is_skipped(db):
+    path = set_aside(db, (1, 2, "?19"), (1, 2, "?20"), **UPSERT)
+    load(db, path, **UPSERT)
+    assert load(db, path, **UPSERT).result.rows_skipped == 2
+    assert held(db)[1] == 20
+
+
+@pytest.mark.parametrize("order", [NEWEST, {"version_field": "at"}])
+@pytest.mark.parametrize(("later", "expected"), [(4, 20), (5, 30), (6, 30)])
+def test_an_order_settles_it(db, order, later, expected):
+    path = set_aside(db, (1, 5, "?20"), **UPSERT, **order)
+    load(db, rows((1, later, "30")), **UPSERT, **order)
+    load(db, path, **UPSERT, **order)
+    assert held(db)[1] == expected
+
+
+def test_a_runner_up_must_outrank_the_table_too(db):
+    path = fixed(load(db, rows((1, 5, "?-50"), (1, 2, "?20")), max_bad_rows=2, **UPSERT, **NEWEST), "?")
+    load(db, rows((1, 3, "30")), **UPSERT)
+    assert load(db, path, max_bad_rows=1, **UPSERT, **NEWEST).result.rows_skipped == 1
+    assert held(db)[1] == 30
+
+
+@pytest.mark.parametrize("between", ["SELECT", "UPDATE t SET v = 25"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_files_that_are_loaded_together_count_in_the_order_of_their_loads(db, between, step):
+    first = set_aside(db, (1, 2, "?20"), **UPSERT)
+    db.run(between)
+    load(db, [first, set_aside(db, (1, 3, "?30"), **UPSERT)][::step], **UPSERT)
+    assert held(db)[1] == 30
+
+
+def test_an_older_file_does_not_undo_a_newer_one(db):
+    older, newer = (set_aside(db, (1, 2, value), **UPSERT) for value in ("?20", "?30"))
+    load(db, newer, **UPSERT)
+    assert "1 bad row(s)" in refusal(db, older, **UPSERT)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_row_that_is_bad_again_stays_stale(db, together):
+    first = load(db, rows((1, 2, "?20"), (2, 2, "?20"), (3, 2, "-20")), max_bad_rows=3, **UPSERT)
+    db.run("UPDATE t SET v = 30 WHERE k = 1")
+    files = [fixed(first, "-")]
+    if together:
+        files.append(load(db, rows((1, 3, "?40")), max_bad_rows=1, **UPSERT).result.bad_row_file)
+    path = fixed(load(db, files, max_bad_rows=3, **UPSERT))
+    assert load(db, path, max_bad_rows=1, **UPSERT).result.bad_rows == 1
+    assert held(db) == {1: 30, 2: 20, 3: 20}
+
+
+def test_a_run_that_finished_the_same_load_in_steps(db):
+    source = parquet("a.parquet", rows((1, 2, "-20"), (2, 2, "20"), (3, 2, "20"), (4, 2, "-1"), (1, 3, "30")))
+    run = try_load(db, source, max_bad_rows=1, rows_per_transaction=2, **UPSERT)
+    assert run.error
+    load(db, rows((1, 3, "30")), **UPSERT)
+    path = Path(run.events[-1]["bad_row_file"])
+    path.write_text(path.read_text().replace("\t-20", "\t20"))
+    assert "1 bad row(s)" in refusal(db, path, **UPSERT)
+
+
+@pytest.mark.parametrize(
+    "since",
+    [
+        "ALTER TABLE t ALTER v TYPE int8, ALTER k TYPE int8, ADD more int DEFAULT random()",
+        "UPDATE t SET note = 'seen'",
+        "ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL); INSERT INTO t TABLE old",
+    ],
+)
+def test_only_the_values_that_the_row_would_overwrite_count(db, since):
+    db.run("ALTER TABLE t ADD note text")
+    path = set_aside(db, (1, 2, "?20"), **UPSERT)
+    db.run(since)
+    load(db, path, **UPSERT)
+    assert held(db)[1] == 20
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "CREATE VIEW u AS TABLE t",
+        "CREATE TABLE u (LIKE t) PARTITION BY LIST (k); ALTER TABLE u ATTACH PARTITION t DEFAULT",
+    ],
+)
+def test_views_and_partitions(db, table):
+    db.run(table)
+    options = {"table": "u", "key_field_names": "k", **UPSERT}
+    path = set_aside(db, (1, 2, "?20"), (2, 2, "?20"), **options)
+    db.run("UPDATE t SET v = 30 WHERE k = 1")
+    load(db, path, max_bad_rows=1, **options)
+    assert held(db) == {1: 30, 2: 20}
+
+
+def test_a_key_that_could_not_be_read_may_replace_only_an_older_row(db):
+    path = fixed(load(db, csv("k,at,v\n?1,2,20\n?2,2,20\n?3,2,20\n9,1,1\n"), max_bad_rows=3, **UPSERT))
+    db.run("UPDATE t SET v = 30 WHERE k = 1")
+    elsewhere = Path("elsewhere.bad")
+    elsewhere.write_text(path.read_text().replace('"server": "', '"server": "1'))
+    assert "2 bad row(s)" in refusal(db, elsewhere, **UPSERT)
+    assert "may be newer" in reasons(load(db, path, max_bad_rows=1, **UPSERT))[0]
+    assert held(db) == {1: 30, 2: 20, 3: 20}
+
+
+def test_a_role_that_cannot_read_the_values_cannot_tell(db):
+    options = {"username": role(db, "SELECT (k), INSERT, UPDATE ON t"), **UPSERT}
+    path = set_aside(db, (1, 2, "?20"), (3, 2, "?20"), **options)
+    assert "may be newer" in reasons(load(db, path, max_bad_rows=1, **options))[0]
+    assert held(db) == {1: 1, 2: 1, 3: 20}
+
+
+def test_a_fixed_line_of_json_that_fills_a_further_column(db):
+    source = csv('{"k": 9, "v": 1}\n{"k": 1, "v": 20, "v": 20}\n', "in.jsonl")
+    path = Path(load(db, source, max_bad_rows=1, **UPSERT).result.bad_row_file)
+    path.write_text(path.read_text().replace('20, "v": 20', '20, "at": 2'))
+    db.run("UPDATE t SET at = 3")
+    assert "1 bad row(s)" in refusal(db, path, **UPSERT)
+
+
+@pytest.mark.parametrize("operation", ["upsert", "insert-new"])
+def test_bad_rows_with_keys_of_their_own_keep_several_connections(db, monkeypatch, operation):
+    monkeypatch.setattr("ybload.loader.pipeline.scheduler.BATCH_BYTES", 1)
+    share_rows(monkeypatch.setattr)
+    for k in range(10, 22):
+        parquet(f"d/{k}.parquet", {"k": [k, -k], "v": ["1", "?2"]})
+    run = load(db, "d", write_op=operation, max_bad_rows=-1, connections=3)
+    assert run.connections == [3]
+    assert load(db, fixed(run, "?"), write_op=operation).result.rows_inserted == 12
+
+
+@pytest.mark.parametrize(("name", "before"), [("held", ":"), ("baseline", "snapshot")])
+def test_a_damaged_line_is_named(db, name, before):
+    path = set_aside(db, (1, 2, "?20"), **UPSERT)
+    path.write_text(re.sub(f"(#{name}: .*){before}", r"\1'", path.read_text()))
+    assert f"#{name}: line is damaged" in refusal(db, path, **UPSERT)
