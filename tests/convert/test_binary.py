@@ -1,13 +1,16 @@
 """bytea, uuid, macaddr, inet and cidr columns."""
 
+import string
 import uuid
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.convert.harness import BAD, reference, reloaded, stored
+from ybload.convert.binary import unhex
 
 ID = uuid.UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
 ADDRESSES = """
@@ -101,3 +104,10 @@ def test_binary_is_never_unescaped(module_db):
     array = pa.array([rb"\x00", b"", b"\0\xff"])
     wanted = [r"\x5c783030", r"\x", r"\x00ff"]
     assert stored(module_db, array, "bytea") == reloaded(module_db, array, "bytea") == wanted
+
+
+def test_every_pair_of_bytes_is_read_as_hex_or_refused():
+    values, wrong = unhex(np.arange(1 << 16, dtype=">u2").view(np.uint8))
+    found = {pair.to_bytes(2): values[pair] for pair in np.flatnonzero(~wrong).tolist()}
+    pairs = (first + second for first in string.hexdigits for second in string.hexdigits)
+    assert found == {pair.encode(): int(pair, 16) for pair in pairs}

@@ -1,7 +1,6 @@
 """Columns of raw bytes, whose text is hexadecimal: `bytea`, `uuid` and `macaddr`."""
 
 import re
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,18 +19,19 @@ from ybload.options.load import ValueOptions
 _HEX = "[0-9a-fA-F]"
 
 
-@cache
-def _pair_values() -> NDArray[np.uint16]:
-    """The byte for each pair of hex digits, and more than 255 for any other pair."""
-    digit = np.full(256, 256, np.uint16)
-    digit[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
-    return (digit[None, :] * 16 + digit[:, None]).ravel()
-
-
 def unhex(data: Bytes) -> tuple[Bytes, Mask]:
     """The bytes for pairs of hex digits, and which pairs were not digits."""
-    values = _pair_values().take(data.view("<u2"), mode="wrap")
-    return values.astype(np.uint8), values > 255
+    values = data - np.uint8(ord("0"))
+    letters = data | np.uint8(32)
+    letters -= np.uint8(ord("a"))
+    wrong = values > 9
+    wrong &= letters > 5
+    # Of a digit's two readings the wrong one is the greater, as it has wrapped around or is past 15.
+    letters += np.uint8(10)
+    pairs = np.minimum(values, letters, out=values).view("<u2")
+    pairs *= np.uint16(0x1001)
+    pairs >>= np.uint16(8)
+    return pairs.astype(np.uint8), wrong.view(np.uint16) != 0
 
 
 def _items(array: pa.Array, width: int) -> tuple[NDArray[Any], Mask]:

@@ -17,12 +17,13 @@ from ybload.formats.jsonl.scan import scan
 from ybload.formats.jsonl.values import NESTED, NUMBER, STRING, Objects, Values
 from ybload.formats.lines import bits
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.positions import Positions
+from ybload.formats.lines.positions import LF, Positions, count
 from ybload.options.load import ValueOptions
 
 _KEY_END = b'":'
 _MIN_LINES = 16
 """Fewer lines do not repay the steps for each key."""
+_PROBED_LINES = 64
 _SCALAR = re.compile(rb'(":[ ]*+)(?:"(?:[^"\\]++|\\.)*+"|[-+.\w]++)')
 
 
@@ -58,6 +59,10 @@ def split(text: Block, escapes: Escapes, options: ValueOptions) -> Objects | Non
     if not (pattern := _pattern_of(_SCALAR.sub(rb"\g<1>0", bytes(text[:first_stop])), options)):
         return None
     keys, leads, tail = pattern
+    # Where lines often lack a key, the first few show it.
+    probe = data[: text.rfind(b"\n", 0, _PROBED_LINES * first_stop) + 1]
+    if len(_key_colons(probe, leads)) != len(keys) * count(probe, LF):
+        return None
     colons, places = _key_colons(data, leads), [lead.index(_KEY_END) + 1 for lead in leads]
     if not len(colons) or len(colons) % len(keys) or colons[0] != places[0]:
         return None

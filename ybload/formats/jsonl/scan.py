@@ -14,10 +14,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ybload.arrow.buffers import Bytes, cut, numbers_of, offsets_for
+from ybload.convert.combine import marked
 from ybload.convert.json.columns import MAX_DEPTH
-from ybload.convert.result import Mask
 from ybload.errors import SourceError
-from ybload.formats.jsonl.escapes import QUOTE, Escapes, decoded
+from ybload.formats.jsonl.escapes import Escapes, decoded
 from ybload.formats.jsonl.values import Objects, Values
 from ybload.formats.lines import bits
 from ybload.formats.lines.positions import CR, LF, Blanks, Positions
@@ -102,21 +102,16 @@ class _Scan:
 
     def _token_starts(self, controls: Positions) -> NDArray[np.int32]:
         data = self._escapes.masked
-        quotes = data == QUOTE
-        quoted = _odd_so_far(quotes)
-        if (unclosed := np.diff(quoted[self._line_ends], prepend=False)).any():
+        quotes, marks, blanks, feeds = bits.of_bytes(data, b'"', b"{}[],:", b" \t\r", b"\n")
+        quoted = bits.odd_so_far(quotes)
+        if (unclosed := np.diff(bits.at(quoted, self._line_ends), prepend=False)).any():
             self._broken |= unclosed
-            quotes[self._line_ends[unclosed]] = True
-            quoted = _odd_so_far(quotes)
-        self._break_at(controls[quoted[controls] | ~np.isin(data[controls], (ord("\t"), LF, CR))])
-        braces = data | 32  # This turns square brackets into braces.
-        starts = (braces == ord("{")) | (braces == ord("}")) | (data == ord(",")) | (data == ord(":"))
-        words = (data > ord(" ")) & ~(starts | quotes | quoted)
-        words[1:] &= ~words[:-1]
-        starts &= ~quoted
-        starts |= words | (quotes & quoted)
-        starts[self._line_ends] = True
-        return np.flatnonzero(starts).astype(np.int32)
+            quotes |= bits.packed(marked(self._line_ends[unclosed], len(data)))
+            quoted = bits.odd_so_far(quotes)
+        self._break_at(controls[bits.at(quoted, controls) | ~np.isin(data[controls], (ord("\t"), LF, CR))])
+        words = ~(marks | blanks | feeds | quotes | quoted)
+        starts = (marks & ~quoted) | (words & ~bits.after(words)) | (quotes & quoted) | feeds
+        return np.flatnonzero(bits.unpacked(starts, len(data))).astype(np.int32)
 
     def _classified(self) -> Bytes:
         tokens: Bytes = _TOKEN_OF.take(self._data.take(self._starts))
@@ -223,10 +218,6 @@ class _Scan:
 
 def shown(key: str) -> str:
     return json.dumps(key[:60] + "..." * (len(key) > 60), ensure_ascii=False)
-
-
-def _odd_so_far(marked: Mask) -> Mask:
-    return bits.unpacked(bits.odd_so_far(bits.packed(marked)), len(marked))
 
 
 def _syntax_error(line: bytes) -> str:

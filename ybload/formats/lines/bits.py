@@ -21,6 +21,12 @@ def unpacked(bits: Bits, count: int) -> Mask:
     return np.unpackbits(bits.view(np.uint8), count=count, bitorder="little").view(np.bool_)
 
 
+def at(bits: Bits, positions: Positions) -> Mask:
+    """Whether the bytes at these positions are marked."""
+    found: Mask = bits.view(np.uint8).take(positions >> 3) >> (positions & 7).astype(np.uint8) & 1 != 0
+    return found
+
+
 def of_bytes(data: Bytes, *groups: bytes) -> list[Bits]:
     """For each group, which of the bytes are among its own. The data is read from memory only once."""
     masks = [np.zeros(len(data) // 64 + 1, "<u8") for _ in groups]
