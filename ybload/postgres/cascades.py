@@ -7,15 +7,22 @@ from ybload.postgres.session import Session
 from ybload.sql import literal
 
 _ACTIONS = "('c', 'n', 'd')"
+_BEHIND_VIEW = """
+WITH RECURSIVE behind (oid) AS (
+  SELECT {table}::oid UNION SELECT refobjid FROM behind JOIN pg_rewrite r ON ev_class = behind.oid
+  JOIN pg_depend ON (classid, objid, refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
+  WHERE ev_type = '1')
+TABLE behind
+"""
 # A `cause` is the column of the first table that is updated, or NULL for a delete.
 _REACHED = f"""
-WITH RECURSIVE reached (cause, oid, deleted, changed) AS (
+WITH RECURSIVE own (oid) AS (SELECT unnest({{own}})), reached (cause, oid, deleted, changed) AS (
   SELECT cause, conrelid, cause IS NULL AND confdeltype = 'c', conkey
   FROM pg_constraint, LATERAL (
     SELECT attname FROM pg_attribute
     WHERE attrelid = confrelid AND attnum = ANY (confkey) AND confupdtype IN {_ACTIONS}
     UNION ALL SELECT NULL WHERE confdeltype IN {_ACTIONS}) causes (cause)
-  WHERE confrelid = ANY ({{lineage}})
+  WHERE confrelid IN (TABLE own)
   UNION SELECT cause, conrelid, deleted AND confdeltype = 'c', conkey
   FROM pg_constraint JOIN reached ON confrelid = reached.oid
   WHERE CASE WHEN deleted THEN confdeltype IN {_ACTIONS} ELSE confupdtype IN {_ACTIONS} AND EXISTS (
@@ -24,7 +31,7 @@ WITH RECURSIVE reached (cause, oid, deleted, changed) AS (
 """
 _ACTED_ON = f"""
 SELECT DISTINCT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
-WHERE conrelid = ANY ({{lineage}}) AND (confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
+WHERE conrelid = ANY ({{own}}) AND (confdeltype IN {_ACTIONS} OR confupdtype IN {_ACTIONS})
 """
 
 
@@ -35,7 +42,7 @@ def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: 
     """
     others = f"cause <> ALL (ARRAY[{', '.join(map(literal, keys))}]::name[])"
     return (
-        f"{_REACHED.format(lineage=lineage(table))}, targets AS (SELECT oid FROM reached "
+        f"{_REACHED.format(own=_own(table))}, targets AS (SELECT oid FROM reached "
         f"WHERE CASE WHEN cause IS NULL THEN {deleted} ELSE {updated} AND {others} END) "
         "TABLE targets UNION SELECT relid::oid FROM targets, pg_partition_ancestors(oid)"
     )
@@ -43,10 +50,7 @@ def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: 
 
 def cascades_back_query(table: int) -> str:
     """Return a query for the columns whose update may cascade back to the table, and NULL if a delete may."""
-    return (
-        f"{_REACHED.format(lineage=lineage(table))} "
-        f"SELECT DISTINCT cause FROM reached WHERE oid = ANY ({lineage(table)})"
-    )
+    return f"{_REACHED.format(own=_own(table))} SELECT DISTINCT cause FROM reached JOIN own USING (oid)"
 
 
 def reached_from(session: Session, table: int, *, deleted: bool, updated: bool) -> set[int]:
@@ -63,4 +67,9 @@ def returns_to(session: Session, reached: set[int], tables: Sequence[int]) -> bo
 
 def cascading_columns(session: Session, table: int) -> set[str]:
     """Return the columns of the table that a cascade may change."""
-    return {name for (name,) in session.rows(_ACTED_ON.format(lineage=lineage(table)))}
+    return {name for (name,) in session.rows(_ACTED_ON.format(own=_own(table)))}
+
+
+def _own(table: int) -> str:
+    """Return SQL for an array of oids: the tables that may store rows of this table or view."""
+    return f"{lineage(table)} || ARRAY({_BEHIND_VIEW.format(table=table)})"

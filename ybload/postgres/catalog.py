@@ -259,7 +259,9 @@ def read_table(session: Session, oid: int) -> Table:
         time_zone=time_zone,
         hidden_tables=hidden,
         deletes_cascade_back=(None,) in causes,
-        updates_cascade_back=frozenset(name for (name,) in causes if name),
+        updates_cascade_back=frozenset(
+            column.name for column in columns.values() if (column.name,) in causes
+        ),
     )
 
 

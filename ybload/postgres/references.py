@@ -83,6 +83,7 @@ class PostponedDeletes:
         self._table: Table | None = None
         self._keys: Sequence[str] = ()
         self._within = "true"
+        self._also: Sequence[str] = ()
 
     def referred_to(self, row: str) -> str:
         """Return SQL that the table's `row` has to wait."""
@@ -96,17 +97,27 @@ class PostponedDeletes:
             return "false"
         return " AND ".join(f"NOT {reference.exists(row)}" for reference in self._references)
 
-    def open(self, session: Session, table: Table, keys: Sequence[str], within: str = "true") -> None:
-        """Only the rows, `t`, that are `within` will be deleted, though others may have their keys."""
-        self._table, self._keys, self._within = table, keys, within
+    def open(
+        self,
+        session: Session,
+        table: Table,
+        keys: Sequence[str],
+        within: str = "true",
+        also: Sequence[str] = (),
+    ) -> None:
+        """Only the rows, `t`, that are `within` will be deleted, though others may have their keys.
+
+        `also` has further columns that tell such rows apart.
+        """
+        self._table, self._keys, self._within, self._also = table, keys, within, also
         session.run(
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {self._relation} ON COMMIT DROP AS "
-            f"SELECT {quote_all(keys)} FROM {table.sql} WITH NO DATA"
+            f"SELECT {quote_all([*keys, *also])} FROM {table.sql} WITH NO DATA"
         )
 
     def insert(self, row: str, rows: str) -> str:
         """Return SQL that postpones the `rows`, a FROM clause in which the table is called `row`."""
-        return f"INSERT INTO {self._relation} SELECT {self._keys_of(row)} {rows}"
+        return f"INSERT INTO {self._relation} SELECT {self._keys_of(row, self._also)} {rows}"
 
     def waiting(self, session: Session) -> str | None:
         """Return SQL that the table's row `t` is postponed, or None if the load postponed nothing."""
@@ -116,6 +127,7 @@ class PostponedDeletes:
         same_key = " AND ".join(
             f"t.{quote(key)} {equality(session, table.column(key).type)} s.{quote(key)}" for key in self._keys
         )
+        same_key += "".join(f" AND t.{name} IS NOT DISTINCT FROM s.{name}" for name in map(quote, self._also))
         listed = f"EXISTS (SELECT FROM {self._relation} s WHERE {same_key})"
         # No source row has a NULL in its key, so a sync deletes every row that has.
         lacks_key = f"num_nulls({self._keys_of('t')}) > 0"
@@ -140,5 +152,5 @@ class PostponedDeletes:
     def close(self, session: Session) -> None:
         session.queue(f"DROP TABLE IF EXISTS {self._relation}")
 
-    def _keys_of(self, row: str) -> str:
-        return ", ".join(f"{row}.{quote(key)}" for key in self._keys)
+    def _keys_of(self, row: str, also: Sequence[str] = ()) -> str:
+        return ", ".join(f"{row}.{quote(key)}" for key in (*self._keys, *also))

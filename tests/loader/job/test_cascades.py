@@ -114,6 +114,16 @@ def test_a_row_that_the_table_has_already_is_protected(db, child, key):
     assert held(db, before)["parent"] == [(2,)]
 
 
+def test_only_the_older_rows_with_a_key_wait_and_go(db):
+    schema(db, "CASCADE", between=False)
+    db.run("ALTER TABLE parent ADD name int DEFAULT 1, ADD v int; UPDATE parent SET v = 9 WHERE id = 2")
+    parquet("parent.parquet", {"id": [1], "name": [1], "v": [5], "gone": [True]})
+    parquet("child.parquet", {"id": [1], "parent": [2]})
+    parent = {"write_op": "upsert", "delete_when": "gone", "key_field_names": "name", "version_field": "v"}
+    run_job(db, job_file({"parent": parent, "child": {"write_op": "update"}}))
+    assert held(db, ["parent", "child"]) == {"parent": [(2, 1, 9)], "child": [(1, 2)]}
+
+
 def test_a_parent_with_no_unique_key_waits_for_its_children(db):
     schema(db, "CASCADE", between=False)
     db.run("ALTER TABLE parent ADD name int; UPDATE parent SET name = id")

@@ -254,3 +254,12 @@ def test_a_role_that_cannot_read_the_table_may_not_cascade_to_it(db):
     user = role(db, "SELECT (id), INSERT, UPDATE, DELETE ON t")
     assert not try_load(db, source("id gone", [(2, 0), (3, 1)]), username=user, **CHANGES).error
     assert "needs SELECT" in refusal(db, source("id gone", [(2, 0), (1, 1)]), username=user, **CHANGES)
+
+
+def test_a_cascade_behind_a_view(db):
+    tree(db, {1: None, 2: 1})
+    db.run("CREATE VIEW inner_view AS TABLE t; CREATE VIEW v AS SELECT id, p FROM inner_view")
+    options = CHANGES | {"key_field_names": "id"}
+    assert UNDONE in refusal(db, source("id p gone", [(3, 1, 0), (1, None, 1)]), "v", **options)
+    load(db, source("id p gone", [(1, None, 1), (2, None, 0)]), "v", **options)
+    assert stored(db, "id, p, note") == [(2, None, "old")]

@@ -93,6 +93,11 @@ class Target:
         return self.table.deletes_cascade_back and bool(self.deletes or self.delete_when)
 
     @property
+    def telling_apart(self) -> list[str]:
+        """The columns by which a source row may delete only some of the table's rows with its key."""
+        return [self.version] if self.version and not self.table.is_unique(self.keys) else []
+
+    @property
     def ranked_by(self) -> set[str]:
         return {self.version} if self.version else names_in(self.ranking or "")
 

@@ -64,11 +64,9 @@ class GuardedMerge(Merge):
     @contextmanager
     def _checking_updates(self) -> Iterator[None]:
         """An update cascades within its own statement, so what it should leave is worked out beforehand."""
-        updates = "true"
-        if passed_over := [query for group in self._groups if (query := self._sql.passed_over(group))]:
-            updates = f"s.{POSITION} NOT IN ({' UNION ALL '.join(passed_over)})"
+        passed_over = " UNION ".join(map(self._sql.passed_over, self._groups))
         held = self._held_rows("ybload$expected")
-        held.expect(self._session, self._writing, self._plan.updated(), updates)
+        held.expect(self._session, self._writing, self._plan.updated(), passed_over)
         watch, before = Watch(self._session, self._table.oid), self.counts
         yield
         self.cascaded = watch.check(

@@ -22,6 +22,7 @@ class HeldRows:
     def __init__(self, session: Session, plan: Plan, stage: Stage, same_key: str, name: str) -> None:
         self._target, self._stage, self._same_key = plan.target, stage, same_key
         self._table, self._relation = plan.target.table, quote("pg_temp", name)
+        self._matches = f"{self._table.sql} t ON {same_key}"
         names = cascading_columns(session, self._table.oid) - {*plan.target.keys}
         readable = (column for column in plan.given if "SELECT" in column.privileges)
         self._alike = {
@@ -37,19 +38,24 @@ class HeldRows:
 
     def take(self, session: Session, where: str) -> None:
         """Hold the staged rows that meet `where`, if the table has their keys now."""
-        self._create(session, self._alike, "JOIN", where)
+        self._create(session, self._alike, f"JOIN {self._matches}", where)
 
-    def expect(self, session: Session, where: str, updated: Collection[str], updates: str) -> None:
+    def expect(self, session: Session, where: str, updated: Collection[str], passed_over: str) -> None:
         """Hold the staged rows that meet `where`, as a merge should leave them.
 
-        It will write the `updated` columns of the matches whose staged rows meet `updates`.
+        It will write the `updated` columns of the matches, except for the positions that the query
+        `passed_over` gives.
         """
         new = f"t.{quote(self._target.keys[0])} IS NOT DISTINCT FROM NULL"
         from_source = {
-            name: f"{alike} OR {new} OR {updates if name in updated else 'false'}"
+            name: f"{alike} OR {new} OR ({name in updated} AND ybload$passed IS NULL)"
             for name, alike in self._alike.items()
         }
-        self._create(session, from_source, "LEFT JOIN" if self._target.inserts else "JOIN", where)
+        joins = (
+            f"{'LEFT ' * self._target.inserts}JOIN {self._matches} "
+            f"LEFT JOIN ({passed_over}) passed (ybload$passed) ON ybload$passed = s.{POSITION}"
+        )
+        self._create(session, from_source, joins, where)
 
     def lost(self, session: Session, where: str = "true") -> int:
         """Count the held rows that meet `where`, and that the table lacks or has with other values."""
@@ -58,7 +64,7 @@ class HeldRows:
             for name, alike in self._alike.items()
         )
         count: int = session.value(
-            f"ANALYZE {self._relation}; SELECT count(DISTINCT {POSITION}) FROM {self._relation} s "
+            f"SELECT count(DISTINCT {POSITION}) FROM {self._relation} s "
             f"WHERE {where} AND NOT EXISTS (SELECT FROM {self._table.sql} t WHERE {self._same_key}{same})"
         )
         return count
@@ -66,7 +72,7 @@ class HeldRows:
     def drop(self, session: Session) -> None:
         session.queue(f"DROP TABLE {self._relation}")
 
-    def _create(self, session: Session, from_source: dict[str, str], join: str, where: str) -> None:
+    def _create(self, session: Session, from_source: dict[str, str], joins: str, where: str) -> None:
         columns = [f"s.{POSITION}", *(f"s.{quote(key)}" for key in self._target.keys)] + [
             f"CASE WHEN {test} THEN s.{quote(name)} END AS {quote(name)}"
             for name, test in from_source.items()
@@ -74,5 +80,5 @@ class HeldRows:
         session.run(
             f"CREATE TEMPORARY TABLE {self._relation} ON COMMIT DROP AS SELECT {', '.join(columns)} "
             f"FROM (SELECT * FROM {self._stage.sql} s WHERE {where}) s "
-            f"{join} {self._table.sql} t ON {self._same_key}"
+            f"{joins}; ANALYZE {self._relation}"
         )

@@ -38,11 +38,9 @@ class MergeStatements:
         self._not_newer = target.version and f"({version} <= {self._alias[target.version]}) IS NOT FALSE"
         conditions = filter(None, [target.settings.write.update_condition, self._not_newer])
         self._condition = " AND ".join(f"({condition}\n)" for condition in conditions)
-        # A postponed row is found again by its key, so all the rows with that key must go.
-        by_key = table.is_unique(target.keys) or not target.version
-        self._postponed = target.postponed if target.delete_when and by_key else None
+        self._postponed = target.postponed if target.delete_when else None
         if self._postponed:
-            self._postponed.open(session, table, target.keys)
+            self._postponed.open(session, table, target.keys, also=target.telling_apart)
         self._changes_every_match = table.is_plain and not table.row_security
         arbiter = target.updates and has_arbiter(session, table, target.keys)
         self._one_match = arbiter or (table.kind == "p" and table.is_unique(target.keys))
@@ -88,10 +86,10 @@ class MergeStatements:
             return None
         return self._same({name: f"s.{quote(name)}" for name in names}, "t")
 
-    def passed_over(self, group: SourceGroup) -> str | None:
+    def passed_over(self, group: SourceGroup) -> str:
         """A query for the positions of the staged rows that a condition keeps from updating their match."""
         if not self._condition:
-            return None
+            return _NO_ROWS
         return (
             f"SELECT {POSITION} FROM {self._source(group, 'true')}, {self._table} "
             f"WHERE {self._matching('')} AND {SOURCE} = ANY ({int8_array(group.sources)}) "
