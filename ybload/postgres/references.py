@@ -77,12 +77,13 @@ class PostponedDeletes:
     """
 
     def __init__(self, table: int, references: Sequence[Reference]) -> None:
-        self._references = references
+        self._oid, self._references = table, references
         # Unlike a staging table, this one outlasts the load's savepoint.
         self._relation = quote("pg_temp", f"ybload postponed {table}")
         self._table: Table | None = None
         self._keys: Sequence[str] = ()
         self._within = "true"
+        self._key_names: list[str] | None = None
         self._also: Sequence[str] = ()
 
     def referred_to(self, row: str) -> str:
@@ -96,6 +97,23 @@ class PostponedDeletes:
         if self.referred_to(row) == "true":
             return "false"
         return " AND ".join(f"NOT {reference.exists(row)}" for reference in self._references)
+
+    def check_refusal(self, session: Session, error: ServerError) -> None:
+        """Raise if a row was refused only because another of the job's tables has not been loaded yet."""
+        if error.code != FOREIGN_KEY:
+            return
+        if self._key_names is None:
+            children = " || ".join(descendants(reference.child) for reference in self._references)
+            which = f"= ANY ({children})" if children else f"<> ALL ({descendants(self._oid)})"
+            self._key_names = session.value(
+                "SELECT ARRAY(SELECT conname::text FROM pg_constraint "
+                f"WHERE confrelid = ANY ({lineage(self._oid)}) AND conrelid {which})"
+            )
+        if error.constraint[1] in (self._key_names or ()):
+            raise DatabaseError(
+                f"The job cannot change a value that another of its tables still refers to: {error.reason}",
+                ["Match the rows on what is referred to, or give the foreign key ON UPDATE CASCADE."],
+            )
 
     def open(
         self,

@@ -91,6 +91,20 @@ def test_job_fails_if_the_old_row_must_keep_the_value(db, column, more, cause):
     assert held(db, BOTH) == {"customers": [(8, "y")], "orders": [(3, 8)]}
 
 
+def test_changing_a_value_that_is_referred_to_makes_no_bad_row(db):
+    before = shop(db, "text UNIQUE", ["x", "y"])
+    path = job_file({"orders": {}, "customers": {"key_field_names": "v"}}, sync=True, max_bad_rows=9)
+    with pytest.raises(ybload.DatabaseError, match="still refers to"):
+        run_job(db, path)
+    assert held(db, BOTH) == before
+    db.run(
+        "ALTER TABLE orders DROP CONSTRAINT orders_customer_fkey,"
+        "ADD FOREIGN KEY (customer) REFERENCES customers ON UPDATE CASCADE"
+    )
+    run_job(db, path)
+    assert held(db, BOTH) == {"customers": [(8, "y"), (9, "x")], "orders": NEW_ORDERS}
+
+
 def test_only_the_scopes_rows_are_deleted_even_those_without_a_key(db):
     db.run(
         "CREATE TABLE customers (id int PRIMARY KEY, code int, day int, v text UNIQUE);"

@@ -95,7 +95,7 @@ class Departing(NamedTuple):
             for value in values + ([] if refers else list(self._unwanted(column, staged))):
                 update = (
                     f"UPDATE {table.sql} t SET {quote(name)} = ({value})::{column.type.sql} "
-                    f"WHERE {self.condition} AND t.{quote(name)} IS NOT NULL"
+                    f"WHERE {self.condition} AND (t.{quote(name)} IS NOT NULL OR {not nulls_differ})"
                 )
                 if table.update_triggers:
                     switch = "SET LOCAL session_replication_role ="
@@ -122,15 +122,17 @@ class Departing(NamedTuple):
 
     def failure(self, reason: str) -> DatabaseError:
         """Return the error for a row that is refused for this `reason`, though it is not to blame."""
-        switch = "the table has an UPDATE trigger" * self.table.update_triggers
-        cause = self._watcher() or switch or "no other value is allowed in that column"
+        cause = self._watcher() or (
+            "the column is generated, is referred to, or allows no other value that ybload has tried"
+            + ", or because the role may not switch off the UPDATE triggers" * self.table.update_triggers
+        )
         return DatabaseError(
             f"A row for {self.table.name} needs a unique value of a row that is to be deleted, but to which "
             f"other rows still refer: {reason}",
             [
                 f"The old row cannot give up the value first, because {cause}.",
-                "If both are the same row under two keys, match on the unique column with --key-field-names. "
-                "Otherwise load once without the new row and the rows that refer to it, and then with them.",
+                "Load once without the new row and the rows that refer to it, and then with them. If the "
+                "column is what other rows refer to, match the rows on it with --key-field-names.",
             ],
         )
 
@@ -154,6 +156,6 @@ class Departing(NamedTuple):
         least = f"(SELECT min({name}) FROM {table} t WHERE {self.condition})"
         for step in ("1", "interval '1 second'"):
             yield f"{greatest} + (t.{name} - {least}) + {step}"
-        yield f"md5(random()::text) || t.{name}"
+        yield f"concat(md5(random()::text), t.{name})"
         yield "md5(random()::text)"
-        yield f"upper(md5(random()::text) || t.{name})"
+        yield f"upper(concat(md5(random()::text), t.{name}))"

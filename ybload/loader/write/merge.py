@@ -78,6 +78,8 @@ class Merge:
         departs = self.departing or self._target.postponed
         for place, error in self._apply(also, rivals_wanted):
             self.refused.append(place)
+            if self._target.postponed and not self._target.delete_when:
+                self._target.postponed.check_refusal(self._session, error)
             if doubted or (departs and error.code in VALUE_TAKEN):
                 doubted[place] = error
             else:

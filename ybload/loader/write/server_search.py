@@ -49,7 +49,7 @@ BEGIN
       IF {expects_partitions} AND SQLSTATE = '23514' AND violated = '' THEN RAISE; END IF;
       suspects := tried;
       IF tried = 1 THEN
-        refusals := refusals || json_build_array(start - 1, SQLSTATE, message, detail, name);
+        refusals := refusals || json_build_array(start - 1, violated, SQLSTATE, message, detail, name);
         width := start - last_bad; last_bad := start; start := start + 1; suspects := 0;
         EXIT WHEN {pause};
       END IF;
@@ -105,8 +105,11 @@ def search_of(
         if attempt_optional(session, lambda: answers.append(session.value(request))):
             return None
         [(done, totals, found)] = answers
-        refusals = [(first + row, server_error(*facts)) for row, *facts in found or ()]
-        for _, error in refusals:
+        refusals = []
+        for row, violated, *facts in found or ():
+            error = server_error(*facts)
+            error.constraint = "", violated
+            refusals.append((first + row, error))
             if not error.blames_a_row(also):
                 raise error
         count(totals)
