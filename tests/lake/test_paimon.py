@@ -214,6 +214,13 @@ def test_a_table_in_a_store(db, request, scheme):
     assert loaded(db, store.uri("my sales/"), **store.options) == table.rows()
 
 
+def test_a_directory_whose_name_java_would_write_in_halves(db, monkeypatch, tmp_path):
+    (directory := tmp_path / "é\U0001f30a").mkdir()
+    monkeypatch.chdir(directory)
+    load(db, Paimon("(id int)", "(1)").root, create_table=True)
+    assert db.rows("TABLE t") == [(1,)]
+
+
 def test_updates_that_are_stored_as_columns_of_their_own(db):
     features = ("deletion-vectors", "row-tracking", "data-evolution")
     options = ", ".join(f"'{feature}.enabled' = 'true'" for feature in features)

@@ -11,8 +11,8 @@ from pypaimon_rust.datafusion import Split
 
 from ybload.errors import SourceError
 from ybload.lake.paimon.library import LibraryTable
-from ybload.lake.paimon.partitions import partition_values
 from ybload.lake.paimon.schema import TableSchema, arrow_schema, reads_by_name, unreadable
+from ybload.lake.paimon.splits import SplitContents, SplitFile, contents_of
 from ybload.lake.snapshot import DataFile, Location, Snapshot
 from ybload.lake.table_files import explaining, list_directory, read_file
 
@@ -47,10 +47,7 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
         schema = directory.read("schema", schema_id)
         _check_supported(schema, location)
         files = _Planner(location, directory, schema).data_files(snapshot) if ids else []
-        # Only a key that includes the partition keeps a row in it. No commit's kind rules out an update.
-        may_move = not {*schema["partitionKeys"]} <= {*schema["primaryKeys"]}
-        fields, refused = arrow_schema(schema), unreadable(schema)
-        return Snapshot(location.name, chosen, fields, files, {}, refused, lambda _since: may_move)
+        return Snapshot(location.name, chosen, arrow_schema(schema), files, unreadable=unreadable(schema))
 
 
 def _check_supported(schema: TableSchema, location: Location) -> None:
@@ -96,14 +93,15 @@ class _Planner:
         pinned = schema | {"options": schema["options"] | {"scan.snapshot-id": str(snapshot["id"])}}
         with self._table.explaining():
             table = self._table.open().copy_with_resolved_schema(json.dumps(pinned))
-            splits = [(split, _state(split)) for split in table.new_read_builder().new_scan().plan().splits()]
-        self._check_complete(snapshot, [file for _, state in splits for file in state["data_files"]])
-        splits.sort(key=lambda pair: _age(pair[1]["data_files"][0]))
-        return [self._data_file(split, state) for split, state in splits]
+            plan = table.new_read_builder().new_scan().plan()
+            splits = [(split, contents_of(split.serialize())) for split in plan.splits()]
+        self._check_complete(snapshot, [file for _, contents in splits for file in contents.files])
+        splits.sort(key=lambda pair: pair[1].files[0])
+        return [self._data_file(split, contents) for split, contents in splits]
 
-    def _check_complete(self, snapshot: _Json, files: Sequence[_Json]) -> None:
+    def _check_complete(self, snapshot: _Json, files: Sequence[SplitFile]) -> None:
         """The library passes over a manifest's lost blocks, and over some rows that await a compaction."""
-        promised, found = snapshot.get("totalRecordCount") or 0, sum(file["_ROW_COUNT"] for file in files)
+        promised, found = snapshot.get("totalRecordCount") or 0, sum(file.rows for file in files)
         if found >= promised:
             return
         subject, options = f"The Paimon table {self._table.name}", self._schema["options"]
@@ -119,40 +117,26 @@ class _Planner:
             f"manifests list {found}"
         )
 
-    def _data_file(self, split: Split, state: _Json) -> DataFile:
-        files = sorted(state["data_files"], key=_age)
-        first, *merged = (self._path(state, file) for file in files)
-        size = sum(file["_FILE_SIZE"] for file in files)
-        partition = partition_values(state["partition"], self._partition_fields)
-        vectors = [vector for vector in state["data_deletion_files"] or () if vector]
-        if state["raw_convertible"] and not (merged or vectors) and self._is_plain(files[0]):
+    def _data_file(self, split: Split, contents: SplitContents) -> DataFile:
+        files, vectors = contents.files, contents.vectors
+        first, *merged = (self._relative(file.path) for file in files)
+        size = sum(file.size for file in files)
+        partition = contents.partition_values(self._partition_fields)
+        if not (contents.needs_merge or merged or vectors) and self._is_plain(files[0]):
             return DataFile(first, size, partition)
         # A deletion vector only ever grows, but moves whenever another of its bucket changes.
-        changes = [*merged, *(vector["cardinality"] or self._relative(vector["path"]) for vector in vectors)]
+        changes = [*merged, *(rows if rows > 0 else self._relative(path) for path, rows in vectors)]
         deletes = hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:16] if changes else ""
         stream = partial(self._table.read, split, partition)
         return DataFile(first, size, partition, deletes, stream=stream, merged=merged)
 
-    def _is_plain(self, file: _Json) -> bool:
+    def _is_plain(self, file: SplitFile) -> bool:
         """Tell whether all the rows of a file are live, and read right with their fields taken by name."""
-        if (written := file["_SCHEMA_ID"]) not in self._by_name:
+        if (written := file.schema_id) not in self._by_name:
             self._by_name[written] = reads_by_name(self._directory.read("schema", written), self._schema)
-        retracts = self._schema["primaryKeys"] and file.get("_DELETE_ROW_COUNT") != 0
-        is_whole = not (retracts or file.get("_WRITE_COLS"))
-        return is_whole and file["_FILE_NAME"].endswith(".parquet") and self._by_name[written]
-
-    def _path(self, state: _Json, file: _Json) -> str:
-        return self._relative(file.get("_EXTERNAL_PATH") or f"{state['bucket_path']}/{file['_FILE_NAME']}")
+        retracts = self._schema["primaryKeys"] and file.retractions != 0
+        is_whole = file.has_all_fields and not retracts
+        return is_whole and file.path.endswith(".parquet") and self._by_name[written]
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(f"{self._table.address}/")
-
-
-def _state(split: Split) -> _Json:
-    """A split shows its files only in the JSON that its constructor takes, and that it is pickled as."""
-    state: _Json = json.loads(split.__reduce__()[1][0])
-    return state
-
-
-def _age(file: _Json) -> tuple[int, str]:
-    return file.get("_CREATION_TIME") or 0, file["_FILE_NAME"]
