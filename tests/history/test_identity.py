@@ -3,7 +3,6 @@
 import gzip
 import os
 import shlex
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -217,44 +216,3 @@ def test_a_changed_file_is_not_new_under_its_hard_link(db):
     catch_up(db, write("in/x.csv", 1))
     os.link(write("in/x.csv", 1, 2), "in/1.csv")
     assert "has changed" in refusal(db, "in", skip_loaded=True)
-
-
-def test_a_copy_or_an_equal_delivery_is_another_file(db):
-    catch_up(db, write("in/a.csv", 1))
-    shutil.copy2("in/a.csv", "in/b.csv")
-    assert catch_up(db, "in") == 1
-    shutil.rmtree("in")
-    os.utime(write("in/c.csv", 1), (1, 1))
-    assert catch_up(db, "in") == 1
-    os.unlink("in/c.csv")
-    os.utime(write("in/d.csv", 2), (1, 1))
-    assert catch_up(db, "in") == 1
-
-
-@pytest.mark.parametrize("name", ["a.done.csv", "done/a.csv", "state=done/a.csv", "a.csv.gz"])
-def test_a_file_that_is_renamed_or_compressed_is_not_loaded_twice(db, name):
-    old = Path(write("in/a.csv", 1))
-    catch_up(db, "in")
-    os.renames(old, new := Path("in", name))
-    if name.endswith(".gz"):
-        new.write_bytes(gzip.compress(new.read_bytes()))
-    assert "in/a.csv (load 1) is gone" in refusal(db, "in", skip_loaded=True)
-    assert catch_up(db, "in", allow_removed_files=True, allow_unmatched_fields=True) == 1
-    assert catch_up(db, "in") == 0
-
-
-def test_a_renamed_directory_goes_on_behind_a_link(db):
-    write("in/a.csv", 1)
-    catch_up(db, "in")
-    os.rename("in", "disk")
-    write("disk/b.csv", 2)
-    assert "make its old name a link" in refusal(db, "disk", skip_loaded=True)
-    os.symlink("disk", "in")
-    assert (catch_up(db, "disk"), stored(db)) == (1, [1, 2])
-
-
-def test_an_object_that_moves_within_its_partition_is_not_loaded_twice(db, azure):
-    for day in (1, 2):
-        assert catch_up(db, azure.put(f"day={day}/a.csv", "a\n1\n"), **azure.options) == 1
-        azure.server.filesystem.delete_file(f"{azure.bucket}/day={day}/a.csv")
-    assert "renamed" in refusal(db, azure.put("done/a.csv", "a\n1\n"), skip_loaded=True, **azure.options)

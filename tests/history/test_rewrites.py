@@ -40,9 +40,9 @@ def _tables(db):
         ("day=1/run1/a.csv", "day=1/run2/b.csv"),
         ("done/a.csv", "done/day=1/b.csv"),
         ("done/2024/01/a.csv", "done/2024/01/b.csv"),
-        ("day=1/hour=1/a.csv", "day=1/hour=01/b.csv"),
-        ("day=1/hour=1/a.csv", "hour=1/DAY=1/b.csv"),
-        ("day=1/hour=1/a.csv", "day=1/minute=5/b.csv"),
+        ("day=1/a.csv", "day=2/b.csv"),
+        ("day=1/hour=1/a.csv", "day=2/hour=2/b.csv"),
+        ("a.csv", "day=2/b.csv"),
         ("done/day=1/hour=1/a.csv", "done/day=1/hour=0/b.csv"),
     ],
 )
@@ -52,7 +52,7 @@ def test_a_rewrite_is_refused_and_the_advice_mends_it(db, old, new):
     write(f"lake/{old}", 1)
     catch_up(db, "lake")
     os.unlink(f"lake/{old}")
-    assert catch_up(db, "lake") == 0
+    assert "--allow-removed-files" in refusal(db, "lake", skip_loaded=True)
     new = write(f"lake/{new}", 1)
     for source in ("lake", new):
         message = refusal(db, source, skip_loaded=True)
@@ -63,24 +63,50 @@ def test_a_rewrite_is_refused_and_the_advice_mends_it(db, old, new):
     assert stored(db) == [1, 9]
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [("a.csv", "b.csv"), ("day=1/a.csv", "day=10/b.csv"), ("day=1/hour=1/a.csv", "day=1/hour=2/b.csv")],
-)
-def test_archived_files_and_expired_partitions_are_no_rewrite(db, old, new):
-    catch_up(db, write(f"in/{old}", 1))
-    os.unlink(f"in/{old}")
-    write(f"in/{new}", 2)
-    assert catch_up(db, "in") == 1
+@pytest.mark.parametrize("source", ["in", "in/*/*.csv", "in/**"])
+@pytest.mark.parametrize(("old", "new"), [("eu/day=1", "us/day=1"), ("day=1", "all"), ("one", "two")])
+def test_rows_may_move_anywhere_below_the_source(db, source, old, new):
+    source = source.replace("*/*.", "*/" * old.count("/") + "*/*.")
+    write("in/two/_SUCCESS")
+    write(f"in/{old}/a.csv", 1)
+    catch_up(db, source)
+    os.unlink(f"in/{old}/a.csv")
+    assert catch_up(db, source, ignore_missing_path=True) == 0
+    write(f"in/{new}/b.csv", 1, 2)
+    assert "would load the same rows twice" in refusal(db, source, skip_loaded=True)
 
 
-@pytest.mark.parametrize("day", ["day={}", "2024/01/0{}", "day={}/hour=1", "day=1/hour={}", "eu/day=1{}"])
-def test_days_expire_from_a_finished_output_while_equal_ones_arrive(db, day):
+@pytest.mark.parametrize("runs", [1, 2])
+def test_old_files_that_go_after_the_new_ones_were_loaded(db, runs):
+    old = write("lake/day=1/a.csv", 1)
+    if runs == 2:
+        catch_up(db, "lake")
+    write("lake/day=2/b.csv", 1)
+    catch_up(db, "lake")
+    os.unlink(old)
+    assert "already has the same rows twice" in refusal(db, "lake", skip_loaded=True)
+    load(db, "lake", sync=True)
+    assert (catch_up(db, "lake"), db.rows("SELECT a, day FROM t")) == (0, [(1, 2)])
+
+
+@pytest.mark.parametrize("folder", ["in", "in/2024/0{}"])
+def test_a_drop_folder_is_archived_beside_a_lake(db, folder):
+    write("lake/day=1/a.csv", 0)
+    for number in (1, 2, 3):
+        name = write(f"{folder.format(number)}/{number}.csv", number)
+        catch_up(db, ["in", "lake"])
+        os.unlink(name)
+    assert stored(db) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("day", ["day={}", "2024/01/0{}"])
+def test_days_expire_from_a_lake_while_equal_ones_arrive(db, day):
     write("out/_SUCCESS")
     for number in range(4):
-        write(f"out/{day.format(number)}/part.csv", 1)
+        os.utime(write(f"out/{day.format(number)}/part.csv", 1), (number, number))
         Path(f"out/{day.format(number - 2)}/part.csv").unlink(missing_ok=True)
-        assert catch_up(db, "out") == 1
+        assert bool(try_load(db, "out", skip_loaded=True, dryrun=True).error) == (number >= 2)
+        assert catch_up(db, "out", allow_removed_files=True) == 1
 
 
 def test_a_file_that_is_only_left_out_is_not_gone(db):
@@ -195,29 +221,9 @@ def test_replacing_a_partition_settles_the_files_that_it_had(db):
     load(db, "in/a=1", "low", **REPLACE)
     write("in/a=1/more.csv", 1)
     assert catch_up(db, "in", "p") == 1
-    os.rename("in/a=1/more.csv", "in/a=1/again.csv")
+    os.unlink("in/a=1/more.csv")
+    write("in/a=1/again.csv", 1, 1)
     assert "more.csv is gone" in refusal(db, "in", "p", skip_loaded=True)
-
-
-def test_a_lake_that_is_partitioned_anew_by_another_key(db):
-    catch_up(db, write("lake/day=1/a.csv", 1))
-    os.unlink("lake/day=1/a.csv")
-    assert catch_up(db, write("lake/day=2/a.csv", 2)) == 1
-    os.unlink("lake/day=2/a.csv")
-    write("lake/month=9/b.csv", 2)
-    assert "is gone" in refusal(db, "lake", skip_loaded=True)
-
-
-def test_an_output_that_is_overwritten_with_other_partitions(db):
-    write("lake/_SUCCESS")
-    catch_up(db, [write("lake/day=1/a.csv", 1), write("lake/day=2/a.csv", 2)])
-    os.unlink("lake/day=1/a.csv")
-    write("lake/day=3/a.csv", 3)
-    assert catch_up(db, "lake") == 1
-    for day in (2, 3):
-        os.unlink(f"lake/day={day}/a.csv")
-    write("lake/hour=9/b.csv", 2, 3)
-    assert "is gone" in refusal(db, "lake", skip_loaded=True)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,24 @@ def test_a_link_that_has_moved_on_since(db):
     assert stored(db) == [1, 2, 3, 10, 11, 40]
 
 
+@pytest.mark.parametrize("upgraded", [True, False])
+def test_its_files_are_known_when_they_are_renamed_or_copied(db, upgraded):
+    options = {} if upgraded else {"username": role(db, "INSERT ON t")}
+    if not upgraded:
+        db.run(GRANTS.replace("<role>", options["username"]))
+    os.rename("in/a.csv", "in/a.csv.done")
+    assert [catch_up(db, "in", **options) for _ in range(2)] == [2, 0]
+    write("in/a (1).csv", 1)
+    os.symlink("a.csv.done", "in/a.csv")
+    assert "--allow-equal-files" in refusal(db, "in", skip_loaded=True, **options)
+
+
+def test_its_files_count_in_a_lake(db):
+    os.unlink("in/a.csv")
+    write("in/day=1/b.csv", 1)
+    assert "in/a.csv is gone" in refusal(db, "in", skip_loaded=True)
+
+
 def test_looking_changes_nothing(db):
     assert load(db, EVERYTHING, skip_loaded=True, dryrun=True).result.rows_read == 2
     shown = show_load(ConnectionOptions(dbname=db.uri), 3)

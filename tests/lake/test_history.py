@@ -82,12 +82,13 @@ def test_a_deletion_vector_of_other_rows_is_a_change(db, table):
     assert "other live rows" in refusal(db, table, skip_loaded=True, allow_removed_files=True)
 
 
-def test_a_change_outside_the_named_directory_does_not_matter(db, table):
-    load(db, table / "day=1", skip_loaded=True)
-    opened(table).optimize.compact()
-    load(db, table / "day=2", skip_loaded=True)
-    assert ids(db) == [1, 2, 3, 4, 5]
-    assert "--sync" in refusal(db, "d/day=*/*.parquet", skip_loaded=True)
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("part", "options"), [("day=3", {}), ("", {"where": "day = 3"})])
+def test_a_change_outside_the_chosen_partition_fails_too(db, table, change, part, options):
+    load(db, table, skip_loaded=True)
+    CHANGES[change](table)
+    append(table, {"id": [5], "day": [3]})
+    assert "give --sync" in refusal(db, table / part, skip_loaded=True, **options)
 
 
 def test_the_removal_of_a_file_outside_the_directory_is_noticed(db, table):
@@ -134,23 +135,29 @@ def test_a_compaction_is_noticed_when_the_shell_names_each_file(db, options):
     assert ids(db) == [1, 2]
 
 
-@pytest.mark.parametrize("moved", ["id = 4", "day = 1"])
-def test_partitions_are_loaded_one_at_a_time_until_an_update_moves_a_row(db, table, moved):
+def test_partitions_are_loaded_one_at_a_time_while_no_loaded_file_changes(db, table):
     load(db, table / "day=2", skip_loaded=True)
     opened(table).update({"id": "3"}, predicate="id = 3")
     load(db, table / "day=1", skip_loaded=True)
     opened(table).delete("day = 2")
-    load(db, append(table, {"id": [6], "day": [3]}) / "day=3", skip_loaded=True)
-    opened(table).update({"day": "4"}, predicate=moved)
-    assert "may have moved" in refusal(db, table / "day=4", skip_loaded=True)
+    append(table, {"id": [6], "day": [3]})
+    assert "no longer live" in refusal(db, table / "day=3", skip_loaded=True)
+    load(db, table / "day=3", skip_loaded=True, allow_removed_files=True)
     assert ids(db) == [1, 2, 3, 4, 5, 6]
+
+
+def test_equal_files_of_one_table_all_load(db, table):
+    for _ in range(2):
+        load(db, append(table, {"id": [6], "day": [3]}), skip_loaded=True)
+    assert ids(db) == [1, 2, 3, 4, 5, 6, 6]
+    assert "whole directory has moved" in refusal(db, table.rename("moved"), skip_loaded=True)
 
 
 def test_a_row_that_is_deleted_and_inserted_into_another_partition(db, table):
     load(db, table / "day=1", skip_loaded=True)
     opened(table).delete("id = 2")
     append(table, {"id": [2], "day": [3]})
-    assert "may have moved" in refusal(db, table / "day=3", skip_loaded=True)
+    assert "give --sync" in refusal(db, table / "day=3", skip_loaded=True)
 
 
 def test_a_row_that_moves_between_icebergs_partitions(db):
@@ -161,18 +168,13 @@ def test_a_row_that_moves_between_icebergs_partitions(db):
     with lake.update_spec() as spec:
         spec.add_identity("city")
     for number, city in enumerate("abc"):
-        if city == "c":
-            lake.delete("city = 'a'")
         iceberg.append(lake, [{"id": number, "city": city}])
         load(db, directory(city), skip_loaded=True, create_table=True)
     lake.overwrite(pa.Table.from_pylist([{"id": 1, "city": "d"}], test_iceberg.SALES), "id = 1")
-    assert "may have moved" in refusal(db, directory("d"), skip_loaded=True)
+    assert "give --sync" in refusal(db, directory("d"), skip_loaded=True)
 
 
 def test_a_row_that_a_delete_file_and_an_insert_move_between_icebergs_partitions(db):
-    def as_spark_writes_it(metadata):
-        metadata["snapshots"][-2]["summary"] |= {"operation": "delete", "added-delete-files": "1"}
-
     lake = iceberg.new_table(test_iceberg.SALES)
     with lake.update_spec() as spec:
         spec.add_identity("city")
@@ -180,8 +182,7 @@ def test_a_row_that_a_delete_file_and_an_insert_move_between_icebergs_partitions
     load(db, iceberg.root_of(lake) / "data/city=a", skip_loaded=True, create_table=True)
     iceberg.delete_equal(lake, {"id": [1]}, iceberg.data_files(lake)[0])
     iceberg.append(lake, [{"id": 1, "city": "b"}])
-    iceberg.edit_metadata(lake, as_spark_writes_it)
-    assert "may have moved" in refusal(db, iceberg.root_of(lake) / "data/city=b", skip_loaded=True)
+    assert "give --sync" in refusal(db, iceberg.root_of(lake) / "data/city=b", skip_loaded=True)
 
 
 def test_a_row_that_moves_between_paimons_partitions(db):
@@ -189,4 +190,4 @@ def test_a_row_that_moves_between_paimons_partitions(db):
     lake.sql("INSERT INTO sales VALUES (1, 1), (2, 1)")
     load(db, f"{lake.root}/day=1", skip_loaded=True, create_table=True)
     lake.sql("INSERT OVERWRITE sales VALUES (1, 1), (2, 2)")
-    assert "may have moved" in refusal(db, f"{lake.root}/day=2", skip_loaded=True)
+    assert "give --sync" in refusal(db, f"{lake.root}/day=2", skip_loaded=True)

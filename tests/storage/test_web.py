@@ -173,7 +173,10 @@ def test_an_unknown_signature_does_not_double_the_rows(db, web, ranges):
             assert "another query" in message and "hush" not in message
     assert totals(db) == ALL
     queries = ["ticket=2#b", "ticket=3#b", "day=1&ticket=4", "day=2&ticket=5"]
-    rows = [load(db, f"{url}?{query}", skip_loaded=True).result.rows_read for query in queries]
+    rows = [
+        load(db, f"{url}?{query}", skip_loaded=True, allow_equal_files=True).result.rows_read
+        for query in queries
+    ]
     assert rows == [2000, 0, 2000, 2000]
     web.serve("/export", CSV, ranges=ranges)
     assert "has changed" in refusal(db, f"{url}?ticket=6#b", skip_loaded=True)

@@ -56,19 +56,19 @@ def compare(
         if latest.stamp == source.stamp or (
             latest.size == source.size and latest.digest == digests.of(index)
         ):
-            received += _received(index, records[index])
+            received += received_rows(index, records[index])
             if (latest.stamp, latest.identity) != (source.stamp, source.identity):
                 changes.touched.append((latest, source))
         elif all(file.is_empty for file in records[index]):
             changes.new.append(source)
         else:
-            received += _received(index, records[index])
+            received += received_rows(index, records[index])
             changes.changed[index] = latest, source
     changes.received = RowRanges(received)
     return changes
 
 
-def _received(index: int, records: Sequence[LoadedFile]) -> RowRanges:
+def received_rows(index: int, records: Sequence[LoadedFile]) -> RowRanges:
     """Return the rows of a source that the table has, by the numbers of its latest content.
 
     A load of changed content that began past the first row took up where the earlier loads had stopped.
@@ -155,6 +155,9 @@ def _has_moved_on(file: LoadedFile, identity: str, now: str, finder: Finder, *, 
     if partitions_differ(identity, now):
         return True
     if basename(identity) in (basename(file.name), basename(now)):
+        return False
+    # A file that was renamed has left its name to one that is no link.
+    if basename(now) == basename(file.name) and not linked_inode(finder.stamp_of(file.name)):
         return False
     # A link such as latest.csv stands for the file it leads to. In a partition, or once its old target is
     # deleted, it may as well be the lasting name of content that is stored by its hash.

@@ -3,10 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+
+import pyarrow as pa
 
 from ybload.cancel import CancelToken
 from ybload.errors import SourceError
+from ybload.storage.compression import compression_of, decompressing
 from ybload.storage.source import Source
 from ybload.threads import in_background
 
@@ -30,6 +34,13 @@ class Digests:
             self.start([index])
         return self._known[index].result()
 
+    def decompressed(self, index: int) -> str | None:
+        """Return the digest of a compressed source's content, or None if it cannot be decompressed."""
+        source = self._sources[index]
+        with suppress(SourceError, pa.ArrowException):
+            return self._digest(source, compression_of(source.name))
+        return None
+
     def _work(self, indexes: list[int]) -> None:
         for index in indexes:
             try:
@@ -37,13 +48,14 @@ class Digests:
             except BaseException as error:
                 self._known[index].set_exception(error)
 
-    def _digest(self, source: Source) -> str | None:
+    def _digest(self, source: Source, compression: str | None = None) -> str | None:
         if not source.stamp:
             return None
         digest = hashlib.sha256()
         try:
-            with source.open_stream() as stream:
-                while block := stream.read(min(source.size or 1, 8 << 20)):
+            with source.open_stream() as stored:
+                stream = decompressing(stored, compression) if compression else stored
+                while block := stream.read(8 << 20 if compression else min(source.size or 1, 8 << 20)):
                     self._cancel_token.check()
                     digest.update(block)
         except OSError as error:

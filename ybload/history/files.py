@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ybload.history.digests import Digests
 from ybload.history.schema import exists, version_of
@@ -48,6 +48,14 @@ class LoadedFile:
     def has_own_rows(self) -> bool:
         """False for an empty file, and for a `.bad` file, whose rows stand in for those of others."""
         return not (self.is_empty or self.name.endswith(".bad"))
+
+
+class Rename(NamedTuple):
+    """A loaded file that has become a source of another name, and may have been compressed."""
+
+    records: Sequence[LoadedFile]
+    source: Source
+    digest: str | None
 
 
 def loaded_files(session: Session, table: int) -> list[LoadedFile]:
@@ -169,6 +177,22 @@ def restamp(session: Session, files: Iterable[tuple[LoadedFile, Source]]) -> Non
         session.run(
             f"UPDATE ybload.files SET stamp = new.stamp{identity} "
             f"FROM ({_values(rows)}) AS new (load_id, source, stamp, identity) "
+            "WHERE files.load_id = new.load_id AND files.source = new.source"
+        )
+
+
+def record_renames(session: Session, renames: Iterable[Rename]) -> None:
+    """Point the records of renamed files at their sources, so that no later run reads those."""
+    rows = [
+        (file.load_id, file.name, source.identity, source.stamp, source.size, digest, records[-1].digest)
+        for records, source, digest in renames
+        for file in records
+    ]
+    if rows and version_of(session) > 1:
+        session.run(
+            "UPDATE ybload.files SET identity = new.identity, stamp = new.stamp, size = new.size, "
+            "sha256 = CASE sha256 WHEN was THEN digest ELSE sha256 END "
+            f"FROM ({_values(rows)}) AS new (load_id, source, identity, stamp, size, digest, was) "
             "WHERE files.load_id = new.load_id AND files.source = new.source"
         )
 

@@ -1,68 +1,165 @@
-"""Noticing that a loaded file has come back under another name, which --skip-loaded would take for new."""
+"""Noticing that a new file is a loaded one under another name, or a copy of one."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import chain
+from posixpath import basename, dirname
 
 from ybload.errors import SourceError
+from ybload.history.compare import SourceChanges, received_rows
 from ybload.history.digests import Digests
-from ybload.history.files import LoadedFile
-from ybload.storage.find import Finder
-from ybload.storage.links import partitions_differ
+from ybload.history.files import LoadedFile, Rename
+from ybload.row_ranges import RowRanges
+from ybload.storage.compression import compression_of
+from ybload.storage.find import Finder, searched_directory
+from ybload.storage.lakes import ancestors
+from ybload.storage.links import partitions_in
 from ybload.storage.local import modified_at
 from ybload.storage.source import Source
 
 FILES_SHOWN = 5
 
+TELLING_BYTES = 200
+"""Two deliveries that are smaller than this, such as a status line, are often equal by chance."""
 
-def refuse_renamed(
-    absent: Sequence[LoadedFile], new: Mapping[int, Source], finder: Finder, digests: Digests
-) -> None:
-    """Raise if a loaded file is gone, and a new source looks like it. `new` and `digests` go by index."""
-    if not new:
-        return
-    found = {
-        source.name: f"{file.name} (load {file.load_id}) is gone, and {source.name} is new"
-        for file, source in _lookalikes([file for file in absent if file.has_own_rows], new, digests)
-        if finder.is_gone(file.name)
-    }
-    if found:
-        raise SourceError(
-            f"{len(found)} loaded file(s) seem to have been renamed, moved or compressed, so --skip-loaded "
-            "would load their rows twice:",
-            [
-                *list(found.values())[:FILES_SHOWN],
-                "If they are the same files, keep them out of the sources: move them elsewhere, or start "
-                "their name or their directory's with _. If the whole directory has moved, make its old name "
-                "a link to the new one.",
-                "If they hold new rows, give --allow-removed-files.",
-            ],
+_MARKS = re.compile(
+    r"(?i)^copy of |(\.(gz|gzip|bz2|zstd?|lz4|done|loaded|processed|archived|bak|old|orig)"
+    r"| ?\(\d+\)|( - |[ _-])copy( \d+)?| \(copy\)|~)(?=[. ]|$)"
+)
+"""What compressors, scripts, browsers and file managers add to a name."""
+
+
+class Lookalikes:
+    """The loaded files that new sources resemble. A source is read only if its size or name is like one's."""
+
+    def __init__(
+        self,
+        loaded: Sequence[LoadedFile],
+        changes: SourceChanges,
+        sources: Mapping[int, Source],
+        finder: Finder,
+        digests: Digests,
+    ) -> None:
+        """`sources` are the wanted ones. They and `digests` go by index."""
+        self._changes, self._finder, self._digests = changes, finder, digests
+        self._new = {index: source for index, source in sources.items() if index not in changes.latest}
+        self._absent = {file.name for file in changes.absent}
+        self._records: dict[str, list[LoadedFile]] = defaultdict(list)
+        self._alike: dict[Hashable, list[LoadedFile]] = defaultdict(list)
+        self._sizes = set[int | None]()
+        sizes = {source.size for source in self._new.values()}
+        # A lake table's metadata says that each of its files counts, however alike they are.
+        tables = {source.lake_table for source in self._new.values() if source.lake_table}
+        inside = tuple(f"{table}/" for table in tables)
+        for file in loaded if self._new else ():
+            self._records[file.name].append(file)
+            if not file.has_own_rows or file.lake_table in tables or file.name.startswith(inside):
+                continue
+            self._alike["name", dirname(file.name), _unmarked(file)].append(file)
+            if file.size in sizes and file.digest:
+                self._sizes.add(file.size)
+                self._alike["bytes", file.digest, _partitions(file)].append(file)
+                if file.name.startswith("/"):
+                    self._alike["time", file.digest, modified_at(file.stamp)].append(file)
+        digests.start(index for index, source in self._new.items() if source.size in self._sizes)
+
+    def follow_renames(self) -> list[Rename]:
+        """Count as loaded, in the changes, the sources that are loaded files under another name."""
+        changes, renames = self._changes, {}
+        for index, source in self._new.items():
+            # A lake table's records must bear its name, or its later deletes would go unnoticed.
+            if not source.lake_table and (file := next(filter(self._is_gone, self._originals(index)), None)):
+                self._absent.remove(file.name)
+                renames[index] = Rename(self._records[file.name], source, self._digests.of(index))
+        if renames:
+            changes.latest |= {index: rename.records[-1] for index, rename in renames.items()}
+            rows = (received_rows(index, rename.records) for index, rename in renames.items())
+            changes.received |= RowRanges(chain.from_iterable(rows))
+            changes.absent = [file for file in changes.absent if file.name in self._absent]
+            known = {self._new.pop(index) for index in renames}
+            changes.new = [source for source in changes.new if source not in known]
+        return list(renames.values())
+
+    def refuse_copies(self, *, keyed: bool) -> None:
+        """Raise for a new source that may be a loaded file. In a `keyed` load, equal ones double no row."""
+        found = [
+            f"{source.name} is new, and {file.name} (load {file.load_id}) is "
+            + ("gone" if self._is_gone(file) else "loaded")
+            for index, source in self._new.items()
+            if (file := next(self._suspects(index, keyed=keyed), None))
+        ]
+        if found:
+            raise SourceError(
+                f"{len(found)} new file(s) seem to be loaded ones that were copied, moved or compressed, so "
+                "--skip-loaded would load their rows twice:",
+                [
+                    *found[:FILES_SHOWN],
+                    "If they are the same files, keep them out of the sources: move them elsewhere, or start "
+                    "their name or their directory's with _. If the whole directory has moved, make its old "
+                    "name a link to the new one.",
+                    "If they are deliveries of their own, whose rows should load, give --allow-equal-files.",
+                ],
+            )
+
+    def _originals(self, index: int) -> Iterator[LoadedFile]:
+        """Yield the files that a source surely is, if they are gone: their name or time was kept."""
+        source = self._new[index]
+        moved = (
+            file
+            for file in (self._of_its_time(index) if _is_telling(source) else ())
+            if _partitions(file) == _partitions(source)
+            and not {searched_directory(source), dirname(source.name)}.isdisjoint(ancestors(file.name))
         )
+        for file in chain(self._of_its_name(index), moved):
+            if file.digest != self._records[file.name][-1].digest:
+                continue
+            compressed = compression_of(source.name) and not compression_of(file.name)
+            if file.digest == self._digest(index) or (
+                compressed and file.digest == self._digests.decompressed(index)
+            ):
+                yield file
+
+    def _suspects(self, index: int, *, keyed: bool) -> Iterator[LoadedFile]:
+        source, digest = self._new[index], self._digest(index)
+        for file in self._of_its_name(index):
+            if file.digest == digest or compression_of(file.name) != compression_of(source.name):
+                yield file
+        yield from filter(self._is_gone, self._of_its_time(index))
+        equal = self._alike.get(("bytes", digest, _partitions(source)), ())
+        if _is_telling(source) and not keyed:
+            yield from equal
+        elif source.remote:
+            # A move in a store keeps no time by which to know it.
+            yield from filter(self._is_gone, equal)
+
+    def _of_its_name(self, index: int) -> Iterator[LoadedFile]:
+        """Yield the files of its partition with its name, marks apart, in its directory or above."""
+        source = self._new[index]
+        name = _unmarked(source)
+        for directory in ancestors(dirname(source.name)):
+            files = self._alike.get(("name", directory, name), ())
+            yield from (file for file in files if _partitions(file) == _partitions(source))
+
+    def _of_its_time(self, index: int) -> Sequence[LoadedFile]:
+        source, digest = self._new[index], self._digest(index)
+        on_disk = source.name.startswith("/")
+        return self._alike.get(("time", digest, modified_at(source.stamp)), ()) if on_disk else ()
+
+    def _digest(self, index: int) -> str:
+        return (self._new[index].size in self._sizes and self._digests.of(index)) or ""
+
+    def _is_gone(self, file: LoadedFile) -> bool:
+        return file.name in self._absent and self._finder.is_gone(file.name)
 
 
-def _lookalikes(
-    files: Sequence[LoadedFile], new: Mapping[int, Source], digests: Digests
-) -> Iterator[tuple[LoadedFile, Source]]:
-    """Pair the files and sources that have the same bytes, or whose names differ only by a compression."""
-    by_name = {_bare(file.name): file for file in files}
-    by_outline = defaultdict(list)
-    for file in files:
-        by_outline[_outline(file)].append(file)
-    digests.start(index for index, source in new.items() if _outline(source) in by_outline)
-    for index, source in new.items():
-        if (named := by_name.get(_bare(source.name))) and named.name != source.name:
-            yield named, source
-        for file in by_outline.get(_outline(source), ()):
-            # With no time to go by, equal bytes in another partition are that partition's own rows.
-            apart = source.remote and partitions_differ(file.name, source.name)
-            if file.digest == digests.of(index) and not apart:
-                yield file, source
+def _unmarked(file: LoadedFile | Source) -> str:
+    return _MARKS.sub("", basename(file.name))
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"(?i)\.(gz|gzip|bz2|zstd?|lz4)$", "", name)
+def _partitions(file: LoadedFile | Source) -> frozenset[tuple[str, str]]:
+    return frozenset(partitions_in(file.identity or file.name).items())
 
 
-def _outline(file: LoadedFile | Source) -> tuple[int | None, str]:
-    """Return what a move keeps. On disk that includes the time, which tells it from an equal delivery."""
-    return file.size, modified_at(file.stamp) if file.name.startswith("/") else ""
+def _is_telling(source: Source) -> bool:
+    return (source.size or 0) >= TELLING_BYTES

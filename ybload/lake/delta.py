@@ -30,11 +30,6 @@ _READER_FEATURES = {
 }
 """What a table may demand of its readers. A newer library may accept more than we know how to apply."""
 
-_MOVES_NO_ROW = re.compile(r"DELETE|OPTIMIZE|REORG|VACUUM.*|(UN)?SET TBLPROPERTIES|ADD (COLUMNS?|CONSTRAINT)")
-"""The operations in a table's history that move no row to another file."""
-_KEPT_ROWS = re.compile(r"num_copied_rows|numCopiedRows|numDeletionVectors(Added|Updated)")
-"""The metrics by which delta-rs and Spark show that a DELETE left some of a file's rows."""
-
 _ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-F]{2})+")
 
 
@@ -54,27 +49,7 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
         schema = pa.schema(_fields(json.loads(table.schema().to_json()), mapping))
         files = _data_files(table, schema, _DeletionVectors(table, location))
-        updated_since = partial(_updated_since, table, location)
-        return Snapshot(location.name, table.version(), schema, files, updated_since=updated_since)
-
-
-def _updated_since(table: DeltaTable, location: Location, version: int) -> bool:
-    if version >= table.version():
-        return version > table.version()
-    with _explaining(location, None):
-        commits = table.history(table.version() - version)
-    harmless = {commit["version"] for commit in commits if _moves_no_row(commit)}
-    return not harmless >= set(range(version + 1, table.version() + 1))
-
-
-def _moves_no_row(commit: Mapping[str, Any]) -> bool:
-    parameters = commit.get("operationParameters") or {}
-    appends = "Append" in (parameters.get("mode"), parameters.get("outputMode"))
-    operation, metrics = commit.get("operation") or "", commit.get("operationMetrics") or {}
-    # Old data expires by whole files. Rows that are picked out of a file may be inserted elsewhere next.
-    if operation == "DELETE" and any(int(metrics[name]) for name in metrics if _KEPT_ROWS.fullmatch(name)):
-        return False
-    return appends or bool(_MOVES_NO_ROW.fullmatch(operation))
+        return Snapshot(location.name, table.version(), schema, files)
 
 
 @contextmanager

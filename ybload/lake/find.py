@@ -7,6 +7,7 @@ from functools import partial
 
 from ybload.errors import SourceError, UsageError
 from ybload.lake.formats import PLAIN_FILES_HINT, ask_iceberg_catalog, read_snapshot
+from ybload.lake.hidden import refuse_hidden_tables
 from ybload.lake.live_files import Chosen, LiveFiles
 from ybload.lake.places import Place, place_of
 from ybload.lake.reach import Reach
@@ -48,23 +49,14 @@ class LakeFinder(Finder):
             raise UsageError("--snapshot needs a Delta Lake, Iceberg or Paimon table, and no source is one")
         return sources
 
-    def is_dead(self, name: str, lake_table: str | None = None) -> bool:
-        """Tell whether this is no live file of a table, and the arguments reach it or its partition.
-
-        `lake_table` is the table that it was loaded from, which matters if it lies outside that directory.
-        """
-        if not self._by_root or name.endswith(".bad"):
-            return False
-        place = self.place_of(name)
-        return any(live.is_dead(place, lake_table) for live in self._by_root.values())
-
     def place_of(self, name: str) -> Place | None:
         """Return where a file lies or lay, if the load has reached its store."""
         location = self._locate(name)
         return Place(*location).real() if location else None
 
     def is_gone(self, name: str) -> bool:
-        return self.is_dead(name) or super().is_gone(name)
+        place = self.place_of(name) if self._by_root and not name.endswith(".bad") else None
+        return bool(place and any(live.is_dead(place) for live in self.live_files)) or super().is_gone(name)
 
     def _sources_of(self, searches: Mapping[str, Search]) -> dict[str, list[Source]]:
         if self._settings.source.plain_files:
@@ -72,7 +64,12 @@ class LakeFinder(Finder):
         entries: dict[Tree, list[Entry]] = defaultdict(list)
         for search in searches.values():
             entries[search.tree] += _candidates(search)
-        roots = {tree: TableFinder(tree).tables_of(found) for tree, found in entries.items()}
+        roots = {}
+        for tree, found in entries.items():
+            finder = TableFinder(tree)
+            tables = roots[tree] = finder.tables_of(found)
+            plain = (entry for entry in found if not (entry.is_directory or entry in tables))
+            refuse_hidden_tables(tree, plain, finder.denials)
         return {key: self._live_sources(search, roots[search.tree]) for key, search in searches.items()}
 
     def _live_sources(self, search: Search, roots: Mapping[Entry, TableRoot]) -> list[Source]:

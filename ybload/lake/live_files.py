@@ -1,6 +1,5 @@
 """The live files of one table, and which of them the load's arguments stand for."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -11,7 +10,6 @@ from ybload.lake.places import Place
 from ybload.lake.reach import Reach
 from ybload.lake.snapshot import DataFile, Snapshot
 from ybload.lake.source import LakeTable
-from ybload.storage.lakes import ancestors
 from ybload.storage.partitions import partitions_of
 
 Chosen = list[tuple[DataFile, Place]]
@@ -29,11 +27,8 @@ class LiveFiles:
         )
         self._files = [(file, list(map(place_of, (file.path, *file.merged)))) for file in snapshot.files]
         self._live = {place: file for file, places in self._files for place in places}
-        self.updated_since = snapshot.updated_since
         self._reaches: list[Reach] = []
         self._taken_whole = False
-        self._partitions: set[str] = set()
-        """The directories of the partitions that a file was chosen from."""
 
     def choose_all(self) -> Chosen:
         self._taken_whole = True
@@ -49,8 +44,6 @@ class LiveFiles:
             routes = [reach.route_to(place.path) if place.tree is tree else None for place in places]
             if whole or all(routes):
                 chosen.append((file, Place(tree, routes[0]) if routes[0] else places[0]))
-                if not whole:
-                    self._partitions.add(self._partition_directory(places[0]))
             elif any(routes):
                 raise SourceError(
                     f"The rows of {places[0].name} must be merged with those of other files of the "
@@ -62,30 +55,20 @@ class LiveFiles:
         self._refuse_scattered_partitions(reach, others)
         return chosen
 
-    def is_dead(self, place: Place | None, lake_table: str | None) -> bool:
-        if not self._holds(place, lake_table) or place in self._live:
-            return False
-        if self._taken_whole or place is None or place.tree is not self.root.tree:
-            return self._taken_whole
-        # A compaction may have put its rows in any other file of its partition.
-        return not self._partitions.isdisjoint(ancestors(place.path)) or any(
-            reach.route_to(place.path) for reach in self._reaches
-        )
-
-    def has_lost_rows(self, place: Place | None, lake_table: str | None, deletes: str) -> bool:
-        """Tell whether a file anywhere in the table is dead, or has other deletes than these."""
-        file = self._live.get(place) if place else None
-        return self._holds(place, lake_table) and (file is None or file.deletes != deletes)
-
-    def _holds(self, place: Place | None, lake_table: str | None) -> bool:
+    def holds(self, place: Place | None, lake_table: str | None = None) -> bool:
+        """Tell whether a file is or was the table's. `lake_table` is the one that it was loaded from."""
         return place != self.root and bool(
             lake_table == self.table.name or (place and place.is_below(self.root))
         )
 
-    def _partition_directory(self, file: Place) -> str:
-        """Return the innermost `key=value` directory around a file, or else the table's own."""
-        found = re.match(r"(?s)(.*=[^/]*)/", file.path.removeprefix(self.root.path))
-        return self.root.path + (found[1] if found else "")
+    def file_at(self, place: Place | None) -> DataFile | None:
+        return self._live.get(place) if place else None
+
+    def is_dead(self, place: Place) -> bool:
+        """Tell whether the arguments reach this place in the table, and it has no live file."""
+        if not self.holds(place) or place in self._live:
+            return False
+        return self._taken_whole or any(reach.route_to(place.path) for reach in self._reaches)
 
     def _refuse_scattered_partitions(self, reach: Reach, others: Iterable[DataFile]) -> None:
         """Raise if a partition's directory was searched, but a writer has put some of its files elsewhere."""

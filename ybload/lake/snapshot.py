@@ -83,6 +83,3 @@ class Snapshot:
     """By name: the value of a top-level field in the files that were written before it was added."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """By name: why a top-level field cannot be read. A load that would use it is refused."""
-    updated_since: Callable[[int], bool] = lambda _snapshot_id: True
-    """False if the log shows that no commit after an earlier snapshot can have moved a row to another
-    partition: each has only appended, dropped whole files or compacted."""

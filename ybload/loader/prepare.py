@@ -18,7 +18,7 @@ from ybload.history.compare import compare, refuse_changed, refuse_doubtful
 from ybload.history.digests import Digests
 from ybload.history.downloads import refuse_other_queries
 from ybload.history.lake_tables import refuse_changed_tables
-from ybload.history.renames import refuse_renamed
+from ybload.history.renames import Lookalikes
 from ybload.history.rewrites import refuse_rewrites
 from ybload.history.row_filters import refuse_changed_filter
 from ybload.loader.context import LoadContext
@@ -125,27 +125,35 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
         return wanted
     loaded = files.loaded_files(session, oid)
     changes = compare(loaded, load.sources, load.finder, load.digests)
-    load.commits.earlier_rows = changes.received
-    allow_removed = load.settings.cron.allow_removed_files
-    refuse_changed_tables(session, loaded, changes, load.finder, allow_removed=allow_removed)
-    refuse_changed(changes, wanted, partial(only_rows_arguments, load))
     # The others may be ruled out by --where, and are judged once a load wants them.
-    sources = load.sources_of(wanted)
+    sources, cron = load.sources_of(wanted), load.settings.cron
+    load.commits.earlier_rows = changes.received
+    refuse_changed_tables(changes, load.finder, allow_removed=cron.allow_removed_files)
+    refuse_changed(changes, wanted, partial(only_rows_arguments, load))
+    # A load that resumes must not take its own files for the originals of its others.
+    earlier = [file for file in loaded if not (load.record and file.load_id == load.record.id)]
+    lookalikes = Lookalikes(earlier, changes, sources, load.finder, load.digests)
+    renames = lookalikes.follow_renames()
+    load.commits.earlier_rows = changes.received
+    if renames:
+        shown = f"{renames[0].source.name}, which was {renames[0].records[-1].name}"
+        load.log_notes([f"Passing over the loaded rows of {len(renames)} renamed file(s), such as {shown}"])
     names = {source.name for source in sources.values()}
     changes.new = [source for source in changes.new if source.name in names]
-    if not load.settings.cron.allow_changed_where:
+    if not cron.allow_changed_where:
         latest = [file for index, file in changes.latest.items() if index in sources]
         refuse_changed_filter(latest, parse_where(load.settings.rows.where))
     digests = Digests(changes.new, load.cancel_token)
     refuse_other_queries(changes)
     if changes.new and (doubtful := files.doubtful_files(session, oid)):
         refuse_doubtful(doubtful, changes.new, load.finder, digests)
-    if not allow_removed:
-        refuse_rewrites(loaded, changes, load.finder)
-        new = {index: source for index, source in sources.items() if index not in changes.latest}
-        refuse_renamed(changes.absent, new, load.finder, load.digests)
+    if not cron.allow_removed_files:
+        refuse_rewrites(loaded, load.sources, changes, load.finder)
+    if not cron.allow_equal_files:
+        lookalikes.refuse_copies(keyed=load.settings.write.keyed)
     if load.record:
         files.restamp(session, changes.touched)
+        files.record_renames(session, renames)
     return wanted - changes.received
 
 

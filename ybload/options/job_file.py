@@ -36,6 +36,7 @@ _ONLY_FOR_WRITING = {
         "label",
         "skip_loaded",
         "allow_removed_files",
+        "allow_equal_files",
         "allow_changed_where",
     ),
 }

@@ -214,7 +214,9 @@ class LoadOptions(TypedDict, total=False):
     skip_loaded: bool | None
     """Load only what this table has not received. Implies --history."""
     allow_removed_files: bool | None
-    """With --skip-loaded, load new files even if they may replace loaded ones that are gone. With --sync, delete rows even where a write to the sources looks unfinished."""
+    """With --skip-loaded, carry on although loaded files are gone from a lake, as when old days expire. With --sync, delete rows even where a write to the sources looks unfinished."""
+    allow_equal_files: bool | None
+    """With --skip-loaded, load new files even if they look like copies of loaded ones."""
     allow_wider_scope: bool | None
     """With --sync, delete rows even if they may have come from files that the source does not name."""
     allow_changed_where: bool | None

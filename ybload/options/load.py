@@ -374,8 +374,13 @@ class CronOptions(Group):
     allow_removed_files: bool = option(
         False,
         "--allow-removed-files",
-        "With --skip-loaded, load new files even if they may replace loaded ones that are gone. "
+        "With --skip-loaded, carry on although loaded files are gone from a lake, as when old days expire. "
         "With --sync, delete rows even where a write to the sources looks unfinished.",
+    )
+    allow_equal_files: bool = option(
+        False,
+        "--allow-equal-files",
+        "With --skip-loaded, load new files even if they look like copies of loaded ones.",
     )
     allow_wider_scope: bool = option(
         False,

@@ -109,6 +109,8 @@ class Settings(Groups):
             ),
             "--limit cannot be used with --skip-loaded": self.rows.limit is not None
             and self.cron.skip_loaded,
+            "--allow-equal-files needs --skip-loaded": self.cron.allow_equal_files
+            and not self.cron.skip_loaded,
             "--allow-changed-where needs --skip-loaded": self.cron.allow_changed_where
             and not self.cron.skip_loaded,
             "--snapshot cannot be used with --plain-files, which reads no table's metadata": (

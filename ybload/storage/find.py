@@ -9,6 +9,7 @@ from ybload.errors import SourceError
 from ybload.options.declare import check_text
 from ybload.options.settings import Settings
 from ybload.redact import without_secrets
+from ybload.storage import globs
 from ybload.storage.local import Disk, inherited_stream, linked_inode, printable, stamp_of
 from ybload.storage.markers import obsolete_files
 from ybload.storage.sidecars import sidecar_kind
@@ -121,6 +122,15 @@ class Finder:
         directory, _, last = name.rpartition("/")
         names = self.names_in(directory)
         return name in self._obsolete or (names is not None and last not in names)
+
+    def gone_among(self, names: Iterable[str]) -> list[str]:
+        """Return the names for which `is_gone` holds. A store's directories are listed concurrently."""
+        unique, by_tree = dict.fromkeys(names), defaultdict(list)
+        for tree, path in filter(None, map(self._locate, {name.rpartition("/")[0] for name in unique})):
+            by_tree[tree].append(path)
+        for tree, paths in by_tree.items():
+            tree.map(tree.names_in, paths)
+        return list(filter(self.is_gone, unique))
 
     def unfinished_writes(self) -> set[str]:
         """Return what writers have staged among the plain sources, when they were found or by now."""
@@ -238,6 +248,13 @@ class Finder:
                 self.notes.append(f"Passing over {name}, which is {kind}")
                 sidecars.add(name)
         return sidecars
+
+
+def searched_directory(source: Source) -> str:
+    """Return the directory below which a source's argument looked for files."""
+    if source.found_by and source.name.startswith(top := source.found_by.rstrip("/") + "/"):
+        return top[:-1]
+    return (globs.split(source.found_by)[0] if source.found_by else source.name).rpartition("/")[0]
 
 
 def _directness(source: Source) -> tuple[int, bool]:

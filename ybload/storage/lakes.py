@@ -14,6 +14,15 @@ class TableRoot(NamedTuple):
     """The table's directory, as a path in the tree."""
 
 
+class Denial(NamedTuple):
+    """A directory that would mark a table, and that we may not list."""
+
+    format: str
+    directory: str
+    is_seen: bool
+    """True if it is known to exist."""
+
+
 class _Marker(NamedTuple):
     """The directory by which the root of a table is recognized."""
 
@@ -40,6 +49,8 @@ class TableFinder:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._formats: dict[str, str | None] = {}
+        self.denials: dict[str, list[Denial]] = {}
+        """By the directory that may be a table's."""
 
     def tables_of(self, entries: Sequence[Entry]) -> dict[Entry, TableRoot]:
         """Return the innermost table at or around each entry that has one. A link counts at both its ends."""
@@ -69,18 +80,20 @@ class TableFinder:
     def _detect_formats(self, roots: Iterable[str]) -> None:
         checks = [(root, marker) for root in roots if root not in self._formats for marker in _MARKERS]
         found = self._tree.map(lambda check: self._has_marker(*check), checks)
-        for (root, marker), is_marked in zip(checks, found, strict=True):
+        for (root, marker), answer in zip(checks, found, strict=True):
+            if isinstance(answer, Denial):
+                self.denials.setdefault(root, []).append(answer)
             if not self._formats.get(root):
-                self._formats[root] = marker.format if is_marked else None
+                self._formats[root] = marker.format if answer is True else None
 
-    def _has_marker(self, root: str, marker: _Marker) -> bool:
-        """A directory that we may not look at counts as absent."""
+    def _has_marker(self, root: str, marker: _Marker) -> bool | Denial:
         tree = self._tree
-        if not tree.has_directory(root, marker.directory):
-            return False
-        if not marker.file:
-            return True
-        names = tree.names_in(tree.join(root, marker.directory)) or ()
+        if (is_there := tree.has_directory(root, marker.directory)) is None:
+            return Denial(marker.format, marker.directory, is_seen=False)
+        if not (is_there and marker.file):
+            return is_there
+        if (names := tree.names_in(tree.join(root, marker.directory))) is None:
+            return Denial(marker.format, marker.directory, is_seen=True)
         return any(re.fullmatch(marker.file, name) for name in names)
 
 

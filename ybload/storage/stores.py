@@ -153,17 +153,15 @@ class BucketTree(Tree):
     def identity_of(self, path: str) -> str:
         return self._root + path
 
-    def has_directory(self, parent: str, name: str) -> bool:
+    def has_directory(self, parent: str, name: str) -> bool | None:
         key = self.join(parent, name)
         if parent in self._listed:
             return self._directory(key) in self._listed[parent]
         with store_errors.explaining(f"reach {self.name_of(key)}", self.bucket):
             request = partial(self._get_info, f"{self.bucket.name}/{key}")
             info = store_errors.unless_refused(request)
-        if info is None or info.type == fs.FileType.NotFound:
-            return False
         # Some tools mark a directory with an empty object of the same name.
-        return not info.size
+        return None if info is None else info.type != fs.FileType.NotFound and not info.size
 
     def names_in(self, directory: str) -> Collection[str] | None:
         if directory not in self._names:

@@ -73,8 +73,8 @@ class Tree(ABC):
         """Return the identity that a file at this path has, or would have."""
 
     @abstractmethod
-    def has_directory(self, parent: str, name: str) -> bool:
-        """Tell whether the directory is there, without listing its parent. False if we may not know."""
+    def has_directory(self, parent: str, name: str) -> bool | None:
+        """Tell whether the directory is there, without listing its parent. None if we may not know."""
 
     @abstractmethod
     def names_in(self, directory: str) -> Collection[str] | None:

@@ -1,10 +1,7 @@
 """An Iceberg table's snapshot: which one, and with what schema."""
 
-from functools import partial
-
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import Operation, ancestors_of
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
 
 from ybload.errors import SourceError
@@ -33,28 +30,7 @@ def read_snapshot(location: Location, snapshot_id: int | None) -> Snapshot:
             Planner(location, metadata, paths, schema).data_files(snapshot) if snapshot else [],
             defaults(schema),
             unreadable(schema),
-            partial(_updated_since, metadata, snapshot),
         )
-
-
-def _updated_since(metadata: TableMetadata, latest: IcebergSnapshot | None, snapshot_id: int) -> bool:
-    """pyiceberg writes an update as a delete and an append, in one commit of the metadata."""
-    commits = [entry.timestamp_ms for entry in metadata.metadata_log]
-    later = None
-    for snapshot in ancestors_of(latest, metadata):
-        if snapshot.snapshot_id == snapshot_id:
-            return False
-        operation = snapshot.summary.operation if snapshot.summary else None
-        if operation == Operation.DELETE:
-            # Old data expires by whole files. Rows that are picked out of one may be inserted elsewhere next.
-            if snapshot.summary and int(snapshot.summary["added-delete-files"] or 0):
-                return True
-            if later and not any(snapshot.timestamp_ms <= time < later.timestamp_ms for time in commits):
-                return True
-        elif operation not in (Operation.APPEND, Operation.REPLACE):
-            return True
-        later = snapshot
-    return not later or later.parent_snapshot_id != snapshot_id
 
 
 def _choose(
