@@ -25,6 +25,9 @@ from ybload.formats.reader import Batch
 
 _STAND_IN = b"\x1f"
 """Takes the place of a delimiter of several bytes."""
+_POOL = pa.mimalloc_memory_pool() if "mimalloc" in pa.supported_memory_backends() else None
+"""pyarrow reserves a whole block for each column, and then shrinks it. That scatters the columns over
+malloc's heap, which costs lineitem up to 100 MB."""
 
 
 def supports(layout: Layout) -> bool:
@@ -73,6 +76,7 @@ def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> B
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
             ),
+            memory_pool=_POOL,
         )
     except pa.ArrowInvalid:
         return None
