@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from ybload.errors import SourceError
 from ybload.options.settings import Settings
+from ybload.storage.compression import compression_of, decompressing
 from ybload.storage.source import Source
 from ybload.storage.streams import BlockReader, ByteBlocks
 from ybload.storage.tree import changed
 
-_EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _READ_BYTES = 4 << 20
 """A whole block. One that grows by smaller reads is moved several times, at twice the cost."""
 FIRST_BYTES, _FIRST_COMPRESSED_BYTES = 4096, 64 << 10
@@ -38,8 +38,7 @@ class Content:
 
     @classmethod
     def of(cls, source: Source, settings: Settings, encoding: str) -> "Content":
-        extension = source.file_name.rpartition(".")[2].lower()
-        compression = settings.source.source_compression or _EXTENSIONS.get(extension, "none")
+        compression = settings.source.source_compression or compression_of(source.file_name) or "none"
         # An escape may take half of a UTF-16 unit, and all that follows would be read out of step.
         keep = "strict" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
         errors = "replace" if settings.values.on_invalid_char == "REPLACE" else keep
@@ -87,7 +86,7 @@ class TextStream:
     def __init__(self, stored: Any, content: Content) -> None:
         self._stored = self._plain = stored
         if content.compression != "none":
-            self._plain = pa.CompressedInputStream(stored, content.compression.replace("bzip2", "bz2"))
+            self._plain = decompressing(stored, content.compression)
         decoder = codecs.getincrementaldecoder(content.encoding)
         self._decoder = None if content.encoding == "utf-8" else decoder(content.errors)
         self._started, self._end_mark = False, content.end_mark
