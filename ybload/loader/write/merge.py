@@ -9,7 +9,7 @@ from ybload.loader.plan.plan import Plan
 from ybload.loader.plan.target import OPERATIONS, Operation
 from ybload.loader.write.departing import Departing
 from ybload.loader.write.differences import Differences, may_compare
-from ybload.loader.write.fingerprints import Fingerprints, may_repeat, take_fingerprints
+from ybload.loader.write.fingerprints import Fingerprints, may_repeat
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.groups import SOURCE, SourceGroup, group_sources
 from ybload.loader.write.held_rows import HeldRows
@@ -93,9 +93,7 @@ class Merge:
         yield from doubted.items()
         if self.fingerprints and self.refused:
             # A refused row does not compete with another connection's.
-            refused = f"unnest({int8_array(self.refused)}) ybload$bad"
-            good = f"NOT EXISTS (SELECT 1 FROM {refused} WHERE ybload$bad = s.{POSITION})"
-            self.fingerprints = self._take_fingerprints(good)
+            self.fingerprints = self.ranking.fingerprints(self.stage, self.refused)
 
     def rank(self, *, rivals_wanted: bool = False, joins: bool = False) -> str:
         """Decide, once, which staged row wins each key, and return the condition for the winners.
@@ -106,7 +104,7 @@ class Merge:
             return self._winners
         ranked = True
         if self._target.updates:
-            self.fingerprints = self._take_fingerprints("true")
+            self.fingerprints = self.ranking.fingerprints(self.stage)
             ranked = bool(self._plan.rivals) or may_repeat(self.fingerprints)
             self._sql.staged_rows = self.fingerprints.count
             self._sql.screened = self._worth_screening(self.fingerprints.count)
@@ -200,10 +198,6 @@ class Merge:
         large = not self._sql.screened and self._sql.is_plain_upsert(self._groups[0])
         ordered = self._target.delete_when or self._table.self_referencing
         return new_rows.above_greatest_key() if large and not ordered else None
-
-    def _take_fingerprints(self, where: str) -> Fingerprints:
-        keys = [self._table.column(name) for name in self._target.keys]
-        return take_fingerprints(self._session, self.stage, keys, where)
 
     def _prepare_joins(self) -> None:
         # The server's default of 4 MB would spill the sort and the joins of even a modest load to disk.

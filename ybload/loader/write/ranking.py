@@ -21,7 +21,7 @@ from ybload.sql import literal, quote, quote_all
 _REPLACING = "pg_temp.ybload$replacing"
 
 
-def not_among(positions: Sequence[int]) -> str:
+def _not_among(positions: Sequence[int]) -> str:
     """A condition on the staged row `s`, which the server plans as a join."""
     return (
         f"NOT EXISTS (SELECT FROM unnest({int8_array(positions)}) ybload$bad WHERE ybload$bad = s.{POSITION})"
@@ -57,11 +57,11 @@ class Ranking:
         return self.states.drop_stale(self.losers()) if checked else []
 
     def good_rows(self, refused: Sequence[int]) -> str:
-        return f"(SELECT * FROM {self._stage.sql} s WHERE {not_among(refused)})"
+        return f"(SELECT * FROM {self._stage.sql} s WHERE {_not_among(refused)})"
 
     def fingerprints(self, stage: Stage, refused: Sequence[int] = ()) -> Fingerprints:
         keys = [self._target.table.column(name) for name in self._target.keys]
-        return take_fingerprints(self._session, stage, keys, not_among(refused))
+        return take_fingerprints(self._session, stage, keys, _not_among(refused))
 
     def new_stage(self, name: str, columns: Sequence[str]) -> Stage:
         """Make another staging table, with some of the columns of the first."""
