@@ -35,6 +35,7 @@ def bad_lines(data, columns="a b c", **options):
     "data",
     [
         "Ann;x;10\nBob;y;20\nCy;z;30\nClosing balance;x;60",
+        "Ann;x;100\nBob;y;250\nClosing balance;x;350",
         "Ann;x;120.50\nBob;y;80.25\nYhteensä;x;200.75",
         "Ann;x;1.200,50 €\nBob;y;(80,25)\nCy;z;7,00 €\nSaldo;;1.127,25 €",
         "Ann;3;1.200\nBob;4;815\nCy;9;70\n總計;16;2.085",
@@ -55,6 +56,7 @@ def test_a_last_line_of_exact_sums_is_a_footer_whatever_its_label(data, block):
     "data",
     [
         "x,k,1\ny,k,2\nAll,k,3",
+        "Ann,k,100\nBob,k,200\nMary Ann,k,300",
         "x,k,10\ny,k,20\nz,k,30",
         "x,k,9.99\ny,k,9.99\nz,k,19.98",
         "1,Shell,117\n2,BP,231\n3,Total Energies,",
@@ -101,6 +103,14 @@ def test_subtotals_are_found_with_no_total_below_them_and_at_several_levels():
     year = report("{} Total", "Year total")[0].partition("\n")[2]
     result = read(f"a,b,c\n{year}{year}Grand Total,,1342.38\n", footer="skip")
     assert [row[1] for row in result.rows] == ["item"] * 12
+
+
+@pytest.mark.parametrize("grand", ["合計", None])
+def test_small_sums_are_subtotals_if_their_label_always_has_one(grand):
+    data, totals = report("Delsumma", grand, {"Nord": [10, 20], "Ost": [30, 40]}, "item")
+    assert read(data, footer="skip").padding == totals
+    with pytest.raises(SourceError, match="line 4 looks like a subtotal"):
+        read(data)
 
 
 def test_a_subtotal_that_does_not_add_up_is_not_left_as_a_row():

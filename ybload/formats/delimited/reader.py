@@ -162,11 +162,13 @@ class DelimitedReader(LineReader):
             return
         if self._drops_marks and BOM_UTF8 in text:
             text, marked = joins.without_marks(text, layout, lines.start)
+        # In a small block, searching the text costs less than the calls that search its fields.
+        words = [word for word in self._null_words if len(text) > WINDOW_BYTES or word in text]
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
             if len(marked) and self._first_is_text and not self._settings.lines.row_bom:
                 joins.refuse_marks(self.source.name, marked, batch)
-            for word in words_in(batch, fields, layout, self._null_words):
+            for word in words_in(batch, fields, layout, words):
                 refuse_word(self.source.name, word, text, lines.start, layout, fields)
             if self._signs and (not self.source.rereadable or self._signs.may_prove(batch, fields)):
                 self._check_signs(self._signs, text, lines)

@@ -28,6 +28,7 @@ class HeaderNames:
         self._keys, self._first = _keys(fields), _bare(fields[0])
         self._known = set(self._keys)
         self._words = Counter(filter(_LETTER.search, self._keys))
+        self._all_words = self._words.total() == len(self._keys)
         self._ends = np.zeros((256, 256), bool)
         """By a value's first and last byte, whether it may be one of the names."""
         around = list(_AROUND.encode())
@@ -42,6 +43,12 @@ class HeaderNames:
         """The rows that may be a header, given the columns of their first `PROBED_FIELDS` fields."""
         rows = np.arange(len(columns[0]))
         allowed = int(len(columns) == PROBED_FIELDS)
+        # Numbers and dates have no byte above the digits, and one look at a whole column shows that.
+        if (
+            self._all_words
+            and sum(split(column)[1].max(initial=0) <= ord("9") for column in columns) > allowed
+        ):
+            return NOWHERE
         for test in self._has_ends, self._is_name:
             misses = np.zeros(len(rows), np.int8)
             for column in columns:

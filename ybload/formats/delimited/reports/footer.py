@@ -92,7 +92,7 @@ class FooterSearch:
         from ybload.formats.delimited.reports.totals import find_totals
 
         return find_totals(
-            batches_of(self._all_blocks(), self.layout), self.layout.width, unlabelled=self.unlabelled
+            lambda: batches_of(self._all_blocks(), self.layout), self.layout.width, unlabelled=self.unlabelled
         )
 
     def _window(self, block: Block, stop: int) -> bytes:
@@ -238,6 +238,6 @@ class FooterSearch:
         return bool(
             text
             and find_totals(
-                batches_of([(text, lines)], self.layout), self.layout.width, unlabelled=False
+                lambda: batches_of([(text, lines)], self.layout), self.layout.width, unlabelled=False
             ).subtotals
         )

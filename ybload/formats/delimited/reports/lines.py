@@ -1,8 +1,9 @@
 """What single lines of a report look like. Plain Python judges a few lines quicker than arrays would."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from functools import lru_cache
 
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.lines.blocks import Block
@@ -44,6 +45,8 @@ class Kind(Enum):
 
 
 def kind_of(line: bytes, layout: Layout) -> Kind:
+    if line[:1].isdigit() and layout.delimiter in line:
+        return Kind.ROW
     if not (parts := filled(line, layout)):
         return Kind.EMPTY
     first = parts[0][:100].decode(errors="replace")
@@ -114,6 +117,13 @@ def is_label(field: bytes) -> bool:
     return bool(_LETTER.search(field)) and not is_amount(field)
 
 
-def shape(label: bytes) -> bytes:
-    """The runs of capitals, small letters and digits, so that `Closing balance` is `Aa a`."""
-    return _REPEATS.sub(rb"\1", label[:_LONGEST_LABEL].translate(_CLASSES))
+def is_odd(label: bytes, others: Iterable[bytes]) -> bool:
+    """Whether no other label has the same runs of capitals, small letters and digits as this one."""
+    own = label[:_LONGEST_LABEL].translate(_CLASSES)
+    classes = (other[:_LONGEST_LABEL].translate(_CLASSES) for other in others)
+    return not any(other == own or _runs(other) == _runs(own) for other in classes)
+
+
+@lru_cache(maxsize=256)
+def _runs(classes: bytes) -> bytes:
+    return _REPEATS.sub(rb"\1", classes)

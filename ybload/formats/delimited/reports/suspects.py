@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, chain, islice
 from math import isclose
 
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.reports.lines import fields_of, has_word, is_amount, is_label, shape, upward
+from ybload.formats.delimited.reports.lines import fields_of, has_word, is_amount, is_label, is_odd, upward
 
 WINDOW_BYTES = 32 << 10
 """How much of the text above a line is looked at."""
@@ -24,32 +26,35 @@ class Suspect:
 
     def __init__(self, line: bytes, above: bytes, layout: Layout, *, whole: bool) -> None:
         self._own, self._layout, self._whole = fields_of(line, layout), layout, whole
-        self._lines = upward(above, len(above), layout)
+        self._above, self._lines = above, upward(above, len(above), layout)
         self._split: list[list[bytes]] = []
 
     def may_be_total(self) -> bool:
         """All the amounts of an ordinary line must be possible sums, and one of a line that stands out."""
+        above = next(self._rows(), None)
+        if not above:
+            return False
         amounts = (at for at, field in enumerate(self._own) if is_amount(field) and field.strip(b"0., "))
         if self.stands_out():
             worded = any(map(has_word, self._own))
             return any(self._may_sum(at, _MANY, worded=worded) for at in amounts)
         found = False
         for at in amounts:
-            if self._may_sum(at, _FEW, worded=False):
-                found = True
-            elif all(row[at] != self._own[at] for row in islice(self._rows(), 1)):
+            if (own := self._own[at]) == above[at]:
+                continue
+            if _counts_on(above[at], own) or not self._may_sum(at, _FEW, worded=False):
                 return False
+            found = True
         return found and any(map(is_label, self._own))
 
     def stands_out(self) -> bool:
         """Whether the line has a gap that the rows above lack, or a label unlike theirs."""
-        for at, field in enumerate(self._own):
+        for at, field in enumerate(self._own) if b"" in self._own else ():
             if not field and all(row[at] for row in islice(self._rows(), _FEW)):
                 return True
         for at, field in enumerate(self._own):
             if is_label(field):
-                own, rows = shape(field), islice(self._rows(), _MANY)
-                return has_word(field) or all(row[at] != field and shape(row[at]) != own for row in rows)
+                return has_word(field) or is_odd(field, (row[at] for row in islice(self._rows(), _MANY)))
         return False
 
     def dwarfs_rows(self) -> bool:
@@ -64,13 +69,11 @@ class Suspect:
 
     def _rows(self) -> Iterator[list[bytes]]:
         """The rows above, nearest first. Each is split once, and only if it is needed."""
-        for index in count():
-            while index == len(self._split):
-                if not (line := next(self._lines, None)):
-                    return
-                if len(row := fields_of(line[1], self._layout)) == len(self._own) and any(row):
-                    self._split.append(row)
-            yield self._split[index]
+        yield from self._split
+        for _, line in self._lines:
+            if len(row := fields_of(line, self._layout)) == len(self._own) and any(row):
+                self._split.append(row)
+                yield row
 
     def _marks(self, at: int) -> list[bytes]:
         """The decimal marks that the field may have, the likelier first."""
@@ -84,17 +87,32 @@ class Suspect:
 
     def _may_sum_as(self, at: int, mark: bytes, patience: int, worded: bool) -> bool:
         own, slack = _number(self._own[at], mark), ROUNDING if worded else 1e-12
-        total = size = largest = 0.0
-        for terms, row in enumerate(self._rows(), 1):
-            value = _number(row[at], mark)
-            total, size, largest = total + value, size + abs(value), max(largest, abs(value))
-            if isclose(total, own, rel_tol=slack) and (worded or terms > 1):
-                return True
-            if terms >= patience and abs(total) == size and total / (own or 1) > _LEVELS[-1]:
+
+        def meets(values: list[float]) -> bool:
+            sums = islice(accumulate(values), not worded, None)
+            return any(map(partial(isclose, own, rel_tol=slack), sums))
+
+        values = [_number(row[at], mark) for row in islice(self._rows(), patience)]
+        if meets(values):
+            return True
+        if len(values) == patience:
+            if min(values) * max(values) >= 0 and sum(values) / (own or 1) > _LEVELS[-1]:
                 return False
+            if meets(values := self._values(at, mark)):
+                return True
         if self._whole:
-            return any(isclose(total, own * level, rel_tol=slack) for level in _LEVELS)
-        return abs(own) > largest or patience == _MANY
+            return any(isclose(sum(values), own * level, rel_tol=slack) for level in _LEVELS)
+        return patience == _MANY or abs(own) > max(map(abs, values), default=0)
+
+    def _values(self, at: int, mark: bytes) -> list[float]:
+        """A field's amounts in all the window, nearest first. Plain text is split in one go."""
+        layout, text, width = self._layout, self._above, len(self._own)
+        if mark == b"." and not (layout.quote and layout.quote in text):
+            cells = text.replace(end := layout.line_ends[-1], layout.delimiter).split(layout.delimiter)
+            if len(cells) == text.count(end) * width + 1:
+                with suppress(ValueError):
+                    return list(map(float, reversed(cells[at:-1:width])))
+        return [_number(row[at], mark) for row in self._rows()]
 
 
 def worded_lines(window: bytes, layout: Layout) -> Iterator[Suspect]:
@@ -110,6 +128,13 @@ def worded_lines(window: bytes, layout: Layout) -> Iterator[Suspect]:
 
 def may_hold_subtotal(window: bytes, layout: Layout) -> bool:
     return any(line.may_be_total() or line.dwarfs_rows() for line in worded_lines(window, layout))
+
+
+def _counts_on(above: bytes, field: bytes) -> bool:
+    """Whether the field is the next id. Nearly every file has one, and that settles it at once."""
+    return (
+        field.isdigit() and above.isdigit() and len(field + above) < 40 and 3 < int(field) == int(above) + 1
+    )
 
 
 def _number(field: bytes, mark: bytes) -> float:

@@ -1,38 +1,35 @@
-"""Finding the lines whose amounts are the sums of rows above them, against long odds.
+"""Finding the lines whose amounts are the sums of rows above them, against long odds."""
 
-The odds grow with the number of rows and the digits of the sum. A label or a gap that sets the line apart
-from the rows multiplies them, and an amount that is no sum divides them.
-"""
-
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from math import factorial, prod
+from collections.abc import Callable, Iterable
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ybload.convert.result import Mask
+from ybload.arrow.buffers import mask_of, split
 from ybload.convert.text.columns import matches
 from ybload.formats.delimited.reports.amounts import Floats, amounts_of, last_place
-from ybload.formats.delimited.reports.lines import WORD, has_word, is_label, shape
+from ybload.formats.delimited.reports.lines import WORD, is_label
+from ybload.formats.delimited.reports.odds import (
+    ENOUGH,
+    MISS,
+    ODD,
+    Form,
+    Row,
+    are_sums,
+    form_of,
+    has_gap,
+    odds_of_looks,
+    odds_of_sums,
+)
 from ybload.formats.reader import Batch
 
-_ENOUGH, _ODD, _MISS = 1000, 30, 10
-"""The odds that settle it, and the factors for a trait that rows lack and for an amount that is no sum."""
 _NEARBY = 64
 """How many rows above a line show what rows look like."""
-_NO_NAME = re.compile(rb"(?i)\b(?:sub|grand)[- ]?total|^sum\b|summe\b|^gesamt\b")
-Row = list[bytes]
-
-
-class Form(NamedTuple):
-    """What the subtotals of one level have in common."""
-
-    gaps: tuple[bool, ...]
-    wording: bytes
-    """The label with a `+` for the group's name, as in `+total`. Empty if it has no known word."""
+_INNER_GROUPS = 1000
 
 
 class Match(NamedTuple):
@@ -55,19 +52,26 @@ class Totals(NamedTuple):
     """The lines that are totals if no row follows them."""
 
 
-def find_totals(batches: Iterable[Batch], width: int, *, unlabelled: bool) -> Totals:
+def find_totals(batches: Callable[[], Iterable[Batch]], width: int, *, unlabelled: bool) -> Totals:
     """`unlabelled` says that a total may lack a label. COPY writes the rows of ROLLUP like that."""
     search = _Search(width, unlabelled)
-    for batch in batches:
-        search.add(batch)
-    return search.result()
+    totals = search.run(batches())
+    if not totals.subtotals and (label := search.recurring_label()):
+        # Sums that each could be chance are none if every line with their label has one.
+        again = _Search(width, unlabelled, label).run(batches())
+        if again.subtotals[1:] and not again.unclear:
+            return again
+    return totals
 
 
 class _Search:
     """Running sums have three layers: the amounts, their absolute values, and how many are not zero."""
 
-    def __init__(self, width: int, unlabelled: bool) -> None:
-        self._unlabelled = unlabelled
+    def __init__(self, width: int, unlabelled: bool, label: bytes = b"") -> None:
+        """`label` counts as a word such as Total."""
+        self._unlabelled, self._label = unlabelled, label
+        self._weak: dict[bytes, int] = {}
+        """The labels of the first lines whose sums prove too little, with their line numbers."""
         self._matches: list[Match] = []
         self._missed: Counter[Form] = Counter()
         self._first_missed: dict[Form, int] = {}
@@ -82,9 +86,25 @@ class _Search:
         self._totals: set[int] = set()
         """Which of those rows are totals."""
 
-    def add(self, batch: Batch) -> None:
+    def run(self, batches: Iterable[Batch]) -> Totals:
+        for batch in batches:
+            self._add(batch)
+        return self._result()
+
+    def recurring_label(self) -> bytes | None:
+        """The label of a weak sum further up, if one of the last two lines with amounts has it too."""
+        last = np.flatnonzero(self._amounts.any(axis=(1, 2)))[-2:].tolist()
+        labels = (field for row in last for field in self._rows(row, row + 1)[0])
+        return next((label for label in labels if self._weak.get(label, inf) < self._last_line - 1), None)
+
+    def _add(self, batch: Batch) -> None:
         own = np.stack([amounts_of(column) for column in batch.columns], axis=1)
-        worded = np.any([matches(column, WORD.decode()) for column in batch.columns], axis=0)
+        worded = np.zeros(len(own), bool)
+        for column in batch.columns:
+            if split(column)[1].max(initial=0) > ord("9") or ord("*") in split(column)[1]:
+                worded |= matches(column, WORD.decode())
+                if self._label:
+                    worded |= mask_of(pc.starts_with(column.view(pa.binary()), pattern=self._label))
         moves = np.stack([own, abs(own), own != 0], axis=1)
         kept = self._take(batch, own)
         running = moves.cumsum(axis=0)
@@ -101,7 +121,7 @@ class _Search:
             bases = [self._starts[-1] + self._left_out, after_word[rows], self._left_out, self._starts[0]]
             hits = np.zeros(rows.stop - at, bool)
             for base in bases:
-                hits |= _equal(own[rows], running[rows] - base, slack[rows]).any(axis=(1, 2))
+                hits |= are_sums(own[rows], running[rows] - base, slack[rows]).any(axis=(1, 2))
             hits[0] |= kept + at - 1 in self._totals
             at, size = rows.stop, 4 * size
             for row in ((hits | worded[rows]).nonzero()[0] + rows.start).tolist():
@@ -129,7 +149,7 @@ class _Search:
         """Record a line that has a word or an amount like a total's. Return whether it is taken for one."""
         if not self._amounts[row].any():
             return False
-        form = _form(self._rows(row, row + 1)[0])
+        form = form_of(self._rows(row, row + 1)[0], self._label)
         hopeless = self._missed[form] > len(self._matches) + _NEARBY
         if hit and not hopeless and self._match(row, line, form, *sums):
             self._totals.add(row)
@@ -141,11 +161,12 @@ class _Search:
 
     def _match(self, row: int, line: int, form: Form, raw: Floats, after_word: Floats, slack: Floats) -> bool:
         own, net = self._amounts[row], raw - self._left_out
-        # The inner groups come first. An outer one ends only where an inner one has just ended.
-        levels = range(len(self._starts)) if row - 1 in self._totals else [0, len(self._starts) - 1]
-        runs = [(level, net - self._starts[level]) for level in reversed(levels[-4096:])]
-        runs += [(len(self._starts) - 1, raw - after_word), (0, net), (-1, raw)]
-        counts = _equal(own, np.array([run for _, run in runs]), slack).any(axis=2).sum(axis=1)
+        last = len(self._starts) - 1
+        runs = [(last, net - self._starts[last]), (last, raw - after_word), (0, net), (-1, raw)]
+        if row - 1 in self._totals and (form.wording or (abs(own) >= abs(self._amounts[row - 1])).all()):
+            # An outer group ends only where an inner one has just ended.
+            runs[:0] = [(level, net - self._starts[level]) for level in range(last, 0, -1)[:_INNER_GROUPS]]
+        counts = are_sums(own, np.array([run for _, run in runs]), slack).any(axis=2).sum(axis=1)
         if not counts.any():
             return False
         level, run = runs[counts.argmax()]
@@ -153,38 +174,26 @@ class _Search:
         above = [at for at in range(start, row) if at not in self._totals]
         *texts, text = self._rows(start, row + 1)
         nearby = [texts[at - start] for at in above if any(texts[at - start])]
-        if not nearby or not (looks := self._looks(text, nearby, form)):
+        if not nearby or not (looks := odds_of_looks(text, nearby, form, unlabelled=self._unlabelled)):
             return False
-        odds, misses, terms, tries = _odds(own, run, slack, self._amounts[above], plain=looks == 1)
-        odds *= looks / (_MISS if misses else 1)
-        marked = not misses and (bool(form.wording) or looks >= _ODD * _ODD or self._has_gap(text, nearby))
+        odds, misses, terms, tries = odds_of_sums(own, run, slack, self._amounts[above], plain=looks == 1)
+        odds *= looks / (MISS if misses else 1)
+        marked = not misses and (bool(form.wording) or looks >= ODD * ODD or has_gap(text, nearby))
         marked |= bool(form.wording) and terms > 1 and any(m.form == form for m in self._matches[-4:])
-        if (odds < _ENOUGH and not marked) or (misses and looks == 1):
+        if (odds < ENOUGH and not marked) or (misses and looks == 1):
+            if terms > 1 and not misses and abs(own).max() > 20 and len(self._weak) < _NEARBY:
+                for label in filter(is_label, set(text).difference(*nearby)):
+                    self._weak.setdefault(label, line)
             return False
         if level < 0:
             # This is the sum of all lines, so those that seemed to be totals were rows.
             self._matches.clear()
-        ends = odds >= _ENOUGH or (terms > 1 and (bool(form.wording) or not text[0]))
+        ends = odds >= ENOUGH or (terms > 1 and (bool(form.wording) or not text[0]))
         self._matches.append(Match(line, form, odds, tries, ends))
         self._starts[max(level, 0) + 1 :] = [net]
         return True
 
-    def _has_gap(self, text: Row, nearby: list[Row]) -> bool:
-        return any(not field and all(row[at] for row in nearby) for at, field in enumerate(text))
-
-    def _looks(self, text: Row, nearby: list[Row], form: Form) -> int:
-        """The factor for how the line is written. Zero rules it out."""
-        gap = _ODD if self._has_gap(text, nearby) else 1
-        if form.wording:
-            label = next(filter(has_word, text))
-            group = re.sub(WORD, b"", label).strip(b" :-")
-            return gap * (_ENOUGH if _NO_NAME.search(label) or (group and group in nearby[-1]) else _ODD)
-        for at, label in enumerate(text):
-            if is_label(label) and all(row[at] != label for row in nearby):
-                return gap * (_ODD if shape(label) not in {shape(row[at]) for row in nearby} else 1)
-        return gap if self._unlabelled and gap > 1 else 0
-
-    def result(self) -> Totals:
+    def _result(self) -> Totals:
         by_form = defaultdict(list)
         for match in self._matches:
             by_form[match.form].append(match)
@@ -193,7 +202,7 @@ class _Search:
             form
             for form, found in likely.items()
             if prod(min(match.odds / match.tries, 1e9) for match in found[:20])
-            >= (_ENOUGH if form.wording else _ENOUGH**2)
+            >= (ENOUGH if form.wording else ENOUGH**2)
         }
         ends = frozenset(match.line for match in self._matches if match.ends)
         # A last total that leaves the other totals out bears them out.
@@ -207,38 +216,3 @@ class _Search:
             sorted(self._first_missed[form] for form in forms if form in self._first_missed),
             ends,
         )
-
-
-def _form(text: Row) -> Form:
-    label = next(filter(has_word, text), b"").lower()
-    found = re.search(WORD, label)
-    wording = b"+" * bool(found.start()) + found[0] + b"+" * (found.end() < len(label)) if found else b""
-    return Form(tuple(not field for field in text), wording)
-
-
-def _equal(own: Floats, runs: Floats, slack: Floats) -> Mask:
-    """For each run, field and reading, whether the amount is the run's sum."""
-    found: Mask = (abs(own - runs[..., 0, :, :]) <= slack) & (own != 0) & (runs[..., 2, :, :] > 0)
-    return found
-
-
-def _odds(
-    own: Floats, run: Floats, slack: Floats, above: Floats, *, plain: bool
-) -> tuple[float, bool, int, int]:
-    """The odds against the line's sums, whether an amount is no sum, the most terms of one, and the tries."""
-    equal, odds, misses, most, tries = _equal(own, run, slack), 1.0, False, 0, 1
-    for field, readings in enumerate(equal):
-        if not readings.any():
-            misses |= bool(own[field].any() and (own[field] != above[-1, field]).all())
-            continue
-        reading = readings.argmax()
-        value, (total, size, terms) = abs(own[field, reading]), run[:, field, reading]
-        values = abs(above[-int(terms) :, field, reading])
-        # One row over again, ids that count 1, 2, 3, and amounts that double are sums by their nature.
-        if terms < 2 or (value, terms) == (3, 2) or value in values or (plain and value == 2 * values[-1]):
-            continue
-        units = np.round(np.minimum(np.append(values, value) * 1e4, 1e18)).astype(np.int64)
-        signed = size - abs(total) > slack[field, reading]
-        odds *= units[-1] / (np.gcd.reduce(units) or 1) * (1 if signed else factorial(min(int(terms), 12)))
-        odds, most, tries = min(odds, 1e30), max(most, int(terms)), max(tries, int(terms) * signed)
-    return odds, misses, most, tries
