@@ -62,6 +62,16 @@ def test_ordinary_strings_are_decoded_in_full_batches(path, compression, monkeyp
     assert lengths[0] == len(SHORT)
 
 
+def test_a_wide_table_keeps_a_dictionary_only_for_long_values(path):
+    columns = {"short": ["a", None, "bc"] * 4000, "long": ["a", None, "x" * 200] * 4000}
+    numbers = pa.repeat(1, 12_000)
+    found = opened(written(path, columns | {f"n{index}": numbers for index in range(300)}))
+    kinds = {(batch.columns[0].type, type(batch.columns[1])) for batch in batches(found)}
+    assert kinds == {(pa.string(), pa.DictionaryArray)}
+    read = [[column.to_pylist() for column in batch.columns[:2]] for batch in batches(found)]
+    assert [list(chain(*parts)) for parts in zip(*read, strict=True)] == list(columns.values())
+
+
 @pytest.mark.parametrize("compression", ["zstd", "snappy", "lz4"])
 def test_a_huge_page_is_not_held(path, compression):
     column = pa.concat_arrays([SHORT, *REPEATS])

@@ -13,8 +13,8 @@ from ybload.formats.reader import BATCH_BYTES
 from ybload.parquet.batch_limits import BatchLimits
 from ybload.parquet.footer import decoder
 from ybload.parquet.long_strings import HUGE_PAGE_BYTES, LongStrings, huge_pages
-from ybload.parquet.pages import range_of
-from ybload.parquet.row_groups import RowGroup
+from ybload.parquet.pages import longest_entry, pages_of, range_of
+from ybload.parquet.row_groups import MIN_DICTIONARY_ROWS, RowGroup
 from ybload.parquet.schema import Leaf
 from ybload.storage.remote import prefetched
 from ybload.storage.source import Source
@@ -28,6 +28,7 @@ _BUFFER_BYTES = 64 << 10
 _LOCAL_BUFFER_BYTES = 4 << 10
 """Local reads are cheap, so a larger buffer would only take memory, in each of maybe 500 leaves."""
 _WIDE_LEAVES = 50
+_SHORT_ENTRY_BYTES = 32
 _FIRST_ROWS, _GROWTH = 32, 16
 """Where the size of rows is uncertain, batches start short and grow while the rows prove small."""
 
@@ -82,18 +83,22 @@ def _decode(file: pa.NativeFile, request: UnitRequest, buffer: int) -> Iterator[
 def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int) -> Iterator[Sized]:
     """Yield pyarrow's batches, choosing the length of each from the sizes of those before it."""
     groups, leaves = request.groups, request.leaves
-    columns = [leaf.index for leaf in leaves]
-    dictionaries = set(columns).intersection(*(group.as_dictionary for group in groups))
-    reader = decoder(file, request.footer, read_dictionary=dictionaries, buffer_size=buffer)
-    has_dictionaries = dictionaries or any(leaf.is_dictionary for leaf in leaves)
-    measure = decoded_size if has_dictionaries or any(leaf.nested for leaf in leaves) else buffer_size
-    uneven = [leaf for leaf in leaves if leaf.index in groups[0].max_bytes and leaf.index not in dictionaries]
-    limits = BatchLimits(file, request.footer, groups, uneven)
-
     rows, done = sum(group.rows for group in groups), 0
     # Each column has a fixed cost in each batch, so a wide table's bytes count for less.
     weight = 0.7 if len(leaves) >= _WIDE_LEAVES else 1
     planned = rows_per_batch(rows, int(weight * sum(group.size for group in groups)))
+
+    columns = [leaf.index for leaf in leaves]
+    dictionaries = few_distinct = set(columns).intersection(*(group.as_dictionary for group in groups))
+    if len(leaves) >= _WIDE_LEAVES and planned < MIN_DICTIONARY_ROWS:
+        # Converting a dictionary for so few rows costs more than it saves, unless it keeps long values small.
+        dictionaries = {index for index in few_distinct if not _has_short_entries(file, request, index)}
+    reader = decoder(file, request.footer, read_dictionary=dictionaries, buffer_size=buffer)
+    has_dictionaries = dictionaries or any(leaf.is_dictionary for leaf in leaves)
+    measure = decoded_size if has_dictionaries or any(leaf.nested for leaf in leaves) else buffer_size
+    uneven = [leaf for leaf in leaves if leaf.index in groups[0].max_bytes and leaf.index not in few_distinct]
+    limits = BatchLimits(file, request.footer, groups, uneven)
+
     length = limits.safe_rows(0, min(planned, _FIRST_ROWS) if limits.unsure else planned)
 
     # pyarrow cannot make one nested array from the dictionaries of two row groups.
@@ -112,6 +117,16 @@ def _decode_with_pyarrow(file: pa.NativeFile, request: UnitRequest, buffer: int)
             length = limits.safe_rows(done, length)
             reader.set_batch_size(length)
             yield batch, size
+
+
+def _has_short_entries(file: pa.NativeFile, request: UnitRequest, leaf: int) -> bool:
+    """Whether the leaf's dictionary in each row group holds only short strings."""
+    for group in request.groups:
+        chunk = request.footer.row_group(group.index).column(leaf)
+        page = next(pages_of(file, chunk))
+        if not page.is_dictionary or longest_entry(file, chunk, page) > _SHORT_ENTRY_BYTES:
+            return False
+    return True
 
 
 def _with_long_strings(
