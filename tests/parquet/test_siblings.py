@@ -1,10 +1,10 @@
 import contextlib
-import datetime
+import pickle
 
 import pyarrow as pa
 import pytest
 
-from tests.formats.columnar.reading import batches, most_held, opened, values, written
+from tests.formats.columnar.reading import batches, local, most_held, values, written
 from tests.support.loading import load, refusal
 from ybload.cancel import CancelToken
 from ybload.errors import SourceError
@@ -21,9 +21,14 @@ COLUMNS = {"s": ["a", None], "n": [1, None]}
 def parsed(monkeypatch):
     """The footers that were parsed to check a file."""
     footers, parse = [], reader.parse_footer
-    monkeypatch.setattr(reader, "_siblings", Siblings())
     monkeypatch.setattr(reader, "parse_footer", lambda found: footers.append(found) or parse(found))
     return footers
+
+
+@pytest.fixture
+def opened():
+    siblings = Siblings()
+    return lambda path: reader.ParquetReader(local(path), siblings=siblings)
 
 
 @pytest.fixture
@@ -31,8 +36,13 @@ def path(tmp_path):
     return tmp_path / "x.parquet"
 
 
-def after_series(path, columns=COLUMNS, keys=None, **options):
-    written(path, columns, keys, **options)
+@pytest.fixture
+def paths(tmp_path):
+    return [written(tmp_path / f"{number:02}.parquet", COLUMNS) for number in range(SERIES_FILES + 4)]
+
+
+def after_series(opened, path, keys=None):
+    written(path, COLUMNS, keys)
     for _ in range(SERIES_FILES):
         opened(path)
     return path
@@ -46,12 +56,13 @@ def spoil_row_group(path):
 
 @pytest.mark.parametrize("keys", [None, {}, {"note": "x"}])
 @pytest.mark.parametrize("rows", [1, 64, 4095])
-def test_a_sibling_is_checked_with_no_parsing_and_gives_its_own_rows(path, parsed, keys, rows):
-    after_series(path, keys=keys)
+def test_a_sibling_is_checked_with_no_parsing_and_gives_its_own_rows(opened, path, parsed, keys, rows):
+    after_series(opened, path, keys=keys)
     columns = {"s": [str(row % 3) for row in range(rows)], "n": [row % 5 for row in range(rows)]}
     sibling = opened(written(path, columns, keys))
     assert (sibling.rows, len(parsed)) == (rows, SERIES_FILES)
     assert values(sibling) == list(columns.values())
+    assert values(pickle.loads(pickle.dumps(sibling))) == list(columns.values())
     assert values(sibling, [1]) == [columns["n"]]
 
 
@@ -67,22 +78,15 @@ def test_a_sibling_is_checked_with_no_parsing_and_gives_its_own_rows(path, parse
         ({"s": ["a"] * 4096, "n": [1] * 4096}, {}, {}),
     ],
 )
-def test_a_footer_that_differs_is_parsed(path, parsed, columns, keys, options):
-    after_series(path, keys={})
+def test_a_footer_that_differs_is_parsed(opened, path, parsed, columns, keys, options):
+    after_series(opened, path, keys={})
     other = opened(written(path, columns, keys, **options))
     assert len(parsed) == SERIES_FILES + 1
     assert values(other) == list(pa.table(columns).to_pydict().values())
 
 
-def test_a_sibling_follows_its_own_calendar(path):
-    columns = {"day": [datetime.date(1000, 1, 1)]}
-    julian = values(opened(written(path, columns), calendar="julian"))
-    assert values(opened(after_series(path, columns))) != julian
-    assert values(opened(path, calendar="julian")) == julian
-
-
-def test_a_sibling_that_decodes_to_much_is_read_in_batches(path, parsed):
-    after_series(path)
+def test_a_sibling_that_decodes_to_much_is_read_in_batches(opened, path, parsed):
+    after_series(opened, path)
     sibling = opened(written(path, {"s": ["x" * 50_000] * 3000, "n": [1] * 3000}))
     assert len(parsed) == SERIES_FILES
     held, rows = most_held(sibling)
@@ -90,8 +94,8 @@ def test_a_sibling_that_decodes_to_much_is_read_in_batches(path, parsed):
 
 
 @pytest.mark.parametrize("fields", [[0], [0, 1]])
-def test_any_changed_byte_in_a_siblings_footer_gives_rows_or_a_source_error(path, fields):
-    content = after_series(path, keys={"note": "x"}).read_bytes()
+def test_any_changed_byte_in_a_siblings_footer_gives_rows_or_a_source_error(opened, path, fields):
+    content = after_series(opened, path, keys={"note": "x"}).read_bytes()
     refused = 0
     for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
         for byte in (0, content[at] ^ 2):
@@ -103,8 +107,8 @@ def test_any_changed_byte_in_a_siblings_footer_gives_rows_or_a_source_error(path
     assert refused > 40
 
 
-def test_a_footer_that_ends_before_its_siblings_keys_is_refused(path):
-    content = after_series(path, keys={"note": "x"}).read_bytes()
+def test_a_footer_that_ends_before_its_siblings_keys_is_refused(opened, path):
+    content = after_series(opened, path, keys={"note": "x"}).read_bytes()
     at, length = content.rindex(b"\x19\x1c\x18\x04note"), int.from_bytes(content[-8:-4], "little")
     path.write_bytes(content[:at] + b"\0" + content[at:-8] + (length + 1).to_bytes(4, "little") + b"PAR1")
     sibling = opened(path)
@@ -113,10 +117,10 @@ def test_a_footer_that_ends_before_its_siblings_keys_is_refused(path):
 
 
 @pytest.mark.parametrize("options", [{}, {"rows_per_transaction": 2}, {"limit": 1}])
-def test_a_damaged_sibling_fails_the_load_with_nothing_committed(db, tmp_path, options):
+def test_a_damaged_sibling_fails_the_load_with_nothing_committed(db, paths, parsed, options):
     db.run("CREATE TABLE t (s text, n int)")
-    paths = [written(tmp_path / f"{number:02}.parquet", COLUMNS) for number in range(SERIES_FILES + 4)]
     load(db, paths, **options)
+    assert len(parsed) == (len(paths) if options else SERIES_FILES)
     before = db.rows("SELECT count(*) FROM t")
     assert before == [(options.get("limit", 2 * len(paths)),)]
     spoil_row_group(paths[-1])
@@ -124,7 +128,7 @@ def test_a_damaged_sibling_fails_the_load_with_nothing_committed(db, tmp_path, o
     assert db.rows("SELECT count(*) FROM t") == before
 
 
-def test_describe_finds_a_damaged_sibling(path):
-    spoil_row_group(after_series(path))
+def test_describe_finds_a_damaged_sibling(paths):
+    spoil_row_group(paths[-1])
     with pytest.raises(SourceError, match="it is damaged"):
-        describe([str(path)], Settings.of({}), None, CancelToken())
+        describe(list(map(str, paths)), Settings.of({}), None, CancelToken())

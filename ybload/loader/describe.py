@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from ybload.cancel import CancelToken
 from ybload.errors import MismatchError
@@ -39,8 +38,7 @@ def describe(names: Sequence[str], settings: Settings, log: Log, cancel_token: C
             session = stack.enter_context(Session(endpoint, cancel_token))
             found = catalog.find_table(session, name)
             table = catalog.read_table(session, found[0]) if found else None
-        as_dry_run = replace(settings, write=replace(settings.write, dryrun=True))
-        readers = open_readers(dict(enumerate(sources)), as_dry_run, table)
+        readers = open_readers(dict(enumerate(sources)), settings, table)
         all_readers = list(readers.values())
         for reader in all_readers:
             reader.find_all_fields()

@@ -29,7 +29,7 @@ from ybload.loader.plan.point_watch import add_point_watches
 from ybload.loader.plan.pruning import Pruning
 from ybload.loader.plan.shared_copy import share_copy
 from ybload.loader.plan.target import Target, target_of
-from ybload.loader.readers import open_reader, with_members
+from ybload.loader.readers import new_siblings, open_reader, with_members
 from ybload.loader.resume import only_rows_arguments
 from ybload.options.settings import Settings
 from ybload.options.where import parse_where
@@ -157,13 +157,19 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     return wanted - changes.received
 
 
-def open_readers(sources: Mapping[int, Source], settings: Settings, table: Table | None) -> dict[int, Reader]:
+def open_readers(
+    sources: Mapping[int, Source], settings: Settings, table: Table | None, *, loading: bool = False
+) -> dict[int, Reader]:
+    """Open and check the sources. `loading` says that their rows are to be read too."""
+    siblings = cache(new_siblings) if loading else None
+
     @cache
     def columns(keys: tuple[str, ...]) -> list[str] | None:
         return fillable(table.columns, keys, not settings.columns.skip_serials) if table else None
 
     def open_one(source: Source) -> Reader:
-        return with_members(open_reader(source, settings, columns(tuple(dict(source.partitions)))), settings)
+        names = columns(tuple(dict(source.partitions)))
+        return with_members(open_reader(source, settings, names, siblings), settings)
 
     left, before = iter(sources.values()), _waits()
     remote = len(sources) > 1 and any(source.remote for source in sources.values())
@@ -212,7 +218,7 @@ def prepare(
     if table is None or adds_columns or load.settings.write.create_partitions or repeats:
         # A column's type must suit the last row of a stream too, and partitions come before the first.
         unopened = {index: source.spooled() for index, source in unopened.items()}
-    load.readers.update(open_readers(unopened, load.settings, table))
+    load.readers.update(open_readers(unopened, load.settings, table, loading=True))
     if table is None:
         from ybload.loader.plan.create_table import create_table
 

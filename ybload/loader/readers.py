@@ -1,7 +1,7 @@
 """Which reader a source gets. A new format needs a case in `open_reader` and a rule in `_format_of`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,6 +16,10 @@ from ybload.storage.source import Source
 
 if TYPE_CHECKING:
     from ybload.formats.columnar.files import FileReader
+    from ybload.parquet.siblings import Siblings
+
+GetSiblings = Callable[[], "Siblings"]
+"""Gives the one `Siblings` of a load. It is a function so that only Parquet sources pay for the import."""
 
 _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "orc": "orc"}
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|json)(?:\.(?:gz|gzip|bz2|zstd?|lz4))?$", re.IGNORECASE)
@@ -45,7 +49,15 @@ def _find_gpfdist(uri: str, settings: Settings) -> list[Source]:
     return GpfdistSource(uri, settings, joined, line_end_byte(settings)).find()
 
 
-def open_reader(source: Source, settings: Settings, columns: Sequence[str] | None) -> Reader:
+def new_siblings() -> "Siblings":
+    from ybload.parquet.siblings import Siblings
+
+    return Siblings()
+
+
+def open_reader(
+    source: Source, settings: Settings, columns: Sequence[str] | None, siblings: GetSiblings | None = None
+) -> Reader:
     """Open and check a source. `columns` are the names of the table's columns, if there is a table."""
     options = settings.source
     reader: Reader
@@ -58,7 +70,7 @@ def open_reader(source: Source, settings: Settings, columns: Sequence[str] | Non
             # A value over the limit may be in a deleted row.
             reader = open_table_file(source, partial(_open_columnar, settings, all_rows=not source.deletes))
         case "parquet" | "orc" as format:
-            reader = _open_columnar(settings, source.spooled(), format)
+            reader = _open_columnar(settings, source.spooled(), format, siblings)
         case "jsonl":
             from ybload.formats.delimited.dialect import Dialect
             from ybload.formats.jsonl.reader import JsonLinesReader
@@ -91,7 +103,14 @@ def _delimited_flags(settings: Settings) -> list[str]:
     return [flag for flag in (*settings.dialect.given(), *settings.lines.given()) if flag != "--encoding"]
 
 
-def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows: bool = True) -> "FileReader":
+def _open_columnar(
+    settings: Settings,
+    source: Source,
+    format: str,
+    siblings: GetSiblings | None = None,
+    *,
+    all_rows: bool = True,
+) -> "FileReader":
     options, limits = settings.source, settings.bad_rows
     if format == "orc":
         from ybload.formats.orc.reader import OrcReader
@@ -103,8 +122,8 @@ def _open_columnar(settings: Settings, source: Source, format: str, *, all_rows:
     # Then one bad row anywhere in the file fails the load.
     strict = not (limits.allows_any or some_rows)
     # Such a load reads every file before it commits a row, so it is enough to find damage in reading.
-    defer = not (some_rows or settings.write.stepwise or settings.write.dryrun)
-    return ParquetReader(source, options.calendar, refuse_over_limit=strict, defer_checks=defer)
+    series = siblings() if siblings and not (some_rows or settings.write.stepwise) else None
+    return ParquetReader(source, options.calendar, refuse_over_limit=strict, siblings=series)
 
 
 def _is_named_json(name: str, settings: Settings) -> bool:

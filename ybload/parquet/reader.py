@@ -53,7 +53,6 @@ class _FooterBudget:
 
 _footers = _FooterBudget(8 << 20)
 """Parsing again would add a fifth to a small file's time, but a parsed footer is 5 times its stored size."""
-_siblings = Siblings()
 
 
 class ParquetReader(FileReader):
@@ -69,14 +68,14 @@ class ParquetReader(FileReader):
         calendar: str = "auto",
         *,
         refuse_over_limit: bool = False,
-        defer_checks: bool = False,
+        siblings: Siblings | None = None,
     ) -> None:
-        """With `defer_checks`, damage to a tiny file's row group may show only when the rows are read."""
+        """Given `siblings`, damage to a tiny file's row group may show only when the rows are read."""
         super().__init__(source)
         self._calendar = calendar
         self._refuse_over_limit = refuse_over_limit
         with self.opened() as file:
-            self._file_schema, self.rows, encoded, keys = self._summarize(file, defer_checks)
+            self._file_schema, self.rows, encoded, keys = self._summarize(file, siblings)
         self._has_types = postgres_types.KEY in keys
         self._fields = self._file_schema.fields
         self.schema, self.index_fields = self._fields.schema, self._fields.index_names
@@ -91,15 +90,15 @@ class ParquetReader(FileReader):
     def _is_small(self) -> bool:
         return not self.source.remote and self._version[0] <= _SMALL_FILE_BYTES
 
-    def _summarize(self, file: pa.NativeFile, defer_checks: bool) -> Summary:
+    def _summarize(self, file: pa.NativeFile, siblings: Siblings | None) -> Summary:
         stored, size = find_footer(file), self._version[0]
-        if defer_checks and self._is_small and (like := _siblings.summary_of(stored, self._calendar, size)):
+        if siblings and self._is_small and (like := siblings.summary_of(stored, size)):
             self._tiny, self._assumed_keys = True, like.keys
             return like
         footer, schema = self._parse_footer(stored, file)
         summary = Summary(schema, *_totals(footer), footer_keys(footer))
-        if self._tiny and not schema.has_int96 and footer.serialized_size == len(stored):
-            _siblings.note(stored, self._calendar, summary, size)
+        if siblings and self._tiny and not schema.has_int96 and footer.serialized_size == len(stored):
+            siblings.note(stored, summary, size)
         if _footers.reserve(footer.serialized_size):
             self._footer = footer
             weakref.finalize(self, _footers.release, footer.serialized_size).atexit = False

@@ -37,20 +37,19 @@ class _Model(NamedTuple):
     """The footer up to its row count."""
     tail: bytes
     """The footer after its row group."""
-    calendar: str
     summary: Summary
     file_size: int
 
 
 class Siblings:
-    """Follows the tiny files as they are checked. Threads may race here, which only makes it learn later."""
+    """Follows one load's tiny files as they are checked. If threads race here, it only learns later."""
 
     def __init__(self) -> None:
         self._model: _Model | None = None
         self._schema: FileSchema | None = None
         self._count = 0
 
-    def note(self, stored: bytes, calendar: str, summary: Summary, file_size: int) -> None:
+    def note(self, stored: bytes, summary: Summary, file_size: int) -> None:
         """Learn from a footer that has been parsed."""
         self._count = self._count + 1 if summary.schema is self._schema else 1
         self._schema = summary.schema
@@ -62,14 +61,12 @@ class Siblings:
             return
         tail = stored[ends[_ROW_GROUPS] :]
         if tail.startswith(_KEYS_OR_WRITER):
-            self._model = _Model(stored[: ends[_SCHEMA]] + _ROW_COUNT, tail, calendar, summary, file_size)
+            self._model = _Model(stored[: ends[_SCHEMA]] + _ROW_COUNT, tail, summary, file_size)
 
-    def summary_of(self, stored: bytes, calendar: str, file_size: int) -> Summary | None:
+    def summary_of(self, stored: bytes, file_size: int) -> Summary | None:
         """The summary of a footer that is like the model. Its `encoded` is an estimate."""
         model = self._model
-        if not model or calendar != model.calendar:
-            return None
-        if not (stored.startswith(model.head) and stored.endswith(model.tail)):
+        if not (model and stored.startswith(model.head) and stored.endswith(model.tail)):
             return None
         zigzag, at = read_varint(stored, len(model.head))
         rows, negative = divmod(zigzag, 2)
