@@ -98,9 +98,11 @@ def finish_step(
         sources = load.sources_of(step.ranges)
         record_files(session, load.record.id, table.oid, sources, load.digests, with_rows, also=note)
         # Version 1 of the history schema has no syncs.
-        if table.referenced_by and load.record.version > 1:
+        if (table.referenced_by or table.kind == "v") and load.record.version > 1:
             deleted, updated = bool(counts.rows_deleted), counts.rows_updated > counts.rows_unchanged
-            note_cascades(session, table.oid, plan.target.keys, deleted=deleted, updated=updated)
+            # A view may rename the keys.
+            keys = [] if table.kind == "v" else plan.target.keys
+            note_cascades(session, table.oid, keys, deleted=deleted, updated=updated)
         record_filter(session, load.record.id, load.sources_of(step.ranges).values(), plan.target.row_filter)
         leader.record(load.record.id, leader.result.ranges)
     # This comes after the digests, which read the sources too.

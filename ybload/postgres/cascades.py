@@ -1,18 +1,28 @@
 """Where the actions of foreign keys lead. CASCADE, SET NULL and SET DEFAULT all count as a cascade."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ybload.postgres.partitions import lineage
 from ybload.postgres.session import Session
 from ybload.sql import literal
 
 _ACTIONS = "('c', 'n', 'd')"
-_BEHIND_VIEW = """
-WITH RECURSIVE behind (oid) AS (
-  SELECT {table}::oid UNION SELECT refobjid FROM behind JOIN pg_rewrite r ON ev_class = behind.oid
-  JOIN pg_depend ON (classid, objid, refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
-  WHERE ev_type = '1')
-TABLE behind
+# The table, its partitions and children, and what it selects from if it is a view.
+_PARTS = """
+WITH RECURSIVE parts (oid) AS (
+  SELECT {table}::oid UNION SELECT part FROM parts, LATERAL (
+    SELECT inhrelid FROM pg_inherits WHERE inhparent = parts.oid
+    UNION ALL SELECT refobjid FROM pg_rewrite r
+    JOIN pg_depend ON (classid, objid, refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
+    WHERE ev_class = parts.oid AND ev_type = '1') below (part))
+"""
+_SERVERS = "SELECT ftserver FROM pg_foreign_table WHERE ftrelid = ANY ({parts})"
+_STORAGE = """
+SELECT relkind = 'v', ARRAY({servers}), {parts}, ARRAY(
+  SELECT oid FROM pg_class WHERE oid = ANY ({parts}) AND relkind IN ('r', 'p')
+    AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = oid AND inhparent = ANY ({parts})))
+FROM pg_class WHERE oid = {table}
 """
 # A `cause` is the column of the first table that is updated, or NULL for a delete.
 _REACHED = f"""
@@ -35,6 +45,27 @@ WHERE conrelid = ANY ({{own}}) AND (confdeltype IN {_ACTIONS} OR confupdtype IN 
 """
 
 
+class Storage(NamedTuple):
+    """Where the rows of a table or view are stored."""
+
+    is_view: bool
+    servers: list[int]
+    """The foreign servers that have any. Their foreign keys are unknown, so each change there may cascade."""
+    parts: list[int]
+    roots: list[int]
+    """The local tables among the `parts`, without their partitions and children."""
+
+    @property
+    def hidden(self) -> bool:
+        """Whether the relation's own foreign keys say too little about its rows."""
+        return self.is_view or bool(self.servers)
+
+
+def read_storage(session: Session, table: int) -> Storage:
+    servers = _SERVERS.format(parts=_parts(table))
+    return Storage(*session.rows(_STORAGE.format(table=table, parts=_parts(table), servers=servers))[0])
+
+
 def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: bool) -> str:
     """Return a query for the tables in which foreign keys may change rows, when rows of `table` change.
 
@@ -50,7 +81,10 @@ def cascade_targets(table: int, keys: Sequence[str], *, deleted: bool, updated: 
 
 def cascades_back_query(table: int) -> str:
     """Return a query for the columns whose update may cascade back to the table, and NULL if a delete may."""
-    return f"{_REACHED.format(own=_own(table))} SELECT DISTINCT cause FROM reached JOIN own USING (oid)"
+    return (
+        f"{_REACHED.format(own=_own(table))} SELECT cause FROM reached JOIN own USING (oid) "
+        f"UNION SELECT NULL WHERE EXISTS ({_SERVERS.format(parts='ARRAY(TABLE own)')})"
+    )
 
 
 def reached_from(session: Session, table: int, *, deleted: bool, updated: bool) -> set[int]:
@@ -70,6 +104,11 @@ def cascading_columns(session: Session, table: int) -> set[str]:
     return {name for (name,) in session.rows(_ACTED_ON.format(own=_own(table)))}
 
 
+def _parts(table: int) -> str:
+    return f"ARRAY({_PARTS.format(table=table)} TABLE parts)"
+
+
 def _own(table: int) -> str:
     """Return SQL for an array of oids: the tables that may store rows of this table or view."""
-    return f"{lineage(table)} || ARRAY({_BEHIND_VIEW.format(table=table)})"
+    above = "SELECT relid::oid FROM parts, pg_partition_ancestors(oid)"
+    return f"ARRAY({_PARTS.format(table=table)} TABLE parts UNION {above})"

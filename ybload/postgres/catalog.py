@@ -236,6 +236,8 @@ def read_table(session: Session, oid: int) -> Table:
         for row, column_type in zip(rows, types, strict=True)
     }
     keys = [(primary, tuple(columns[number].name for number in numbers)) for primary, numbers in key_rows]
+    # A view may rename the columns.
+    any_column = kind == "v" and any(cause for (cause,) in causes)
     return Table(
         oid=oid,
         name=name,
@@ -260,7 +262,7 @@ def read_table(session: Session, oid: int) -> Table:
         hidden_tables=hidden,
         deletes_cascade_back=(None,) in causes,
         updates_cascade_back=frozenset(
-            column.name for column in columns.values() if (column.name,) in causes
+            column.name for column in columns.values() if any_column or (column.name,) in causes
         ),
     )
 

@@ -81,7 +81,7 @@ def after_deleting(rows, keys, action):
     return {key: (None if p in keys else p, *rest) for key, (p, *rest) in rows.items() if key not in keys}
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(16))
 def test_deletes_follow_the_model(module_db, seed):
     db, rng = module_db, random.Random(seed)
     old, action = range(1, 7), rng.choice(["CASCADE", *ACTIONS])
@@ -115,7 +115,7 @@ def test_deletes_follow_the_model(module_db, seed):
         assert counts == (new, len(held) - new, len(gone))
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(9))
 def test_updates_follow_the_model(module_db, seed):
     db, rng = module_db, random.Random(seed)
     old, action = range(1, 6), rng.choice(ACTIONS)

@@ -18,7 +18,7 @@ from ybload.loader.write.table_setup import run_statements
 from ybload.loader.write.writer import read_times_as
 from ybload.options.load import WriteOptions
 from ybload.options.shared import LogOptions
-from ybload.postgres.cascades import reached_from, returns_to
+from ybload.postgres.cascades import reached_from, read_storage, returns_to
 from ybload.postgres.catalog import FoundTable
 from ybload.postgres.modes import KeyIsImmediate, set_constraints, switchable
 from ybload.postgres.references import PostponedDeletes, references_among, referrers_outside
@@ -99,14 +99,21 @@ class JobTables:
         self._shared = replace(shared, left_deferred=frozenset(key.name for key in self._cyclic))
         self._refer_in_cycle = {key.child for key in self._cyclic}
         self._began = 0
+        storages = {table: read_storage(session, table.oid) for table in self._tables if table.oid}
         for oid, table in by_oid.items():
             if oid < 0 or self._dryrun:
                 continue
             indirect = False
             if table.deletes or table.write.keyed:
                 targets = reached_from(session, oid, deleted=table.deletes, updated=not table.only_deletes)
-                table.cascades_to = [other for other in self._tables if other.oid in targets]
-                indirect = returns_to(session, targets, existing)
+                table.cascades_to = [
+                    other
+                    for other, storage in storages.items()
+                    if targets & {*storage.parts} or {*storages[table].servers} & {*storage.servers}
+                ]
+                indirect = returns_to(session, targets, existing) or any(
+                    storages[table].hidden or storages[other].hidden for other in table.cascades_to
+                )
             keys = [key for key in references if key.parent == oid]
             own = table.write.delete_when and table in table.cascades_to
             # Only a direct key tells which rows must wait. Otherwise they all do.
@@ -178,11 +185,11 @@ class JobTables:
         session.send_queued()
 
     def _keeping_rows(self, loaded: Sequence[JobTable], cause: JobTable) -> AbstractContextManager[None]:
-        reached = [
-            Loaded(table.oid or 0, table.syncs, table.held, table.postponed)
-            for table in loaded
-            if table in cause.cascades_to
-        ]
+        reached = []
+        for table in loaded:
+            if table in cause.cascades_to:
+                leaving = table.postponed.waiting(self._session) if table.postponed else None
+                reached.append(Loaded(table.oid or 0, table.syncs, table.held, leaving))
         return keeping_rows(self._session, reached, self._began, cause.name)
 
     def _check(self, table: JobTable) -> None:

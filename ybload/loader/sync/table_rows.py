@@ -27,6 +27,11 @@ FROM pg_constraint WHERE confrelid IN (TABLE tree) AND conrelid NOT IN (TABLE tr
 """
 
 
+def _match_on(columns: Sequence[str]) -> str:
+    names = ",".join(map(shown, columns))
+    return f"Match the rows on what is referred to, with --key-field-names {shlex.quote(names)}"
+
+
 class TableRows:
     """In the SQL here, `t` is a row of the table, and `s` a row of `staged`: a relation with the keys."""
 
@@ -95,7 +100,7 @@ class TableRows:
                 raise DatabaseError(
                     f"The row with {key} has another key in the sources, but the same {names}. Deleting it "
                     "and putting it back would cascade to the rows that refer to it",
-                    [f"Match the rows on what is referred to, with --key-field-names {shlex.quote(names)}"],
+                    [_match_on(columns)],
                 )
 
     def departing(self, staged: Sequence[str]) -> Departing | None:
@@ -144,7 +149,16 @@ class TableRows:
             f"FROM {self._table.sql} t WHERE {self._replaced}"
         )
         repeated = f"(t.tableoid, t.ctid) IN (SELECT tableoid, ctid FROM ({ranked}) ranked WHERE rank > 1)"
-        return self._delete(f"{repeated} AND ({' OR '.join(map(self._has_key_in, staged))})")
+        surplus = f"{repeated} AND ({' OR '.join(map(self._has_key_in, staged))})"
+        # Which of the rows stays is chance, so none may take other tables' rows with it.
+        for (columns,) in self._session.rows(with_tree(oid) + _CASCADING):
+            if not {*columns} <= {*self._target.keys} and (key := self._first_key(surplus)):
+                raise DatabaseError(
+                    f"Several rows of {self._table.name} have {key}. Deleting all but one could cascade to "
+                    "the rows that refer to them",
+                    [_match_on(columns), "Or delete the extra rows first."],
+                )
+        return self._delete(surplus)
 
     def key_outside_scope(self, staged: str) -> str | None:
         """Describe a staged key that a row outside the scope has."""

@@ -1,11 +1,11 @@
 """A merge into a table that cascades can reach, from its own changes or from a job's other tables."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ybload.counts import Counts
 from ybload.loader.plan.copy_layout import DELETING, POSITION
-from ybload.loader.write.cascades import Watch
+from ybload.loader.write.cascades import Loaded, Watch, keeping_rows, new_mark
 from ybload.loader.write.held_rows import HeldRows
 from ybload.loader.write.merge import LOSERS, Merge
 from ybload.loader.write.stage import Refusal, among, int8_array
@@ -50,12 +50,19 @@ class GuardedMerge(Merge):
         The refused rows get another try at the end, when the deletes have freed their unique values.
         """
         writing = f"{winners} AND NOT {DELETING}"
+        began = 0 if self._table.is_plain else new_mark(self._session)
         refused = [place for place, _ in self._drain(writing, also)]
         held = self._held_rows("ybload$held")
         held.take(self._session, writing)
         watch = Watch(self._session, self._table.oid)
         before = self.counts
-        refused += [place for place, _ in self._drain(f"{winners} AND {DELETING}", also)]
+        deleting, rekeyed = f"{winners} AND {DELETING}", []
+        # A trigger may have stored a row under another key, and a view may hide one.
+        if began and self._any_absent(f"{writing} AND s.{POSITION} NOT IN {_listed(refused)}"):
+            leaving = f"EXISTS (SELECT FROM {self.stage.sql} s WHERE {deleting} AND {self._same_key})"
+            rekeyed = [Loaded(self._table.oid, False, held, leaving)]
+        with keeping_rows(self._session, rekeyed, began, self._table.name):
+            refused += [place for place, _ in self._drain(deleting, also)]
         watch.check(lambda: held.lost(self._session), own=self._written_since(before))
         if refused:
             yield from self._settle(among(refused), also)
@@ -77,7 +84,7 @@ class GuardedMerge(Merge):
         """The condition for the staged rows that have won their keys, now that some have been refused."""
         if not self.refused:
             return self._winners
-        refused = f"(SELECT unnest({int8_array(self.refused)}))"
+        refused = _listed(self.refused)
         good = f"{self._winners} AND s.{POSITION} NOT IN {refused}"
         if self._winners == "true":
             return good
@@ -94,7 +101,11 @@ class GuardedMerge(Merge):
         """Count rows that the merge has surely updated or deleted in the table itself."""
         done = self.counts - before
         deleted = 0 if self._target.postponed else done.rows_deleted
-        return 0 if self._table.has_foreign else deleted + done.rows_updated - done.rows_unchanged
+        return 0 if self._table.kind == "v" else deleted + done.rows_updated - done.rows_unchanged
+
+    def _any_absent(self, where: str) -> bool:
+        staged = self._session.value(f"SELECT count(*) FROM {self.stage.sql} s WHERE {where}")
+        return bool(staged > self._count_present(where))
 
     def _count_present(self, where: str) -> int:
         count: int = self._session.value(
@@ -102,3 +113,7 @@ class GuardedMerge(Merge):
             f"AND EXISTS (SELECT FROM {self._table.sql} t WHERE {self._same_key})"
         )
         return count
+
+
+def _listed(positions: Sequence[int]) -> str:
+    return f"(SELECT unnest({int8_array(positions)}))"

@@ -23,7 +23,10 @@ class HeldRows:
         self._target, self._stage, self._same_key = plan.target, stage, same_key
         self._table, self._relation = plan.target.table, quote("pg_temp", name)
         self._matches = f"{self._table.sql} t ON {same_key}"
-        names = cascading_columns(session, self._table.oid) - {*plan.target.keys}
+        # A view may rename the columns, and another server's foreign keys are unknown.
+        unknown = self._table.kind == "v" or self._table.has_foreign
+        cascading = self._table.column_names if unknown else cascading_columns(session, self._table.oid)
+        names = {*cascading} - {*plan.target.keys}
         readable = (column for column in plan.given if "SELECT" in column.privileges)
         self._alike = {
             column.name: stored_alike([(column.type, f"t.{quote(column.name)}", f"s.{quote(column.name)}")])
