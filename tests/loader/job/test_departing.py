@@ -141,3 +141,42 @@ def test_any_two_valid_states(db, as_job):
         else:
             load(db, "customers.parquet", "customers", sync=True, full=True)
         assert held(db, BOTH) == {"customers": sorted(customers), "orders": sorted(orders)}
+
+
+def test_a_new_row_waits_for_a_chain_of_values_despite_a_bad_row(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
+    write("t", "id v", [(4, 1), (1, 2), (2, 9), (5, 3)])
+    assert load(db, "t.parquet", write_op="upsert", max_bad_rows=9).bad == [4]
+    assert held(db, "t") == {"t": [(1, 2), (2, 9), (3, 3), (4, 1)]}
+
+
+@pytest.mark.parametrize("unique", ["UNIQUE", "UNIQUE DEFERRABLE"])
+@pytest.mark.parametrize(
+    "rows", [[(3, 1, 4), (4, 4, 3), (2, 2, 3)], [(4, 2, 3), (2, 5, 3), (3, 1, None)], [(2, 1, 3), (3, 2, 2)]]
+)
+def test_rows_that_wait_both_for_a_parent_and_for_a_value(db, unique, rows):
+    db.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, v int {unique}, boss int REFERENCES t);"
+        "CREATE TABLE orders (id int PRIMARY KEY, t int REFERENCES t);"
+        "INSERT INTO t VALUES (1, 1, NULL), (2, 2, 1); INSERT INTO orders VALUES (1, 1)"
+    )
+    write("t", "id v boss gone", [*((*row, False) for row in rows), (1, None, None, True)])
+    write("orders", "id t", [(1, 2)])
+    run_job(db, job_file({"t": {"write_op": "upsert", "delete_when": "gone"}, "orders": {"sync": True}}))
+    assert held(db, "t") == {"t": sorted(rows)}
+
+
+@pytest.mark.parametrize("when", ["AFTER DELETE", "BEFORE UPDATE"])
+def test_a_childs_trigger_sees_no_made_up_value(db, when):
+    shop(db, "text NOT NULL UNIQUE CHECK (v <> 'bad')", ["x", "y"])
+    db.run(
+        "CREATE TABLE archive (v text); CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN INSERT INTO archive SELECT v FROM customers WHERE id = OLD.customer; RETURN NEW; END';"
+        f"CREATE TRIGGER t {when} ON orders FOR ROW EXECUTE FUNCTION f()"
+    )
+    path = job_file(BOTH, sync=True, max_bad_rows=1)
+    with pytest.raises(ybload.DatabaseError, match="a trigger or a rule would see"):
+        run_job(db, path)
+    write("customers", "id v", [(8, "y"), (9, "z"), (10, "bad")])
+    run_job(db, path)
+    assert db.rows("TABLE archive") == [("x",)]

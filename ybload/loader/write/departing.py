@@ -16,11 +16,15 @@ from ybload.postgres.partitions import with_tree
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote
 
-# Bits 8 and 16 of a trigger's type stand for DELETE and UPDATE.
+# Bits 2, 8 and 16 of a trigger's type stand for BEFORE, DELETE and UPDATE. A child's trigger may read the
+# old parent, but one that runs before an update and does not name the table is taken to fill in a column.
 _WATCHERS = """
-, triggers AS (
-  SELECT * FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D')
-SELECT EXISTS (SELECT FROM triggers WHERE tgtype & 8 <> 0 OR tgtype & 16 <> 0 AND tgenabled <> 'O')
+, triggers AS (SELECT * FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D'), children (oid) AS (
+  TABLE tree UNION SELECT conrelid FROM pg_constraint JOIN children ON confrelid = children.oid)
+SELECT EXISTS (SELECT FROM triggers JOIN pg_proc p ON p.oid = tgfoid
+               WHERE tgrelid IN (TABLE children) AND (tgtype & 8 <> 0 OR tgtype & 16 <> 0 AND CASE
+                 WHEN tgrelid IN (TABLE tree) THEN tgenabled <> 'O'
+                 ELSE tgtype & 2 = 0 OR strpos(lower(prosrc), lower({name})) > 0 END))
     OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class IN (TABLE tree) AND ev_type IN ('2', '4')),
   EXISTS (SELECT FROM (SELECT unnest({lineage}) AS relation) related WHERE {decoded})
 """
@@ -140,7 +144,9 @@ class Departing(NamedTuple):
         """Say what would see a departing row's made-up value, if anything would."""
         table = self.table
         lineage = f"ARRAY(TABLE tree UNION SELECT relid::oid FROM pg_partition_ancestors({table.oid}))"
-        query = _WATCHERS.format(lineage=lineage, decoded=DECODED.format(oid="relation"))
+        query = _WATCHERS.format(
+            lineage=lineage, name=literal(table.name), decoded=DECODED.format(oid="relation")
+        )
         [(code, decoded)] = self.session.rows(with_tree(table.oid) + query)
         watchers = {
             "a trigger or a rule would see the change": code or table.has_foreign,

@@ -253,8 +253,9 @@ class Merge:
         return self._swap_sets(positions)
 
     def _swap_sets(self, positions: list[int]) -> list[list[int]]:
-        joined = f"{self.stage.sql} s JOIN {self._table.sql} t ON {self._same_key} WHERE {among(positions)}"
-        given = {column.name for column in self._plan.given} & {*self._plan.updated()}
+        matches = f"{self._table.sql} t ON {self._same_key}"
+        joined = f"{self.stage.sql} s LEFT JOIN {matches} WHERE {among(positions)}"
+        given = {column.name for column in self._plan.given} & {*self._plan.updated(), *self._target.keys}
         return swap_sets(self._session, self._table, given, joined, positions)
 
     def _drop_existing(self) -> None:

@@ -38,17 +38,18 @@ def swap_sets(
 ) -> list[list[int]]:
     """Sort positions into sets that must be stored together, each after the sets whose values it takes.
 
-    `joined` is SQL that pairs these staged rows, `s`, with the table's, `t`. Values are compared as text,
-    which is only a hint: the server judges each set.
+    `joined` is SQL that pairs these staged rows, `s`, with the table's, `t`, if there are any. Values are
+    compared as text, which is only a hint: the server judges each set.
     """
     holders_wanted: dict[int, list[int]] = {place: [] for place in positions}
     for key in table.unique_keys:
         if all("SELECT" in table.column(name).privileges for name in key):
             old = {name: f"t.{quote(name)}" for name in key}
             new = (f"coalesce(s.{quote(name)}, {sql})" if name in given else sql for name, sql in old.items())
+            values = ", ".join(old.values())
             rows = session.rows(
-                f"SELECT s.{POSITION}, ROW({', '.join(old.values())})::text, ROW({', '.join(new)})::text "
-                f"FROM {joined}"
+                f"SELECT s.{POSITION}, CASE WHEN num_nonnulls({values}) > 0 THEN ROW({values})::text END, "
+                f"ROW({', '.join(new)})::text FROM {joined}"
             )
             holders = {held: place for place, held, _ in rows}
             for place, _, wanted in rows:

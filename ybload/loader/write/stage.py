@@ -120,7 +120,8 @@ class Stage:
             sets = swaps(list(blocked))
             failed = isolator.refusals(len(sets), lambda start, stop: store([*chain(*sets[start:stop])]))
             for number, error in failed:
-                if parents_first and error.code == FOREIGN_KEY:
+                # The row that has the value may itself be waiting for its parent.
+                if parents_first and error.code in (FOREIGN_KEY, *VALUE_TAKEN):
                     orphans |= dict.fromkeys(sets[number], error)
                 else:
                     # A row alone may now have met another fault than the value that was taken.
@@ -135,6 +136,10 @@ class Stage:
         while orphans and store(list(orphans)):
             left = dict(isolate(list(reversed(orphans))))
             if len(left) == len(orphans):
+                # A missing parent may have hidden that a row wants a value which `swaps` can free.
+                if swaps and not blocked:
+                    swaps(list(left))
+                    left = left if store(list(left)) else {}
                 yield from sorted(left.items())
                 return
             orphans = left
