@@ -177,3 +177,23 @@ def test_a_duplicate_does_not_take_a_row_that_a_job_would_move(db):
     with pytest.raises(ybload.DatabaseError, match="Several rows of parent have name = 2"):
         run_job(db, path)
     assert db.rows("TABLE child") == [(1, 1)]
+
+
+def test_an_update_whose_trigger_changes_the_key(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, p int REFERENCES t ON UPDATE SET NULL)")
+    db.run("INSERT INTO t VALUES (1, NULL), (2, 1), (3, NULL)")
+    trigger(db, "BEFORE UPDATE", "IF NEW.id = 1 THEN NEW.id := 101; END IF")
+    assert UNDONE in refusal(db, parquet("t.parquet", {"id": [2, 1], "p": [1, 3]}), write_op="upsert")
+    load(db, parquet("t.parquet", {"id": [2, 4], "p": [3, 2]}), write_op="upsert", rows_per_transaction=1)
+    assert held(db, "t") == {"t": [(1, None), (2, 3), (3, None), (4, 2)]}
+
+
+@pytest.mark.parametrize("sharing", ["VIEW v AS TABLE t", "TABLE v () INHERITS (t)"])
+def test_two_tables_of_a_job_that_share_rows(db, sharing):
+    db.run(f"CREATE TABLE t (id int PRIMARY KEY); CREATE {sharing}")
+    parquet("t.parquet", {"id": [1]})
+    parquet("v.parquet", {"id": [2]})
+    with pytest.raises(ybload.DatabaseError, match=UNDONE):
+        run_job(db, job_file({"v": {}, "t": {"sync": True}}))
+    run_job(db, job_file({"v": {}, "t": {"write_op": "upsert"}}))
+    assert held(db, "t") == {"t": [(1,), (2,)]}

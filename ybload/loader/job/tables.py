@@ -106,13 +106,17 @@ class JobTables:
             indirect = False
             if table.deletes or table.write.keyed:
                 targets = reached_from(session, oid, deleted=table.deletes, updated=not table.only_deletes)
+                own_storage = storages[table]
                 table.cascades_to = [
                     other
                     for other, storage in storages.items()
-                    if targets & {*storage.parts} or {*storages[table].servers} & {*storage.servers}
+                    if targets & {*storage.parts}
+                    or {*own_storage.servers} & {*storage.servers}
+                    # Through a view or by inheritance, two of the job's tables may share rows.
+                    or (other is not table and {*own_storage.parts} & {*storage.parts})
                 ]
                 indirect = returns_to(session, targets, existing) or any(
-                    storages[table].hidden or storages[other].hidden for other in table.cascades_to
+                    own_storage.hidden or storages[other].hidden for other in table.cascades_to
                 )
             keys = [key for key in references if key.parent == oid]
             own = table.write.delete_when and table in table.cascades_to

@@ -113,6 +113,12 @@ class Plan:
         )
 
     @property
+    def keys_cascade_back(self) -> bool:
+        """Whether a trigger could change the key of an updated row, and so cascade to other rows."""
+        table, keys = self.target.table, self.target.keys
+        return self.target.updates and table.update_triggers and bool(table.updates_cascade_back & {*keys})
+
+    @property
     def cascades_back(self) -> bool:
         return self.target.deletes_cascade_back or self.updates_cascade_back
 

@@ -25,7 +25,7 @@ class GuardedMerge(Merge):
         deleting = f"{winners} AND NOT ({self._writing})"
         present = self._count_present(deleting) if target.deletes_cascade_back else 0
         with ExitStack() as checks:
-            if self._plan.updates_cascade_back:
+            if self._plan.updates_cascade_back or self._plan.keys_cascade_back:
                 checks.enter_context(self._checking_updates())
             if target.delete_when and (present or (target.deletes_cascade_back and winners != "true")):
                 yield from self._deletes_last(winners, also)
