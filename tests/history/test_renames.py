@@ -5,10 +5,11 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests.history.harness import catch_up, stored, write
-from tests.support.loading import load, refusal
+from tests.support.loading import load, parquet, refusal
 from tests.support.stores import s3
 from ybload.history.digests import Digests
 
@@ -51,6 +52,63 @@ def test_a_file_is_known_under_any_name_by_its_bytes_and_time(db):
     for later in ("in/new/y.csv", "in/done/z.csv"):
         os.renames(name, name := later)
         assert catch_up(db, "in") == 0
+
+
+def compress(name):
+    """As the gzip command does, keep the time."""
+    Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
+    shutil.copystat(name, f"{name}.gz")
+    os.unlink(name)
+
+
+@pytest.mark.parametrize(("moved", "seen"), [("in/done/x.csv", False), ("in/done/y.csv", True)])
+def test_a_file_that_is_moved_and_then_compressed(db, moved, seen):
+    catch_up(db, write("in/new/x.csv", *MANY))
+    os.renames("in/new/x.csv", moved)
+    assert not seen or catch_up(db, "in") == 0
+    compress(moved)
+    assert [catch_up(db, "in", allow_equal_files=True), catch_up(db, "in")] == [0, 0]
+
+
+def test_a_file_that_was_loaded_through_a_link_is_compressed(db):
+    write("disk/x.csv", 1)
+    os.symlink("disk", "in")
+    catch_up(db, "in")
+    compress("disk/x.csv")
+    assert catch_up(db, "disk") == 0
+
+
+def test_a_loaded_file_takes_the_place_of_an_empty_one(db):
+    catch_up(db, [write("in/x.csv", *MANY), write("in/y.csv")])
+    os.rename("in/x.csv", "in/y.csv")
+    assert "--allow-equal-files" in refusal(db, "in", skip_loaded=True)
+
+
+@pytest.mark.parametrize(("name", "kept"), [("in/{}.csv", 1), ("in/{}.csv", 2), ("in/{}/x.csv", 2)])
+def test_equal_deliveries_of_one_time_load_while_the_old_ones_expire(db, name, kept):
+    for day in range(4):
+        os.utime(write(name.format(day), *MANY), (1, 1))
+        if day >= kept:
+            os.unlink(name.format(day - kept))
+        if day > 1:
+            assert "--allow-equal-files" in refusal(db, "in", skip_loaded=True)
+        assert catch_up(db, "in", allow_equal_files=True) == len(MANY)
+
+
+def test_the_next_number_of_a_series_is_no_rename(db):
+    catch_up(db, old := write("in/scan (1).csv", 1))
+    copy(old, "in/scan (2).csv")
+    os.unlink(old)
+    assert "--allow-equal-files" in refusal(db, "in", skip_loaded=True)
+    assert catch_up(db, "in", allow_equal_files=True) == 1
+
+
+def test_an_empty_file_that_version_1_recorded_is_no_original_once_its_like_is_known(db):
+    empty = {"a": pa.array([], pa.int32())}
+    catch_up(db, [parquet("in/1.parquet", empty), parquet("in/2.parquet", empty)])
+    db.run("UPDATE ybload.files SET is_empty = false WHERE source LIKE '%%/1.parquet'")
+    parquet("in/3.parquet", empty)
+    assert catch_up(db, "in") == 0
 
 
 def test_a_partly_loaded_file_is_finished_under_its_new_name(db):

@@ -14,8 +14,8 @@ from ybload.row_ranges import RowRanges
 from ybload.storage.compression import compression_of
 from ybload.storage.find import Finder, searched_directory
 from ybload.storage.lakes import ancestors
-from ybload.storage.links import partitions_in
-from ybload.storage.local import modified_at
+from ybload.storage.links import partitions_in, real_path
+from ybload.storage.local import linked_inode, modified_at
 from ybload.storage.source import Source
 
 FILES_SHOWN = 5
@@ -23,11 +23,12 @@ FILES_SHOWN = 5
 TELLING_BYTES = 200
 """Two deliveries that are smaller than this, such as a status line, are often equal by chance."""
 
-_MARKS = re.compile(
-    r"(?i)^copy of |(\.(gz|gzip|bz2|zstd?|lz4|done|loaded|processed|archived|bak|old|orig)"
-    r"| ?\(\d+\)|( - |[ _-])copy( \d+)?| \(copy\)|~)(?=[. ]|$)"
+_RENAME_MARKS = re.compile(
+    r"(?i)(\.(gz|gzip|bz2|zstd?|lz4|done|loaded|processed|archived|bak|old|orig)|~)(?=[. ]|$)"
 )
-"""What compressors, scripts, browsers and file managers add to a name."""
+"""What compressors and scripts add to a file's name."""
+_COPY_MARKS = re.compile(r"(?i)^copy of |( ?\(\d+\)|( - |[ _-])copy( \d+)?| \(copy\))(?=[. ]|$)")
+"""What browsers and file managers add to the name of another file, so it never shows a rename."""
 
 
 class Lookalikes:
@@ -43,33 +44,44 @@ class Lookalikes:
     ) -> None:
         """`sources` are the wanted ones. They and `digests` go by index."""
         self._changes, self._finder, self._digests = changes, finder, digests
-        self._new = {index: source for index, source in sources.items() if index not in changes.latest}
+        new = set(changes.new)
+        self._new = {index: source for index, source in sources.items() if source in new}
         self._absent = {file.name for file in changes.absent}
         self._records: dict[str, list[LoadedFile]] = defaultdict(list)
         self._alike: dict[Hashable, list[LoadedFile]] = defaultdict(list)
         self._sizes = set[int | None]()
         sizes = {source.size for source in self._new.values()}
+        times = {modified_at(source.stamp) for source in self._new.values()}
+        # Version 1 of the history did not note that a file had no rows, but an equal file may since show it.
+        empty = {file.digest for file in loaded if file.is_empty}
         # A lake table's metadata says that each of its files counts, however alike they are.
         tables = {source.lake_table for source in self._new.values() if source.lake_table}
         inside = tuple(f"{table}/" for table in tables)
         for file in loaded if self._new else ():
             self._records[file.name].append(file)
-            if not file.has_own_rows or file.lake_table in tables or file.name.startswith(inside):
+            in_table = file.lake_table in tables or file.name.startswith(inside)
+            if in_table or not file.has_own_rows or file.digest in empty:
                 continue
-            self._alike["name", dirname(file.name), _unmarked(file)].append(file)
+            keys = {("name", dirname(path), _unmarked(path)) for path in _paths(file)}
             if file.size in sizes and file.digest:
                 self._sizes.add(file.size)
                 self._alike["bytes", file.digest, _partitions(file)].append(file)
-                if file.name.startswith("/"):
-                    self._alike["time", file.digest, modified_at(file.stamp)].append(file)
+            if file.name.startswith("/") and (time := modified_at(file.stamp)) in times:
+                keys |= {("time", time, file.digest or "")}
+                keys |= {("time and name", time, _unmarked(path)) for path in _paths(file)}
+            for key in keys:
+                self._alike[key].append(file)
         digests.start(index for index, source in self._new.items() if source.size in self._sizes)
 
-    def follow_renames(self) -> list[Rename]:
+    def follow_renames(self, *, allow_equal: bool) -> list[Rename]:
         """Count as loaded, in the changes, the sources that are loaded files under another name."""
         changes, renames = self._changes, {}
         for index, source in self._new.items():
-            # A lake table's records must bear its name, or its later deletes would go unnoticed.
-            if not source.lake_table and (file := next(filter(self._is_gone, self._originals(index)), None)):
+            # A lake table's records must bear its name, or its later deletes would go unnoticed. A source
+            # that was once empty has a record already.
+            if source.lake_table or index in changes.latest:
+                continue
+            if file := next(filter(self._is_gone, self._originals(index, allow_equal=allow_equal)), None):
                 self._absent.remove(file.name)
                 renames[index] = Rename(self._records[file.name], source, self._digests.of(index))
         if renames:
@@ -102,16 +114,11 @@ class Lookalikes:
                 ],
             )
 
-    def _originals(self, index: int) -> Iterator[LoadedFile]:
+    def _originals(self, index: int, *, allow_equal: bool) -> Iterator[LoadedFile]:
         """Yield the files that a source surely is, if they are gone: their name or time was kept."""
         source = self._new[index]
-        moved = (
-            file
-            for file in (self._of_its_time(index) if _is_telling(source) else ())
-            if _partitions(file) == _partitions(source)
-            and not {searched_directory(source), dirname(source.name)}.isdisjoint(ancestors(file.name))
-        )
-        for file in chain(self._of_its_name(index), moved):
+        named = (file for file in self._of_its_name(index) if _keeps_name(source, file))
+        for file in chain(named, self._moved(index, allow_equal=allow_equal)):
             if file.digest != self._records[file.name][-1].digest:
                 continue
             compressed = compression_of(source.name) and not compression_of(file.name)
@@ -120,10 +127,28 @@ class Lookalikes:
             ):
                 yield file
 
+    def _moved(self, index: int, *, allow_equal: bool) -> Iterator[LoadedFile]:
+        """Yield the file of a source's time, if there is only one.
+
+        `cp -p` and `tar` give equal deliveries one time too. If those are allowed, the name must match.
+        """
+        source = self._new[index]
+        within = {searched_directory(source), dirname(source.name)}
+        files = [
+            file
+            for file in self._of_its_time(index)
+            if _is_telling(file)
+            and _partitions(file) == _partitions(source)
+            and not within.isdisjoint(ancestors(file.name))
+        ]
+        files = [file for file in files if _keeps_name(source, file)] or ([] if allow_equal else files)
+        if len({file.name for file in files}) == 1:
+            yield from files
+
     def _suspects(self, index: int, *, keyed: bool) -> Iterator[LoadedFile]:
         source, digest = self._new[index], self._digest(index)
         for file in self._of_its_name(index):
-            if file.digest == digest or compression_of(file.name) != compression_of(source.name):
+            if file.digest == digest or _compressions_differ(source, file):
                 yield file
         yield from filter(self._is_gone, self._of_its_time(index))
         equal = self._alike.get(("bytes", digest, _partitions(source)), ())
@@ -136,15 +161,20 @@ class Lookalikes:
     def _of_its_name(self, index: int) -> Iterator[LoadedFile]:
         """Yield the files of its partition with its name, marks apart, in its directory or above."""
         source = self._new[index]
-        name = _unmarked(source)
-        for directory in ancestors(dirname(source.name)):
-            files = self._alike.get(("name", directory, name), ())
-            yield from (file for file in files if _partitions(file) == _partitions(source))
+        for path in _paths(source):
+            name = _unmarked(path)
+            for directory in ancestors(dirname(path)):
+                files = self._alike.get(("name", directory, name), ())
+                yield from (file for file in files if _partitions(file) == _partitions(source))
 
-    def _of_its_time(self, index: int) -> Sequence[LoadedFile]:
-        source, digest = self._new[index], self._digest(index)
-        on_disk = source.name.startswith("/")
-        return self._alike.get(("time", digest, modified_at(source.stamp)), ()) if on_disk else ()
+    def _of_its_time(self, index: int) -> Iterator[LoadedFile]:
+        """Yield the files with its time on disk, and its bytes or, in another compression, its name."""
+        source = self._new[index]
+        if source.name.startswith("/"):
+            time = modified_at(source.stamp)
+            yield from self._alike.get(("time", time, self._digest(index)), ())
+            files = self._alike.get(("time and name", time, _unmarked(source.name)), ())
+            yield from (file for file in files if _compressions_differ(source, file))
 
     def _digest(self, index: int) -> str:
         return (self._new[index].size in self._sizes and self._digests.of(index)) or ""
@@ -153,13 +183,29 @@ class Lookalikes:
         return file.name in self._absent and self._finder.is_gone(file.name)
 
 
-def _unmarked(file: LoadedFile | Source) -> str:
-    return _MARKS.sub("", basename(file.name))
+def _paths(file: LoadedFile | Source) -> list[str]:
+    """Return a file's name, and its identity's if a link or a recorded rename makes that another."""
+    # A hard link's name, such as latest.csv, passes from file to file.
+    identity = file.identity if file.identity and not linked_inode(file.stamp) else file.name
+    return list(dict.fromkeys((file.name, real_path(identity) if file.name.startswith("/") else identity)))
+
+
+def _unmarked(path: str) -> str:
+    return _COPY_MARKS.sub("", _RENAME_MARKS.sub("", basename(path)))
+
+
+def _keeps_name(source: Source, file: LoadedFile) -> bool:
+    new, old = ({_RENAME_MARKS.sub("", basename(path)) for path in _paths(each)} for each in (source, file))
+    return not new.isdisjoint(old)
+
+
+def _compressions_differ(source: Source, file: LoadedFile) -> bool:
+    return compression_of(source.name) != compression_of(file.name)
 
 
 def _partitions(file: LoadedFile | Source) -> frozenset[tuple[str, str]]:
     return frozenset(partitions_in(file.identity or file.name).items())
 
 
-def _is_telling(source: Source) -> bool:
-    return (source.size or 0) >= TELLING_BYTES
+def _is_telling(file: LoadedFile | Source) -> bool:
+    return (file.size or 0) >= TELLING_BYTES
