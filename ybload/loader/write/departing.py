@@ -149,6 +149,7 @@ class Departing(NamedTuple):
         )
         [(code, decoded)] = self.session.rows(with_tree(table.oid) + query)
         watchers = {
+            "the table is loaded through a view": table.kind == "v",
             "a trigger or a rule would see the change": code or table.has_foreign,
             "logical replication would pass the change on": decoded,
             "row-level security may keep the row from being deleted": table.row_security,
