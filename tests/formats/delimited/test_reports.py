@@ -143,13 +143,7 @@ def test_each_part_of_a_divided_file_agrees_with_the_whole(footer, subtotals):
         with pytest.raises(SourceError, match="line 2502 looks like a subtotal"):
             list(reader.between(UnitStart(totals[-1], data.index("Closing")), None).units([0]))
         return
-    starts, byte = [], reader.first_byte()
-    for unit in reader.units([0]):
-        starts.append(UnitStart(unit.start, byte))
-        byte += unit.size
-    ends = [None, *starts[1:], None]
-    parts = (reader.between(*pair) for pair in pairwise(ends))
-    batches = [batch for part in parts for unit in part.units([0]) for batch in unit.read()]
+    batches = [batch for part in parts_of(reader) for unit in part.units([0]) for batch in unit.read()]
     assert sum(len(batch.numbers) for batch in batches) == 5000
     assert [
         n for batch in batches for n in [*batch.padding, *(bad.number for bad in batch.malformed)]
@@ -205,3 +199,38 @@ def test_a_mark_at_a_later_row_is_dropped_only_where_the_file_settles_it(db):
     assert load(db, csv('\ufeffa,b\n\ufeff"p",3\n\ufeffa,b\n"\ufeffq",4\n\ufeff'), max_bad_rows=1).bad == [3]
     load(db, csv("\ufeffb,a\n5,r\n\ufeff6,s\n"))
     assert [a for (a,) in db.rows("SELECT a FROM t")] == ["x", "\ufeffy", "x", "y", "p", "\ufeffq", "r", "s"]
+
+
+def parts_of(reader):
+    """A reader for each unit, as Dask's tasks get them."""
+    starts, byte = [], reader.first_byte()
+    for unit in reader.units([0]):
+        starts.append(UnitStart(unit.start, byte))
+        byte += unit.size
+    return [reader.between(*pair) for pair in pairwise([None, *starts[1:], None])]
+
+
+@pytest.mark.parametrize("block", [1, 25, 40, 1000])
+@pytest.mark.parametrize(
+    "join",
+    [
+        "Saldo,,200.75\na,b,c",
+        "Closing balance,k,200.75\n\na,b,c",
+        "Suma,k,200.75\nA,B,C",
+        "Sales in May,,\na,b,c",
+        "a,b,c\n---,---,---",
+    ],
+)
+def test_a_join_is_judged_alike_in_any_blocks_and_parts(join, block):
+    data = f"a,b,c\nAnn,k,120.50\nBob,k,80.25\n{join}\nCy,k,4\nDi,k,1\n"
+    with pytest.raises(SourceError, match="repeats the header of a report"):
+        read(data, block=block, max_bad_rows=9, piped=True)
+    parts = parts_of(open_reader(data, block=block, max_bad_rows=9))
+    with pytest.raises(SourceError, match="repeats the header of a report"):
+        [list(unit.read()) for part in parts for unit in part.units([0])]
+
+
+@pytest.mark.parametrize("block", [1, 40, 1000])
+def test_joined_reports_load_if_their_totals_are_skipped(block):
+    data = "a,b,c\nAnn,k,120.50\nBob,k,80.25\nTotal,,200.75\n" * 2
+    assert read(data, block=block, max_bad_rows=9, footer="skip").numbers == [2, 3, 6, 7]

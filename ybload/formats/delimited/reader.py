@@ -131,6 +131,7 @@ class DelimitedReader(LineReader):
     def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
         cutter = DelimitedCutter(self.source.name, self.layout)
         blocks = cutter.cut(text, self._block_bytes, self._offset, self._first_line)
+        search = None
         if self.layout.footer:
             skips = self._settings.lines.footer == "skip"
             search = FooterSearch(
@@ -143,7 +144,7 @@ class DelimitedReader(LineReader):
             )
             blocks = search.apart(blocks, text, ends=not self._stop)
         if self.layout.header and self._settings.bad_rows.allows_any:
-            blocks = joins.with_frames_whole(blocks, text, self.layout)
+            blocks = joins.with_text_above(blocks, self._text_above(), search)
         return blocks
 
     def _text_above(self) -> bytes:
@@ -156,7 +157,7 @@ class DelimitedReader(LineReader):
             return bytes(file.read_at(self.first_byte() - start, start))
 
     def _read(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Iterator[Batch]:
-        layout, marked = self.layout, NOWHERE
+        layout, marked, block = self.layout, NOWHERE, text
         if isinstance(text, Footer):
             yield from self._footer(text, lines, fields, padding)
             return
@@ -166,6 +167,8 @@ class DelimitedReader(LineReader):
         words = [word for word in self._null_words if len(text) > WINDOW_BYTES or word in text]
         parsed = self._parsed(text, lines, fields, padding)
         for batch in [parsed] if parsed else self._scanned(text, lines, fields, padding):
+            if isinstance(block, joins.Continued):
+                joins.refuse_joined_reports(self.source.name, block, lines, layout, batch, self._top)
             if len(marked) and self._first_is_text and not self._settings.lines.row_bom:
                 joins.refuse_marks(self.source.name, marked, batch)
             for word in words_in(batch, fields, layout, words):
@@ -237,8 +240,6 @@ class DelimitedReader(LineReader):
                     "all fields by position."
                 ],
             ) from None
-        if self._settings.bad_rows.allows_any:
-            joins.refuse_joined_reports(self.source.name, scan, lines.start, batch, self._top)
         # Where one block has malformed rows the next is likely to, and would be parsed twice.
         self._try_fast_path = fast_path.supports(layout) and not batch.malformed
         del scan, rows

@@ -11,8 +11,15 @@ from ybload.errors import SourceError
 from ybload.formats.delimited.body import Body
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.reports.lines import Kind, filled, kind_of, upward
-from ybload.formats.delimited.reports.suspects import WINDOW_BYTES, Suspect, may_hold_subtotal, worded_lines
-from ybload.formats.delimited.scan import Scan, count_line_ends
+from ybload.formats.delimited.reports.suspects import (
+    WINDOW_BYTES,
+    Suspect,
+    may_hold_subtotal,
+    whole_lines,
+    window_at,
+    worded_lines,
+)
+from ybload.formats.delimited.scan import Scan
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import TextStream
 
@@ -69,7 +76,7 @@ class FooterSearch:
             if start < len(block):
                 held = block[start:], range(self._line_at(block, lines, start), lines.stop)
                 block, lines = block[:start], range(lines.start, held[1].start)
-            self.above = self._window(block, len(block))
+            self.above = window_at(self.above, block, len(block))
             if text.ended:
                 # A small file is judged before any of it is loaded.
                 last = list(self._last(held, lines.stop, ends))
@@ -95,14 +102,13 @@ class FooterSearch:
             lambda: batches_of(self._all_blocks(), self.layout), self.layout.width, unlabelled=self.unlabelled
         )
 
-    def _window(self, block: Block, stop: int) -> bytes:
-        own = bytes(block[max(stop - WINDOW_BYTES, 0) : stop])
-        return (self.above + own)[-WINDOW_BYTES:] if len(own) < WINDOW_BYTES else own
+    @property
+    def skipped(self) -> list[int]:
+        """The lines above the footer that are no rows."""
+        return self._totals.subtotals if self.skips and self._can_add_up else []
 
     def _suspect(self, line: bytes, window: bytes) -> Suspect:
-        whole = len(window) < WINDOW_BYTES
-        above = window if whole else window.partition(self.layout.line_ends[-1])[2]
-        return Suspect(line, above, self.layout, whole=whole)
+        return Suspect(line, whole_lines(window, self.layout), self.layout, whole=len(window) < WINDOW_BYTES)
 
     def _line_at(self, block: Block, lines: range, start: int) -> int:
         tail, end = block[start:], self.layout.line_ends[-1]
@@ -127,7 +133,7 @@ class FooterSearch:
             elif kind in (Kind.ROW, Kind.AMOUNTS):
                 # A line of amounts belongs to the footer anyway if a total stands just above it.
                 row = Kind.ROW if summed else kind
-                if self._suspect(line, self._window(block, start)).may_be_total():
+                if self._suspect(line, window_at(self.above, block, start)).may_be_total():
                     found, summed = start, True
                 elif row is Kind.ROW:
                     break
@@ -191,7 +197,7 @@ class FooterSearch:
         if not block:
             return
         self._refuse_subtotals(lines.stop)
-        numbers = self._totals.subtotals if self.skips and self._can_add_up else []
+        numbers = self.skipped
         if numbers := numbers[bisect_left(numbers, lines.start) : bisect_left(numbers, lines.stop)]:
             scan = Scan(block, self.layout)
             firsts = [*(scan.lines(scan.starts) + lines.start).tolist(), lines.stop]
@@ -228,16 +234,8 @@ class FooterSearch:
             )
 
     def _window_has_subtotal(self) -> bool:
-        from ybload.formats.delimited.reports.amounts import batches_of
-        from ybload.formats.delimited.reports.totals import find_totals
+        from ybload.formats.delimited.reports.totals import totals_in
 
-        text = self.above.partition(self.layout.line_ends[-1])[2]
-        if any(line.dwarfs_rows() for line in worded_lines(text, self.layout)):
-            return True
-        lines = range(1, count_line_ends(text, self.layout) + 1)
-        return bool(
-            text
-            and find_totals(
-                lambda: batches_of([(text, lines)], self.layout), self.layout.width, unlabelled=False
-            ).subtotals
-        )
+        text = whole_lines(self.above, self.layout)
+        dwarfs = any(line.dwarfs_rows() for line in worded_lines(text, self.layout))
+        return dwarfs or bool(totals_in(text, self.layout).subtotals)

@@ -1,20 +1,21 @@
 """What `cat` leaves where it has joined files: a byte-order mark, or the lines around a report's header."""
 
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 
 from ybload.errors import SourceError
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.reports.footer import Blocks, Footer
+from ybload.formats.delimited.repeats import MovedHeader
+from ybload.formats.delimited.reports.footer import Blocks, Footer, FooterSearch
 from ybload.formats.delimited.reports.lines import Kind, fields_of, filled, is_amount, kind_of, upward
-from ybload.formats.delimited.reports.suspects import WINDOW_BYTES, Suspect
-from ybload.formats.delimited.scan import Scan
+from ybload.formats.delimited.reports.suspects import WINDOW_BYTES, Suspect, whole_lines, window_at
+from ybload.formats.delimited.scan import Scan, count_line_ends, line_ends
 from ybload.formats.delimited.split import REPEATS_HEADER, Rows, split_rows
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.content import TextStream
-from ybload.formats.lines.positions import Positions, holds
+from ybload.formats.lines.positions import NOWHERE, Positions, holds, view
 from ybload.formats.reader import Batch
 
 _FRAME_LINES = 16
@@ -39,39 +40,21 @@ def refuse_marks(name: str, marked: Positions, batch: Batch) -> None:
         )
 
 
-def with_frames_whole(blocks: Blocks, text: TextStream, layout: Layout) -> Blocks:
-    """The blocks, of which none ends between a header and the title above it or the dashes below."""
-    held: tuple[Block, range] | None = None
+class Continued(bytes):
+    """A block with the text just above it, so that a header is judged alike wherever blocks end."""
+
+    above: bytes
+    skipped: Sequence[int]
+    """The lines of the file that are skipped as subtotals."""
+
+
+def with_text_above(blocks: Blocks, above: bytes, search: FooterSearch | None) -> Blocks:
     for block, lines in blocks:
-        if held and isinstance(block, Footer):
-            yield held
-        elif held:
-            block, lines = held[0] + block, range(held[1].start, lines.stop)
-        held = None
-        if text.ended or isinstance(block, Footer) or layout.escapes_anywhere:
-            yield block, lines
-            continue
-        cut, count = len(block), 0
-        for start, line in islice(upward(block, len(block), layout), _FRAME_LINES):
-            framing = line.strip().endswith(layout.header.strip()) or _may_frame(line, layout)
-            if (
-                not framing
-                or (layout.quote and line.count(layout.quote) % 2)
-                or (layout.bare_cr and b"\n" in line)
-            ):
-                break
-            cut, count = start, count + 1
-        if count:
-            held = block[cut:], lines[-count:]
-            block, lines = block[:cut], lines[:-count]
-        if block:
-            yield block, lines
-    if held:
-        yield held
-
-
-def _may_frame(line: bytes, layout: Layout) -> bool:
-    return kind_of(line, layout) is not Kind.ROW or _is_title(line, layout)
+        if not isinstance(block, Footer):
+            block = Continued(block)
+            block.above, block.skipped = above, search.skipped if search else ()
+        yield block, lines
+        above = window_at(above, block, len(block))
 
 
 def _is_title(line: bytes, layout: Layout) -> bool:
@@ -82,43 +65,75 @@ def _is_title(line: bytes, layout: Layout) -> bool:
     return 2 * len(parts) <= layout.width or not any(map(is_amount, parts))
 
 
-def refuse_joined_reports(name: str, scan: Scan, first_line: int, batch: Batch, top: bytes) -> None:
+def refuse_joined_reports(
+    name: str, block: Continued, lines: range, layout: Layout, batch: Batch, top: bytes
+) -> None:
     """Raise if the header repeats, and lines that a report has around it would pass for rows.
 
     `top` is the text above the file's first row, if that has more than the header.
     """
-    layout = scan.layout
-    if not (numbers := [bad.number for bad in batch.malformed if bad.reason.startswith(REPEATS_HEADER)]):
+    numbers = [bad.number for bad in batch.malformed if bad.reason.startswith(REPEATS_HEADER)]
+    if block.above and _starts_with_rule(block, 0, layout):
+        _, last = next(upward(block.above, len(block.above), layout))
+        if any(bad.reason.startswith(REPEATS_HEADER) for bad in _split(last, layout).malformed):
+            raise _joined(name, lines.start - 1)
+    if not numbers:
         return
-    rows = Rows(Scan(top, layout)) if top else None
-    framed = rows and len(split_rows(rows, 1, [], rows.padding()).numbers)
-    firsts = scan.lines(scan.starts) + first_line
-    stored = np.isin(firsts, batch.numbers)
-
-    def text(row: int) -> bytes:
-        return bytes(scan.text[scan.starts[row] : scan.ends[row]])
-
-    def has_frame(header: int) -> bool:
-        below = header + 1
-        if stored[below : below + 1].any() and kind_of(text(below), layout) is Kind.RULE:
-            return True
-        for row in reversed(range(max(header - _FRAME_LINES, 0), header)):
-            line = text(row)
-            if stored[row] and filled(line, layout):
-                if _is_title(line, layout) or (layout.footer and kind_of(line, layout) is Kind.SUMMARY):
-                    return True
-                if kind_of(line, layout) in (Kind.ROW, Kind.AMOUNTS):
-                    start = scan.starts[row]
-                    window = bytes(scan.text[max(start - WINDOW_BYTES, 0) : start])
-                    suspect = Suspect(line, window, layout, whole=True)
-                    sums = suspect.stands_out() and (suspect.may_be_total() or suspect.dwarfs_rows())
-                    return layout.footer and sums
-        return False
-
+    if len(_split(top, layout).numbers):
+        raise _joined(name, numbers[0])
+    starts = [0, *line_ends(view(block), layout)[1].tolist(), len(block)]
     for number in numbers:
-        if framed or has_frame(int(firsts.searchsorted(number))):
-            raise SourceError(
-                f"{name}: line {number} repeats the header of a report, whose title, dashes or total could "
-                "be stored as rows",
-                ["Name each of the files that were joined as a source of its own."],
-            )
+        at = number - lines.start
+        window = whole_lines(window_at(block.above, block, starts[at]), layout)
+        if _starts_with_rule(block, starts[at + 1], layout) or _ends_in_frame(
+            window, number, block.skipped, layout
+        ):
+            raise _joined(name, number)
+
+
+def _joined(name: str, number: int) -> SourceError:
+    return SourceError(
+        f"{name}: line {number} repeats the header of a report, whose title, dashes or total could be stored "
+        "as rows",
+        ["Name each of the files that were joined as a source of its own."],
+    )
+
+
+def _split(text: bytes, layout: Layout) -> Batch:
+    rows = Rows(Scan(text, layout))
+    try:
+        return split_rows(rows, 1, [], rows.padding())
+    except MovedHeader:
+        return Batch([], NOWHERE)  # The block that has this line fails the load.
+
+
+def _starts_with_rule(text: bytes, start: int, layout: Layout) -> bool:
+    line = text[start : start + WINDOW_BYTES].partition(layout.line_ends[-1])[0]
+    return kind_of(line, layout) is Kind.RULE and bool(len(_split(line, layout).numbers))
+
+
+def _ends_in_frame(window: bytes, header: int, skipped: Sequence[int], layout: Layout) -> bool:
+    """Whether the text above the header on this line ends in a title or a total that would be stored."""
+    for up, (start, marked) in enumerate(islice(upward(window, len(window), layout), _FRAME_LINES), 1):
+        line = marked.removeprefix(BOM_UTF8)
+        if header - up in skipped or (layout.quote and line.count(layout.quote) % 2):
+            break
+        if not filled(line, layout) or not len(_split(line, layout).numbers):
+            continue
+        kind = kind_of(line, layout)
+        if _is_title(line, layout) or (layout.footer and kind is Kind.SUMMARY):
+            return True
+        if kind in (Kind.ROW, Kind.AMOUNTS):
+            return layout.footer and _is_total(line, window[:start].rpartition(layout.header)[2], layout)
+    return False
+
+
+def _is_total(line: bytes, above: bytes, layout: Layout) -> bool:
+    from ybload.formats.delimited.reports.totals import totals_in
+
+    suspect = Suspect(line, above, layout, whole=True)
+    if suspect.stands_out():
+        return suspect.may_be_total() or suspect.dwarfs_rows()
+    return (
+        suspect.may_be_total() and count_line_ends(above, layout) + 1 in totals_in(above + line, layout).ends
+    )

@@ -9,6 +9,7 @@ from math import isclose
 
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.reports.lines import fields_of, has_word, is_amount, is_label, is_odd, upward
+from ybload.formats.lines.blocks import Block
 
 WINDOW_BYTES = 32 << 10
 """How much of the text above a line is looked at."""
@@ -113,6 +114,15 @@ class Suspect:
                 with suppress(ValueError):
                     return list(map(float, reversed(cells[at:-1:width])))
         return [_number(row[at], mark) for row in self._rows()]
+
+
+def window_at(above: bytes, block: Block, stop: int) -> bytes:
+    """The window that ends at `stop` in a block, given the one that ends at the block's start."""
+    return (above + block[max(stop - WINDOW_BYTES, 0) : stop])[-WINDOW_BYTES:]
+
+
+def whole_lines(window: bytes, layout: Layout) -> bytes:
+    return window if len(window) < WINDOW_BYTES else window.partition(layout.line_ends[-1])[2]
 
 
 def worded_lines(window: bytes, layout: Layout) -> Iterator[Suspect]:

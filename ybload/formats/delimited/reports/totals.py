@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from ybload.arrow.buffers import mask_of, split
 from ybload.convert.text.columns import matches
-from ybload.formats.delimited.reports.amounts import Floats, amounts_of, last_place
+from ybload.formats.delimited.layout import Layout
+from ybload.formats.delimited.reports.amounts import Floats, amounts_of, batches_of, last_place
 from ybload.formats.delimited.reports.lines import WORD, is_label
 from ybload.formats.delimited.reports.odds import (
     ENOUGH,
@@ -25,6 +26,7 @@ from ybload.formats.delimited.reports.odds import (
     odds_of_looks,
     odds_of_sums,
 )
+from ybload.formats.delimited.scan import count_line_ends
 from ybload.formats.reader import Batch
 
 _NEARBY = 64
@@ -62,6 +64,13 @@ def find_totals(batches: Callable[[], Iterable[Batch]], width: int, *, unlabelle
         if again.subtotals[1:] and not again.unclear:
             return again
     return totals
+
+
+def totals_in(text: bytes, layout: Layout) -> Totals:
+    """The totals with labels among a few lines, numbered from 1."""
+    lines = range(1, count_line_ends(text, layout) + 1 + (not text.endswith(layout.line_ends)))
+    blocks = [(text, lines)] if text else []
+    return find_totals(lambda: batches_of(blocks, layout), layout.width, unlabelled=False)
 
 
 class _Search:
