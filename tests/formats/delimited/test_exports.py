@@ -54,6 +54,21 @@ def test_the_header_that_pandas_numbers_is_never_a_row(data):
 def test_the_dashes_below_a_header_are_skipped():
     assert rows("id,name\n--,----\n1,a\n", None) == [("1", "a")]
     assert rows("id,name\n-,-\n1,a\n", None) == [("-", "-"), ("1", "a")]
+    assert rows('"id","name"\n--,----\n', None) == [("--", "----")]
+
+
+def test_dashes_that_could_be_the_first_value_of_one_field_are_not_dropped(db):
+    db.run("CREATE TABLE t (name text)")
+    assert "--num-header-lines 2 to skip it" in refusal(db, csv("name\n---\nAnn\n"))
+    for lines in 1, 2:
+        load(db, "in.csv", parse_header_line=True, num_header_lines=lines)
+    assert db.rows("SELECT * FROM t") == [("---",), ("Ann",), ("Ann",)]
+
+
+def test_a_word_among_numbers_is_no_header_if_it_recurs_or_rows_precede_it(db):
+    db.run("CREATE TABLE t (a text, b text)")
+    assert load(db, csv("x,1\ny,2\nz,unknown\nv,3\nw,4\n")).result.rows_loaded == 5
+    assert load(db, csv("a,b\nx,unknown\nx,1\ny,2\n"), "u", create_table=True).result.rows_loaded == 3
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -318,4 +333,5 @@ def test_what_follows_a_total_does_not_hide_it(last):
 @pytest.mark.parametrize("total", ["Total,,5", "Total,2,5", "(2 rows affected)"])
 def test_dashes_above_a_total_belong_to_the_footer(total):
     data = f"a,b,c\nx,1,2\ny,1,3\n---,---,---\n{total}\n"
-    assert [bad.number for bad in read(data).malformed] == [4, 5]
+    for block in 1, 1000:
+        assert [bad.number for bad in read(data, block=block).malformed] == [4, 5]

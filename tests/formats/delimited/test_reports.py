@@ -160,12 +160,47 @@ def test_a_long_stream_does_not_pass_its_totals_for_rows():
                 read(text, block=20_000, piped=True, footer=footer)
 
 
-def test_a_file_of_ordinary_rows_is_not_added_up(monkeypatch):
-    monkeypatch.setattr("ybload.formats.delimited.reports.totals.find_totals", None)
-    rng = random.Random(3)
-    for low in 1, -5000:
-        lines = (f"n{n},{rng.choice('xyz')},{rng.randrange(low, 5000) / 100}\n" for n in range(6000))
-        assert len(rows("a,b,c\n" + "".join(lines), block=20_000)) == 6000
+WORDS = ["the", "Paris", "NASA", "in 2024", "is", "good.", "I"]
+ORDINARY = {
+    "amounts": lambda n, rng: f"n{n},{rng.choice('xyz')},{rng.randrange(1, 5000) / 100}",
+    "signed": lambda n, rng: f"n{n},{rng.choice('xyz')},{rng.randrange(-5000, 5000) / 100}",
+    "long texts": lambda n, rng: f"{7 * n},k,{' '.join(rng.choices(WORDS, k=700))}",
+    "short texts": lambda n, rng: f"{n},{n % 5},{' '.join(rng.choices([*WORDS, 'total'], k=6))}",
+    "names": lambda n, rng: f"{n},{rng.choice(['Pen', 'Ink', 'Colgate Total'])},{rng.randint(1, 9)}",
+    "keys": lambda n, rng: f"{rng.getrandbits(128):x},k,{rng.gauss(0, 9):.3f}",
+    "sorted": lambda n, rng: f"k,k,{n**2}",
+}
+
+
+@pytest.mark.parametrize("row", ORDINARY.values(), ids=ORDINARY)
+def test_a_file_of_ordinary_rows_is_read_once(row, monkeypatch):
+    monkeypatch.setattr("ybload.formats.delimited.body.Body.blocks", None)
+    rng, lines, size = random.Random(3), [], 0
+    while size < 100_000:
+        lines.append(row(len(lines) + 1, rng) + "\n")
+        size += len(lines[-1])
+    for count in range(len(lines) - 3, len(lines)):
+        assert len(rows("a,b,c\n" + "".join(lines[:count]), block=40_000)) == count
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "J1,Rent,D,883.61\nJ1,Food,D,520.08\nJ1,Payable,C,1403.69\n"
+        "J2,Food,D,995.55\nJ2,Rent,D,61.44\nJ2,Payable,C,1056.99",
+        "7,charge,Ann,536.27\n8,charge,Bob,613.94\n9,payout,,1150.21",
+        "2024-01-01,charge,Ann,536.27\n2024-01-01,charge,Bob,613.94\n2024-01-02,payout,,1150.21\n"
+        "2024-01-03,charge,Cy,17.25\n2024-01-04,charge,Di,80.11\n2024-01-04,payout,,97.36",
+    ],
+)
+def test_the_entries_of_a_ledger_are_rows_though_they_are_sums(data):
+    for footer, end in (None, ""), ("skip", "(6 rows affected)"):
+        assert len(rows(f"a,b,c,d\n{data}\n{end}", "a b c d", footer=footer)) == data.count("\n") + 1
+
+
+def test_a_grand_total_shows_that_such_entries_are_subtotals():
+    data, totals = report("Razem", groups={"North": [120.5, 80.25], "South": [410, 7.35]}, product="each")
+    assert read(data, footer="skip").padding == totals
 
 
 def test_a_footer_stays_a_bad_row_in_its_bad_file(db):

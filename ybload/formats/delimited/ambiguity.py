@@ -44,12 +44,21 @@ def stored_header(name: str, header: Line | None, rows: Sequence[Line], *, knows
 
 
 def _words_above_values(rows: Sequence[Line], *, headed: bool) -> Line | None:
-    """The first line of words above numbers or dates, unless a header and an ordinary row precede it."""
+    """The first line of words above numbers or dates, unless rows precede it or share its words."""
     for index, line in enumerate(rows[:TITLE_LINES]):
         below = rows[index + 1 :]
         if len(below) > 1 and not value_indexes(line) and looks_like_header(line, below):
-            return None if headed and value_indexes(below[0]) in map(value_indexes, rows[:index]) else line
+            alike = sum(value_indexes(row) == value_indexes(below[0]) for row in rows[:index])
+            return None if alike + headed > 1 or _recurs(line, rows) else line
     return None
+
+
+def _recurs(line: Line, rows: Sequence[Line]) -> bool:
+    """Whether a line with a number or a date has one of this line's words, in the same field."""
+    pairs = (
+        pair for row in rows if value_indexes(row) for pair in zip(line.fields, row.fields, strict=False)
+    )
+    return any(word == other and word[:1].isalpha() for word, other in pairs)
 
 
 def _shares_words(line: Line, below: Line) -> bool:
@@ -85,6 +94,14 @@ def lost_value(sample: Sample, start: int, header: Line | None, rows: Sequence[L
     if comments or looks_like_header(header, rows):
         return None
     return row_above(sample.name, header, "a line above it could be a row")
+
+
+def lone_dashes(name: str, header: Line, rule: Line) -> str:
+    return (
+        f"{name}: line {rule.number} could underline the header or be a row: {rule.excerpt}. Give "
+        f"--parse-header-line with --num-header-lines {rule.number} to skip it, or with --num-header-lines "
+        f"{header.number} to load it"
+    )
 
 
 def excel_hint(name: str, to_load: str) -> str:

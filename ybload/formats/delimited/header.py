@@ -171,8 +171,10 @@ def _counts_fields(line: Line) -> bool:
     return bool(names) and all(name == str(n) for n, name in enumerate(names))
 
 
-def underlines(line: Line, header: Line) -> bool:
+def underlines(line: Line, header: Line, layout: Layout) -> bool:
     """Whether the line is the dashes that sqlcmd, SQL*Plus and Markdown put below the names."""
+    if layout.format != "csv" or quotes_only_names(header, [line], layout):
+        return False
     if len(line.filled) != len(header.filled) or any(field.strip("-") for field in line.filled):
         return False
     widths = zip(map(len, line.filled), map(len, header.filled), strict=True)

@@ -131,9 +131,10 @@ class Sniffer:
             layout = replace(layout, trim=True)
             lines = sample.lines(layout)
         below = next((line for line in lines if line.stop > offset), None)
-        if header and below and not self._skipped and layout.format == "csv" and underlines(below, header):
+        rule = None
+        if header and below and not self._skipped and underlines(below, header, layout):
             self._notes.append(f"Line {below.number} is skipped, as it underlines the header")
-            offset = below.stop
+            rule, offset = below, below.stop
         sample.refuse_runaway_quote(layout, offset)
         rows = [line for line in lines if line.stop > offset and line.filled]
         if header:
@@ -145,7 +146,9 @@ class Sniffer:
         if spare:
             self._notes.append("Each line ends in a delimiter, which is not taken to start a field")
         error = None
-        if self._guessing and len(names) == 1:
+        if header and rule and len(names) == 1 and not looks_like_header(header, rows):
+            error = ambiguity.lone_dashes(sample.name, header, rule)
+        elif self._guessing and len(names) == 1:
             error = ambiguity.lost_value(sample, start, header, rows)
         if self._guessing and layout.format == "csv":
             error = error or ambiguity.stored_header(sample.name, header, rows, knows_names=bool(self._names))

@@ -14,7 +14,6 @@ from ybload.formats.delimited.reports.lines import Kind, filled, kind_of, upward
 from ybload.formats.delimited.reports.suspects import (
     WINDOW_BYTES,
     Suspect,
-    may_hold_subtotal,
     whole_lines,
     window_at,
     worded_lines,
@@ -71,7 +70,12 @@ class FooterSearch:
                 block, lines, held = held[0] + block, range(held[1].start, lines.stop), None
             if lines.start == self.body.line:
                 self._whole = (block, lines) if text.ended and ends else None
-                self._doubted |= may_hold_subtotal(bytes(block[:WINDOW_BYTES]), self.layout)
+                stop = (
+                    block.rfind(self.layout.line_ends[-1], 0, WINDOW_BYTES)
+                    if len(block) > WINDOW_BYTES
+                    else len(block)
+                )
+                self._doubted |= self._shows_subtotal(bytes(block[: max(stop, 0)]))
             start = self._tail_start(block, lines)
             if start < len(block):
                 held = block[start:], range(self._line_at(block, lines, start), lines.stop)
@@ -128,7 +132,7 @@ class FooterSearch:
                 row = row if kind is Kind.RULE else None
             elif row:
                 break
-            elif kind is Kind.EMPTY:
+            elif kind in (Kind.EMPTY, Kind.RULE):
                 found = start
             elif kind in (Kind.ROW, Kind.AMOUNTS):
                 # A line of amounts belongs to the footer anyway if a total stands just above it.
@@ -145,7 +149,7 @@ class FooterSearch:
             yield from self._rows(*held) if held else ()
             return
         if not (self._whole and len(self._whole[0]) <= WINDOW_BYTES):
-            self._doubted |= may_hold_subtotal(self.above, self.layout)
+            self._doubted |= self._shows_subtotal(whole_lines(self.above, self.layout))
         numbers = frozenset(self._footer_lines(*held) if held else ())
         self._refuse_subtotals(min(numbers, default=held[1].stop if held else line))
         if held and numbers:
@@ -215,7 +219,7 @@ class FooterSearch:
         """Raise if a subtotal above this line would be stored."""
         name = self.body.name
         if not self._can_add_up:
-            if self._doubted and self._window_has_subtotal():
+            if self._doubted and self._shows_subtotal(whole_lines(self.above, self.layout)):
                 raise SourceError(
                     f"{name} has subtotals, which cannot all be found in a stream this long",
                     ["Save it as a file and give --footer skip, or give --footer load if they are rows."],
@@ -233,9 +237,15 @@ class FooterSearch:
                 ["Give --footer skip to pass over subtotals and totals, or --footer load to store them."],
             )
 
-    def _window_has_subtotal(self) -> bool:
+    def _shows_subtotal(self, window: bytes) -> bool:
+        """Whether a line with a word such as Total is a sum in the window, or too great for a row."""
+        lines = list(worded_lines(window, self.layout))
+        if any(line.dwarfs_rows() for line in lines):
+            return True
+        if not any(line.may_be_total() for line in lines):
+            return False
         from ybload.formats.delimited.reports.totals import totals_in
 
-        text = whole_lines(self.above, self.layout)
-        dwarfs = any(line.dwarfs_rows() for line in worded_lines(text, self.layout))
-        return dwarfs or bool(totals_in(text, self.layout).subtotals)
+        # A window that starts or ends between quotes cannot be split into rows.
+        cut = self._can_add_up and self.layout.quote and window.count(self.layout.quote) % 2
+        return bool(cut or totals_in(window, self.layout).subtotals)

@@ -28,7 +28,8 @@ _ROW_COUNT = re.compile(
 )
 _CLASSES = re.sub(rb"[a-z\x80-\xff]", b"a", re.sub(rb"[A-Z]", b"A", re.sub(rb"\d", b"9", bytes(range(256)))))
 _REPEATS, _LETTER = re.compile(rb"(.)\1+"), re.compile(rb"[A-Za-z\x80-\xff*]")
-_LONGEST_LABEL = 80
+LONGEST_LABEL = 80
+_FEW_SHAPES = 16
 
 
 class Kind(Enum):
@@ -106,11 +107,18 @@ def upward(text: Block, stop: int, layout: Layout) -> Iterator[tuple[int, bytes]
 
 
 def has_word(label: bytes) -> bool:
-    return len(label) <= _LONGEST_LABEL and bool(_WORD.search(label.strip()))
+    return len(label) <= LONGEST_LABEL and bool(_WORD.search(label.strip()))
 
 
 def is_amount(field: bytes) -> bool:
     return bool(_AMOUNT.match(field)) and not _DOTTED_DATE.match(field)
+
+
+def counts_on(above: bytes, field: bytes) -> bool:
+    """Whether the field is the next id. Nearly every file has one, and that settles it at once."""
+    return (
+        field.isdigit() and above.isdigit() and len(field + above) < 40 and 3 < int(field) == int(above) + 1
+    )
 
 
 def is_label(field: bytes) -> bool:
@@ -118,10 +126,16 @@ def is_label(field: bytes) -> bool:
 
 
 def is_odd(label: bytes, others: Iterable[bytes]) -> bool:
-    """Whether no other label has the same runs of capitals, small letters and digits as this one."""
-    own = label[:_LONGEST_LABEL].translate(_CLASSES)
-    classes = (other[:_LONGEST_LABEL].translate(_CLASSES) for other in others)
-    return not any(other == own or _runs(other) == _runs(own) for other in classes)
+    """Whether the others have only a few runs of capitals, small letters and digits, and none has this one's.
+
+    Among free text and random keys, every label is unlike the rest.
+    """
+    own, shapes = _runs(label[:LONGEST_LABEL].translate(_CLASSES)), set()
+    for other in others:
+        shapes.add(shape := _runs(other[:LONGEST_LABEL].translate(_CLASSES)))
+        if shape == own or len(shapes) > _FEW_SHAPES:
+            return False
+    return True
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,15 @@ from itertools import accumulate, chain, islice
 from math import isclose
 
 from ybload.formats.delimited.layout import Layout
-from ybload.formats.delimited.reports.lines import fields_of, has_word, is_amount, is_label, is_odd, upward
+from ybload.formats.delimited.reports.lines import (
+    counts_on,
+    fields_of,
+    has_word,
+    is_amount,
+    is_label,
+    is_odd,
+    upward,
+)
 from ybload.formats.lines.blocks import Block
 
 WINDOW_BYTES = 32 << 10
@@ -17,6 +25,10 @@ ROUNDING = 0.02
 """A report rounds each amount by itself, so its total may be off by this share."""
 _FEW, _MANY = 12, 64
 """How many rows must exceed an ordinary line, and one that stands out, before signs are taken to agree."""
+SMALL_SUM = 20
+"""In a long file, a few rows often add up to a whole number up to this."""
+_LONGEST_FIELD = 200
+"""A line with a longer text is a row."""
 _LEVELS = (1, 2, 3)
 """With subtotals among them, the lines above a total add up to a multiple of it."""
 _NOT_DIGITS = {mark: bytes(set(range(256)) - set(b"0123456789" + mark)) for mark in (b".", b",")}
@@ -33,7 +45,7 @@ class Suspect:
     def may_be_total(self) -> bool:
         """All the amounts of an ordinary line must be possible sums, and one of a line that stands out."""
         above = next(self._rows(), None)
-        if not above:
+        if not above or max(map(len, self._own)) > _LONGEST_FIELD:
             return False
         amounts = (at for at, field in enumerate(self._own) if is_amount(field) and field.strip(b"0., "))
         if self.stands_out():
@@ -43,7 +55,7 @@ class Suspect:
         for at in amounts:
             if (own := self._own[at]) == above[at]:
                 continue
-            if _counts_on(above[at], own) or not self._may_sum(at, _FEW, worded=False):
+            if counts_on(above[at], own) or not self._may_sum(at, _FEW, worded=False):
                 return False
             found = True
         return found and any(map(is_label, self._own))
@@ -88,19 +100,23 @@ class Suspect:
 
     def _may_sum_as(self, at: int, mark: bytes, patience: int, worded: bool) -> bool:
         own, slack = _number(self._own[at], mark), ROUNDING if worded else 1e-12
+        by_chance = abs(own) <= SMALL_SUM and own.is_integer() and not self._whole and b"" not in self._own
 
         def meets(values: list[float]) -> bool:
             sums = islice(accumulate(values), not worded, None)
-            return any(map(partial(isclose, own, rel_tol=slack), sums))
+            met = partial(isclose, own, abs_tol=0.11 * (worded and not own.is_integer()))
+            return not by_chance and any(map(met, sums))
+
+        def exceeds(values: list[float]) -> bool:
+            return min(values) * max(values) >= 0 and sum(values) / (own or 1) > _LEVELS[-1]
 
         values = [_number(row[at], mark) for row in islice(self._rows(), patience)]
+        if len(values) == patience and not exceeds(values):
+            values = self._values(at, mark)
         if meets(values):
             return True
-        if len(values) == patience:
-            if min(values) * max(values) >= 0 and sum(values) / (own or 1) > _LEVELS[-1]:
-                return False
-            if meets(values := self._values(at, mark)):
-                return True
+        if exceeds(values):
+            return False
         if self._whole:
             return any(isclose(sum(values), own * level, rel_tol=slack) for level in _LEVELS)
         return patience == _MANY or abs(own) > max(map(abs, values), default=0)
@@ -134,17 +150,6 @@ def worded_lines(window: bytes, layout: Layout) -> Iterator[Suspect]:
             line = start + window[found.start() :].partition(end)[0]
             if any(map(has_word, fields_of(line, layout))):
                 yield Suspect(line, above, layout, whole=True)
-
-
-def may_hold_subtotal(window: bytes, layout: Layout) -> bool:
-    return any(line.may_be_total() or line.dwarfs_rows() for line in worded_lines(window, layout))
-
-
-def _counts_on(above: bytes, field: bytes) -> bool:
-    """Whether the field is the next id. Nearly every file has one, and that settles it at once."""
-    return (
-        field.isdigit() and above.isdigit() and len(field + above) < 40 and 3 < int(field) == int(above) + 1
-    )
 
 
 def _number(field: bytes, mark: bytes) -> float:

@@ -9,11 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ybload.arrow.buffers import mask_of, split
+from ybload.arrow.buffers import lengths_of, mask_of, split
 from ybload.convert.text.columns import matches
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.reports.amounts import Floats, amounts_of, batches_of, last_place
-from ybload.formats.delimited.reports.lines import WORD, is_label
+from ybload.formats.delimited.reports.lines import (
+    LONGEST_LABEL,
+    WORD,
+    counts_on,
+    has_word,
+    is_amount,
+    is_label,
+)
 from ybload.formats.delimited.reports.odds import (
     ENOUGH,
     MISS,
@@ -26,6 +33,7 @@ from ybload.formats.delimited.reports.odds import (
     odds_of_looks,
     odds_of_sums,
 )
+from ybload.formats.delimited.reports.suspects import SMALL_SUM
 from ybload.formats.delimited.scan import count_line_ends
 from ybload.formats.reader import Batch
 
@@ -42,6 +50,10 @@ class Match(NamedTuple):
     """Where signs differ, a running sum wanders, and any of this many rows might have met it."""
     ends: bool
     """Whether the evidence is enough for a line that no row follows."""
+    inner: bool
+    """Whether it sums only the rows since an earlier match."""
+    entry: bool
+    """Whether it is written like a ledger's entry: with no word such as Total, and two texts of its own."""
 
 
 class Totals(NamedTuple):
@@ -111,7 +123,7 @@ class _Search:
         worded = np.zeros(len(own), bool)
         for column in batch.columns:
             if split(column)[1].max(initial=0) > ord("9") or ord("*") in split(column)[1]:
-                worded |= matches(column, WORD.decode())
+                worded |= matches(column, WORD.decode()) & (lengths_of(column) <= LONGEST_LABEL)
                 if self._label:
                     worded |= mask_of(pc.starts_with(column.view(pa.binary()), pattern=self._label))
         moves = np.stack([own, abs(own), own != 0], axis=1)
@@ -185,12 +197,15 @@ class _Search:
         nearby = [texts[at - start] for at in above if any(texts[at - start])]
         if not nearby or not (looks := odds_of_looks(text, nearby, form, unlabelled=self._unlabelled)):
             return False
+        worded = any(map(has_word, text))
+        if not worded and counts_on(nearby[-1][0], text[0]):
+            return False
         odds, misses, terms, tries = odds_of_sums(own, run, slack, self._amounts[above], plain=looks == 1)
         odds *= looks / (MISS if misses else 1)
         marked = not misses and (bool(form.wording) or looks >= ODD * ODD or has_gap(text, nearby))
         marked |= bool(form.wording) and terms > 1 and any(m.form == form for m in self._matches[-4:])
         if (odds < ENOUGH and not marked) or (misses and looks == 1):
-            if terms > 1 and not misses and abs(own).max() > 20 and len(self._weak) < _NEARBY:
+            if terms > 1 and not misses and abs(own).max() > SMALL_SUM and len(self._weak) < _NEARBY:
                 for label in filter(is_label, set(text).difference(*nearby)):
                     self._weak.setdefault(label, line)
             return False
@@ -198,7 +213,13 @@ class _Search:
             # This is the sum of all lines, so those that seemed to be totals were rows.
             self._matches.clear()
         ends = odds >= ENOUGH or (terms > 1 and (bool(form.wording) or not text[0]))
-        self._matches.append(Match(line, form, odds, tries, ends))
+        news = [
+            field
+            for field, upper in zip(text, nearby[-1], strict=True)
+            if field.strip(b"-.") and field != upper
+        ]
+        entry = not worded and sum(not is_amount(field) for field in news) > 1
+        self._matches.append(Match(line, form, odds, tries, ends, level > 0, entry))
         self._starts[max(level, 0) + 1 :] = [net]
         return True
 
@@ -207,15 +228,19 @@ class _Search:
         for match in self._matches:
             by_form[match.form].append(match)
         likely = {form: found for form, found in by_form.items() if len(found) >= self._missed[form]}
+        entries = {match.form for match in self._matches if match.entry}
+        ends = frozenset(m.line for m in self._matches if m.ends and not (m.inner and m.form in entries))
+        # A last total that leaves the other totals out bears them out.
+        borne_out = self._last_line in ends
+        # Without one, a payout or a journal's credit is a sum by its nature, and a lone sum may be chance.
         proved = {
             form
             for form, found in likely.items()
-            if prod(min(match.odds / match.tries, 1e9) for match in found[:20])
+            if (borne_out or (form not in entries and (form.wording or found[1:])))
+            and prod(min(match.odds / match.tries, 1e9) for match in found[:20])
             >= (ENOUGH if form.wording else ENOUGH**2)
         }
-        ends = frozenset(match.line for match in self._matches if match.ends)
-        # A last total that leaves the other totals out bears them out.
-        confirmed = proved or self._last_line in ends
+        confirmed = proved or borne_out
         forms = [
             form for form in likely if form in proved or (confirmed and (form.wording or any(form.gaps)))
         ]
