@@ -6,7 +6,6 @@ from bench.link import Link
 from tests.support.loading import load, parquet, role
 from ybload.history import record
 from ybload.loader.plan import shared_copy
-from ybload.loader.write import copier
 
 
 @pytest.fixture
@@ -70,6 +69,46 @@ def test_no_round_trip_is_spent_for_a_change_of_schema(db, round_trips, monkeypa
     assert db.rows(f"SELECT {counts} FROM t") == [(30, 20, 20, 10, 20)]
 
 
+def mixed_files(count, refused=0):
+    """Files whose schemas all differ. The first few have a row that the server refuses."""
+    for n in range(count):
+        given = {name: [n, n] for bit, name in enumerate("cdefg") if ~n >> bit & 1}
+        parquet(f"{count}/{n:02}.parquet", {"id": [2 * n, 2 * n + 1], "b": [0, -(n < refused)]} | given)
+    return str(count)
+
+
+MIXED = [
+    ("int", {}),
+    ("int DEFAULT random()", {}),
+    ("serial", {}),
+    ("natural_number", {}),
+    ("int DEFAULT 1", {"write_op": "upsert"}),
+    ("int", {"set": ["a = id"]}),
+    ("int DEFAULT 1", {"set": ["a = id"], "write_op": "upsert"}),
+]
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize(("column", "options"), MIXED)
+def test_no_round_trip_is_spent_for_each_schema(db, round_trips, column, options):
+    columns = ", ".join(f"{name} {column}" for name in "cdefg")
+    db.run(f"CREATE TABLE m (id int PRIMARY KEY, a text, b int CHECK (b >= 0), {columns})")
+    counts = []
+    for count, refused in ((4, 0), (24, 0), (5, 1), (23, 20)):
+        db.run("TRUNCATE m")
+        counts.append(round_trips(mixed_files(count, refused), "m", max_bad_rows=-1, **options))
+        assert db.value("SELECT count(*) FROM m") == 2 * count - refused
+    assert (counts[0], counts[2]) == (counts[1], counts[3])
+
+
+def test_a_small_load_of_several_schemas_takes_few_round_trips(db, round_trips):
+    db.run("CREATE TABLE m (id int, b int, c serial, d int DEFAULT random(), e int)")
+    for n, given in enumerate("bdbe"):
+        parquet(f"in/{n}.parquet", {"id": [n], given: [1]})
+    assert round_trips("in", "m") <= 10
+    assert db.value("SELECT array_agg(c ORDER BY id) FROM m") == [1, 2, 3, 4]
+
+
 ROWS, REFUSED = 1000, 25
 UPSERT = {"write_op": "upsert"}
 
@@ -86,7 +125,7 @@ def cost_of_refusals(db, round_trips, field, good, bad, table="t", ids=range(ROW
 
 @pytest.fixture
 def distant(monkeypatch):
-    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+    monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", 0)
 
 
 @pytest.mark.usefixtures("distant")

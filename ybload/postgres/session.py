@@ -5,7 +5,9 @@ in transaction mode changes nothing. One request may hold many statements, and t
 round trips: `queue` sends statements before the next one, and `read_ahead` sends queries after it.
 """
 
+import time
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import psycopg
@@ -22,6 +24,8 @@ from ybload.postgres.wire import Wire, not_writable
 from ybload.sql import literal
 
 OLDEST_VERSION = 12
+DISTANT_SECONDS = 0.002
+"""From this length on, a round trip is worth more work in the server to avoid."""
 _SETTINGS = {
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
@@ -60,6 +64,16 @@ class Session(Wire):
         except BaseException:
             self.__exit__()
             raise
+
+    @cached_property
+    def distant(self) -> bool:
+        """Whether round trips are slow. One may be slow by chance, so this takes three."""
+        for _ in range(3):
+            began = time.perf_counter()
+            self.run("")
+            if time.perf_counter() - began < DISTANT_SECONDS:
+                return False
+        return True
 
     def begin(self) -> None:
         self.queue("BEGIN")
@@ -118,8 +132,15 @@ class Session(Wire):
 
     def rows_of_each(self, statements: Sequence[str]) -> list[list[tuple[Any, ...]]]:
         """Run single statements in one request, and return the rows of each."""
+        return list(map(self._rows_in, self._each(statements)))
+
+    def run_each(self, statements: Sequence[str]) -> int:
+        """Run single statements in one request, and return the number of rows that they touched."""
+        return sum(result.command_tuples or 0 for result in self._each(statements))
+
+    def _each(self, statements: Sequence[str]) -> list[PGresult]:
         results = self._request("; ".join(statements))
-        return list(map(self._rows_in, results[len(results) - len(statements) :]))
+        return results[len(results) - len(statements) :]
 
     def _rows_in(self, result: PGresult) -> list[tuple[Any, ...]]:
         loader = Transformer(self._adaptation)
@@ -133,8 +154,11 @@ class Session(Wire):
 
     def types_of(self, query: str) -> list[tuple[int, int]]:
         """The type and modifier of each column of a query's result."""
-        result = self._execute(query)
-        return [(result.ftype(column), result.fmod(column)) for column in range(result.nfields)]
+        return self.types_of_each([query])[0]
+
+    def types_of_each(self, queries: Sequence[str]) -> list[list[tuple[int, int]]]:
+        results = self._each(queries)
+        return [[(result.ftype(n), result.fmod(n)) for n in range(result.nfields)] for result in results]
 
     def allow_memory(self, setting: str, megabytes: int) -> None:
         """Raise a memory setting for this transaction, unless it is higher already."""

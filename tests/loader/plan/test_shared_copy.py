@@ -1,6 +1,8 @@
+import random
+
 import pytest
 
-from tests.support.loading import load, parquet
+from tests.support.loading import load, parquet, role
 
 
 @pytest.mark.parametrize("write_op", ["insert", "upsert"])
@@ -64,3 +66,41 @@ def test_a_default_is_read_in_the_loads_time_zone(db):
     parquet("in/b.parquet", {"id": [2]})
     load(db, "in", time_zone="Asia/Tokyo")
     assert db.rows("SELECT at = '2020-01-01 00:00+09' FROM t") == [(True,), (True,)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"set": ["a = id * 2"]}, {"write_op": "upsert"}, {"write_op": "upsert", "delete_when": "id = 7"}],
+)
+def test_a_shared_staging_table_gives_what_a_copy_for_each_schema_does(db, monkeypatch, options):
+    db.run("CREATE DOMAIN known AS int CHECK (VALUE IS NOT NULL); CREATE DOMAIN low AS int CHECK (VALUE < 9)")
+    db.run("""CREATE TABLE t (id int PRIMARY KEY, a int, b int CHECK (b > 0), c low, d int DEFAULT 1 + 1,
+        doc jsonb, span interval, k known DEFAULT 1)""")
+    chance = random.Random(2)
+    values = {"b": range(9), "c": range(10), "d": [5, None], "doc": "1234567{", "span": ["1 day"] * 7 + ["x"]}
+    for n in range(12):
+        given = {name: chance.choices(values[name], k=4) for name in chance.sample(sorted(values), 2)}
+        parquet(f"in/{n:02}.parquet", {"id": chance.choices(range(40), k=4)} | given | {"k": [2] * 4})
+
+    def outcome():
+        db.run("TRUNCATE t")
+        run = load(db, "in", max_bad_rows=-1, **options)
+        with open(run.events[-1]["bad_row_file"]) as file:
+            reasons = sorted(line for line in file if line.startswith("#error:"))
+        return run.numbers, reasons, db.rows("SELECT * FROM t ORDER BY id")
+
+    monkeypatch.setattr("ybload.loader.write.raw_stage.MAX_RUNS", 7)
+    by_server = outcome()
+    monkeypatch.setattr("ybload.loader.write.raw_stage.search_of", lambda *_, **__: None)
+    by_client = outcome()
+    monkeypatch.setattr("ybload.loader.prepare.share_copy", lambda *_: None)
+    assert by_server == by_client == outcome()
+
+
+def test_a_role_that_may_not_name_a_columns_type_loads_several_schemas(db):
+    db.run("CREATE SCHEMA hidden; CREATE TYPE hidden.mood AS ENUM ('ok')")
+    db.run("CREATE TABLE t (id int, mood hidden.mood, n int DEFAULT 1 + 1)")
+    for n, given in enumerate([{"mood": ["ok"]}, {"n": [5]}] * 2):
+        parquet(f"in/{n}.parquet", {"id": [n]} | given)
+    load(db, "in", username=role(db, "INSERT ON t"))
+    assert db.rows("SELECT count(mood), sum(n) FROM t") == [(2, 14)]

@@ -122,7 +122,7 @@ def test_the_same_rows_are_stored_and_refused_as_with_the_triggers(db, seed, mon
         rows["a"][rng.randrange(count)] = values[3]
     monkeypatch.setattr(copier, "FIRST_SAVEPOINT_BYTES", rng.choice([1, 1 << 20]))
     monkeypatch.setattr(copied, "KNOWN_BYTES", rng.choice([0, 1 << 20]))
-    monkeypatch.setattr(copier, "DISTANT_SECONDS", rng.choice([0, 1000, 1000]))
+    monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", rng.choice([0, 1000, 1000]))
     path = parquet("rows.parquet", rows, row_group_size=16)
 
     def outcome():

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.support.loading import load, parquet, refusal
-from ybload.loader.write import copier, server_search
+from ybload.loader.write import server_search
 
 TABLES = """
     CREATE TABLE parents AS SELECT generate_series(0, 18) AS id;
@@ -43,17 +43,17 @@ def test_the_server_refuses_the_rows_that_the_client_would(db, monkeypatch, opti
         }
         source = parquet(f"{count}.parquet", columns)
         with monkeypatch.context() as patch:
-            patch.setattr(copier, "DISTANT_SECONDS", float("inf"))
-            for module in ("computed", "merge"):
+            patch.setattr("ybload.postgres.session.DISTANT_SECONDS", float("inf"))
+            for module in ("raw_stage", "merge"):
                 patch.setattr(f"ybload.loader.write.{module}.search_of", lambda *_, **__: None)
             expected = outcome(db, source, **options)
-        monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+        monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", 0)
         assert len(expected[1]) > 1
         assert outcome(db, source, **options) == expected
 
 
 def test_an_error_that_any_row_would_meet_still_fails_the_load(db, monkeypatch):
-    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+    monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", 0)
     db.run("CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (MAXVALUE 5), n int CHECK (n > 0))")
     source = parquet("a.parquet", {"n": range(20)})
     assert "maximum value of sequence" in refusal(db, source, max_bad_rows=-1)
@@ -61,7 +61,7 @@ def test_an_error_that_any_row_would_meet_still_fails_the_load(db, monkeypatch):
 
 
 def test_a_table_too_wide_to_stage_is_searched_by_the_client(db, monkeypatch):
-    monkeypatch.setattr(copier, "DISTANT_SECONDS", 0)
+    monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", 0)
     names = [f"c{number}" for number in range(1600)]
     db.run(f"CREATE TABLE t ({' int2, '.join(names)} int2 CHECK (c0 > 0))")
     assert load(db, parquet("a.parquet", dict.fromkeys(names, (1, 0))), max_bad_rows=1).bad == [2]

@@ -184,7 +184,7 @@ def _encode(
     if deleting:
         copied = [null if number in layout.blanked else column for number, column in enumerate(copied)]
     if layout.shared_names:
-        own = {column.name: values for column, values in zip(layout.copy_columns, copied, strict=True)}
+        own = dict(zip(layout.own_names, copied, strict=True))
         own |= {
             name: Converted(pa.repeat(texts_of(value)[0], count))
             for name, value in layout.sent_defaults.items()

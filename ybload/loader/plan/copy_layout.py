@@ -92,12 +92,31 @@ class CopyLayout:
     """Takes a batch's fields and converted columns, and raises if they may have been misread."""
     shared_names: list[str] | None = None
     """The columns of a COPY that this layout shares with others. It sends NULL for those that it lacks."""
+    shared_types: Sequence[str] = ()
+    """Their SQL types."""
     sent_defaults: Mapping[str, bytes] = field(default_factory=dict)
     """What it sends in place of NULL, for those of them that have a default."""
+    only_shares_stage: bool = False
+    """True if the rows need no SQL, and are `computed` only so as to share a COPY with other layouts."""
 
     @property
     def sent_names(self) -> list[str]:
-        return self.shared_names or [column.name for column in self.copy_columns]
+        return self.shared_names or self.own_names
+
+    @property
+    def own_names(self) -> list[str]:
+        """What `sent_names` calls each of the COPY columns."""
+        return [*self.cells] if self.computed else [column.name for column in self.copy_columns]
+
+    @cached_property
+    def cells(self) -> dict[str, str]:
+        """For each COPY column, its name and type in a staging table, which other layouts may share."""
+        cells = {}
+        for number, column in enumerate(self.copy_columns):
+            sql = column.unconstrained_type if number in self.blanked else column.type.sql
+            sql = "text" if column.conversion.parsed_by_server else sql
+            cells[repr((column.name, column.for_sql, sql))] = sql
+        return cells
 
     @cached_property
     def places(self) -> list[int]:

@@ -1,15 +1,25 @@
-"""One COPY for sources whose schemas differ, since each change of statement costs two round trips."""
+"""One COPY for sources whose schemas differ, since each change of statement costs two round trips.
+
+Where sending NULL or a literal is the same as leaving a column out, that COPY fills the table. Else it fills
+a staging table, from which one request inserts the rows of each schema in turn.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 
+from ybload.convert.column_type import ColumnType
 from ybload.formats.reader import BATCH_BYTES
-from ybload.loader.plan.copy_layout import CopyLayout
+from ybload.loader.plan.copy_layout import CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.postgres.catalog import Column, Table, default_expressions
+from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 
+DISTANT_BYTES = 64 << 20
+"""Past this size, staging or padding the rows takes far longer than even a slow link's round trips."""
+_MAX_STAGED_COLUMNS = 1000
 _FIRST_USER_OID = 16384
 # A literal as the server prints it. Anything more may depend on the moment or on a setting.
 _LITERAL = re.compile(r"""'(?:[^']|'')*'::[\w ."\[\]]+|[\d.]+|true|false""")
@@ -18,26 +28,45 @@ _FIRST_CELL = 13
 
 
 def share_copy(session: Session, plan: Plan) -> None:
-    """Give the layouts the same columns to send, where sending a value is the same as leaving it out."""
-    table = plan.target.table
-    excess: Counter[CopyLayout] = Counter()
+    """Give the layouts the same columns to send."""
+    if len(plan.copy_layouts) < 2 or plan.target.table.has_foreign:
+        return
+    small = _small_layouts(session, plan)
+    _share_table(session, plan, small)
+    if "TEMP" in plan.target.table.privileges:
+        _share_stage(session, plan, small)
+
+
+def _small_layouts(session: Session, plan: Plan) -> set[CopyLayout]:
+    """Return the layouts that bring, on average, few rows between two changes of schema."""
+    sizes: Counter[CopyLayout] = Counter()
     for source in plan.inputs.values():
-        excess[source.copy_layout] += (source.reader.size or 0) - BATCH_BYTES
-    layouts = list(filter(_is_direct, excess))
-    if len(layouts) < 2 or table.has_foreign:
+        sizes[source.copy_layout] += source.reader.size or source.reader.source.size or 0
+    runs = Counter(layout for layout, _ in groupby(source.copy_layout for source in plan.inputs.values()))
+    means = {layout: sizes[layout] / count for layout, count in runs.items()}
+    return {
+        layout
+        for layout, size in means.items()
+        if size <= BATCH_BYTES or (size <= DISTANT_BYTES and session.distant)
+    }
+
+
+def _share_table(session: Session, plan: Plan, small: Collection[CopyLayout]) -> None:
+    table = plan.target.table
+    layouts = list(filter(_is_direct, plan.copy_layouts))
+    if len(layouts) < 2:
         return
     fixed = {own.name: own.conversion.fixed_width for layout in layouts for own in layout.copy_columns}
     columns = sorted(
         (column for column in table.columns if column.name in fixed), key=lambda c: not fixed[c.name]
     )
-    # The rows of large sources would pay more for many NULLs than the round trips cost.
     lacking = {
         layout: {*fixed} - {own.name for own in layout.copy_columns}
         for layout in layouts
-        if excess[layout] <= 0 or len(columns) <= 2 * len(layout.copy_columns)
+        if _worth_padding(layout, len(columns), small)
     }
     lacked = set[str]().union(*lacking.values())
-    fillable = [column for column in columns if column.name in lacked and not _may_be_domain(column)]
+    fillable = [column for column in columns if column.name in lacked and not _may_be_domain(column.type)]
     # Rows that go to a staging table get their defaults later, and only if they are new.
     staged = plan.target.keys or plan.target.settings.write.verify
     # A default such as a date for a timestamptz is read in the zone of the write, which is not set yet.
@@ -47,17 +76,106 @@ def share_copy(session: Session, plan: Plan) -> None:
     for layout, names in lacking.items():
         if names <= filled:
             layout.shared_names = [column.name for column in columns]
+            layout.shared_types = [column.type.sql for column in columns]
             layout.sent_defaults = {name: defaults[name] for name in names & {*defaults}}
+
+
+def _share_stage(session: Session, plan: Plan, small: Collection[CopyLayout]) -> None:
+    """Send to one staging table the rows that need SQL and, if that saves round trips, the small sources."""
+    computed = [layout for layout in plan.copy_layouts if layout.computed]
+    direct = [layout for layout in plan.copy_layouts if layout in small and not layout.computed]
+    if _round_trips(plan, computed + direct) >= _round_trips(plan, computed):
+        direct = []
+    if len(computed + direct) < 2:
+        return
+    cells = _cells(computed + direct)
+    layouts = [layout for layout in computed + direct if _worth_padding(layout, len(cells), small)]
+    if len(cells) > _MAX_STAGED_COLUMNS:
+        return
+    # COPY does not check a domain's NULL in a column that it leaves out, but INSERT does.
+    columns, keyed = plan.target.table.columns, plan.target.keys or plan.target.settings.write.verify
+    omittable = [column for column in columns if keyed or column.default == "none"]
+    types = {column.type for layout in layouts for column in layout.copy_columns}
+    types |= {column.type for column in omittable if direct}
+    users = {kind.sql for kind in types if kind.oid >= _FIRST_USER_OID}
+    awkward = _refusing_null(session, sorted(users))
+    if awkward and not _may_use(session, awkward):
+        return
+
+    def fits(layout: CopyLayout) -> bool:
+        absent = [sql for name, sql in cells.items() if name not in layout.cells] if awkward else []
+        if awkward and not layout.computed:
+            absent += [column.type.sql for column in omittable if column.name not in layout.own_names]
+        return awkward.isdisjoint(absent)
+
+    layouts = list(filter(fits, layouts))
+    cells = _cells(layouts)
+    for layout in layouts if layouts[1:] else ():
+        if not layout.computed:
+            layout.computed = {name: raw_name(number) for number, name in enumerate(layout.own_names)}
+            layout.positioned = layout.only_shares_stage = True
+        layout.shared_names, layout.shared_types, layout.sent_defaults = [*cells], [*cells.values()], {}
+
+
+def _cells(layouts: Sequence[CopyLayout]) -> dict[str, str]:
+    """The name and type of each column of a staging table for these layouts, those of fixed width first."""
+    found = {
+        cell: column.conversion.fixed_width
+        for layout in layouts
+        for cell, column in zip(layout.cells.items(), layout.copy_columns, strict=True)
+    }
+    return dict(sorted(found, key=lambda cell: not found[cell]))
+
+
+def _round_trips(plan: Plan, staged: Iterable[CopyLayout]) -> int:
+    """Estimate what the COPY statements cost if these layouts share a staging table."""
+    targets = {layout: tuple(layout.sent_names) for layout in plan.copy_layouts} | dict.fromkeys(staged, ())
+    runs = groupby(targets[source.copy_layout] for source in plan.inputs.values())
+    return sum(2 if names else 3 for names, _ in runs)
+
+
+def _worth_padding(layout: CopyLayout, width: int, small: Collection[CopyLayout]) -> bool:
+    """The rows of large sources would pay more for many NULLs than the round trips cost."""
+    return layout in small or width <= 2 * len(layout.copy_columns)
 
 
 def _is_direct(layout: CopyLayout) -> bool:
     return not (layout.computed or any(column.for_sql for column in layout.copy_columns))
 
 
-def _may_be_domain(column: Column) -> bool:
+def _may_be_domain(kind: ColumnType) -> bool:
     """A domain checks a NULL that is sent, but not one that is left out."""
-    kind = column.type
     return kind.oid >= _FIRST_USER_OID and kind.sql.partition("(")[0] != kind.input_sql
+
+
+def _refusing_null(session: Session, types: Sequence[str]) -> set[str]:
+    """Return those of these types of which a staging table could not hold a NULL."""
+    columns = ", ".join(f"NULL::{sql} AS {raw_name(number)}" for number, sql in enumerate(types))
+    if not types or _succeeds(session, f"CREATE TEMPORARY TABLE ybload$probe AS SELECT {columns}"):
+        return set()
+    if len(types) == 1:
+        return {*types}
+    return _refusing_null(session, types[::2]) | _refusing_null(session, types[1::2])
+
+
+def _may_use(session: Session, types: Iterable[str]) -> bool:
+    """COPY fills a column even if the role may not name its type."""
+    columns = ", ".join(f"{raw_name(number)} {sql}" for number, sql in enumerate(types))
+    return _succeeds(session, f"CREATE TEMPORARY TABLE ybload$probe ({columns})")
+
+
+def _succeeds(session: Session, statement: str) -> bool:
+    """Try a statement, and undo it."""
+    session.savepoint()
+    try:
+        session.run(f"{statement}; ROLLBACK TO ybload; RELEASE ybload")
+    except ServerError as error:
+        if error.retryable:
+            raise
+        session.undo()
+        session.send_queued()
+        return False
+    return True
 
 
 def _literal_defaults(session: Session, table: Table, columns: Sequence[Column]) -> dict[str, bytes]:

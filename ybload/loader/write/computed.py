@@ -1,66 +1,77 @@
 """Moving rows from a staging table of their fields by INSERT, which applies casts and --set."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 
+from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
-from ybload.loader.write.isolate import NOT_OF_ONE_ROW, Search
+from ybload.loader.write.isolate import NOT_OF_ONE_ROW, attempt_optional
 from ybload.loader.write.ordering import parents_first
-from ybload.loader.write.server_search import TRIED, search_of
 from ybload.loader.write.stage import Stage
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.session import Session
 from ybload.postgres.types import column_types
 from ybload.sql import quote, quote_all
 
+TypeId = tuple[int, int]
+"""A type's oid and modifier."""
+
 
 class ComputedInsert:
-    def __init__(self, session: Session, plan: Plan, copy_layout: CopyLayout, into: Stage | None) -> None:
-        """The rows go `into` another staging table, or else into the load's table."""
-        destination = into.sql if into else plan.target.table.sql
-        self._session, self._copy_layout, self._destination = session, copy_layout, destination
-        self._table = plan.target.table
-        definitions = [f"{DELETING} bool"] if copy_layout.deletion else []
-        for number, column in enumerate(copy_layout.copy_columns):
-            sql = column.unconstrained_type if number in copy_layout.blanked else column.type.sql
-            definitions.append(f"{raw_name(number)} {'text' if column.conversion.parsed_by_server else sql}")
-        stage_name = f"{into.name if into else 'ybload$'}raw_{plan.copy_layouts.index(copy_layout)}"
-        self.stage = Stage(session, stage_name, definitions)
+    """The SQL that moves the rows of one layout."""
+
+    def __init__(
+        self, session: Session, plan: Plan, copy_layout: CopyLayout, stage: Stage, destination: str
+    ) -> None:
+        self._session, self._plan, self._copy_layout = session, plan, copy_layout
+        self._table, self._stage, self._destination = plan.target.table, stage, destination
         self._values = dict(copy_layout.computed)
+        given = [column.name for column in plan.given] if plan.target.keys else []
         if plan.target.keys:
             self._values[POSITION] = POSITION
+        if not copy_layout.only_shares_stage:
             # These are the columns that only other sources fill.
-            absent = (column.name for column in plan.given if column.name not in copy_layout.columns)
-            self._values |= {name: self._null(name) for name in absent}
+            self._values |= {name: self._null(name) for name in given if name not in copy_layout.columns}
         if copy_layout.deletion:
             self._values[DELETING] = DELETING
-        self._unneeded = {column.name for column in plan.given} - plan.target.deciding
+        self._unneeded = {*given} - plan.target.deciding
         """The columns that a deleting row has no value for."""
-        first = next(source for source in plan.inputs.values() if source.copy_layout is copy_layout)
+        slots = {name: number for number, name in enumerate(copy_layout.sent_names)}
+        cells = (f"{raw_name(slots[name])} AS {raw_name(own)}" for own, name in enumerate(copy_layout.cells))
+        self._cells = ", ".join([POSITION, *[DELETING] * bool(copy_layout.deletion), *cells])
+
+    def checks(self) -> list[str]:
+        """A query that has the type of each --set expression, and then one that plans the INSERT."""
+        values = (self._values[name] for name in self._plan.target.expressions)
+        # A condition takes just those expressions that give one value for one row.
+        typed = [f"SELECT {sql} FROM {self._source('true')} WHERE {sql} IS NULL LIMIT 0" for sql in values]
+        return [*typed, f"EXPLAIN {self._statement(self._values, 'true')}"]
+
+    def check(self) -> list[list[TypeId]]:
+        """Run the checks one by one, so that an error names its option. Return their columns' types."""
+        plan, (*typed, explain) = self._plan, self.checks()
+        first = next(source for source in plan.inputs.values() if source.copy_layout is self._copy_layout)
         source = f", for {first.reader.source.name}," if len(plan.copy_layouts) > 1 else ""
-        own_types = {name: self._type_of(name, source) for name in plan.target.expressions}
-        with blame_option("--set" if own_types else None):
-            session.run(f"EXPLAIN {self._statement(self._values, 'true')}")
-        # gpload leaves the cast to INSERT, which rounds.
-        if own_types and not plan.target.settings.values.like_gpload:
-            with session.guarded() as connection:
-                found = column_types(connection, list(own_types.values()))
-            for name, own in zip(own_types, found, strict=True):
-                self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
+        pairs = zip(plan.target.expressions, typed, strict=True)
+        types = [self._types_of(query, name, source) for name, query in pairs]
+        with blame_option("--set" if types else None):
+            return [*types, self._session.types_of(explain)]
 
-    def insert(self, where: str) -> int:
-        return sum(map(self._session.run, self._statements(where)))
+    def assign(self, name: str, own: ColumnType) -> None:
+        """Cast the --set expression for a column, now that its type is known."""
+        self._values[name] = assigned(self._values[name], own, self._table.column(name).type)
 
-    def search(self, places: Sequence[int], count: Callable[[int], None], also: Collection[str]) -> Search:
-        statements = self._statements(TRIED)
-        return search_of(self._session, statements, places, lambda rows: count(sum(rows)), also=also)
-
-    def insert_all(self, check: ForeignKeyCheck) -> int:
-        """Insert the rows with the foreign keys' triggers off, or raise if any lacks a parent."""
-        return check.insert(self._statement(self._values, "true"))
+    def statements(self, where: str) -> list[str]:
+        if not self._copy_layout.deletion:
+            return [self._statement(self._values, where)]
+        needed = self._values | {name: self._null(name) for name in self._unneeded}
+        return [
+            self._statement(needed, f"{where} AND {DELETING}"),
+            self._statement(self._values, f"{where} AND NOT {DELETING}"),
+        ]
 
     def parents_first(self, where: str) -> list[int]:
         return parents_first(self._session, self._table, self._values, self._source(where))
@@ -69,13 +80,10 @@ class ComputedInsert:
         """SQL for a NULL that no domain gets to check."""
         return f"(SELECT {quote(name)} FROM {self._destination} LIMIT 0)"
 
-    def _type_of(self, name: str, source: str) -> tuple[int, int]:
-        value = self._values[name]
-        # A condition takes just those expressions that give one value for one row.
-        query = f"SELECT {value} FROM {self._source('true')} WHERE {value} IS NULL LIMIT 0"
+    def _types_of(self, query: str, name: str, source: str) -> list[TypeId]:
         with blame_option(f"--set {name}{source}"):
             try:
-                return self._session.types_of(query)[0]
+                return self._session.types_of(query)
             except ServerError as error:
                 if error.code not in NOT_OF_ONE_ROW:
                     raise
@@ -87,19 +95,31 @@ class ComputedInsert:
 
     def _source(self, where: str) -> str:
         aliases = "".join(f", {sql} AS {quote(name)}" for name, sql in self._copy_layout.aliases.items())
-        return f"(SELECT *{aliases} FROM {self.stage.sql} WHERE {where} ORDER BY {POSITION}) ybload$source"
-
-    def _statements(self, where: str) -> list[str]:
-        if not self._copy_layout.deletion:
-            return [self._statement(self._values, where)]
-        needed = self._values | {name: self._null(name) for name in self._unneeded}
-        return [
-            self._statement(needed, f"{where} AND {DELETING}"),
-            self._statement(self._values, f"{where} AND NOT {DELETING}"),
-        ]
+        rows = f"(SELECT {self._cells} FROM {self._stage.sql} WHERE {where}) ybload$raw"
+        return f"(SELECT *{aliases} FROM {rows} ORDER BY {POSITION}) ybload$source"
 
     def _statement(self, values: Mapping[str, str], where: str) -> str:
         return (
             f"INSERT INTO {self._destination} ({quote_all(values)}) OVERRIDING SYSTEM VALUE "
             f"SELECT {', '.join(values.values())} FROM {self._source(where)}"
         )
+
+
+def check_inserts(session: Session, plan: Plan, inserts: Sequence[ComputedInsert]) -> None:
+    """Raise if any of the SQL is wrong, and have the --set expressions cast to their columns' types."""
+    if not inserts:
+        return
+    queries = [query for insert in inserts for query in insert.checks()]
+    results: list[list[TypeId]] = []
+    session.send_queued()
+    if attempt_optional(session, lambda: results.extend(session.types_of_each(queries))):
+        results = [types for insert in inserts for types in insert.check()]
+    names = list(plan.target.expressions)
+    # gpload leaves the cast to INSERT, which rounds.
+    if not names or plan.target.settings.values.like_gpload:
+        return
+    del results[len(names) :: len(names) + 1]
+    with session.guarded() as connection:
+        found = column_types(connection, [types[0] for types in results])
+    for (insert, name), own in zip(product(inserts, names), found, strict=True):
+        insert.assign(name, own)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ybload.badrows.row import BadRow
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.pipeline.chunk import Blame, Chunk
+from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.write.foreign_keys.check import missing_parent_error
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
@@ -27,8 +28,7 @@ GROWTH = 1.5
 COPY_SECONDS = 1.0
 # Often enough that a load that is over its limit stops early.
 REPORT_ROWS = 100
-# COPY finds a refused row in six round trips. The server's own search needs none, but does more work.
-DISTANT_SECONDS = 0.002
+HELD_BYTES, HELD_CHUNKS = 4 << 20, 1000
 
 
 class Copier:
@@ -53,6 +53,9 @@ class Copier:
         self._pending_bytes = self._pending_rows = 0
         self._isolator: Isolator | None = None
         """Set by the first refusal. More are likely, so from then on each chunk is settled by itself."""
+        self._held: list[Chunk] = []
+        """Small chunks that wait to be settled together."""
+        self._held_bytes = 0
         self._suspect_isolator = Isolator()
         self._expects_refusal = True
         """False once a search of a chunk has found no refused row."""
@@ -65,7 +68,7 @@ class Copier:
     @property
     def settled(self) -> bool:
         """Whether every row sent so far is stored or refused for good."""
-        return not self._pending
+        return not (self._pending or self._held)
 
     def send(self, target: CopyTarget, chunk: Chunk, keys: CopiedKeys | None = None) -> None:
         """Given `keys`, check the foreign keys by them, and send the rows with the triggers off."""
@@ -73,7 +76,7 @@ class Copier:
             self.settle()
             self._target, self._keys = target, keys
         if self._isolator:
-            self._isolate(self._isolator, chunk)
+            self._hold(chunk)
             return
         if not self._pending:
             self._session.savepoint()
@@ -94,6 +97,7 @@ class Copier:
 
     def settle(self) -> None:
         self.end_copy()
+        self._isolate()
         if self._pending:
             self._session.release()
             self.stored += self._pending_rows
@@ -129,19 +133,24 @@ class Copier:
             ranges, self._pending, self._pending_bytes, self._pending_rows = self._pending, [], 0, 0
             self._isolator = Isolator()
             for chunk in self._replay(RowRanges(ranges)):
-                self._isolate(self._isolator, chunk)
+                self._hold(chunk)
 
-    @cached_property
-    def _distant(self) -> bool:
-        """Whether round trips are slow. One may be slow by chance, so this takes three."""
-        for _ in range(3):
-            began = time.perf_counter()
-            self._session.run("")
-            if time.perf_counter() - began < DISTANT_SECONDS:
-                return False
-        return True
+    def _hold(self, chunk: Chunk) -> None:
+        """Each change of schema ends a chunk, and must not cost the round trips of settling one."""
+        self._held += filter(len, [chunk])
+        self._held_bytes += len(chunk.data())
+        if (
+            self._held_bytes >= HELD_BYTES
+            or len(self._held) >= HELD_CHUNKS
+            or not chunk.copy_layout.shared_names
+        ):
+            self._isolate()
 
-    def _isolate(self, isolator: Isolator, chunk: Chunk) -> None:
+    def _isolate(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        if not (held and (isolator := self._isolator)):
+            return
+        chunk = JoinedChunks(held)
         blames: dict[int, Blame] = {}
         for row, error in self._refusals(isolator, chunk):
             blames[row] = error.column, error.reason
@@ -151,7 +160,7 @@ class Copier:
         if blames:
             self._refuse(chunk.refused(blames))
 
-    def _refusals(self, isolator: Isolator, chunk: Chunk) -> Iterator[tuple[int, ServerError]]:
+    def _refusals(self, isolator: Isolator, chunk: JoinedChunks) -> Iterator[tuple[int, ServerError]]:
         """Store the rows in order, and yield the refused.
 
         Triggers are on only where a parent may be absent.
@@ -165,10 +174,14 @@ class Copier:
         def count(rows: Sequence[int]) -> None:
             self.stored += sum(rows)
 
-        if not len(chunk):
-            return
-        suspects = self._keys.suspects(chunk) if self._keys else np.zeros(len(chunk), np.bool_)
-        if self._distant:
+        suspects = np.zeros(len(chunk), np.bool_)
+        if self._keys:
+            # The first look-up then locks the parents of all.
+            for part in chunk.chunks[1:]:
+                self._keys.note(part)
+            suspects = np.concatenate([self._keys.suspects(part) for part in chunk.chunks])
+        # COPY finds a refused row in six round trips. The other searches need fewer, but do more work.
+        if self._session.distant:
             expected, self._expects_refusal = self._expects_refusal or suspects.any(), False
             if expected or attempt(self._session, copy, self._keys, 0, 0, len(chunk)):
                 search = chunk_search(self._session, self._table, self._target, chunk, count)

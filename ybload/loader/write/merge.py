@@ -17,7 +17,7 @@ from ybload.loader.write.isolate import Search, attempt
 from ybload.loader.write.new_rows import NewRows
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
-from ybload.loader.write.server_search import REFUSED, TRIED, search_of
+from ybload.loader.write.server_search import REFUSED, TRIED, queries, search_of
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import VALUE_TAKEN, ServerError, blame_option
@@ -65,8 +65,9 @@ class Merge:
         ranking_option = "--version-field" if self._target.version else "--duplicate-handler"
         with blame_option(ranking_option if self._target.ranking else None):
             session.run(f"EXPLAIN {self.ranking.losers()}")
-        for group in self._groups:
-            session.run(f"EXPLAIN {self._sql.statement(group, 'true', '', self._operation)}")
+        session.run_each(
+            [f"EXPLAIN {self._sql.statement(g, 'true', '', self._operation)}" for g in self._groups]
+        )
 
     def apply(self, also: Collection[str], *, rivals_wanted: bool) -> Iterator[Refusal]:
         """Write the staged rows, and yield the refused.
@@ -316,7 +317,7 @@ class Merge:
 
         pause = "false" if self._winners == "true" else f"EXISTS ({_losers_to(REFUSED)})"
         statements = [statement for _, statement in steps]
-        return search_of(self._session, statements, places, count, also=also, query=True, pause=pause)
+        return search_of(self._session, queries(statements), places, count, also=also, pause=pause)
 
     def _operations(self) -> list[tuple[Operation, str]]:
         """Each operation that the load does, in order, with any condition for its staged rows."""

@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from ybload.loader.pipeline.chunk import Chunk
+from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.write.isolate import Search, Searched, attempt_optional
-from ybload.loader.write.stage import copy_in
+from ybload.loader.write.stage import copy_in, int8_array
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import server_error
 from ybload.postgres.session import Session
@@ -58,9 +58,41 @@ BEGIN
   PERFORM set_config('ybload.search', json_build_array(start - 1, totals, refusals)::text, true);
 END
 """
-_ROWS = "USING places[start:start + tried - 1]"
-_QUERY = f"EXECUTE {{}} INTO a, b, c {_ROWS}; counts := counts || ARRAY[a, b, c];"
-_INSERT = f"EXECUTE {{}} {_ROWS}; GET DIAGNOSTICS a = ROW_COUNT; counts := counts || a;"
+_ROWS = "places[start:start + tried - 1]"
+_QUERY = f"EXECUTE {{}} INTO a, b, c USING {_ROWS}; counts := counts || ARRAY[a, b, c];"
+_RUNS = f"""
+DECLARE
+  statements text[] := ARRAY[{{statements}}]; starts int8[] := {{starts}}; kinds int8[] := {{kinds}};
+  run int; own int8[];
+BEGIN
+  counts := ARRAY[0];
+  FOR run, own IN SELECT width_bucket(place, starts), array_agg(place) FROM unnest({_ROWS}) place
+                  GROUP BY 1 ORDER BY 1 LOOP
+    FOR step IN 1..array_length(statements, 2) LOOP
+      EXECUTE statements[kinds[run] + 1][step] USING own;
+      GET DIAGNOSTICS a = ROW_COUNT; counts[1] := counts[1] + a;
+    END LOOP;
+  END LOOP;
+END;
+"""
+
+
+class Tries(NamedTuple):
+    """PL/pgSQL that stores the rows of one try, and the number of counts that it gives."""
+
+    sql: str
+    counts: int
+
+
+def inserts_by_run(statements: Sequence[Sequence[str]], starts: Sequence[int], kinds: Sequence[int]) -> Tries:
+    """Count the stored rows. Each run of rows has a least position, and a kind that picks its statements."""
+    lists = ", ".join(f"[{', '.join(map(literal, own))}]" for own in statements)
+    return Tries(_RUNS.format(statements=lists, starts=int8_array(starts), kinds=int8_array(kinds)), 1)
+
+
+def queries(statements: Sequence[str]) -> Tries:
+    """Sum the three counts that each of these queries gives."""
+    return Tries(" ".join(_QUERY.format(literal(sql)) for sql in statements), 3 * len(statements))
 
 
 class CopyTarget(NamedTuple):
@@ -72,19 +104,17 @@ class CopyTarget(NamedTuple):
 
 def search_of(
     session: Session,
-    statements: Sequence[str],
+    tries: Tries,
     places: Sequence[int],
     count: Callable[[Sequence[int]], None],
     *,
     also: Collection[str] = (),
-    query: bool = False,
     pause: str = "false",
 ) -> Search:
-    """Make a search over the staged rows with these positions. `statements` store those in array $1.
+    """Make a search over the staged rows with these positions. The SQL of `tries` has them in array $1.
 
-    `count` gets the number of rows that each has stored or, if each is a `query`, the sums of its three
-    counts. `also` has further SQLSTATEs that blame a row. The search goes no further than a refused row that
-    meets the condition `pause`.
+    `count` gets the sums of their counts. `also` has further SQLSTATEs that blame a row. The search goes no
+    further than a refused row that meets the condition `pause`.
     """
     window = len(places)
 
@@ -95,8 +125,8 @@ def search_of(
         loop = _LOOP.format(
             places=literal(f"{{{','.join(map(str, places[first : first + window]))}}}"),
             most=MAX_REFUSALS,
-            tries=" ".join((_QUERY if query else _INSERT).format(literal(sql)) for sql in statements),
-            counts=len(statements) * (3 if query else 1),
+            tries=tries.sql,
+            counts=tries.counts,
             also=" ".join(f"OR SQLSTATE {literal(code)}" for code in also),
             expects_partitions=session.expects_partitions,
             pause=pause,
@@ -121,12 +151,16 @@ def search_of(
 
 
 def chunk_search(
-    session: Session, table: Table, target: CopyTarget, chunk: Chunk, count: Callable[[Sequence[int]], None]
+    session: Session,
+    table: Table,
+    target: CopyTarget,
+    chunk: JoinedChunks,
+    count: Callable[[Sequence[int]], None],
 ) -> Search | None:
     """Stage a chunk that is meant for `target`, and make a search over it. None if it cannot be staged."""
     if "TEMP" not in table.privileges or table.has_foreign:
         return None
-    types, values = zip(*_staged(table, chunk.copy_layout), strict=True)
+    types, values = zip(*_staged([part.copy_layout for part in chunk.chunks]), strict=True)
     names = [raw_name(number) for number in range(len(types))]
     definitions = ", ".join(map("{} {}".format, names, types))
     stage = f"pg_temp.ybload$search_{zlib.crc32(definitions.encode())}"
@@ -147,10 +181,10 @@ def chunk_search(
         f"INSERT INTO {target.relation} ({target.columns}) OVERRIDING SYSTEM VALUE "
         f"SELECT {', '.join(map(str.format, values, names))} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
     )
-    return search_of(session, [insert], range(1, len(chunk) + 1), count)
+    return search_of(session, inserts_by_run([[insert]], [0], [0]), range(1, len(chunk) + 1), count)
 
 
-def _staged(table: Table, layout: CopyLayout) -> list[tuple[str, str]]:
+def _staged(layouts: Sequence[CopyLayout]) -> list[tuple[str, str]]:
     """For each cell of a COPY row, a type that refuses as little as may be, and SQL that reads it from {}.
 
     What a column would refuse is then met by the search, and not while the rows are staged.
@@ -161,8 +195,14 @@ def _staged(table: Table, layout: CopyLayout) -> list[tuple[str, str]]:
             return "text", "{}"
         return _JSON.get(column.type.kind, (column.unconstrained_type, "{}"))
 
+    layout = layouts[0]
     cells = list(map(staged, layout.copy_columns))
     if layout.shared_names:
-        own = {column.name: cell for column, cell in zip(layout.copy_columns, cells, strict=True)}
-        cells = [own.get(name) or (table.column(name).type.sql, "{}") for name in layout.shared_names]
+        own = {
+            name: staged(column)
+            for each in dict.fromkeys(layouts)
+            for name, column in zip(each.own_names, each.copy_columns, strict=True)
+        }
+        shared = zip(layout.shared_names, layout.shared_types, strict=True)
+        cells = [own.get(name) or (sql, "{}") for name, sql in shared]
     return [("int8", "{}")] * layout.positioned + [("bool", "{}")] * bool(layout.deletion) + cells

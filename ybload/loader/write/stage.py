@@ -59,13 +59,15 @@ def copy_in(session: Session, statement: str, rows: bytes | memoryview) -> None:
 
 
 class Stage:
-    def __init__(self, session: Session, name: str, columns: Sequence[str]) -> None:
-        """`columns` are SQL definitions."""
+    def __init__(self, session: Session, name: str, columns: Sequence[str], *, queued: bool = False) -> None:
+        """`columns` are SQL definitions. If `queued`, the table is made with the next request."""
         self.name, self.sql = name, quote("pg_temp", name)
         self._session = session
         self._indexed = False
         definitions = ", ".join([f"{POSITION} int8", *columns])
-        session.run(f"CREATE TEMPORARY TABLE {self.sql} ({definitions}) ON COMMIT DROP")
+        session.queue(f"CREATE TEMPORARY TABLE {self.sql} ({definitions}) ON COMMIT DROP")
+        if not queued:
+            session.send_queued()
 
     @classmethod
     def of(cls, session: Session, name: str, columns: Mapping[str, str]) -> Self:
@@ -91,9 +93,8 @@ class Stage:
         """
         if not attempt(self._session, move, where, also=also):
             return
-        if not self._indexed:
-            self._session.run(f"CREATE INDEX ON {self.sql} ({POSITION}); ANALYZE {self.sql} ({POSITION})")
-            self._indexed = True
+        self.index()
+        self._session.send_queued()
         before_isolating()
 
         def store(positions: Sequence[int]) -> ServerError | None:
@@ -143,6 +144,12 @@ class Stage:
                 yield from sorted(left.items())
                 return
             orphans = left
+
+    def index(self) -> None:
+        """Let the rows be found by their positions, from the next request on."""
+        if not self._indexed:
+            self._session.queue(f"CREATE INDEX ON {self.sql} ({POSITION}); ANALYZE {self.sql} ({POSITION})")
+            self._indexed = True
 
     def copy_in(self, rows: bytes | memoryview) -> None:
         """Add encoded rows that have a value for every column."""

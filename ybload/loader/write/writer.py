@@ -8,7 +8,6 @@ A plain insert needs neither stage. `OPERATIONS` in plan/target.py says what eac
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import islice
 
 from ybload.badrows.row import BadRow
@@ -18,14 +17,13 @@ from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.copy_layout import DELETING, NULL_KEY, NULL_VERSION, POSITION, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
-from ybload.loader.write.computed import ComputedInsert
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
 from ybload.loader.write.foreign_keys.check import ForeignKeyCheck
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.guarded_merge import GuardedMerge
-from ybload.loader.write.isolate import INPUT_ERRORS
 from ybload.loader.write.merge import Merge
+from ybload.loader.write.raw_stage import raw_stages
 from ybload.loader.write.row_filter import check_conditions, tested
 from ybload.loader.write.server_search import CopyTarget
 from ybload.loader.write.stage import Refusal, Stage
@@ -88,8 +86,7 @@ class Writer:
         self.merge = merge(session, plan, early, self.key_check) if merges else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
-        computed = (layout for layout in plan.copy_layouts if layout.computed)
-        self._computed = {layout: ComputedInsert(session, plan, layout, into) for layout in computed}
+        self._raw_stages = raw_stages(session, plan, into)
         largest = math.inf if plan.rereadable else PIPE_SAVEPOINT_BYTES
         self._copier = Copier(session, self._table, replay_buffer.chunks, self._refuse, largest)
         self._copy_layout: CopyLayout | None = None
@@ -109,11 +106,14 @@ class Writer:
 
     def send(self, chunk: Chunk) -> None:
         assert not chunk.untested
-        if chunk.copy_layout is not self._copy_layout:
-            target = self._copy_target(chunk.copy_layout)
-            if target != self._target:
-                self._flush_layout()
-            self._copy_layout, self._target = chunk.copy_layout, target
+        raw = self._raw_stages.get(chunk.copy_layout)
+        same = chunk.copy_layout is self._copy_layout
+        target = self._target if same else self._copy_target(chunk.copy_layout)
+        if target != self._target or (raw and not raw.takes(chunk)):
+            self.flush()
+        self._copy_layout, self._target = chunk.copy_layout, target
+        if raw:
+            raw.note(chunk)
         self._sent += len(chunk)
         self._replay_buffer.keep(chunk)
         keys = None if chunk.copy_layout.computed else self._copied_keys
@@ -160,29 +160,17 @@ class Writer:
             self.why_triggers = str(obstacle)
 
     def _flush_layout(self) -> None:
-        """Move on the rows of one COPY layout before those of the next, to keep them in source order."""
+        """Move on the rows of one COPY before those of the next, to keep them in source order."""
         self._copier.settle()
         copied, self._copier.stored = self._copier.stored, 0
-        layout = self._copy_layout
-        if layout is None or layout not in self._computed:
+        if not (self._copy_layout and (raw := self._raw_stages.get(self._copy_layout))):
             self._inserted += copied
             return
-        computed = self._computed[layout]
 
         def count(rows: int) -> None:
             self._inserted += rows
 
-        def insert(where: str) -> None:
-            # After the first try, which has all the rows, the triggers find those without a parent.
-            check = self.key_check if where == "true" and not self.merge else None
-            count(computed.insert_all(check) if check else computed.insert(where))
-
-        parsed = any(column.conversion.parsed_by_server for column in layout.copy_columns)
-        also = self._also + (INPUT_ERRORS if parsed else ())
-        parents_first = computed.parents_first if self._table.self_referencing else None
-        search = partial(computed.search, count=count, also=also)
-        self._refuse_staged(computed.stage.drain(insert, also, parents_first=parents_first, search=search))
-        computed.stage.clear()
+        self._refuse_staged(raw.drain(count, self._also, None if self.merge else self.key_check))
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
         self._refused += len(rows)
@@ -207,8 +195,8 @@ class Writer:
 
     def _copy_target(self, copy_layout: CopyLayout) -> CopyTarget:
         relation, names = self._destination, copy_layout.sent_names
-        if copy_layout in self._computed:
-            relation, names = self._computed[copy_layout].stage.sql, [raw_name(n) for n in range(len(names))]
+        if raw := self._raw_stages.get(copy_layout):
+            relation, names = raw.stage.sql, [raw_name(n) for n in range(len(names))]
         columns = quote_all(
             [POSITION] * copy_layout.positioned + [DELETING] * bool(copy_layout.deletion) + names
         )
