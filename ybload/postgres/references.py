@@ -76,7 +76,13 @@ class PostponedDeletes:
     With no `references`, every row waits.
     """
 
-    def __init__(self, table: int, references: Sequence[Reference]) -> None:
+    def __init__(
+        self, table: int, references: Sequence[Reference], *, later: Sequence[int], later_sql: bool
+    ) -> None:
+        self.later = later
+        """The tables that may be written while the rows wait."""
+        self.later_sql = later_sql
+        """True if the options of those loads have SQL that could read the rows."""
         self._oid, self._references = table, references
         # Unlike a staging table, this one outlasts the load's savepoint.
         self._relation = quote("pg_temp", f"ybload postponed {table}")

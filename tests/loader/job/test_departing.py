@@ -180,3 +180,26 @@ def test_a_childs_trigger_sees_no_made_up_value(db, when):
     write("customers", "id v", [(8, "y"), (9, "z"), (10, "bad")])
     run_job(db, path)
     assert db.rows("TABLE archive") == [("x",)]
+
+
+@pytest.mark.parametrize(
+    ("options", "trigger"),
+    [
+        ({"before_sql": "INSERT INTO notes SELECT id, v FROM customers"}, False),
+        ({"set": "v = (SELECT v FROM customers WHERE id = 7)"}, False),
+        ({}, True),
+    ],
+)
+def test_a_later_table_stores_no_made_up_value(db, options, trigger):
+    before = shop(db, "text NOT NULL UNIQUE", ["x", "y"], "CREATE TABLE notes (id int, v text)")
+    if trigger:
+        db.run(
+            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+            "'BEGIN NEW.v = (SELECT v FROM customers WHERE id = NEW.id); RETURN NEW; END';"
+            "CREATE TRIGGER t BEFORE INSERT ON notes FOR ROW EXECUTE FUNCTION f()"
+        )
+    write("notes", "id", [(7,)])
+    synced = {name: {"sync": True} for name in BOTH}
+    with pytest.raises(ybload.DatabaseError, match="a trigger" if trigger else "a later table's options"):
+        run_job(db, job_file({**synced, "notes": options}))
+    assert (held(db, BOTH), db.rows("TABLE notes")) == (before, [])

@@ -239,6 +239,16 @@ def test_such_a_load_has_one_connection_and_one_transaction(db):
     assert load(db, changes, connections=2, **CHANGES).connections == [1]
 
 
+def test_steps_are_refused_where_a_trigger_could_change_a_key_that_cascades(db):
+    db.run(
+        "CREATE TABLE t (id int PRIMARY KEY, p int REFERENCES t ON UPDATE CASCADE);"
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id = -NEW.id; RETURN NEW; END';"
+        "CREATE TRIGGER a BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f(); INSERT INTO t VALUES (1)"
+    )
+    rows = source("id p", [(2, 1), (1, None)])
+    assert "undo an earlier step" in refusal(db, rows, write_op="upsert", rows_per_transaction=1)
+
+
 def test_a_cycle_that_no_cascade_can_go_round_changes_nothing(db):
     tree(db, {1: None, 2: 1}, linked=True)
     db.run(

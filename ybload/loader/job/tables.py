@@ -63,6 +63,13 @@ class JobTable:
     def deletes(self) -> bool:
         return self.only_deletes or self.syncs or bool(self.write.delete_when)
 
+    @property
+    def may_query(self) -> bool:
+        """Whether its options could read another table. An expression needs a parenthesis for that."""
+        settings, write = self.run.settings, self.write
+        expressions = (*settings.columns.set, *settings.rows.where, write.delete_when or "")
+        return bool(write.before_sql) or any("(" in expression for expression in expressions)
+
 
 class CurrentTable:
     """Remembers which table the job is working on, so that a failure is reported as that table's."""
@@ -122,7 +129,14 @@ class JobTables:
             own = table.write.delete_when and table in table.cascades_to
             # Only a direct key tells which rows must wait. Otherwise they all do.
             if table.deletes and not table.only_deletes and (keys or indirect or own):
-                table.postponed = PostponedDeletes(oid, [] if indirect else keys)
+                place = self._tables.index(table)
+                later = [other for at, other in enumerate(self._tables) if at > place or other.only_deletes]
+                table.postponed = PostponedDeletes(
+                    oid,
+                    [] if indirect else keys,
+                    later=[other.oid for other in later if other.oid],
+                    later_sql=any(other.may_query for other in later),
+                )
 
     def load(self) -> None:
         """Do all that comes before the job's commit."""

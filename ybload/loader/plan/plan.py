@@ -120,7 +120,7 @@ class Plan:
 
     @property
     def cascades_back(self) -> bool:
-        return self.target.deletes_cascade_back or self.updates_cascade_back
+        return self.target.deletes_cascade_back or self.updates_cascade_back or self.keys_cascade_back
 
     def updated(self, columns: list[str] | None = None) -> list[str]:
         """Return the columns that an update changes, given those that a source fills (by default, any)."""

@@ -109,7 +109,8 @@ class TableRows:
             return None
         regions = [self._scope, self._region, *(region for region, _ in self._doubts)]
         fixed = {name for region in regions for name in region.columns}
-        return Departing(self._session, self._table, self._target.keys, self._absent(staged), fixed)
+        absent = self._absent(staged)
+        return Departing(self._session, self._table, self._target.keys, absent, fixed, self._postponed)
 
     def delete_parents(self, staged: Sequence[str]) -> int:
         """Delete the rest, once the merge has had the chance to give their children other parents.

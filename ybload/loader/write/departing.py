@@ -13,6 +13,7 @@ from ybload.loader.write.isolate import attempt, attempt_optional
 from ybload.loader.write.stage import int8_array
 from ybload.postgres.catalog import Column, Table
 from ybload.postgres.partitions import with_tree
+from ybload.postgres.references import PostponedDeletes
 from ybload.postgres.session import Session
 from ybload.sql import literal, quote
 
@@ -25,6 +26,9 @@ SELECT EXISTS (SELECT FROM triggers JOIN pg_proc p ON p.oid = tgfoid
                WHERE tgrelid IN (TABLE children) AND (tgtype & 8 <> 0 OR tgtype & 16 <> 0 AND CASE
                  WHEN tgrelid IN (TABLE tree) THEN tgenabled <> 'O'
                  ELSE tgtype & 2 = 0 OR strpos(lower(prosrc), lower({name})) > 0 END))
+    OR EXISTS (SELECT FROM triggers JOIN pg_proc p ON p.oid = tgfoid
+               WHERE tgrelid = ANY ({later}) AND tgrelid NOT IN (TABLE children)
+                 AND strpos(lower(prosrc), lower({name})) > 0)
     OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class IN (TABLE tree) AND ev_type IN ('2', '4')),
   EXISTS (SELECT FROM (SELECT unnest({lineage}) AS relation) related WHERE {decoded})
 """
@@ -83,6 +87,8 @@ class Departing(NamedTuple):
     """SQL that the table's row `t` is one of them."""
     fixed: Collection[str] = ()
     """The columns besides the keys that `condition` reads."""
+    postponed: PostponedDeletes | None = None
+    """Set if the rows wait for the end of a job."""
 
     def vacate(self, stage: str, staged_columns: Collection[str]) -> None:
         """Give the rows values that no staged row wants, as far as the table's constraints allow."""
@@ -142,15 +148,19 @@ class Departing(NamedTuple):
 
     def _watcher(self) -> str | None:
         """Say what would see a departing row's made-up value, if anything would."""
-        table = self.table
+        table, postponed = self.table, self.postponed
         lineage = f"ARRAY(TABLE tree UNION SELECT relid::oid FROM pg_partition_ancestors({table.oid}))"
         query = _WATCHERS.format(
-            lineage=lineage, name=literal(table.name), decoded=DECODED.format(oid="relation")
+            lineage=lineage,
+            name=literal(table.name),
+            decoded=DECODED.format(oid="relation"),
+            later=int8_array(postponed.later if postponed else ()),
         )
         [(code, decoded)] = self.session.rows(with_tree(table.oid) + query)
         watchers = {
             "the table is loaded through a view": table.kind == "v",
             "a trigger or a rule would see the change": code or table.has_foreign,
+            "the SQL in a later table's options could read it": postponed and postponed.later_sql,
             "logical replication would pass the change on": decoded,
             "row-level security may keep the row from being deleted": table.row_security,
         }

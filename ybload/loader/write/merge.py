@@ -242,10 +242,10 @@ class Merge:
         """Return the rows that --delete-when has so far left for the job to delete."""
         target = self._target
         waiting = target.postponed.waiting(self._session) if target.postponed and target.delete_when else None
-        return (
-            Departing(self._session, self._table, target.keys, waiting, target.telling_apart)
-            if waiting
-            else None
+        if not waiting:
+            return None
+        return Departing(
+            self._session, self._table, target.keys, waiting, target.telling_apart, target.postponed
         )
 
     def _swaps(self, positions: list[int]) -> list[list[int]]:

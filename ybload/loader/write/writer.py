@@ -82,7 +82,7 @@ class Writer:
         self._copied_keys: CopiedKeys | None = None
         if self._table.refers and plan.target.inserts and plan.inputs and not into:
             self._take_over_keys(deferred=len(early) < len(constraints))
-        merge = GuardedMerge if plan.cascades_back or plan.keys_cascade_back or plan.target.exposed else Merge
+        merge = GuardedMerge if plan.cascades_back or plan.target.exposed else Merge
         self.merge = merge(session, plan, early, self.key_check) if merges else None
         into = self.merge.stage if self.merge else into
         self._destination = into.sql if into else self._table.sql
