@@ -101,6 +101,16 @@ def test_no_round_trip_is_spent_for_each_schema(db, round_trips, column, options
     assert (counts[0], counts[2]) == (counts[1], counts[3])
 
 
+@pytest.mark.usefixtures("distant")
+def test_large_files_with_few_of_the_columns_share_a_copy_over_a_slow_link(db, round_trips, monkeypatch):
+    monkeypatch.setattr(shared_copy, "BATCH_BYTES", 0)
+    db.run("CREATE TABLE m (a int, b int, c int, d int)")
+    for n, name in enumerate("abcd" * 3):
+        parquet(f"in/{n:02}.parquet", {name: [1]})
+    # Three are for timing the link.
+    assert round_trips("in", "m") <= 12
+
+
 def test_a_small_load_of_several_schemas_takes_few_round_trips(db, round_trips):
     db.run("CREATE TABLE m (id int, b int, c serial, d int DEFAULT random(), e int)")
     for n, given in enumerate("bdbe"):
@@ -111,6 +121,8 @@ def test_a_small_load_of_several_schemas_takes_few_round_trips(db, round_trips):
 
 ROWS, REFUSED = 1000, 25
 UPSERT = {"write_op": "upsert"}
+# With no delay, an early answer to a request that is still being sent would count as a round trip.
+SLOW = {"delay": 0.004}
 
 
 def cost_of_refusals(db, round_trips, field, good, bad, table="t", ids=range(ROWS), **options):
@@ -172,4 +184,42 @@ def test_rows_that_a_policy_denies_cost_no_round_trip_each(db, round_trips):
     user = role(db, "ALL ON t")
     db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON t USING (true) WITH CHECK (b < 5)")
     assert cost_of_refusals(db, round_trips, "b", 0, 9, user=user) < REFUSED
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize("options", [{}, UPSERT, {"set": ["a = 'x'"]}])
+@pytest.mark.parametrize(
+    ("column", "good", "bad"), [("natural_number[]", [0], [-1]), ("jsonb[]", "{1}", "{x}")]
+)
+def test_a_row_refused_inside_an_array_costs_one_round_trip(db, round_trips, column, good, bad, options):
+    db.run(f"ALTER TABLE t ADD items {column}")
+    assert cost_of_refusals(db, round_trips, "items", good, bad, **SLOW, **options) < 2 * REFUSED
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize(
+    ("revoked", "options"),
+    [
+        ("TEMP ON DATABASE {}", {}),
+        ("USAGE ON LANGUAGE plpgsql", {}),
+        ("USAGE ON LANGUAGE plpgsql", UPSERT),
+        ("USAGE ON LANGUAGE plpgsql", {"set": ["a = 'x'"]}),
+    ],
+)
+def test_a_refused_row_costs_one_round_trip_for_a_role_with_few_privileges(db, round_trips, revoked, options):
+    db.run(f"REVOKE {revoked.format(db.name)} FROM PUBLIC")
+    user = role(db, "ALL ON t")
+    assert cost_of_refusals(db, round_trips, "b", 0, -1, user=user, **SLOW, **options) < 2 * REFUSED + 5
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [("DROP CONSTRAINT t_pkey", {}), ("ADD UNIQUE (a) DEFERRABLE", {"delete_when": "id = -5"})],
+)
+def test_refused_rows_of_any_merge_cost_no_round_trip_each(db, round_trips, change, options):
+    db.run(f"ALTER TABLE t {change}")
+    assert cost_of_refusals(db, round_trips, "b", 0, -1, key_field_names="id", **UPSERT, **options) < REFUSED
     assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED

@@ -1,7 +1,7 @@
 """Statements, savepoints and transactions on one connection.
 
-Everything goes by the simple query protocol and nothing is set outside a transaction, so that a pooler
-in transaction mode changes nothing. One request may hold many statements, and two methods use that to save
+No statement is prepared under a name and nothing is set outside a transaction, so that a pooler in
+transaction mode changes nothing. One request may hold many statements, and two methods use that to save
 round trips: `queue` sends statements before the next one, and `read_ahead` sends queries after it.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.adapt import AdaptersMap, Transformer
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from ybload.cancel import CancelToken
@@ -20,12 +20,13 @@ from ybload.errors import DatabaseError
 from ybload.postgres.endpoint import Endpoint
 from ybload.postgres.errors import ServerError
 from ybload.postgres.liveness import SERVER
-from ybload.postgres.wire import Wire, not_writable
+from ybload.postgres.wire import Statement, Wire, not_writable
 from ybload.sql import literal
 
 OLDEST_VERSION = 12
 DISTANT_SECONDS = 0.002
 """From this length on, a round trip is worth more work in the server to avoid."""
+_UNDO_TRY = ("ROLLBACK TO ybload_try", "RELEASE ybload_try")
 _SETTINGS = {
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
@@ -66,14 +67,18 @@ class Session(Wire):
             raise
 
     @cached_property
-    def distant(self) -> bool:
-        """Whether round trips are slow. One may be slow by chance, so this takes three."""
-        for _ in range(3):
+    def latency(self) -> float:
+        """The seconds that a round trip takes. One may be slow by chance, so this takes up to three."""
+        seconds: list[float] = []
+        while not seconds or (len(seconds) < 3 and seconds[-1] >= DISTANT_SECONDS):
             began = time.perf_counter()
             self.run("")
-            if time.perf_counter() - began < DISTANT_SECONDS:
-                return False
-        return True
+            seconds.append(time.perf_counter() - began)
+        return min(seconds)
+
+    @property
+    def distant(self) -> bool:
+        return self.latency >= DISTANT_SECONDS
 
     def begin(self) -> None:
         self.queue("BEGIN")
@@ -137,6 +142,37 @@ class Session(Wire):
     def run_each(self, statements: Sequence[str]) -> int:
         """Run single statements in one request, and return the number of rows that they touched."""
         return sum(result.command_tuples or 0 for result in self._each(statements))
+
+    def try_in_turn(
+        self, tries: Sequence[Sequence[Statement]]
+    ) -> tuple[list[list[list[int]]], ServerError | None]:
+        """Run groups of statements in one round trip, until one fails. That group alone is undone.
+
+        Return any error, after the counts of each statement of the groups that are kept: the integers that a
+        query gave, or else the number of rows touched.
+        """
+        # A pipeline takes only single statements, so anything else that is queued costs a round trip.
+        opening = _UNDO_TRY if self._queued == "".join(f"{sql}; " for sql in _UNDO_TRY) else ()
+        self._queued = "" if opening else self._queued
+        self.send_queued()
+        self._ahead, self._answers = (), {}
+        begin, end = Statement("SAVEPOINT ybload_try"), Statement("RELEASE ybload_try")
+        sent = [*map(Statement, opening), *(sql for own in tries for sql in (begin, *own, end))]
+        results = self._send_pipeline(sent)
+        error = self._failure(results[-1]) if results[-1].status == ExecStatus.FATAL_ERROR else None
+        kept, start = [], len(opening)
+        for own in tries:
+            first, start = start + 1, start + len(own) + 2
+            if error and len(results) <= start:
+                if not first < len(results) < start:
+                    raise error
+                self.queue("; ".join(_UNDO_TRY))
+                break
+            kept.append([self._counts_in(result) for result in results[first : start - 1]])
+        return kept, error
+
+    def _counts_in(self, result: PGresult) -> list[int]:
+        return list(self._rows_in(result)[0]) if result.ntuples else [result.command_tuples or 0]
 
     def _each(self, statements: Sequence[str]) -> list[PGresult]:
         results = self._request("; ".join(statements))

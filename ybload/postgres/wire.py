@@ -6,9 +6,9 @@ import re
 import select
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psycopg
 from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
@@ -41,6 +41,16 @@ _REFUSED = re.compile(
     "password|authentication|pg_hba|does not exist|permission denied|not permitted|certificate|invalid"
 )
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
+_ABANDON_SECONDS = 2.0
+
+
+class Statement(NamedTuple):
+    """One statement and its binary parameters."""
+
+    sql: str
+    values: Sequence[bytes | None] = ()
+    types: Sequence[int] | None = None
+    """The parameters' type oids, unless the server is to infer them."""
 
 
 def _not_connected(endpoint: Endpoint, error: psycopg.Error) -> ConnectionLost:
@@ -188,6 +198,56 @@ class Wire:
             self._libpq.send_query((self._tag + statements).encode(errors="backslashreplace"))
             return self._results()
 
+    def _send_pipeline(self, statements: Sequence[Statement]) -> list[PGresult]:
+        """Send statements in one round trip, and return their results up to the first error, if any."""
+        results: list[PGresult] = []
+        with self.guarded():
+            self._libpq.enter_pipeline_mode()
+            try:
+                for sql, values, types in statements:
+                    query = (self._tag + sql).encode(errors="backslashreplace")
+                    self._libpq.send_query_params(query, values, types, [1] * len(values))
+                self._libpq.pipeline_sync()
+                self._flush()
+                while not self._read_pipeline(results):
+                    self._wait()
+            except BaseException:
+                self._abandon_pipeline()
+                raise
+        return results
+
+    def _read_pipeline(self, results: list[PGresult]) -> bool:
+        """Take the results that have come. After the last, leave pipeline mode and return True."""
+        # None follows each statement's result. Two in a row mean that nothing is to come.
+        while not self._libpq.is_busy():
+            result = self._libpq.get_result()
+            if result is None and (self._libpq.is_busy() or (result := self._libpq.get_result()) is None):
+                break
+            if result.status == ExecStatus.PIPELINE_SYNC:
+                self._libpq.exit_pipeline_mode()
+                return True
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure_of(result)
+                if isinstance(failure, ConnectionLost):
+                    raise failure
+            if result.status != ExecStatus.PIPELINE_ABORTED:
+                results.append(result)
+        return False
+
+    def _abandon_pipeline(self) -> None:
+        """Make the connection usable again for whoever lent it, or else close it."""
+        deadline = time.monotonic() + _ABANDON_SECONDS
+        with suppress(psycopg.Error, ConnectionLost):
+            while time.monotonic() < deadline:
+                # The server ignores a cancel that comes between two statements.
+                self.connection.cancel_safe(timeout=0.5)
+                time.sleep(0.02)
+                self._libpq.flush()
+                self._libpq.consume_input()
+                if self._read_pipeline([]):
+                    return
+        self.connection.close()
+
     def _flush(self) -> None:
         while self._libpq.flush():
             self._wait(writing=True)
@@ -211,11 +271,17 @@ class Wire:
                 # A dry run may start on a standby, and only then find that it needs a temporary table.
                 if self._standby and failure.code == _READ_ONLY_TRANSACTION:
                     raise not_writable(standby=True)
-        last = results[-1]
-        if last.status == ExecStatus.FATAL_ERROR:
-            if self.expects_partitions and lacks_partition(last):
-                raise PartitionMissing(failure.message)
-            if self.sees_errors and isinstance(failure, ServerError):
-                self.sees_errors(failure)
-            raise failure
+        if results[-1].status == ExecStatus.FATAL_ERROR:
+            raise self._failure(results[-1])
         return results
+
+    def _failure(self, result: PGresult) -> ServerError:
+        """Return the error of a statement, or raise it if it is more than that statement's."""
+        failure = failure_of(result)
+        if isinstance(failure, ConnectionLost):
+            raise failure
+        if self.expects_partitions and lacks_partition(result):
+            raise PartitionMissing(failure.message)
+        if self.sees_errors:
+            self.sees_errors(failure)
+        return failure

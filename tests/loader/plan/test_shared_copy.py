@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -86,7 +87,7 @@ def test_a_shared_staging_table_gives_what_a_copy_for_each_schema_does(db, monke
         db.run("TRUNCATE t")
         run = load(db, "in", max_bad_rows=-1, **options)
         with open(run.events[-1]["bad_row_file"]) as file:
-            reasons = sorted(line for line in file if line.startswith("#error:"))
+            reasons = sorted(re.findall("(?m)^#error:.*\n#reason:.*", file.read()))
         return run.numbers, reasons, db.rows("SELECT * FROM t ORDER BY id")
 
     monkeypatch.setattr("ybload.loader.write.raw_stage.MAX_RUNS", 7)

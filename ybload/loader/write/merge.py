@@ -305,19 +305,19 @@ class Merge:
 
     def _search(self, places: Sequence[int], also: Collection[str]) -> Search | None:
         """Let the server search by itself. It pauses at a refused row that has a runner-up."""
-        if self._located or len(self._groups) > MAX_SEARCHED_GROUPS:
+        if len(self._groups) > MAX_SEARCHED_GROUPS and not self._session.distant:
             return None
-        steps = self._steps(TRIED, "", [(group, group.sources) for group in self._groups])
-        if self._deferrable and steps[1:]:
-            return None
+        matches = f"ARRAY(SELECT address FROM {_MATCHES} WHERE {TRIED})"
+        located = f" AND {self._table.sql}.ctid = ANY ({matches})" if self._located else ""
+        steps = self._steps(TRIED, located, [(group, group.sources) for group in self._groups])
 
         def count(totals: Sequence[int]) -> None:
             for number, (operation, _) in enumerate(steps):
                 self._count(operation, *totals[3 * number : 3 * number + 3])
 
         pause = "false" if self._winners == "true" else f"EXISTS ({_losers_to(REFUSED)})"
-        statements = [statement for _, statement in steps]
-        return search_of(self._session, queries(statements), places, count, also=also, pause=pause)
+        tries = queries([statement for _, statement in steps], self._deferrable if steps[1:] else ())
+        return search_of(self._session, tries, places, count, also=also, pause=pause)
 
     def _operations(self) -> list[tuple[Operation, str]]:
         """Each operation that the load does, in order, with any condition for its staged rows."""

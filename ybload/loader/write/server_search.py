@@ -1,20 +1,27 @@
 """The search for refused rows as a loop in the server, which takes no round trip for each try.
 
 It follows isolate.py: rows are tried in order, and a row is bad only once it has failed alone. It catches the
-usual faults of a row. After any other error it is undone, and leaves the rows to the client's search.
+usual faults of a row. After any other error it is undone, and leaves the rows to a search by the client.
 """
 
+import struct
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.write.isolate import Search, Searched, attempt_optional
+from ybload.loader.write.pipelined_search import parameter_search, pipelined_search
 from ybload.loader.write.stage import copy_in, int8_array
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import server_error
+from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
+from ybload.postgres.wire import Statement
 from ybload.sql import literal
 
 TRIED = f"{POSITION} = ANY ($1)"
@@ -24,6 +31,7 @@ REFUSED = "places[last_bad]"
 # Often enough that a load that is over its limit stops early.
 MAX_REFUSALS = 500
 _MIN_WINDOW = 2048
+_INT8, _INT8_ARRAY = 20, 1016
 # In binary COPY, these are their text. That of jsonb follows a byte for its version.
 _JSON = {"json": ("text", "{}::json"), "jsonb": ("text", "substr({}, 2)::jsonb")}
 
@@ -59,15 +67,15 @@ BEGIN
 END
 """
 _ROWS = "places[start:start + tried - 1]"
-_QUERY = f"EXECUTE {{}} INTO a, b, c USING {_ROWS}; counts := counts || ARRAY[a, b, c];"
+_QUERY = f"EXECUTE {{}} INTO a, b, c USING {_ROWS}; counts := counts || ARRAY[a, b, c]"
 _RUNS = f"""
 DECLARE
   statements text[] := ARRAY[{{statements}}]; starts int8[] := {{starts}}; kinds int8[] := {{kinds}};
   run int; own int8[];
 BEGIN
   counts := ARRAY[0];
-  FOR run, own IN SELECT width_bucket(place, starts), array_agg(place) FROM unnest({_ROWS}) place
-                  GROUP BY 1 ORDER BY 1 LOOP
+  FOR run, own IN SELECT width_bucket(place, starts), array_agg(place ORDER BY place)
+                  FROM unnest({_ROWS}) place GROUP BY 1 ORDER BY 1 LOOP
     FOR step IN 1..array_length(statements, 2) LOOP
       EXECUTE statements[kinds[run] + 1][step] USING own;
       GET DIAGNOSTICS a = ROW_COUNT; counts[1] := counts[1] + a;
@@ -78,21 +86,41 @@ END;
 
 
 class Tries(NamedTuple):
-    """PL/pgSQL that stores the rows of one try, and the number of counts that it gives."""
+    """How to store the staged rows of one try. All its SQL has their positions in array $1."""
 
-    sql: str
+    block: str
+    """PL/pgSQL that does so, and sets `counts`."""
     counts: int
+    """How many of those there are."""
+    statements: Callable[[Sequence[int]], list[tuple[str, Sequence[int]]]]
+    """The same for some positions as plain statements, each with those that it takes."""
+    counted: Callable[[Sequence[Sequence[int]]], Sequence[int]]
+    """Makes the counts from those of the statements."""
 
 
 def inserts_by_run(statements: Sequence[Sequence[str]], starts: Sequence[int], kinds: Sequence[int]) -> Tries:
     """Count the stored rows. Each run of rows has a least position, and a kind that picks its statements."""
+
+    def plain(places: Sequence[int]) -> list[tuple[str, Sequence[int]]]:
+        runs = [(run, list(own)) for run, own in groupby(sorted(places), partial(bisect_right, starts))]
+        return [(sql, own) for run, own in runs for sql in statements[kinds[run - 1]]]
+
     lists = ", ".join(f"[{', '.join(map(literal, own))}]" for own in statements)
-    return Tries(_RUNS.format(statements=lists, starts=int8_array(starts), kinds=int8_array(kinds)), 1)
+    block = _RUNS.format(statements=lists, starts=int8_array(starts), kinds=int8_array(kinds))
+    return Tries(block, 1, plain, lambda counts: [sum(rows for (rows,) in counts)])
 
 
-def queries(statements: Sequence[str]) -> Tries:
-    """Sum the three counts that each of these queries gives."""
-    return Tries(" ".join(_QUERY.format(literal(sql)) for sql in statements), 3 * len(statements))
+def queries(statements: Sequence[str], deferrable: Sequence[str] = ()) -> Tries:
+    """Sum the three counts that each query gives. The `deferrable` constraints are checked after them all."""
+    modes = [set_constraints(deferrable, mode) for mode in ("DEFERRED", "IMMEDIATE") if deferrable]
+    before, after = modes[:1], modes[1:]
+    steps = [*before, *(_QUERY.format(literal(sql)) for sql in statements), *after]
+    return Tries(
+        "".join(f"{step}; " for step in steps),
+        3 * len(statements),
+        lambda places: [(sql, places) for sql in (*before, *statements, *after)],
+        lambda counts: [*chain(*counts[len(before) :][: len(statements)])],
+    )
 
 
 class CopyTarget(NamedTuple):
@@ -116,16 +144,26 @@ def search_of(
     `count` gets the sums of their counts. `also` has further SQLSTATEs that blame a row. The search goes no
     further than a refused row that meets the condition `pause`.
     """
-    window = len(places)
+    window, loops = len(places), True
+
+    def statements(start: int, stop: int) -> list[Statement]:
+        own = tries.statements(places[start:stop])
+        return [Statement(sql, [_binary_array(rows)], [_INT8_ARRAY]) for sql, rows in own]
+
+    pipelined = pipelined_search(
+        session, len(places), statements, lambda counts: count(tries.counted(counts)), also=also
+    )
 
     def search(first: int) -> Searched | None:
-        nonlocal window
+        nonlocal window, loops
         if session.sees_errors:
             return None
+        if not loops:
+            return pipelined(first) if session.distant else None
         loop = _LOOP.format(
             places=literal(f"{{{','.join(map(str, places[first : first + window]))}}}"),
             most=MAX_REFUSALS,
-            tries=tries.sql,
+            tries=tries.block,
             counts=tries.counts,
             also=" ".join(f"OR SQLSTATE {literal(code)}" for code in also),
             expects_partitions=session.expects_partitions,
@@ -133,7 +171,8 @@ def search_of(
         )
         request, answers = f"DO {literal(loop)}; SELECT current_setting('ybload.search')::json", []
         if attempt_optional(session, lambda: answers.append(session.value(request))):
-            return None
+            loops = False
+            return search(first)
         [(done, totals, found)] = answers
         refusals = []
         for row, violated, *facts in found or ():
@@ -150,6 +189,11 @@ def search_of(
     return search
 
 
+def _binary_array(numbers: Sequence[int]) -> bytes:
+    cells = chain.from_iterable((8, number) for number in numbers)
+    return struct.pack(f">5i{'iq' * len(numbers)}", 1, 0, _INT8, len(numbers), 1, *cells)
+
+
 def chunk_search(
     session: Session,
     table: Table,
@@ -157,9 +201,10 @@ def chunk_search(
     chunk: JoinedChunks,
     count: Callable[[Sequence[int]], None],
 ) -> Search | None:
-    """Stage a chunk that is meant for `target`, and make a search over it. None if it cannot be staged."""
-    if "TEMP" not in table.privileges or table.has_foreign:
+    """Make a search over a chunk that is meant for `target`, staging it if that can be done."""
+    if table.has_foreign or session.sees_errors:
         return None
+    into = f"{target.relation} ({target.columns})"
     types, values = zip(*_staged([part.copy_layout for part in chunk.chunks]), strict=True)
     names = [raw_name(number) for number in range(len(types))]
     definitions = ", ".join(map("{} {}".format, names, types))
@@ -173,12 +218,13 @@ def chunk_search(
         )
         copy_in(session, statements, chunk.data())
 
-    if attempt_optional(session, fill):
-        return None
+    # A value may be one that even these types cannot read, as inside an array or a geometry.
+    if "TEMP" not in table.privileges or attempt_optional(session, fill):
+        return parameter_search(session, into, chunk, count)
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
-        f"INSERT INTO {target.relation} ({target.columns}) OVERRIDING SYSTEM VALUE "
+        f"INSERT INTO {into} OVERRIDING SYSTEM VALUE "
         f"SELECT {', '.join(map(str.format, values, names))} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
     )
     return search_of(session, inserts_by_run([[insert]], [0], [0]), range(1, len(chunk) + 1), count)
