@@ -25,7 +25,7 @@ def set_aside(db, *triples, table="t", **options):
 
 
 def reasons(run):
-    return re.findall("#reason: (.*)", Path(run.result.bad_row_file).read_text())
+    return re.findall("#reason: (.*)", Path(run.events[-1]["bad_row_file"]).read_text())
 
 
 def held(db):
@@ -88,6 +88,63 @@ def test_the_bad_rows_of_a_sync(db):
     parquet(source, rows((1, 3, "30")))
     load(db, "d", sync=True)
     assert "2 bad row(s)" in refusal(db, path, **UPSERT)
+
+
+@pytest.mark.parametrize("between", [[], [(1, 3, "30")]])
+def test_a_later_run_that_brought_the_values_that_the_table_had(db, between):
+    path = set_aside(db, (1, 2, "?20"), (3, 2, "?20"), history=bool(not between), **UPSERT)
+    for triple in [*between, (1, 1, "1")]:
+        load(db, rows(triple), history=bool(not between), **UPSERT)
+    [reason] = reasons(run := load(db, path, max_bad_rows=1, **UPSERT))
+    assert ("written again" if between else "load 2 has since brought") in reason
+    assert "1 bad row(s)" in refusal(db, run.result.bad_row_file, **UPSERT)
+    assert held(db) == {1: 1, 2: 1, 3: 20}
+
+
+@pytest.mark.parametrize("inserted", [False, True])
+@pytest.mark.parametrize("deleting", [{"write_op": "delete"}, {**UPSERT, "delete_when": "v = '0'"}])
+@pytest.mark.parametrize("row", ["3,2,?20", "?3,2,20"])
+def test_a_key_that_the_table_lacked_and_a_later_run_deleted(db, row, deleting, inserted):
+    path = fixed(load(db, csv(f"k,at,v\n{row}\n9,1,1\n"), max_bad_rows=1, **UPSERT))
+    db.run(f"INSERT INTO t SELECT 3, 3, 30 WHERE {inserted}")
+    load(db, csv("k,at,v\n3,4,0\n"), history=True, **deleting)
+    assert "load 1 has since deleted" in reasons(try_load(db, path, **UPSERT))[0]
+
+
+@pytest.mark.parametrize("later", [{"sync": True}, {"truncate_before_insert": True}])
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_source_that_was_restated_since(db, keyed, later):
+    db.run("TRUNCATE t" if keyed else "ALTER TABLE t DROP CONSTRAINT t_pkey")
+    options = {"history": True, **(UPSERT if keyed else {})}
+    source = parquet("d/a.parquet", rows((3, 2, "?20"), (4, 2, "-20")))
+    path = fixed(load(db, "d", sync=True, max_bad_rows=2), "?").rename("fixed.txt")
+    again = fixed(load(db, path, max_bad_rows=1, **options), "-")
+    parquet(source, {"k": [3, 9], "at": [2, 2], "v": ["20", "2"]})
+    load(db, "d", **later)
+    for stale in (path, again):
+        assert "--allow-stale-rows" in refusal(db, stale, max_bad_rows=1, **options)
+    load(db, again, allow_stale_rows=True, **options)
+    assert db.rows("SELECT k FROM t ORDER BY k") == [(3,), (4,), (9,)]
+
+
+def test_a_sync_without_a_key_names_the_file_that_is_up_to_date(db):
+    db.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    parquet("d/a.parquet", rows((3, 2, "?20")))
+    old, new = (fixed(load(db, "d", sync=True, full=True, max_bad_rows=1)) for _ in range(2))
+    assert str(new) in refusal(db, [old, new], history=True)
+    assert load(db, new, history=True).result.rows_inserted == 1
+
+
+@pytest.mark.parametrize("fix", ["SELECT", "ALTER TABLE t ALTER v TYPE int8"])
+@pytest.mark.parametrize("job", [{"sync": True}, {"skip_loaded": True, **UPSERT}])
+def test_a_job_that_has_gone_on_with_other_keys(db, job, fix):
+    parquet("d/0.parquet", rows((1, 2, "?20"), (3, 2, "?20")))
+    path = fixed(load(db, "d", max_bad_rows=2, **job))
+    for hour in (1, 2):
+        parquet(f"d/{hour}.parquet", {"k": [9, 9, 10 + hour], "at": [hour] * 3, "v": ["5"] * 3})
+        load(db, "d", **job)
+    db.run(fix)
+    assert load(db, path, history=True, **UPSERT).result.rows_loaded == 2
 
 
 def test_a_row_that_the_table_holds_already_is_skipped(db):

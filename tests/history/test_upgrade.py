@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests.history.harness import catch_up, stored, write
-from tests.support.loading import load, refusal, role
+from tests.support.loading import csv, load, parquet, refusal, role
 from tests.support.programs import run
 from ybload.history.queries import show_load
 from ybload.history.schema import GRANTS
@@ -42,6 +43,29 @@ def test_no_row_is_loaded_again(db, sources):
 def test_files_that_were_empty_load_and_changed_ones_do_not(db):
     assert catch_up(db, [write("in/empty.csv", 4), write("in/header.csv", 5)]) == 2
     assert "has changed" in refusal(db, write("kept/b.csv", 6), skip_loaded=True)
+
+
+def as_version_1(db, *sources):
+    """Load files, and leave records that say no more than upgraded ones."""
+    catch_up(db, list(sources))
+    db.run("UPDATE ybload.files SET identity = NULL, is_empty = false, counts_for_parents = false")
+
+
+def test_an_empty_file_among_full_ones_is_no_original_of_a_copy(db):
+    empty = {"a": pa.array([], pa.int32())}
+    as_version_1(db, parquet("d/1.parquet", empty), parquet("d/2.parquet", {"a": [7]}))
+    parquet("d/3.parquet", empty)
+    assert catch_up(db, "d") == 0
+    parquet("d/4.parquet", {"a": [7]})
+    assert "--allow-equal-files" in refusal(db, "d", skip_loaded=True)
+
+
+def test_a_header_among_full_files_loads_once_it_is_filled_but_a_lone_row_does_not(db):
+    as_version_1(db, write("d/header.csv"), csv("7\n", "d/row.csv"))
+    write("d/header.csv", 8)
+    assert [catch_up(db, "d"), catch_up(db, "d")] == [1, 0]
+    for grown in (write("d/header.csv", 8, 9), csv("7\n9\n", "d/row.csv")):
+        assert "has changed" in refusal(db, grown, skip_loaded=True)
 
 
 def test_a_link_that_has_moved_on_since(db):

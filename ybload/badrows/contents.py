@@ -9,6 +9,7 @@ from typing import Any
 from ybload.badrows import syntax
 from ybload.badrows.options import checked_options
 from ybload.badrows.row import DeclaredFields
+from ybload.badrows.source import Origin
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
 from ybload.formats.reader import Baseline
@@ -16,9 +17,11 @@ from ybload.storage.source import Source
 
 _BLOCK_BYTES = 1 << 20
 """Small, because a block is split into Python objects, which take many times its size."""
-_DIRECTIVE = re.compile(rb"#(options|transaction|fields|layout|rival|baseline|held|outcome):(.*)", re.DOTALL)
+_DIRECTIVE = re.compile(
+    rb"#(options|origins|transaction|fields|layout|rival|baseline|held|outcome):(.*)", re.DOTALL
+)
 _DECIMAL_POINT = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
-_STATES = re.compile(r"(?:[0-9a-f]{16}:(?:[0-9a-f]{16}|[-?])(?: |$))+")
+_STATES = re.compile(r"(?:[0-9a-f]{16}:(?:[0-9a-f]{16}(?:@[0-9]+)?|[-?])(?: |$))+")
 _NO_FIELDS = DeclaredFields((), (), False)
 
 
@@ -44,6 +47,7 @@ class Section:
     line: int
     options: dict[str, Any]
     transaction: int | None
+    origins: list[Origin]
     outcome: str | None = None
     fields: DeclaredFields = _NO_FIELDS
     """The last fields that it declares."""
@@ -76,6 +80,7 @@ class _Parser:
         self.name, self._repairs = name, repairs
         self.sections: list[Section] = []
         self.options: dict[str, Any] | None = None
+        self._origins: list[Origin] = []
         self._fields: DeclaredFields | None = None
         self._layout: dict[str, Any] | None = None
         self._block: RowBlock | None = None
@@ -136,10 +141,13 @@ class _Parser:
                     f"version {syntax.VERSION}. Load it with the ybload that wrote it"
                 )
             self.options = checked_options(value)
+        elif name == "origins":
+            self._origins += [(str(path), float(time)) for path, time in value]
         elif name == "transaction":
             if self.options is None:
                 raise self.damaged(number, "the #options: line is missing")
-            self.sections.append(Section(number, self.options, None if value is None else int(value)))
+            transaction = None if value is None else int(value)
+            self.sections.append(Section(number, self.options, transaction, self._origins))
         elif name == "rival":
             if not all(isinstance(text, str | None) for text in value.values()):
                 raise TypeError

@@ -1,6 +1,7 @@
 """Loading a `.bad` file again: which of its rows may load, with which options, and their batches."""
 
 import re
+import time
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from ybload.badrows.contents import RowBlock, Section, is_json, read_sections
 from ybload.badrows.destination import has_heading
 from ybload.badrows.options import conflicts, line_repairs, reload_command, with_recorded
 from ybload.badrows.row import BadFileLayout, DeclaredFields
+from ybload.badrows.source import BadFileSource
 from ybload.convert.choose import NUMERIC
 from ybload.convert.notation import NOTATIONS, Clue
 from ybload.convert.text.from_bytes import texts_of
@@ -75,6 +77,10 @@ def reopen(
         own = _readers(source, sections, kept)
         for reader in own:
             reader.baseline = baseline
+            reader.source.merges = settings.write.write_op != "insert"
+            reader.source.allows_stale = settings.bad_rows.allow_stale_rows
+        # Without the line, the file is taken for the last one that was written under its name.
+        own[0].source.origins = kept[0].origins or [(source.name, time.time())]
         rivals += _rivals(kept, own, len(readers))
         readers += own
     for each in readers:
@@ -168,7 +174,7 @@ def _readers(source: Source, sections: list[Section], kept: list[Section]) -> li
         groups.setdefault((fields, run if ordered else 0), []).extend(blocks)
     groups = groups or {(kept[0].fields, 0): []}  # Every row was deleted, and the load has nothing to do.
     readers = [
-        BadFileReader(_Renamed(source, number), fields, blocks)
+        BadFileReader(BadFileSource(source, number), fields, blocks)
         for number, ((fields, _), blocks) in enumerate(groups.items(), 1)
     ]
     if left := _row_count(sections) - _row_count(kept):
@@ -177,31 +183,14 @@ def _readers(source: Source, sections: list[Section], kept: list[Section]) -> li
     return readers
 
 
-class _Renamed(Source):
-    """A `.bad` file under a name of its own for each reader. It has no partitions: its rows hold those."""
-
-    def __init__(self, whole: Source, number: int) -> None:
-        self._whole = whole
-        self.name = whole.name if number == 1 else f"{whole.name}#{number}"
-        self.size, self.stamp, self.path, self.remote = whole.size, whole.stamp, whole.path, whole.remote
-
-    def head(self, size: int) -> bytes:
-        return self._whole.head(size)
-
-    def open_stream(self) -> pa.NativeFile:
-        return self._whole.open_stream()
-
-    def open_file(self) -> pa.NativeFile:
-        return self._whole.open_file()
-
-
 class BadFileReader(Reader):
     """Reads the rows that have the same fields. A row's number is its line in the file."""
 
     format = ".bad"
     typed = False
+    source: BadFileSource
 
-    def __init__(self, source: Source, fields: DeclaredFields, blocks: list[RowBlock]) -> None:
+    def __init__(self, source: BadFileSource, fields: DeclaredFields, blocks: list[RowBlock]) -> None:
         self.source = source
         self.schema = pa.schema([(name, pa.string()) for name in fields.names])
         self.size = sum(block.size for block in blocks)

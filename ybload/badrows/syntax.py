@@ -2,6 +2,7 @@ r"""The lines of a `.bad` file.
 
     # Bulk Loading SOURCE into TABLE NAME at TIME
     #options: {JSON}       the load's options
+    #origins: [JSON]       where and when this file, and those that its rows came through, were written
     #transaction: ID       opens a section
     #fields: {JSON}        names the values of the rows below
     #layout: {JSON}        says how to split the malformed lines below

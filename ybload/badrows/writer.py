@@ -12,6 +12,7 @@ from ybload.badrows import syntax
 from ybload.badrows.destination import Destination
 from ybload.badrows.options import recorded_options, reload_command
 from ybload.badrows.row import BadFileLayout, BadRow, DeclaredFields
+from ybload.badrows.source import BadFileSource
 from ybload.errors import YbloadError
 from ybload.formats.reader import FOOTER_REASON, Baseline, Rival
 from ybload.options.settings import Settings
@@ -39,6 +40,10 @@ class BadRowFile:
         named = sources[0].name if sources else "nothing"
         named += f" and {len(sources) - 1} more" if len(sources) > 1 else ""
         self._heading = f" Bulk Loading {named} into TABLE {table} at {now.isoformat(' ', 'seconds')}"
+        self._time = now.timestamp()
+        self._origins = [
+            origin for source in sources if isinstance(source, BadFileSource) for origin in source.origins
+        ]
         self._lock = threading.Lock()
         self._spool: sqlite3.Connection | None = None
         self._earlier: sqlite3.Connection | None = None
@@ -148,6 +153,8 @@ class BadRowFile:
     def _section(self, spool: "sqlite3.Connection", transaction: int | None) -> Iterator[bytes]:
         if not self.written:
             yield self._preamble()
+            if self._settings.cron.recorded:
+                yield syntax.directive("origins", [*self._origins, (self.path, self._time)])
         if not self._section_is_open:
             yield syntax.directive("transaction", transaction)
         yield from self._pending(spool)

@@ -7,6 +7,7 @@ from posixpath import basename
 
 from ybload.errors import SourceError
 from ybload.history.digests import Digests
+from ybload.history.empty_files import had_no_rows
 from ybload.history.files import LoadedFile
 from ybload.row_ranges import RowRange, RowRanges, range_of, whole
 from ybload.storage.find import Finder
@@ -59,7 +60,7 @@ def compare(
             received += received_rows(index, records[index])
             if (latest.stamp, latest.identity) != (source.stamp, source.identity):
                 changes.touched.append((latest, source))
-        elif all(file.is_empty for file in records[index]):
+        elif all(had_no_rows(file, source) for file in records[index]):
             changes.new.append(source)
         else:
             received += received_rows(index, records[index])

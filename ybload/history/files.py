@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ybload.history.digests import Digests
+from ybload.history.later_loads import refuse_superseded
 from ybload.history.schema import exists, version_of
 from ybload.postgres.partitions import ancestors, descendants, lineage
 from ybload.postgres.session import Session
@@ -41,6 +42,8 @@ class LoadedFile:
     """The parts of --where that may have ruled out some of its rows."""
     found_by: str | None
     """The directory or glob that the load found it by."""
+    columns: list[str] | None
+    """The names of its table's columns, if the record is of version 1, which did not note `is_empty`."""
     rows: list[tuple[int, int | None]] = field(default_factory=list)
     """The first and last number of each committed range. None means to the end."""
 
@@ -106,11 +109,17 @@ def _files(session: Session, *conditions: str) -> list[list[LoadedFile]]:
     # A dry run does not upgrade the schema, nor does a role that does not own it.
     newer = version_of(session) > 1
     identity, is_empty, lake = ("identity", "is_empty", "lake_table") if newer else ("NULL", "false", "NULL")
-    last = "row_filter, found_by" if newer else "NULL, NULL"
+    last, older = ("row_filter, found_by", "NOT counts_for_parents") if newer else ("NULL, NULL", "true")
+    # As a join, the names are found once for each table.
+    columns = (
+        "(SELECT attrelid, array_agg(attname::text) AS names FROM pg_attribute WHERE attnum > 0 "
+        f"AND attrelid IN (SELECT table_id FROM ybload.files WHERE {older}) GROUP BY 1) columns "
+        f"ON attrelid = table_id AND {older}"
+    )
     queries = [
         f"SELECT entry, first_row, last_row, load_id, source, {identity}, size, stamp, sha256, "
-        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {last} "
-        "FROM ybload.files JOIN ybload.file_rows USING (load_id, source) "
+        f"{is_empty} OR size = 0, {lake}, entry, {_replaced_at('files.table_id')}, {last}, names "
+        f"FROM ybload.files JOIN ybload.file_rows USING (load_id, source) LEFT JOIN {columns} "
         f"WHERE {condition} AND stamp <> '' ORDER BY entry"
         for condition in conditions
     ]
@@ -137,8 +146,10 @@ def record_files(
 ) -> None:
     """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row.
 
-    The statements are queued. So is the SQL in `also`, unless the schema is of version 1.
+    The statements are queued. So is the SQL in `also`, unless the schema is of version 1. A `.bad` file
+    that the records show to be out of date is refused.
     """
+    refuse_superseded(session, table, sources.values())
     columns = "load_id, table_id, source, size, stamp, sha256"
     again = "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
     rows = [

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from posixpath import basename, dirname
 
 from ybload.errors import SourceError
 from ybload.history.compare import SourceChanges, received_rows
 from ybload.history.digests import Digests
+from ybload.history.empty_files import had_no_rows
 from ybload.history.files import LoadedFile, Rename
 from ybload.row_ranges import RowRanges
 from ybload.storage.compression import compression_of
@@ -99,7 +100,9 @@ class Lookalikes:
             f"{source.name} is new, and {file.name} (load {file.load_id}) is "
             + ("gone" if self._is_gone(file) else "loaded")
             for index, source in self._new.items()
-            if (file := next(self._suspects(index, keyed=keyed), None))
+            for file in islice(
+                (file for file in self._suspects(index, keyed=keyed) if not had_no_rows(file, source)), 1
+            )
         ]
         if found:
             raise SourceError(
