@@ -82,6 +82,8 @@ MIXED = [
     ("int DEFAULT random()", {}),
     ("serial", {}),
     ("natural_number", {}),
+    ("required", {}),
+    ("required", {"set": ["a = id"], "write_op": "upsert"}),
     ("int DEFAULT 1", {"write_op": "upsert"}),
     ("int", {"set": ["a = id"]}),
     ("int DEFAULT 1", {"set": ["a = id"], "write_op": "upsert"}),
@@ -91,6 +93,7 @@ MIXED = [
 @pytest.mark.usefixtures("distant")
 @pytest.mark.parametrize(("column", "options"), MIXED)
 def test_no_round_trip_is_spent_for_each_schema(db, round_trips, column, options):
+    db.run("CREATE DOMAIN required int NOT NULL DEFAULT 0")
     columns = ", ".join(f"{name} {column}" for name in "cdefg")
     db.run(f"CREATE TABLE m (id int PRIMARY KEY, a text, b int CHECK (b >= 0), {columns})")
     counts = []

@@ -81,7 +81,8 @@ def test_a_shared_staging_table_gives_what_a_copy_for_each_schema_does(db, monke
     values = {"b": range(9), "c": range(10), "d": [5, None], "doc": "1234567{", "span": ["1 day"] * 7 + ["x"]}
     for n in range(12):
         given = {name: chance.choices(values[name], k=4) for name in chance.sample(sorted(values), 2)}
-        parquet(f"in/{n:02}.parquet", {"id": chance.choices(range(40), k=4)} | given | {"k": [2] * 4})
+        given |= {"k": [2, 2, 2, None]} if n % 3 else {}
+        parquet(f"in/{n:02}.parquet", {"id": chance.choices(range(40), k=4)} | given)
 
     def outcome():
         db.run("TRUNCATE t")

@@ -96,6 +96,8 @@ class CopyLayout:
     """Their SQL types."""
     sent_defaults: Mapping[str, bytes] = field(default_factory=dict)
     """What it sends in place of NULL, for those of them that have a default."""
+    checked_later: Collection[int] = ()
+    """The indexes of the COPY columns that are staged without their domain, which the INSERT then checks."""
     only_shares_stage: bool = False
     """True if the rows need no SQL, and are `computed` only so as to share a COPY with other layouts."""
 
@@ -108,12 +110,13 @@ class CopyLayout:
         """What `sent_names` calls each of the COPY columns."""
         return [*self.cells] if self.computed else [column.name for column in self.copy_columns]
 
-    @cached_property
+    @property
     def cells(self) -> dict[str, str]:
         """For each COPY column, its name and type in a staging table, which other layouts may share."""
         cells = {}
         for number, column in enumerate(self.copy_columns):
-            sql = column.unconstrained_type if number in self.blanked else column.type.sql
+            loose = number in self.blanked or number in self.checked_later
+            sql = column.unconstrained_type if loose else column.type.sql
             sql = "text" if column.conversion.parsed_by_server else sql
             cells[repr((column.name, column.for_sql, sql))] = sql
         return cells

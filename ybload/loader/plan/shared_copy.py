@@ -102,10 +102,21 @@ def _share_stage(session: Session, plan: Plan, small: Collection[CopyLayout]) ->
     if awkward and not _may_use(session, awkward):
         return
 
+    for layout in layouts if awkward else ():
+        layout.checked_later = {
+            number
+            for number, column in enumerate(layout.copy_columns)
+            if column.type.sql in awkward
+            and not column.for_sql
+            and column.type == plan.target.table.column(column.name).type
+        }
+    cells = _cells(layouts)
+
     def fits(layout: CopyLayout) -> bool:
-        absent = [sql for name, sql in cells.items() if name not in layout.cells] if awkward else []
-        if awkward and not layout.computed:
-            absent += [column.type.sql for column in omittable if column.name not in layout.own_names]
+        own, names = layout.cells, set(layout.own_names)
+        absent = [sql for name, sql in cells.items() if name not in own]
+        if not layout.computed:
+            absent += [column.type.sql for column in omittable if column.name not in names]
         return awkward.isdisjoint(absent)
 
     layouts = list(filter(fits, layouts))
