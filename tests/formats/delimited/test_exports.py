@@ -316,6 +316,10 @@ def test_no_row_keeps_an_escape_that_a_malformed_line_proves(db, data):
     assert load(db, "in.csv", format="text", quote_char='"').bad == []
 
 
+def test_the_rest_of_a_value_after_an_escaped_line_end_names_the_format():
+    assert "--format text" in read("1\ta\\\nb\n2\tc\n3\td\n", "a b").malformed[0].reason
+
+
 def test_a_null_word_counts_in_a_short_line_and_for_a_boolean(db):
     db.run("CREATE TABLE t (a int, b text, c bool)")
     options = {"max_bad_rows": 5, "on_missing_field": "SUPPLYNULL"}

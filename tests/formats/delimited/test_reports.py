@@ -225,6 +225,11 @@ def test_the_total_of_an_earlier_report_alone_is_no_row():
         read("a,b,c\nx,1,2\ny,3,5\nSaldo,,7\na,b,c\nz,3,4\n", max_bad_rows=9)
 
 
+@pytest.mark.parametrize("part", ["1,Ann,5\n2,Bob,9\n3,O'Neil,4\n", "Ann,,\nBob,k,9\nCy,,\n"])
+def test_the_last_rows_of_joined_tables_are_no_frame(part):
+    assert read(f"a,b,c\n{part}" * 2, max_bad_rows=9).numbers == [2, 3, 4, 6, 7, 8]
+
+
 def test_a_mark_at_a_later_row_is_dropped_only_where_the_file_settles_it(db):
     db.run("CREATE TABLE t (a text, b int)")
     source = csv("\ufeffa,b\nx,1\n\ufeffy,2\n")

@@ -113,7 +113,7 @@ def split_rows(rows: Rows, first_line: int, fields: Sequence[int], padding: Mask
     found = zip(bad, numbers[bad].tolist(), scan.starts[bad].tolist(), scan.ends[bad].tolist(), strict=True)
     text = bytes(scan.text) if bad else b""
     malformed = [
-        _malformed(number, text[start:end], reasons[row], layout) for row, number, start, end in found
+        _malformed(number, text, start, end, reasons[row], layout) for row, number, start, end in found
     ]
     skipped[bad] = True
     good = (~skipped).nonzero()[0]
@@ -156,10 +156,11 @@ def _fields_of(rows: Rows, row: int) -> list[bytes | None]:
     return fields
 
 
-def _malformed(number: int, text: bytes, reason: str, layout: Layout) -> Malformed:
-    if b"\\" in text and not layout.escapes_anywhere:
+def _malformed(number: int, text: bytes, start: int, end: int, reason: str, layout: Layout) -> Malformed:
+    line, continues = text[start:end], text.endswith((b"\\\n", b"\\\r\n"), 0, start)
+    if (continues or b"\\" in line) and not layout.escapes_anywhere:
         reason = f"{reason}. {BACKSLASH_HINT}"
-    return Malformed(number, text, reason)
+    return Malformed(number, line, reason)
 
 
 def _column(scan: Scan, bounds: _FieldBounds, field: int) -> pa.Array:

@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.positions import NOWHERE, Positions, holds, view
 from ybload.formats.reader import Batch
 
-_FRAME_LINES = 16
+_FRAME_LINES, _NEARBY = 16, 64
 
 
 def without_marks(text: Block, layout: Layout, first_line: int) -> tuple[bytes, Positions]:
@@ -120,20 +120,27 @@ def _ends_in_frame(window: bytes, header: int, skipped: Sequence[int], layout: L
             break
         if not filled(line, layout) or not len(_split(line, layout).numbers):
             continue
-        kind = kind_of(line, layout)
-        if _is_title(line, layout) or (layout.footer and kind is Kind.SUMMARY):
+        kind, above = kind_of(line, layout), window[:start].rpartition(layout.header)[2]
+        if _is_title(line, layout) and not _has_sparse_rows(above, layout):
+            return True
+        if kind is Kind.SUMMARY and layout.footer:
             return True
         if kind in (Kind.ROW, Kind.AMOUNTS):
-            return layout.footer and _is_total(line, window[:start].rpartition(layout.header)[2], layout)
+            return layout.footer and _is_total(line, above, layout)
     return False
+
+
+def _has_sparse_rows(text: bytes, layout: Layout) -> bool:
+    """Whether a line like a title stands among the rows, so that one below them need be no title."""
+    lines = (line for _, line in islice(upward(text, len(text), layout), _NEARBY) if filled(line, layout))
+    rows = dropwhile(lambda line: kind_of(line, layout) is not Kind.ROW or _is_title(line, layout), lines)
+    return any(_is_title(line, layout) and len(fields_of(line, layout)) == layout.width for line in rows)
 
 
 def _is_total(line: bytes, above: bytes, layout: Layout) -> bool:
     from ybload.formats.delimited.reports.totals import totals_in
 
-    suspect = Suspect(line, above, layout, whole=True)
-    if suspect.stands_out():
-        return suspect.may_be_total() or suspect.dwarfs_rows()
-    return (
-        suspect.may_be_total() and count_line_ends(above, layout) + 1 in totals_in(above + line, layout).ends
-    )
+    suspect, number = Suspect(line, above, layout, whole=True), count_line_ends(above, layout) + 1
+    if suspect.stands_out() and suspect.dwarfs_rows():
+        return True
+    return suspect.may_be_total() and number in totals_in(above + line, layout, unlabelled=True).sums

@@ -64,6 +64,8 @@ class Totals(NamedTuple):
     """The lines that are written like the subtotals, but are no sums."""
     ends: frozenset[int]
     """The lines that are totals if no row follows them."""
+    sums: frozenset[int]
+    """Those, and the lines that are totals if a header follows them."""
 
 
 def find_totals(batches: Callable[[], Iterable[Batch]], width: int, *, unlabelled: bool) -> Totals:
@@ -78,11 +80,11 @@ def find_totals(batches: Callable[[], Iterable[Batch]], width: int, *, unlabelle
     return totals
 
 
-def totals_in(text: bytes, layout: Layout) -> Totals:
-    """The totals with labels among a few lines, numbered from 1."""
+def totals_in(text: bytes, layout: Layout, *, unlabelled: bool = False) -> Totals:
+    """The totals among a few lines, numbered from 1."""
     lines = range(1, count_line_ends(text, layout) + 1 + (not text.endswith(layout.line_ends)))
     blocks = [(text, lines)] if text else []
-    return find_totals(lambda: batches_of(blocks, layout), layout.width, unlabelled=False)
+    return find_totals(lambda: batches_of(blocks, layout), layout.width, unlabelled=unlabelled)
 
 
 class _Search:
@@ -249,4 +251,5 @@ class _Search:
             sorted(match.line for form in forms for match in likely[form]),
             sorted(self._first_missed[form] for form in forms if form in self._first_missed),
             ends,
+            frozenset(match.line for match in self._matches if match.form not in entries) | ends,
         )
