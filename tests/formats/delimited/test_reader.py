@@ -8,9 +8,9 @@ import pytest
 
 from tests.formats.delimited.harness import open_reader, read, rows
 from ybload.errors import SourceError, UsageError
-from ybload.formats.delimited import sample
+from ybload.formats.delimited import sample, scan
 from ybload.formats.delimited.reader import split_again
-from ybload.formats.lines import blocks
+from ybload.formats.lines import blocks, positions
 
 
 def test_text_is_never_taken_for_anything_else():
@@ -211,6 +211,16 @@ def test_a_row_past_the_limit_is_refused(monkeypatch, before, long):
     monkeypatch.setattr(sample, "MAX_ROW_BYTES", 20_000)
     with pytest.raises(SourceError, match=f"starts on line {before + 1} is longer than the limit"):
         read("1,2,3\n" * before + "1,2," + long, block=1000)
+
+
+@pytest.mark.parametrize("mark", [b'"', b",", b"\n"])
+def test_a_run_of_marks_past_the_limit_is_refused(monkeypatch, mark):
+    monkeypatch.setattr(positions, "LONG_BYTES", 1000)
+    monkeypatch.setattr(positions, "_SLICE_BYTES", 100)
+    monkeypatch.setattr(scan, "MAX_SLICE_BYTES", 5000)
+    assert len(read(b'1,2,3\n1,2,"x' + mark * 4000 + b'x"\n').rows) == 2
+    with pytest.raises(SourceError, match="has a run of quotes"):
+        read(b'1,2,3\n1,2,"x' + mark * 6000 + b'x"\n')
 
 
 @pytest.mark.parametrize("before", [0, 100])

@@ -2,7 +2,7 @@
 
 pyarrow ends a row at any CR, drops a byte-order mark from every block, reads escapes its own way, and
 forgives text after a closing quote and a quote that is never closed. Blocks that hold such things, or a
-malformed row, are declined.
+malformed row, are declined. So are very long ones, which `Scan` takes in less memory.
 """
 
 import re
@@ -20,7 +20,7 @@ from ybload.formats.delimited.layout import Layout
 from ybload.formats.delimited.values import empty_as_null, without_escapes
 from ybload.formats.lines import bits
 from ybload.formats.lines.blocks import Block
-from ybload.formats.lines.positions import CR, LF, NOWHERE, Positions, find, holds, outside, view
+from ybload.formats.lines.positions import CR, LF, LONG_BYTES, NOWHERE, Positions, find, holds, outside, view
 from ybload.formats.reader import Batch
 
 _STAND_IN = b"\x1f"
@@ -42,7 +42,7 @@ def supports(layout: Layout) -> bool:
 
 def parse(text: Block, layout: Layout, lines: range, fields: Sequence[int]) -> Batch | None:
     """The rows of a block in a supported layout, or None if the block is declined."""
-    if _is_declined(text, layout):
+    if len(text) > LONG_BYTES or _is_declined(text, layout):
         return None
     escaped = layout.escapes_anywhere and layout.escape in text
     delimiter = layout.delimiter

@@ -29,7 +29,7 @@ from ybload.formats.delimited.sniff import sniff
 from ybload.formats.delimited.split import Rows, header_names, split_rows
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.content import Content, TextStream
-from ybload.formats.lines.positions import LONG_BYTES, NOWHERE, find
+from ybload.formats.lines.positions import NOWHERE, find
 from ybload.formats.lines.reader import USUAL_COMPRESSION, BlockParser, LineReader
 from ybload.formats.reader import FOOTER_REASON, Batch, Malformed, TableNeeds
 from ybload.options.field_defs import parse_field_defs
@@ -202,7 +202,7 @@ class DelimitedReader(LineReader):
 
     def _parsed(self, text: Block, lines: range, fields: Sequence[int], padding: Padding) -> Batch | None:
         layout = self.layout
-        if not (self._try_fast_path and layout.width) or len(text) > LONG_BYTES:
+        if not (self._try_fast_path and layout.width):
             return None
         probed = range(min(layout.width, PROBED_FIELDS) if layout.header else 0)
         wanted = [*fields, *(field for field in probed if field not in fields)]

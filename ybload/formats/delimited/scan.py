@@ -6,6 +6,7 @@ import numpy as np
 
 from ybload.arrow.buffers import Bytes
 from ybload.convert.result import Mask
+from ybload.errors import SourceError
 from ybload.formats.delimited.layout import Layout
 from ybload.formats.lines.blocks import Block
 from ybload.formats.lines.positions import (
@@ -25,6 +26,9 @@ from ybload.formats.lines.positions import (
     unescaped,
     view,
 )
+
+MAX_SLICE_BYTES = 16 << 20
+"""A run of marks cannot be sliced, and scanning it takes up to 30 times its size."""
 
 
 def line_ends(data: Bytes, layout: Layout) -> tuple[Positions, Positions]:
@@ -65,6 +69,11 @@ class Scan:
         self.overrun = NOWHERE
         """The indexes of the quoted fields that have more text after the closing quote."""
         ranges = [] if at_once else list(slices(self.data, layout.special_bytes))
+        if any(stop - start > MAX_SLICE_BYTES for start, stop in ranges):
+            raise SourceError(
+                "A row has a run of quotes, delimiters, blanks and line ends that is longer than the limit "
+                f"of {MAX_SLICE_BYTES >> 20} MiB"
+            )
         ends, stops = self._scan_slices(ranges) if ranges[1:] else self._scan()
         self.finished = stops
         """Where each row that has its line end stops."""
