@@ -147,6 +147,39 @@ def test_a_job_that_has_gone_on_with_other_keys(db, job, fix):
     assert load(db, path, history=True, **UPSERT).result.rows_loaded == 2
 
 
+def test_a_partition_that_was_restated_after_its_sync_had_lost_its_state(db):
+    db.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    source = parquet("d/k=3/a.parquet", {"v": ["?1", "2"]})
+    path = fixed(load(db, "d/k=3", sync=True, max_bad_rows=1))
+    load(db, rows(), history=True)
+    parquet(source.rename(source.with_name("b.parquet")), {"v": ["1", "2"]})
+    load(db, "d/k=3", sync=True)
+    assert "out of date" in refusal(db, path, history=True)
+
+
+def test_a_keyed_sync_that_has_only_read_the_same_files_again(db):
+    parquet("d/a.parquet", rows((1, 2, "?20"), (3, 2, "?20")))
+    old, _ = (fixed(load(db, "d", sync=True, full=True, max_bad_rows=2)) for _ in range(2))
+    assert load(db, old, history=True, **UPSERT).result.rows_loaded == 2
+
+
+def test_a_rival_that_a_later_run_has_confirmed(db):
+    path = set_aside(db, (3, 2, "?20"), (3, 2, "30"), write_op="insert-new")
+    load(db, rows((3, 2, "30")), history=True, **UPSERT)
+    assert "1 bad row(s)" in refusal(db, path, write_op="insert-new")
+
+
+@pytest.mark.parametrize("order", [{}, NEWEST])
+def test_a_file_of_version_1_replaces_only_older_rows(db, order):
+    path = set_aside(db, *((k, 2, "?20") for k in range(1, 5)), (3, 3, "30"), **UPSERT, **order)
+    text = re.sub("#(rival|baseline|held):.*\n", "", path.read_text())
+    path.write_text(text.replace('"version": 2', '"version": 1'))
+    db.run("UPDATE t SET at = 3, v = 30 WHERE k = 1")
+    run = load(db, path, max_bad_rows=2, **UPSERT, **order)
+    assert (run.result.bad_rows, held(db)) == (0 if order else 2, {1: 30, 2: 20, 3: 30, 4: 20})
+    assert order or "2 bad row(s)" in refusal(db, run.result.bad_row_file, **UPSERT)
+
+
 def test_a_row_that_the_table_holds_already_is_skipped(db):
     path = set_aside(db, (1, 2, "?19"), (1, 2, "?20"), **UPSERT)
     load(db, path, **UPSERT)

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 import ybload
+from tests.badrows.test_rivals import fixed
 from tests.history.harness import catch_up, stored, write
 from tests.support.loading import load, refusal, try_load
 from tests.support.programs import ROOT
@@ -244,3 +245,12 @@ def test_a_parent_and_its_partition_take_turns_and_siblings_do_not(db, first, se
             error = try_load(db, write("second.csv", 2), second, lock_timeout=0.05, **options).error
             assert error is None if first == "rest" else "Gave up waiting" in str(error)
     held.result()
+
+
+def test_a_reloaded_bad_file_with_several_sets_of_fields_is_not_gone_from_its_lake(db):
+    db.run("CREATE TABLE u (a int, b int, day int)")
+    write("lake/day=1/a.csv", 1, "?2")
+    Path("lake/day=1/b.csv").write_text("a,b\n3,3\n?4,4\n")
+    run = load(db, "lake", "u", skip_loaded=True, max_bad_rows=2, bad_row_file="lake/rows.bad")
+    load(db, fixed(run), "u", history=True)
+    assert catch_up(db, "lake", "u") == 0

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from ybload.badrows import syntax
@@ -22,6 +23,8 @@ _DIRECTIVE = re.compile(
 )
 _DECIMAL_POINT = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
 _STATES = re.compile(r"(?:[0-9a-f]{16}:(?:[0-9a-f]{16}(?:@[0-9]+)?|[-?])(?: |$))+")
+UNRECORDED = ""
+"""The server of the baseline that stands in for the one that a file of version 1 lacks."""
 _NO_FIELDS = DeclaredFields((), (), False)
 
 
@@ -67,6 +70,8 @@ def read_sections(source: Source, repairs: dict[str, bool]) -> list[Section]:
             for number, line in enumerate(file, 1):
                 if number > 1:
                     parser.take(line, number, offset)
+                else:
+                    parser.heading = line
                 offset += len(line)
     except OSError as error:
         raise SourceError(f"Cannot read {source.name}: {error}") from None
@@ -80,6 +85,8 @@ class _Parser:
         self.name, self._repairs = name, repairs
         self.sections: list[Section] = []
         self.options: dict[str, Any] | None = None
+        self.heading = b""
+        self._version = syntax.VERSION
         self._origins: list[Origin] = []
         self._fields: DeclaredFields | None = None
         self._layout: dict[str, Any] | None = None
@@ -140,7 +147,7 @@ class _Parser:
                     f"{self.name} is a .bad file of version {value['version']}, and this ybload reads "
                     f"version {syntax.VERSION}. Load it with the ybload that wrote it"
                 )
-            self.options = checked_options(value)
+            self.options, self._version = checked_options(value), value["version"]
         elif name == "origins":
             self._origins += [(str(path), float(time)) for path, time in value]
         elif name == "transaction":
@@ -148,6 +155,8 @@ class _Parser:
                 raise self.damaged(number, "the #options: line is missing")
             transaction = None if value is None else int(value)
             self.sections.append(Section(number, self.options, transaction, self._origins))
+            if self._version == 1 and self.options["keys"] and transaction:
+                self.sections[-1].baseline = _unrecorded_baseline(self.heading, transaction)
         elif name == "rival":
             if not all(isinstance(text, str | None) for text in value.values()):
                 raise TypeError
@@ -205,6 +214,15 @@ def _baseline(declared: dict[str, Any]) -> Baseline:
         raise ValueError
     columns, time = list(map(str, declared["columns"])), float(declared["time"])
     return Baseline(columns, time, declared["server"], snapshot, int(declared["transaction"]), [])
+
+
+def _unrecorded_baseline(heading: bytes, transaction: int) -> Baseline | None:
+    """With no hashes, only a row version from before the load's transaction shows that nothing is undone."""
+    try:
+        time = datetime.fromisoformat(heading.rpartition(b" at ")[2].decode().strip()).timestamp()
+    except ValueError:
+        return None
+    return Baseline([], time, UNRECORDED, f"{transaction}:{transaction}:", transaction, [])
 
 
 def _check_layout(declared: dict[str, Any], fields: DeclaredFields | None) -> None:

@@ -1,11 +1,12 @@
 """Which rows of which files a table has received. These records commit with the rows."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ybload.history.digests import Digests
-from ybload.history.later_loads import refuse_superseded
+from ybload.history.later_loads import BAD_FILE_NAME, refuse_superseded
 from ybload.history.schema import exists, version_of
 from ybload.postgres.partitions import ancestors, descendants, lineage
 from ybload.postgres.session import Session
@@ -50,7 +51,7 @@ class LoadedFile:
     @property
     def has_own_rows(self) -> bool:
         """False for an empty file, and for a `.bad` file, whose rows stand in for those of others."""
-        return not (self.is_empty or self.name.endswith(".bad"))
+        return not (self.is_empty or re.search(BAD_FILE_NAME, self.name))
 
 
 class Rename(NamedTuple):

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 
+from ybload.badrows.contents import UNRECORDED
 from ybload.formats.reader import Baseline
 from ybload.history.later_loads import LaterLoads, later_loads
 from ybload.loader.plan.copy_layout import DELETING, POSITION
@@ -103,10 +104,14 @@ class KeyStates:
             # A fixed line of JSON may fill a column that no row of the first load did.
             further = [name for name in self._plan.updated() if name not in baseline.columns]
             same_server = bool(server and server == baseline.server)
+            old = self._is_older(baseline) if same_server else "false"
+            if baseline.server == UNRECORDED:
+                # A server's identifier begins with the time of its making. An older file is not checked.
+                old = "true" if server and int(server) >> 32 > baseline.time else self._is_older(baseline)
             states = self._states(
                 f"(SELECT * FROM {self._stage.sql} WHERE {own})",
                 baseline.columns,
-                self._is_older(baseline) if same_server else "false",
+                old,
                 further if self._target.updates else (),
             )
             doubts = self._doubts(baseline, same_server=same_server)
@@ -162,11 +167,12 @@ class KeyStates:
         target, later = self._target, self._later_loads(baseline)
         # Without history, a new version counts only if no other column can be the reason for it.
         others = {column.name for column in self._table.columns if not column.generated} - {*target.keys}
-        telling = same_server and (later.wrote or others <= {*baseline.columns})
+        skips = target.operation.if_present == "skip"
+        telling = same_server and not skips and (later.wrote or others <= {*baseline.columns})
         absent = f"states.state = {ABSENT}"
         return (
             f"CASE WHEN {absent} THEN {literal(later.deleted and 'absent')} "
-            f"WHEN {target.operation.if_present == 'skip'} THEN NULL "
+            f"WHEN {skips and not self._plan.rivals} THEN NULL "
             f"WHEN {bool(telling)} AND states.version <> latest.version AND NOT altered THEN 'rewritten' "
             f"ELSE {literal(later.left_equal and 'equal')} END, "
             f"CASE WHEN {absent} THEN {later.deleted or 0} ELSE {later.left_equal or 0} END"
