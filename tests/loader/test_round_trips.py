@@ -226,3 +226,42 @@ def test_refused_rows_of_any_merge_cost_no_round_trip_each(db, round_trips, chan
     db.run(f"ALTER TABLE t {change}")
     assert cost_of_refusals(db, round_trips, "b", 0, -1, key_field_names="id", **UPSERT, **options) < REFUSED
     assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+CONDITIONS = [lambda sql: {"where": [sql]}, lambda sql: {"delete_when": f"NOT ({sql})"} | UPSERT]
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize("options", [*CONDITIONS, lambda sql: {"where": [sql], "dryrun": True}])
+def test_a_condition_spends_no_round_trip_for_each_schema(db, round_trips, options):
+    db.run("CREATE TABLE m (id int PRIMARY KEY, b int, c int, d int, e int DEFAULT 1 + 1, f int, g int)")
+    options, counts = options("4 / (id % 4) > 1"), []
+    for count in (8, 24):
+        db.run("TRUNCATE m")
+        counts.append(round_trips(mixed_files(count), "m", max_bad_rows=-1, **options))
+    assert counts[0] == counts[1]
+    kept = [(n,) for n in range(48) if n % 4 in (1, 2) and "dryrun" not in options]
+    assert db.rows("SELECT id FROM m ORDER BY 1") == kept
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize("options", CONDITIONS)
+@pytest.mark.parametrize(
+    ("field", "good", "bad", "sql"),
+    [("b", 1, 0, "1 / b = 1"), ("doc", "1", "{", "doc = '1'"), ("a", "1", "x", "a::int = 1")],
+)
+def test_rows_that_fail_a_condition_cost_no_round_trip_each(db, round_trips, field, good, bad, sql, options):
+    # A keyed load spends some once, to record the baseline and the rivals.
+    most = 2 if "where" in options(sql) else 15
+    assert cost_of_refusals(db, round_trips, field, good, bad, **options(sql)) <= most + 1
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize(("good", "bad"), [("{1}", "{x}"), ("{1}", "{true}")])
+def test_a_row_that_fails_a_condition_costs_one_round_trip_with_no_loop(db, round_trips, good, bad):
+    db.run("ALTER TABLE t ADD items jsonb[]; REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC")
+    options = {"where": ["items[1]::int = 1"], "field_defs": "id,items jsonb[]"} | SLOW
+    options["user"] = role(db, "ALL ON t")
+    assert cost_of_refusals(db, round_trips, "items", good, bad, **options) < 2 * REFUSED
+    assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED

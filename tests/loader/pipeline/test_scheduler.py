@@ -24,7 +24,8 @@ def test_connections_share_a_wide_unit_and_each_take_a_narrow_one(fields, order)
 
     layout = SimpleNamespace(places=range(fields))
     source = SimpleNamespace(index=0, units=lambda: map(unit, (1, 3, 5)), copy_layout=layout)
-    scheduler = Scheduler(SimpleNamespace(inputs={0: source}, size=9 * BATCH_BYTES), RowRanges([whole(0)]), 2)
+    plan = SimpleNamespace(inputs={0: source}, size=9 * BATCH_BYTES, copy_layouts=[])
+    scheduler = Scheduler(plan, RowRanges([whole(0)]), 2)
     for connection in [scheduler.work(), scheduler.work()] * 2:
         next(connection)
     assert read == order

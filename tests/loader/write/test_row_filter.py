@@ -220,3 +220,20 @@ def test_a_load_that_stopped_halfway_says_how_much_of_the_limit_is_left(db):
     db.run("ALTER TABLE t DROP CONSTRAINT small")
     load(db, source, only_rows=rows, limit=int(limit), **options)
     assert keys(db) == [0, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_condition_reads_a_field_as_the_type_that_each_source_gives_it(db):
+    db.run("CREATE TABLE t (id int)")
+    for n, values in enumerate([[9, 10], ["9", "10"], [1, 9], ["1", "x"]]):
+        parquet(f"in/{n}.parquet", {"id": [2 * n, 2 * n + 1], "w": values})
+    run = load(db, "in", where="w > '5' AND w::int > 0", max_bad_rows=1)
+    assert (db.value("SELECT array_agg(id) FROM t"), run.bad) == ([0, 1, 2, 5], [2])
+
+
+def test_limit_ignores_a_damaged_file_of_another_schema_that_follows(db):
+    db.run("CREATE TABLE t (id int, a int)")
+    parquet("in/0.parquet", {"id": [1, 2]})
+    damaged = parquet("in/1.parquet", {"id": [3], "a": [3]})
+    damaged.write_bytes(b"PAR1" + b"\xff" * 20 + damaged.read_bytes()[24:])
+    assert load(db, "in", where="id > 1", limit=1).result.rows_loaded == 1
+    assert "1.parquet" in refusal(db, "in", where="id > 1")

@@ -26,17 +26,32 @@ ColumnFault = tuple[int | None, Fault]
 """A fault, and the index of its converted column if it has one."""
 
 
+@dataclass
+class Question:
+    """What the server must say of a chunk's rows. It fills in `passing`, `deleting` and `errors`."""
+
+    copy_layout: CopyLayout
+    positions: Positions
+    operands: list[tuple[pa.Array, Mask]]
+    """For each test, a COPY tuple of each row's position and operands, and whether those are sound."""
+    passing: Mask
+    deleting: Mask
+    errors: dict[int, str] = field(default_factory=dict)
+    answered: bool = False
+
+
 class Untested(NamedTuple):
     """What a chunk holds until the server has said which of its rows meet --where and --delete-when."""
 
     wanted: Mask
-    operands: list[tuple[pa.Array, Mask]]
-    """For each test, a COPY tuple of each row's position and operands, and whether those are sound."""
+    question: Question
     faults: list[ColumnFault]
     select: Callable[["Chunk", list[ColumnFault], Mask], "Chunk"]
     """Makes a chunk of some of the rows."""
     deleting_rows: pa.Array | None
     """With --delete-when, the COPY tuple that each row has if it deletes."""
+    asked_with: Sequence[Question] = ()
+    """The questions to ask at once, in source order, if there are others than this chunk's."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +185,8 @@ def encode_chunk(
     operands = list(_encode_operands(layout, converted, positions, read_faults))
     wanted = np.ones(count, np.bool_) if wanted is None else wanted
     deleting_rows = _encode(layout, positions, copied, deleting=True) if layout.deletion else None
-    return replace(chunk, untested=Untested(wanted, operands, faults, select, deleting_rows))
+    question = Question(layout, positions, operands, wanted.copy(), np.zeros_like(wanted))
+    return replace(chunk, untested=Untested(wanted, question, faults, select, deleting_rows))
 
 
 def _encode(

@@ -1,7 +1,9 @@
 """Handing the sources' units to the threads that read them."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ WIDE_FIELDS = 200
 """A reader holds a page or two of each field, so large units of this many are read one at a time."""
 _RELEASE_BYTES = 32 << 20
 """Past this size, the holes that a wide unit leaves in the heap go back to the system: few are reused."""
+MAX_TESTED_CHUNKS = 1000
 
 LazyChunks = Iterator[Chunk]
 """Chunks that are made by the one thread that iterates over them."""
@@ -52,6 +55,7 @@ class Scheduler:
         self._lock = threading.Lock()
         self._bytes_left = plan.size or 0
         self._connections = connections
+        self._tested = any(layout.filter or layout.deletion for layout in plan.copy_layouts)
         self._assignments = self._assign(select_units(plan, wanted))
 
     def work(self) -> Iterator[LazyChunks]:
@@ -71,8 +75,9 @@ class Scheduler:
             size, copy_layout = selected.unit.size, selected.input.copy_layout
             self._bytes_left -= size
             wide = len(copy_layout.places) >= WIDE_FIELDS
-            if small and (small_bytes + size > BATCH_BYTES or copy_layout is not small[0].input.copy_layout):
-                yield [_combined(small)]
+            apart = small and copy_layout is not small[0].input.copy_layout and not self._tested
+            if small and (small_bytes + size > BATCH_BYTES or apart):
+                yield [_by_layout(small)]
                 small, small_bytes = [], 0
             if size <= 2 * BATCH_BYTES:
                 small.append(selected)
@@ -87,7 +92,7 @@ class Scheduler:
                 if wide and size > _RELEASE_BYTES:
                     pa.default_memory_pool().release_unused()
         if small:
-            yield [_combined(small)]
+            yield [_by_layout(small)]
 
 
 def replay(plan: Plan, ranges: RowRanges) -> Iterator[Chunk]:
@@ -100,6 +105,36 @@ def _by_batch(selected: SelectedUnit) -> Iterator[LazyChunks]:
     """Read a large unit on whichever thread asks for work, and leave its batches for several to convert."""
     for batch in _batches(selected):
         yield map(make_chunk, [[batch]])
+
+
+def _by_layout(units: list[SelectedUnit]) -> LazyChunks:
+    """Each change of layout ends a chunk."""
+    runs = [_combined(list(run)) for _, run in groupby(units, lambda unit: unit.input.copy_layout)]
+    return _tested_together(chain(*runs)) if runs[1:] else runs[0]
+
+
+def _tested_together(chunks: LazyChunks) -> LazyChunks:
+    """Let small chunks share the round trips that --where and --delete-when take."""
+    held: list[Chunk] = []
+    size = 0
+    try:
+        for chunk in chunks:
+            held.append(chunk)
+            size += chunk.rows.nbytes + sum(column.nbytes for column in chunk.columns)
+            if size > 2 * BATCH_BYTES or len(held) == MAX_TESTED_CHUNKS:
+                yield from _sharing_questions(held)
+                held, size = [], 0
+    except Exception:
+        # With --limit, the load may end before the source that cannot be read.
+        yield from _sharing_questions(held)
+        raise
+    yield from _sharing_questions(held)
+
+
+def _sharing_questions(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    questions = [chunk.untested.question for chunk in chunks if chunk.untested]
+    for chunk in chunks:
+        yield replace(chunk, untested=chunk.untested and chunk.untested._replace(asked_with=questions))
 
 
 def _combined(units: list[SelectedUnit]) -> LazyChunks:

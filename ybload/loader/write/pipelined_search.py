@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 
-from ybload.loader.pipeline.joined import JoinedChunks
+import pyarrow as pa
+
 from ybload.loader.write.isolate import Search, Searched
 from ybload.postgres.session import Session
 from ybload.postgres.wire import Statement
@@ -66,13 +67,13 @@ def pipelined_search(
 
 
 def parameter_search(
-    session: Session, into: str, chunk: JoinedChunks, count: Callable[[Sequence[int]], None]
+    session: Session, into: str, tuples: pa.Array, count: Callable[[Sequence[int]], None]
 ) -> Search:
-    """Search rows that cannot be staged, by sending their cells as the parameters of an INSERT.
+    """Search COPY tuples that cannot be staged, by sending their cells as the parameters of an INSERT.
 
     The server reads a binary parameter just as it reads a cell of a binary COPY.
     """
-    width = int.from_bytes(chunk.data(0, 1)[:2])
+    width = int.from_bytes(tuples[0].as_py()[:2])
 
     @cache
     def insert(rows: int) -> str:
@@ -82,14 +83,14 @@ def parameter_search(
 
     @cache
     def cells(row: int) -> list[bytes | None]:
-        return list(_cells(chunk.rows[row].as_py()))
+        return list(_cells(tuples[row].as_py()))
 
     def statements(start: int, stop: int) -> list[Statement]:
         return [Statement(insert(stop - start), [cell for row in range(start, stop) for cell in cells(row)])]
 
     return pipelined_search(
         session,
-        len(chunk),
+        len(tuples),
         statements,
         lambda counts: count(counts[0]),
         max_block=min(_MAX_BLOCK, _MAX_PARAMETERS // width),

@@ -4,23 +4,26 @@ Only the fields that a condition names are staged. So the rows that pass take th
 load, and those that do not pass never meet the table's types and constraints.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ybload.arrow.buffers import arrow_of
+from ybload.arrow.buffers import arrow_of, concatenate
 from ybload.convert.copy_rows import payload
 from ybload.convert.result import Mask
 from ybload.errors import MismatchError
 from ybload.formats.reader import Reader
-from ybload.loader.pipeline.chunk import Chunk, Positions
+from ybload.loader.pipeline.chunk import Chunk, Positions, Question
 from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import INPUT_ERRORS, NOT_OF_ONE_ROW, Isolator, attempt
-from ybload.loader.write.stage import Refusal, Stage
+from ybload.loader.write.pipelined_search import parameter_search
+from ybload.loader.write.server_search import TRIED, inserts_by_run, search_of, staged_cell
+from ybload.loader.write.stage import Refusal, Stage, among
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ServerError, blame_option
 from ybload.postgres.partitions import lineage
@@ -30,18 +33,56 @@ from ybload.sql import literal, quote
 _UNDEFINED_COLUMN = "42703"
 
 
+class _Test(NamedTuple):
+    """A condition as the server gets it, which layouts share if their operands have the same types."""
+
+    flag: str
+    parts: tuple[str, ...]
+    types: tuple[str, ...]
+    """Those of the staged operands."""
+    aliases: tuple[str, ...]
+    parses: bool
+    """True if the server reads some operand from text."""
+
+    @classmethod
+    def of(cls, copy_layout: CopyLayout, condition: Condition) -> "_Test":
+        operands = condition.operands
+        cells = list(map(staged_cell, operands))
+        return cls(
+            "--delete-when" if condition is copy_layout.deletion else "--where",
+            tuple(condition.parts),
+            tuple(sql for sql, _ in cells),
+            tuple(
+                f"{value.format(raw_name(number))}::{operand.unconstrained_type} AS {quote(operand.name)}"
+                for number, (operand, (_, value)) in enumerate(zip(operands, cells, strict=True))
+            ),
+            any(operand.conversion.parsed_by_server for operand in operands),
+        )
+
+    def passing(self, stage: Stage, where: str) -> str:
+        """A query for the positions of the rows that meet the condition, among those that meet `where`."""
+        # Unlike AND, this tests in the order written, so that one part can guard the next.
+        steps = " ".join(f"WHEN ({part}\n) IS NOT TRUE THEN false" for part in self.parts)
+        return (
+            f"SELECT {POSITION} FROM (SELECT {', '.join([POSITION, *self.aliases])} FROM {stage.sql} "
+            f"WHERE {where} OFFSET 0) ybload$source WHERE CASE {steps} ELSE true END"
+        )
+
+
 def check_conditions(session: Session, plan: Plan) -> None:
     """Raise if --where or --delete-when is not valid SQL over the fields of every source."""
     # An empty file has no row to test, and no header to name its fields.
     filled = [source for source in plan.inputs.values() if source.reader.source.size != 0]
     firsts = {source.copy_layout: source for source in reversed(filled)}
+    checked = set()
     for copy_layout, first in firsts.items():
         source = f", for {first.reader.source.name}," if len(firsts) > 1 else ""
         for condition in copy_layout.tests:
-            flag = _flag(copy_layout, condition)
-            for part in condition.parts:
-                with blame_option(f"{flag}{source}"), _advising_on_fields(first.reader):
-                    check_part(session, plan.target.table, part, condition.operands, flag)
+            test = _Test.of(copy_layout, condition)
+            for part in () if test in checked else test.parts:
+                with blame_option(f"{test.flag}{source}"), _advising_on_fields(first.reader):
+                    check_part(session, plan.target.table, part, condition.operands, test.flag)
+            checked.add(test)
 
 
 @contextmanager
@@ -56,10 +97,6 @@ def _advising_on_fields(reader: Reader) -> Iterator[None]:
                 + " If a CSV file has no header, name its fields with --field-defs." * (not reader.typed),
             )
         raise
-
-
-def _flag(copy_layout: CopyLayout, condition: Condition) -> str:
-    return "--delete-when" if condition is copy_layout.deletion else "--where"
 
 
 def check_part(
@@ -101,60 +138,87 @@ def _relations(node: dict[str, object]) -> Iterator[str]:
 
 
 def tested(session: Session, chunk: Chunk) -> Chunk:
-    """Return the chunk without the rows that --where rules out. The session must be free to take a query.
+    """Return the chunk without the rows that --where rules out.
 
-    A row that a condition cannot test is a bad row, unless another condition rules it out.
+    A row that a condition cannot test is a bad row, unless another condition rules it out. The session must
+    be free to take a query, unless the chunk's question has been answered.
     """
     if not chunk.untested:
         return chunk
-    layout = chunk.copy_layout
-    passing, errors = chunk.untested.wanted.copy(), dict[int, str]()
-    deleting = np.zeros_like(passing)
-    for condition, (rows, readable) in zip(layout.tests, chunk.untested.operands, strict=True):
-        asked = np.flatnonzero(passing & readable)
-        if condition.parts and len(asked):
-            positions = chunk.positions[asked]
-            holds, refusals = _test(session, condition, rows.filter(arrow_of(passing & readable)), positions)
-            (deleting if condition is layout.deletion else passing)[asked] = holds
-            for place, error in refusals:
-                row = int(chunk.positions.searchsorted(place))
-                passing[row] = True
-                errors.setdefault(row, f"{_flag(layout, condition)} failed: {error.reason}")
-    return chunk.with_only(passing, deleting, errors)
+    question = chunk.untested.question
+    if not question.answered:
+        _answer(session, chunk.untested.asked_with or [question])
+    return chunk.with_only(question.passing, question.deleting, question.errors)
 
 
-def _test(
-    session: Session, condition: Condition, rows: pa.Array, positions: Positions
-) -> tuple[Mask, list[Refusal]]:
+def _answer(session: Session, questions: Sequence[Question]) -> None:
+    for number in range(max(len(question.operands) for question in questions)):
+        sharing: dict[_Test, list[Question]] = {}
+        for question in questions:
+            for condition in question.copy_layout.tests[number : number + 1]:
+                sharing.setdefault(_Test.of(question.copy_layout, condition), []).append(question)
+        for test, alike in sharing.items():
+            _ask(session, test, number, alike)
+    for question in questions:
+        question.answered = True
+
+
+def _ask(session: Session, test: _Test, number: int, questions: Sequence[Question]) -> None:
+    """Put the test that has this number in each of the questions."""
+    asked = [(question, question.passing & question.operands[number][1]) for question in questions]
+    positions = np.concatenate([question.positions[mask] for question, mask in asked])
+    if not (test.parts and len(positions)):
+        return
+    rows = concatenate([question.operands[number][0].filter(arrow_of(mask)) for question, mask in asked])
+    holds, refusals = _test(session, test, rows, positions)
+    reasons = {place: f"{test.flag} failed: {error.reason}" for place, error in refusals}
+    failed, stop = np.isin(positions, list(reasons)), 0
+    for question, mask in asked:
+        own = np.flatnonzero(mask)
+        span = slice(stop, stop := stop + len(own))
+        (question.passing if test.flag == "--where" else question.deleting)[own] = holds[span]
+        for row in own[failed[span]].tolist():
+            question.passing[row] = True
+            question.errors.setdefault(row, reasons[int(question.positions[row])])
+
+
+def _test(session: Session, test: _Test, rows: pa.Array, positions: Positions) -> tuple[Mask, list[Refusal]]:
     """Return whether the condition holds for each row, and the rows for which the server raised an error."""
-    operands = condition.operands
-    parsed = [operand.conversion.parsed_by_server for operand in operands]
-    types = (
-        "text" if text else operand.unconstrained_type for operand, text in zip(operands, parsed, strict=True)
-    )
-    aliases = "".join(
-        f", {raw_name(number)}::{operand.unconstrained_type} AS {quote(operand.name)}"
-        for number, operand in enumerate(operands)
-    )
-    # Unlike AND, this tests in the order written, so that one part can guard the next.
-    steps = " ".join(f"WHEN ({part}\n) IS NOT TRUE THEN false" for part in condition.parts)
-    holds = np.zeros(len(positions), np.bool_)
+    holds, also = np.zeros(len(positions), np.bool_), INPUT_ERRORS if test.parses else ()
+
+    def note(query: str) -> None:
+        found = session.value(f"SELECT string_agg(int8send({POSITION}), '') FROM ({query}) ybload$passing")
+        holds[positions.searchsorted(np.frombuffer(found or b"", ">i8"))] = True
+
+    def select(where: str) -> ServerError | None:
+        return attempt(session, note, test.passing(stage, where), also=also)
+
+    # Undoing the staging tables frees their files and their locks at once, which dropping them would not.
+    session.savepoint()
+    columns = [f"{raw_name(number)} {sql}" for number, sql in enumerate(test.types)]
+    stage = Stage(session, "ybload$tested", columns, queued=True)
+    refusals = [(int(positions[row]), error) for row, error in _stage_operands(session, stage, rows)]
+    if select("true"):
+        stage.index()
+        places, passed = positions.tolist(), Stage(session, "ybload$passed", [], queued=True)
+        tries = inserts_by_run([[f"INSERT INTO {passed.sql} {test.passing(stage, TRIED)}"]], [0], [0])
+        search = search_of(session, tries, places, lambda _: None, also=also)
+        found = Isolator().refusals(
+            len(places), lambda start, stop: select(among(places[start:stop])), search
+        )
+        refusals += [(places[row], error) for row, error in found]
+        note(f"TABLE {passed.sql}")
+    session.undo()
+    return holds, refusals
+
+
+def _stage_operands(session: Session, stage: Stage, rows: pa.Array) -> Iterator[tuple[int, ServerError]]:
+    """Yield the rows that even a staging table refuses, as for a value inside an array or a geometry."""
 
     def copy(start: int, stop: int) -> None:
         stage.copy_in(payload(rows[start:stop]))
 
-    def select(where: str) -> None:
-        found = session.value(
-            f"SELECT string_agg(int8send({POSITION}), '') FROM (SELECT {POSITION}{aliases} "
-            f"FROM {stage.sql} WHERE {where} OFFSET 0) ybload$source WHERE CASE {steps} ELSE true END"
-        )
-        holds[positions.searchsorted(np.frombuffer(found or b"", ">i8"))] = True
-
-    # Undoing the staging table frees its file and its lock at once, which dropping it would not.
-    session.savepoint()
-    stage = Stage(session, "ybload$tested", [f"{raw_name(number)} {sql}" for number, sql in enumerate(types)])
-    refused = Isolator().refusals(len(rows), partial(attempt, session, copy))
-    refusals = [(int(positions[row]), error) for row, error in refused]
-    refusals += stage.drain(select, INPUT_ERRORS if any(parsed) else (), parents_first=None)
-    session.undo()
-    return holds, refusals
+    if attempt(session, copy, 0, len(rows)):
+        distant = not session.sees_errors and session.distant
+        search = parameter_search(session, stage.sql, rows, lambda _: None) if distant else None
+        yield from Isolator().refusals(len(rows), partial(attempt, session, copy), search)

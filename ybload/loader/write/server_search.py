@@ -220,7 +220,7 @@ def chunk_search(
 
     # A value may be one that even these types cannot read, as inside an array or a geometry.
     if "TEMP" not in table.privileges or attempt_optional(session, fill):
-        return parameter_search(session, into, chunk, count)
+        return parameter_search(session, into, chunk.rows, count)
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
@@ -230,22 +230,23 @@ def chunk_search(
     return search_of(session, inserts_by_run([[insert]], [0], [0]), range(1, len(chunk) + 1), count)
 
 
-def _staged(layouts: Sequence[CopyLayout]) -> list[tuple[str, str]]:
-    """For each cell of a COPY row, a type that refuses as little as may be, and SQL that reads it from {}.
+def staged_cell(column: CopyColumn) -> tuple[str, str]:
+    """A type for the column's cells that refuses as little as may be, and SQL that reads one from {}.
 
-    What a column would refuse is then met by the search, and not while the rows are staged.
+    What the column would refuse is then met by the search, and not while the rows are staged.
     """
+    if column.conversion.parsed_by_server:
+        return "text", "{}"
+    return _JSON.get(column.type.kind, (column.unconstrained_type, "{}"))
 
-    def staged(column: CopyColumn) -> tuple[str, str]:
-        if column.conversion.parsed_by_server:
-            return "text", "{}"
-        return _JSON.get(column.type.kind, (column.unconstrained_type, "{}"))
 
+def _staged(layouts: Sequence[CopyLayout]) -> list[tuple[str, str]]:
+    """The `staged_cell` of each cell of a COPY row."""
     layout = layouts[0]
-    cells = list(map(staged, layout.copy_columns))
+    cells = list(map(staged_cell, layout.copy_columns))
     if layout.shared_names:
         own = {
-            name: staged(column)
+            name: staged_cell(column)
             for each in dict.fromkeys(layouts)
             for name, column in zip(each.own_names, each.copy_columns, strict=True)
         }

@@ -100,7 +100,7 @@ class Writer:
 
     def tested(self, chunk: Chunk) -> Chunk:
         """Return the chunk without the rows that --where rules out. Only such a chunk may be sent."""
-        if chunk.untested:
+        if chunk.untested and not chunk.untested.question.answered:
             self._copier.end_copy()
         return tested(self._session, chunk)
 
