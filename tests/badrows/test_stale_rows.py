@@ -155,6 +155,7 @@ def test_a_partition_that_was_restated_after_its_sync_had_lost_its_state(db):
     parquet(source.rename(source.with_name("b.parquet")), {"v": ["1", "2"]})
     load(db, "d/k=3", sync=True)
     assert "out of date" in refusal(db, path, history=True)
+    assert "out of date" in refusal(db, path, history=True, dryrun=True)
 
 
 def test_a_keyed_sync_that_has_only_read_the_same_files_again(db):

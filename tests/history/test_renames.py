@@ -46,12 +46,12 @@ def test_a_renamed_file_stays_loaded_and_is_read_once(db, monkeypatch, folder, n
     assert "has changed" in refusal(db, "in", skip_loaded=True)
 
 
-def test_a_file_is_known_under_any_name_by_its_bytes_and_time(db):
-    name = write("in/new/x.csv", *MANY)
-    catch_up(db, "in")
-    for later in ("in/new/y.csv", "in/done/z.csv"):
-        os.renames(name, name := later)
-        assert catch_up(db, "in") == 0
+def test_an_equal_file_of_the_same_time_and_a_new_name_may_be_a_second_delivery(db):
+    catch_up(db, write("in/monday.csv", *MANY))
+    shutil.copy2("in/monday.csv", "in/tuesday.csv")
+    os.unlink("in/monday.csv")
+    assert "--allow-equal-files" in refusal(db, "in", skip_loaded=True)
+    assert catch_up(db, "in", allow_equal_files=True) == len(MANY)
 
 
 def compress(name):
@@ -61,8 +61,9 @@ def compress(name):
     os.unlink(name)
 
 
-@pytest.mark.parametrize(("moved", "seen"), [("in/done/x.csv", False), ("in/done/y.csv", True)])
-def test_a_file_that_is_moved_and_then_compressed(db, moved, seen):
+@pytest.mark.parametrize("seen", [False, True])
+def test_a_file_that_is_moved_and_then_compressed(db, seen):
+    moved = "in/done/x.csv"
     catch_up(db, write("in/new/x.csv", *MANY))
     os.renames("in/new/x.csv", moved)
     assert not seen or catch_up(db, "in") == 0

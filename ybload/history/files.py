@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ybload.history.digests import Digests
-from ybload.history.later_loads import BAD_FILE_NAME, refuse_superseded
+from ybload.history.later_loads import BAD_FILE_NAME
 from ybload.history.schema import exists, version_of
 from ybload.postgres.partitions import ancestors, descendants, lineage
 from ybload.postgres.session import Session
@@ -147,10 +147,8 @@ def record_files(
 ) -> None:
     """Record a transaction's sources. `with_rows` has the indexes of those in which it found a row.
 
-    The statements are queued. So is the SQL in `also`, unless the schema is of version 1. A `.bad` file
-    that the records show to be out of date is refused.
+    The statements are queued. So is the SQL in `also`, unless the schema is of version 1.
     """
-    refuse_superseded(session, table, sources.values())
     columns = "load_id, table_id, source, size, stamp, sha256"
     again = "ON CONFLICT (load_id, source) DO UPDATE SET entry = DEFAULT"
     rows = [

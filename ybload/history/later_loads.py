@@ -70,7 +70,7 @@ def refuse_superseded(session: Session, table: int, sources: Iterable[Source]) -
     Rows that merge by key cannot be doubled, so for them a source may have been read again unchanged.
     """
     for source in sources:
-        if isinstance(source, FixedRows) and not source.allows_stale:
+        if isinstance(source, FixedRows) and not source.allows_stale and exists(session):
             for path, time in source.origins:
                 query = _superseded(table, path, time, merges=source.merges, version=version_of(session))
                 for load, name, newer in session.rows(query):

@@ -74,7 +74,7 @@ class Lookalikes:
                 self._alike[key].append(file)
         digests.start(index for index, source in self._new.items() if source.size in self._sizes)
 
-    def follow_renames(self, *, allow_equal: bool) -> list[Rename]:
+    def follow_renames(self) -> list[Rename]:
         """Count as loaded, in the changes, the sources that are loaded files under another name."""
         changes, renames = self._changes, {}
         for index, source in self._new.items():
@@ -82,7 +82,7 @@ class Lookalikes:
             # that was once empty has a record already.
             if source.lake_table or index in changes.latest:
                 continue
-            if file := next(filter(self._is_gone, self._originals(index, allow_equal=allow_equal)), None):
+            if file := next(filter(self._is_gone, self._originals(index)), None):
                 self._absent.remove(file.name)
                 renames[index] = Rename(self._records[file.name], source, self._digests.of(index))
         if renames:
@@ -117,11 +117,11 @@ class Lookalikes:
                 ],
             )
 
-    def _originals(self, index: int, *, allow_equal: bool) -> Iterator[LoadedFile]:
-        """Yield the files that a source surely is, if they are gone: their name or time was kept."""
+    def _originals(self, index: int) -> Iterator[LoadedFile]:
+        """Yield the files that a source surely is, if they are gone. It must have kept their name."""
         source = self._new[index]
         named = (file for file in self._of_its_name(index) if _keeps_name(source, file))
-        for file in chain(named, self._moved(index, allow_equal=allow_equal)):
+        for file in chain(named, self._moved(index)):
             if file.digest != self._records[file.name][-1].digest:
                 continue
             compressed = compression_of(source.name) and not compression_of(file.name)
@@ -130,10 +130,10 @@ class Lookalikes:
             ):
                 yield file
 
-    def _moved(self, index: int, *, allow_equal: bool) -> Iterator[LoadedFile]:
-        """Yield the file of a source's time, if there is only one.
+    def _moved(self, index: int) -> Iterator[LoadedFile]:
+        """Yield the file of a source's time and name, if there is only one.
 
-        `cp -p` and `tar` give equal deliveries one time too. If those are allowed, the name must match.
+        The time alone proves nothing, since `cp -p` and `tar` give equal deliveries one time too.
         """
         source = self._new[index]
         within = {searched_directory(source), dirname(source.name)}
@@ -141,10 +141,10 @@ class Lookalikes:
             file
             for file in self._of_its_time(index)
             if _is_telling(file)
+            and _keeps_name(source, file)
             and _partitions(file) == _partitions(source)
             and not within.isdisjoint(ancestors(file.name))
         ]
-        files = [file for file in files if _keeps_name(source, file)] or ([] if allow_equal else files)
         if len({file.name for file in files}) == 1:
             yield from files
 

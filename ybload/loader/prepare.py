@@ -133,7 +133,7 @@ def rows_left(load: LoadContext, session: Session, oid: int | None, wanted: RowR
     # A load that resumes must not take its own files for the originals of its others.
     earlier = [file for file in loaded if not (load.record and file.load_id == load.record.id)]
     lookalikes = Lookalikes(earlier, changes, sources, load.finder, load.digests)
-    renames = lookalikes.follow_renames(allow_equal=cron.allow_equal_files)
+    renames = lookalikes.follow_renames()
     load.commits.earlier_rows = changes.received
     if renames:
         shown = f"{renames[0].source.name}, which was {renames[0].records[-1].name}"

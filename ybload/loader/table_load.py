@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from ybload.history.later_loads import refuse_superseded
 from ybload.history.row_filters import check_recordable, refuse_unsteady
 from ybload.loader.context import LoadContext
 from ybload.loader.dry_run import dry_run
@@ -75,6 +76,8 @@ def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> 
         has_work = bool(wanted or (pruning.ruled_out and (oid is None or changes_table)))
     if not has_work:
         return None
+    if oid and load.settings.cron.recorded:
+        refuse_superseded(session, oid, load.sources)
     # A new table then takes its columns from the first source.
     planned = wanted if wanted or oid else RowRanges(islice(pruning.ruled_out, 1))
     plan = prepare(load, session, oid, planned, pruning, scan_first=scan_first)
