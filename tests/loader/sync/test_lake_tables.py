@@ -3,12 +3,14 @@
 import random
 from datetime import date
 
+import pyarrow as pa
 import pytest
 
 from tests.lake import test_iceberg, test_paimon
 from tests.lake.delta_tables import append, opened
-from tests.loader.sync.harness import create, files, sync, table
+from tests.loader.sync.harness import create, files, refused, sync, table
 from tests.support import iceberg
+from tests.support.loading import load
 
 FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
 
@@ -30,6 +32,33 @@ def test_only_the_changed_partitions_of_a_delta_table_are_read(db, key):
     assert table(db) == [(1, FIRST, 1), (2, FIRST, 1), (3, SECOND, 0), (5, None, 0), (6, SECOND, 0)]
     sync(db, snapshot=0)
     assert table(db) == list(zip(*rows.values(), strict=True))
+
+
+@pytest.mark.parametrize("old_keys", [[], ["v", "day"]])
+def test_a_partition_keeps_the_live_rows_that_lie_outside_its_directory(db, old_keys):
+    create(db)
+    lake = iceberg.new_table(pa.schema([(name, pa.int64()) for name in ("k", "day", "v")]))
+    for key in old_keys:
+        lake.update_spec().add_identity(key).commit()
+    iceberg.append(lake, [{"k": 1, "day": 1, "v": 0}, {"k": 2, "day": 2, "v": 0}])
+    with lake.update_spec() as spec:
+        spec.remove_field("v") if old_keys else spec.add_identity("day")
+    iceberg.append(lake, [{"k": 3, "day": 1, "v": 0}])
+    root = iceberg.root_of(lake)
+    load(db, root)
+    assert "may still have" in refused(db, root / "data/day=1")
+    sync(db, root / "data/day=1", allow_wider_scope=True)
+    assert table(db, "k") == [(2,), (3,)]
+
+
+def test_a_key_without_a_column_picks_a_part_of_a_lake_table(db):
+    create(db)
+    rows = {"k": [1, 2, 3], "day": [1, 1, 1], "v": [0, 0, 0], "env": ["prod", "prod", "dev"]}
+    append("lake", rows, partition_by=["day", "env"])
+    sync(db, "lake/day=1/env=prod")
+    opened("lake").delete("k = 1")
+    sync(db, "lake/day=1/env=prod")
+    assert table(db, "k") == [(2,)]
 
 
 def follow(db, source, rows):

@@ -209,6 +209,11 @@ def test_naming_a_part_of_the_sources_does_not_delete_the_rest(db, first, earlie
     sync(db, part, full=True)
 
 
+def test_a_link_to_one_partition_does_not_stand_for_the_lake(db, days, tmp_path):
+    (tmp_path / "today").symlink_to("lake/day=2")
+    assert "that are still there" in refused(db, "today")
+
+
 def test_a_file_does_not_stand_for_the_others_in_its_partition(db, days):
     put("day=1/b", {5: 0})
     sync(db)

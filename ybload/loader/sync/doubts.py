@@ -1,20 +1,22 @@
 """Cases in which a sync fails rather than delete a row, because the sources may be incomplete."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cache
 from typing import NamedTuple
 
 from ybload.errors import MismatchError, SourceError, YbloadError
 from ybload.history.files import LoadedFile, rows_given
 from ybload.history.regions import Region
+from ybload.lake.source import TableFile
 from ybload.loader.context import LoadContext
 from ybload.loader.plan.target import Target
-from ybload.loader.sync.arguments import keyless_glob, named_partitions, reach_of
-from ybload.loader.sync.partitions import by_column, converted
+from ybload.loader.sync.arguments import Named, keyless_glob, named_partitions, reach_of
+from ybload.loader.sync.partitions import Values, as_partitions, by_column, converted
 from ybload.loader.sync.scope import recorded_files, recorded_partitions
 from ybload.names import match_names
 from ybload.postgres.session import Session
-from ybload.storage.partitions import partitions_of
+from ybload.storage.partitions import Partitions, partitions_of
 
 
 class Doubt(NamedTuple):
@@ -36,6 +38,7 @@ def doubts_about(
         yield from _keys_without_columns(load, session, target, scope, region, recorded)
         yield from _globs_without_keys(load, scope)
         yield from _files_left_out(load, session, target, scope, recorded)
+        yield from _live_files_left_out(load, session, target, scope)
 
 
 def _unfinished_writes(load: LoadContext, session: Session, target: Target) -> Iterator[Doubt]:
@@ -73,13 +76,9 @@ def _keys_without_columns(
     Such a key cannot narrow the scope. That is harmless only if all its rows came from those directories.
     """
     named = named_partitions(load.arguments, load.sources)
-    keys = sorted({key for argument in named for key, _ in argument.partitions})
-    claims = match_names(keys, target.table.column_names).values()
-    if not (others := {*keys} - {keys[index] for claimed in claims for index in claimed}):
+    wanted = _without_columns(target, named)
+    if not (others := {key for values in wanted.values() for key in values}):
         return
-    wanted = {
-        argument: {key: value for key, value in argument.partitions if key in others} for argument in named
-    }
     own = [file for file, _ in _files_in(session, target, scope, recorded)]
     directories = map(dict, {*map(recorded_partitions, own)})
     if (
@@ -97,6 +96,14 @@ def _keys_without_columns(
         ],
     )
     yield Doubt(scope, error)
+
+
+def _without_columns(target: Target, named: Sequence[Named]) -> dict[Named, Values]:
+    """Return each argument's `key=value` directories whose key is not a column."""
+    keys = sorted({key for argument in named for key, _ in argument.partitions})
+    claims = match_names(keys, target.table.column_names).values()
+    columns = {keys[index] for claimed in claims for index in claimed}
+    return {each: {key: value for key, value in each.partitions if key not in columns} for each in named}
 
 
 def _holds_unrecorded_rows(
@@ -131,7 +138,7 @@ def _files_left_out(
     earlier = {file.found_by for file in recorded} - {source.found_by for source in load.sources}
     for argument in sorted(filter(None, earlier)) if others else ():
         reaches = reach_of(argument)
-        if not any(reaches(source.name) for source in load.sources):
+        if not any(map(reaches, names)):
             continue
         reached = _files_in(session, target, scope, [file for file in others if reaches(file.name)])
         if left_out := [(file, region) for file, region in reached if not load.finder.is_gone(file.name)]:
@@ -147,12 +154,54 @@ def _files_left_out(
             yield Doubt(Region.of(part for _, region in left_out for part in region.partitions), error)
 
 
+def _live_files_left_out(
+    load: LoadContext, session: Session, target: Target, scope: Region
+) -> Iterator[Doubt]:
+    """Doubt the partitions in which a lake table may have live rows outside the directories named.
+
+    Iceberg leaves the old files where they are when a table's partitioning changes.
+    """
+    if scope.is_whole:
+        return
+    wanted = _without_columns(target, named_partitions(load.arguments, load.sources))
+    read = {(source.lake_table, source.file.path) for source in load.sources if isinstance(source, TableFile)}
+    for live in load.finder.live_files:
+        left_out: dict[Partitions, str] = {}
+        # On a copy, since the choice is remembered as the load's.
+        for file, place in copy(live).choose_all():
+            if (live.table.name, file.path) in read:
+                continue
+            pairs = (*partitions_of(place.name.rpartition("/")[0]), *as_partitions(file.partition))
+            # A key that is no column rules a file out only if the file has another value for it.
+            if any(each.matches(values | dict(pairs), values) for each, values in wanted.items()):
+                left_out.setdefault(pairs, place.name)
+        regions = _regions_in(session, target, scope, list(left_out))
+        names = {region: name for name, region in zip(left_out.values(), regions, strict=True) if region}
+        for region, name in names.items():
+            error = MismatchError(
+                f"--sync would delete rows of {scope} that the {live.table} may still have, in live files "
+                f"that the source does not name, such as {name}",
+                [
+                    f"Sync {live.table.name}. Only what has changed is read.",
+                    f"If the source holds all the rows of {scope}, give --allow-wider-scope.",
+                ],
+            )
+            yield Doubt(region, error)
+
+
 def _files_in(
     session: Session, target: Target, scope: Region, files: Sequence[LoadedFile]
 ) -> Iterator[tuple[LoadedFile, Region]]:
     """Yield the files that may have rows in the scope, each with the region that its directories name."""
-    stored = converted(session, target, by_column(target, map(recorded_partitions, files)))
+    regions = _regions_in(session, target, scope, [*map(recorded_partitions, files)])
+    return ((file, region) for file, region in zip(files, regions, strict=True) if region)
+
+
+def _regions_in(
+    session: Session, target: Target, scope: Region, directories: Sequence[Partitions]
+) -> list[Region]:
+    """Return the region that each path's directories name, or an empty one if that is outside the scope."""
     overlaps = cache(lambda region: scope.overlaps(region, region.columns))
-    for file, values in zip(files, stored, strict=True):
-        if overlaps(region := Region.from_json([values])):
-            yield file, region
+    stored = converted(session, target, by_column(target, directories))
+    regions = (Region.from_json([values]) for values in stored)
+    return [region if overlaps(region) else Region() for region in regions]

@@ -1,6 +1,6 @@
 """The values that partition directories give to columns, and whether the rows really have them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -32,7 +32,11 @@ Values = dict[str, str | None]
 
 def source_partitions(source: Source) -> Partitions:
     """Return a source's partition directories and, for a file of a lake table, its partition values."""
-    return (*source.partitions, *((name, _text(value)) for name, value in source.partition_values.items()))
+    return (*source.partitions, *as_partitions(source.partition_values))
+
+
+def as_partitions(values: Mapping[str, pa.Scalar]) -> Partitions:
+    return tuple((name, _text(value)) for name, value in values.items())
 
 
 def _text(value: pa.Scalar) -> str | None:
