@@ -36,7 +36,7 @@ def is_progress(round_trips):
 
 @pytest.mark.parametrize(
     ("options", "most"),
-    [({}, 10), ({"skip_loaded": True}, 20), ({"write_op": "upsert"}, 20), ({"sync": True}, 36)],
+    [({}, 10), ({"skip_loaded": True}, 20), ({"write_op": "upsert"}, 20), ({"sync": True}, 37)],
 )
 def test_a_small_load_takes_few_round_trips(db, round_trips, options, most):
     assert round_trips(parquet("a.parquet", {"id": [1, 2], "a": ["x", "y"]}), **options) <= most
@@ -63,8 +63,8 @@ def test_no_round_trip_is_spent_for_a_change_of_schema(db, round_trips, monkeypa
     fields = [{"a": ["x"], "mood": ["ok"]}, {"b": [1], "c": ["given"]}, {"b": [1.0], "a": ["x"]}]
     for n in range(30):
         parquet(f"many/{n:02}.parquet", fields[n % 3] | {"id": [n]})
-    # Two are for reading the default.
-    assert round_trips("many") <= 12
+    # Two are for reading the default, and one to ask whether the domain takes NULL.
+    assert round_trips("many") <= 13
     counts = "count(*), count(a), sum(b), count(mood), count(*) FILTER (WHERE c = 'none')"
     assert db.rows(f"SELECT {counts} FROM t") == [(30, 20, 20, 10, 20)]
 
@@ -265,3 +265,22 @@ def test_a_row_that_fails_a_condition_costs_one_round_trip_with_no_loop(db, roun
     options["user"] = role(db, "ALL ON t")
     assert cost_of_refusals(db, round_trips, "items", good, bad, **options) < 2 * REFUSED
     assert db.value("SELECT count(*) FROM t") == 1 + ROWS - REFUSED
+
+
+@pytest.mark.usefixtures("distant")
+@pytest.mark.parametrize("options", [{}, UPSERT])
+def test_foreign_keys_of_many_schemas_are_checked_without_triggers(db, round_trips, monkeypatch, options):
+    monkeypatch.setattr("ybload.loader.write.foreign_keys.check.MIN_BYTES", 0)
+    db.run("INSERT INTO t (id) VALUES (0)")
+    columns = ", ".join(f"{name} serial" for name in "cdefg")
+    db.run(f"""CREATE TABLE m (id int PRIMARY KEY, b int REFERENCES t, {columns},
+        triggers text DEFAULT current_setting('session_replication_role'))""")
+    counts = []
+    for count in (4, 24):
+        db.run("TRUNCATE m")
+        counts.append(round_trips(mixed_files(count), "m", **options))
+    assert counts[0] == counts[1]
+    assert db.rows("SELECT triggers, count(*) FROM m GROUP BY 1") == [("replica", 48)]
+    db.run("TRUNCATE m")
+    round_trips(mixed_files(5, 2), "m", max_bad_rows=2, **options)
+    assert db.rows("SELECT count(*), min(b) FROM m") == [(8, 0)]

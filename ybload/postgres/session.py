@@ -212,6 +212,19 @@ class Session(Wire):
     def undo(self) -> None:
         self.queue("ROLLBACK TO ybload; RELEASE ybload")
 
+    def succeeds(self, statement: str) -> bool:
+        """Try a statement, and undo it."""
+        self.savepoint()
+        try:
+            self.run(f"{statement}; ROLLBACK TO ybload; RELEASE ybload")
+        except ServerError as error:
+            if error.retryable:
+                raise
+            self.undo()
+            self.send_queued()
+            return False
+        return True
+
     def start_copy(self, statement: str) -> None:
         self._execute(statement)
 

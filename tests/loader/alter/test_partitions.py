@@ -213,3 +213,11 @@ def test_a_sync_takes_up_the_rows_that_had_no_partition(t):
     load(t, days(1, 2), sync=True, max_bad_rows=1)
     load(t, "a.parquet", sync=True, **DAILY)
     assert t.value("SELECT count(*) FROM t") == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"set": ["n = id"]}])
+def test_a_keyed_source_that_lacks_the_partition_key_gets_the_partition_of_its_default(db, options):
+    db.run("CREATE TABLE t (id int, n int, day date DEFAULT '2026-01-09') PARTITION BY RANGE (day)")
+    sources = [days(1), parquet("b.parquet", {"id": [5], "n": [5]})]
+    load(db, sources, write_op="upsert", key_field_names="id", **DAILY, **options)
+    assert db.rows("SELECT id, day FROM t ORDER BY id") == [(0, date(2026, 1, 1)), (5, date(2026, 1, 9))]

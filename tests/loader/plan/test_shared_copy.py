@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.support.loading import load, parquet, role
+from tests.support.loading import load, parquet, refusal, role
 
 
 @pytest.mark.parametrize("write_op", ["insert", "upsert"])
@@ -14,7 +14,7 @@ def test_a_column_that_a_file_lacks_is_filled_as_if_the_file_came_alone(db, writ
     parquet("in/0.parquet", {"id": [1], "a": ["x"], "c": [2], "d": [2]})
     parquet("in/1.parquet", {"d": [3, 3], "c": [3, 3], "b": [-1, 3], "id": [2, 3]})
     parquet("in/2.parquet", {"id": [4], "b": [4], "d": [4]})
-    parquet("in/3.parquet", {"id": [0], "b": [5], "c": [5]})
+    parquet("in/3.parquet", {"id": [0], "b": [5], "c": [5]} | ({"d": [1]} if write_op == "insert" else {}))
     run = load(db, "in", write_op=write_op, max_bad_rows=-1)
     assert run.result.bad_rows == (2 if write_op == "insert" else 1)
     assert db.rows("SELECT * FROM t ORDER BY id") == [
@@ -106,3 +106,49 @@ def test_a_role_that_may_not_name_a_columns_type_loads_several_schemas(db):
         parquet(f"in/{n}.parquet", {"id": [n]} | given)
     load(db, "in", username=role(db, "INSERT ON t"))
     assert db.rows("SELECT count(mood), sum(n) FROM t") == [(2, 14)]
+
+
+@pytest.fixture(params=[0, 9], ids=["distant", "near"])
+def known(db, monkeypatch, request):
+    """Two schemas and a refused row, on either kind of link. One schema lacks a column that needs a value."""
+    monkeypatch.setattr("ybload.postgres.session.DISTANT_SECONDS", request.param)
+    db.run("""CREATE DOMAIN known int CHECK (VALUE IS NOT NULL); CREATE DOMAIN low int CHECK (VALUE < 9);
+        CREATE TABLE t (id int PRIMARY KEY, n low, items low[], k known)""")
+    parquet("in/0.parquet", {"id": [1, 2, 3], "n": [1, 9, 1]})
+    parquet("in/1.parquet", {"id": [4], "k": [1]})
+
+
+@pytest.mark.usefixtures("known")
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [("in", {}), ("in/0.parquet", {}), ("in", {"sync": True}), ("in", {"sync": True, "set": ["n = 1"]})],
+)
+def test_a_source_must_fill_a_column_whose_domain_refuses_null(db, source, options):
+    assert "k, whose domain known does not take NULL" in refusal(db, source, max_bad_rows=-1, **options)
+
+
+@pytest.mark.usefixtures("known")
+def test_a_large_upsert_into_an_empty_table_stores_no_null_that_a_domain_refuses(db, monkeypatch):
+    monkeypatch.setattr("ybload.loader.write.direct.is_large", lambda _: True)
+    assert "1 bad row" in refusal(db, parquet("a.parquet", {"id": [1]}), write_op="upsert")
+
+
+@pytest.mark.usefixtures("known")
+@pytest.mark.parametrize("grant", ["INSERT", "INSERT (id, n, items)"])
+@pytest.mark.parametrize("other", [None, {"id": [5], "items": [[9]]}])
+def test_a_trigger_may_fill_a_column_whose_domain_refuses_null(db, grant, other):
+    db.run("""CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.k = 7; RETURN NEW; END';
+        CREATE TRIGGER fill BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fill()""")
+    sources = ["in/0.parquet", *([parquet("other.parquet", other)] if other else [])]
+    load(db, sources, max_bad_rows=-1, username=role(db, f"{grant} ON t"))
+    assert db.rows("SELECT id, k FROM t") == [(1, 7), (3, 7)]
+
+
+@pytest.mark.usefixtures("known")
+@pytest.mark.parametrize("staged", [False, True])
+def test_an_update_keeps_a_column_whose_domain_refuses_null(db, monkeypatch, staged):
+    if not staged:
+        monkeypatch.setattr("ybload.loader.prepare.share_copy", lambda *_: None)
+    db.run("INSERT INTO t (id, k) SELECT generate_series(1, 4), 5")
+    assert load(db, "in", write_op="update", max_bad_rows=-1).bad == [2]
+    assert db.rows("SELECT n, k FROM t ORDER BY id") == [(1, 5), (None, 5), (1, 5), (None, 1)]

@@ -9,18 +9,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
-from ybload.convert.column_type import ColumnType
 from ybload.formats.reader import BATCH_BYTES
 from ybload.loader.plan.copy_layout import CopyLayout, raw_name
+from ybload.loader.plan.domains import FIRST_USER_OID, is_domain, left_to_triggers, refusing_null
 from ybload.loader.plan.plan import Plan
 from ybload.postgres.catalog import Column, Table, default_expressions
-from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
 
 DISTANT_BYTES = 64 << 20
 """Past this size, staging or padding the rows takes far longer than even a slow link's round trips."""
 _MAX_STAGED_COLUMNS = 1000
-_FIRST_USER_OID = 16384
 # A literal as the server prints it. Anything more may depend on the moment or on a setting.
 _LITERAL = re.compile(r"""'(?:[^']|'')*'::[\w ."\[\]]+|[\d.]+|true|false""")
 # A binary record starts with its number of cells, and its first cell with a type and a length.
@@ -66,7 +64,8 @@ def _share_table(session: Session, plan: Plan, small: Collection[CopyLayout]) ->
         if _worth_padding(layout, len(columns), small)
     }
     lacked = set[str]().union(*lacking.values())
-    fillable = [column for column in columns if column.name in lacked and not _may_be_domain(column.type)]
+    # A domain checks a NULL that is sent, but not one that is left out.
+    fillable = [column for column in columns if column.name in lacked and not is_domain(column.type)]
     # Rows that go to a staging table get their defaults later, and only if they are new.
     staged = plan.target.keys or plan.target.settings.write.verify
     # A default such as a date for a timestamptz is read in the zone of the write, which is not set yet.
@@ -92,32 +91,26 @@ def _share_stage(session: Session, plan: Plan, small: Collection[CopyLayout]) ->
     layouts = [layout for layout in computed + direct if _worth_padding(layout, len(cells), small)]
     if len(cells) > _MAX_STAGED_COLUMNS:
         return
-    # COPY does not check a domain's NULL in a column that it leaves out, but INSERT does.
-    columns, keyed = plan.target.table.columns, plan.target.keys or plan.target.settings.write.verify
-    omittable = [column for column in columns if keyed or column.default == "none"]
+    table = plan.target.table
     types = {column.type for layout in layouts for column in layout.copy_columns}
-    types |= {column.type for column in omittable if direct}
-    users = {kind.sql for kind in types if kind.oid >= _FIRST_USER_OID}
-    awkward = _refusing_null(session, sorted(users))
-    if awkward and not _may_use(session, awkward):
+    if not _may_use(session, sorted(kind.sql for kind in types if kind.oid >= FIRST_USER_OID)):
         return
-
+    awkward = {kind.sql for kind in refusing_null(session, types)}
     for layout in layouts if awkward else ():
         layout.checked_later = {
             number
             for number, column in enumerate(layout.copy_columns)
             if column.type.sql in awkward
             and not column.for_sql
-            and column.type == plan.target.table.column(column.name).type
+            and column.type == table.column(column.name).type
         }
     cells = _cells(layouts)
 
     def fits(layout: CopyLayout) -> bool:
-        own, names = layout.cells, set(layout.own_names)
-        absent = [sql for name, sql in cells.items() if name not in own]
-        if not layout.computed:
-            absent += [column.type.sql for column in omittable if column.name not in names]
-        return awkward.isdisjoint(absent)
+        own = layout.cells
+        if not (layout.computed or left_to_triggers(table, layout.columns) is not None):
+            return False
+        return awkward.isdisjoint(sql for name, sql in cells.items() if name not in own)
 
     layouts = list(filter(fits, layouts))
     cells = _cells(layouts)
@@ -154,39 +147,10 @@ def _is_direct(layout: CopyLayout) -> bool:
     return not (layout.computed or any(column.for_sql for column in layout.copy_columns))
 
 
-def _may_be_domain(kind: ColumnType) -> bool:
-    """A domain checks a NULL that is sent, but not one that is left out."""
-    return kind.oid >= _FIRST_USER_OID and kind.sql.partition("(")[0] != kind.input_sql
-
-
-def _refusing_null(session: Session, types: Sequence[str]) -> set[str]:
-    """Return those of these types of which a staging table could not hold a NULL."""
-    columns = ", ".join(f"NULL::{sql} AS {raw_name(number)}" for number, sql in enumerate(types))
-    if not types or _succeeds(session, f"CREATE TEMPORARY TABLE ybload$probe AS SELECT {columns}"):
-        return set()
-    if len(types) == 1:
-        return {*types}
-    return _refusing_null(session, types[::2]) | _refusing_null(session, types[1::2])
-
-
-def _may_use(session: Session, types: Iterable[str]) -> bool:
+def _may_use(session: Session, types: Sequence[str]) -> bool:
     """COPY fills a column even if the role may not name its type."""
     columns = ", ".join(f"{raw_name(number)} {sql}" for number, sql in enumerate(types))
-    return _succeeds(session, f"CREATE TEMPORARY TABLE ybload$probe ({columns})")
-
-
-def _succeeds(session: Session, statement: str) -> bool:
-    """Try a statement, and undo it."""
-    session.savepoint()
-    try:
-        session.run(f"{statement}; ROLLBACK TO ybload; RELEASE ybload")
-    except ServerError as error:
-        if error.retryable:
-            raise
-        session.undo()
-        session.send_queued()
-        return False
-    return True
+    return not types or session.succeeds(f"CREATE TEMPORARY TABLE ybload$probe ({columns})")
 
 
 def _literal_defaults(session: Session, table: Table, columns: Sequence[Column]) -> dict[str, bytes]:

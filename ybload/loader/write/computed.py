@@ -7,6 +7,7 @@ from ybload.convert.column_type import ColumnType
 from ybload.errors import MismatchError
 from ybload.loader.plan.casts import assigned
 from ybload.loader.plan.copy_layout import DELETING, POSITION, CopyLayout, raw_name
+from ybload.loader.plan.domains import left_to_triggers
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import NOT_OF_ONE_ROW, attempt_optional
 from ybload.loader.write.ordering import parents_first
@@ -32,9 +33,8 @@ class ComputedInsert:
         given = [column.name for column in plan.given] if plan.target.keys else []
         if plan.target.keys:
             self._values[POSITION] = POSITION
-        if not copy_layout.only_shares_stage:
-            # These are the columns that only other sources fill.
-            self._values |= {name: self._null(name) for name in given if name not in copy_layout.columns}
+        if copy_layout.only_shares_stage and destination == self._table.sql:
+            self._values |= left_to_triggers(self._table, copy_layout.columns) or {}
         if copy_layout.deletion:
             self._values[DELETING] = DELETING
         self._unneeded = {*given} - plan.target.deciding

@@ -4,6 +4,7 @@ If no key comes twice and no row is bad, a merge would only insert. The unique i
 load that finds either untrue starts again with a merge.
 """
 
+from ybload.loader.plan.domains import unfilled_domains
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.empty_table import is_large
 from ybload.postgres.catalog import has_arbiter
@@ -27,6 +28,7 @@ def may_skip_merge(session: Session, plan: Plan) -> bool:
         and (copied and takes_copy and is_large(plan) and settings.parallel.dask_scheduler is None)
         and not any(table.column(name).generated for name in target.keys)
         and has_arbiter(session, table, target.keys)
+        and not unfilled_domains(session, plan)
     )
 
 

@@ -181,11 +181,12 @@ class Merge:
             self._move(f"{where} AND NOT ({new})")
         # The rows count only once all have moved.
         moved, self.counts = self.counts, before
-        insert = self._check.insert if self._check else self._session.run
+        insert = self._check.insert if self._check else self._session.run_each
+        statements = []
         for group in self._groups:
             of_group = f" AND {SOURCE} = ANY ({int8_array(group.sources)})" if self._groups[1:] else ""
-            moved += Counts(rows_inserted=insert(self._sql.insert(group, f"{where} AND {new}{of_group}")))
-        self.counts = moved
+            statements.append(self._sql.insert(group, f"{where} AND {new}{of_group}"))
+        self.counts = moved + Counts(rows_inserted=insert(statements))
 
     def _new_among(self, where: str) -> str | None:
         new_rows = NewRows(self._session, self._target, self._sql.stage)

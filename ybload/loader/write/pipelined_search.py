@@ -67,18 +67,19 @@ def pipelined_search(
 
 
 def parameter_search(
-    session: Session, into: str, tuples: pa.Array, count: Callable[[Sequence[int]], None]
+    session: Session, into: str, tuples: pa.Array, count: Callable[[Sequence[int]], None], rest: str = ""
 ) -> Search:
     """Search COPY tuples that cannot be staged, by sending their cells as the parameters of an INSERT.
 
-    The server reads a binary parameter just as it reads a cell of a binary COPY.
+    The server reads a binary parameter just as it reads a cell of a binary COPY. `rest` is SQL that
+    follows the cells of each row.
     """
     width = int.from_bytes(tuples[0].as_py()[:2])
 
     @cache
     def insert(rows: int) -> str:
         numbers = (range(1 + row * width, 1 + (row + 1) * width) for row in range(rows))
-        values = ", ".join(f"({', '.join(f'${number}' for number in row)})" for row in numbers)
+        values = ", ".join(f"({', '.join(f'${number}' for number in row)}{rest})" for row in numbers)
         return f"INSERT INTO {into} OVERRIDING SYSTEM VALUE VALUES {values}"
 
     @cache

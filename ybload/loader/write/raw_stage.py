@@ -58,14 +58,12 @@ class RawStage:
         """Move all the rows on, and yield the refused. `count` gets the numbers of those that are stored."""
         if self._starts[1:]:
             self.stage.index()
-            # The check takes a round trip for each statement.
-            check = None if check and self._session.distant else check
 
         def insert(where: str) -> None:
             statements = [sql for own, rows in self._runs(where) for sql in own.statements(rows)]
             # After the first try, which has all the rows, the triggers find those without a parent.
             if check and where == "true":
-                count(sum(map(check.insert, statements)))
+                count(check.insert(statements))
             else:
                 count(self._session.run_each(statements))
 

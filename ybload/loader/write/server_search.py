@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
+from ybload.loader.plan.domains import left_to_triggers
 from ybload.loader.write.isolate import Search, Searched, attempt_optional
 from ybload.loader.write.pipelined_search import parameter_search, pipelined_search
 from ybload.loader.write.stage import copy_in, int8_array
@@ -22,7 +23,7 @@ from ybload.postgres.errors import server_error
 from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
 from ybload.postgres.wire import Statement
-from ybload.sql import literal
+from ybload.sql import literal, quote
 
 TRIED = f"{POSITION} = ANY ($1)"
 """A condition for the rows of one try."""
@@ -202,9 +203,12 @@ def chunk_search(
     count: Callable[[Sequence[int]], None],
 ) -> Search | None:
     """Make a search over a chunk that is meant for `target`, staging it if that can be done."""
-    if table.has_foreign or session.sees_errors:
+    sent = chunk.chunks[0].copy_layout.sent_names
+    nulls = left_to_triggers(table, sent) if target.relation == table.sql else {}
+    if table.has_foreign or session.sees_errors or nulls is None:
         return None
-    into = f"{target.relation} ({target.columns})"
+    into = f"{target.relation} ({', '.join([target.columns, *map(quote, nulls)])})"
+    rest = "".join(f", {sql}" for sql in nulls.values())
     types, values = zip(*_staged([part.copy_layout for part in chunk.chunks]), strict=True)
     names = [raw_name(number) for number in range(len(types))]
     definitions = ", ".join(map("{} {}".format, names, types))
@@ -220,12 +224,13 @@ def chunk_search(
 
     # A value may be one that even these types cannot read, as inside an array or a geometry.
     if "TEMP" not in table.privileges or attempt_optional(session, fill):
-        return parameter_search(session, into, chunk.rows, count)
+        return parameter_search(session, into, chunk.rows, count, rest)
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
         f"INSERT INTO {into} OVERRIDING SYSTEM VALUE "
-        f"SELECT {', '.join(map(str.format, values, names))} FROM {stage} WHERE {tried} ORDER BY {POSITION}"
+        f"SELECT {', '.join(map(str.format, values, names))}{rest} FROM {stage} "
+        f"WHERE {tried} ORDER BY {POSITION}"
     )
     return search_of(session, inserts_by_run([[insert]], [0], [0]), range(1, len(chunk) + 1), count)
 

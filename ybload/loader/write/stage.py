@@ -6,6 +6,7 @@ from typing import Self
 
 from ybload.convert.copy_rows import HEADER, TRAILER
 from ybload.loader.plan.copy_layout import DELETING, POSITION
+from ybload.loader.plan.domains import is_domain
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import Isolator, Search, attempt
 from ybload.postgres.catalog import default_expressions
@@ -37,11 +38,14 @@ def stage_columns(session: Session, plan: Plan, also: Collection[str] = ()) -> d
     for column in table.columns:
         if (name := column.name) in given or name in defaulted:
             has_default = name in defaulted and name in defaults and not (column.sequence or column.generated)
+            # Unlike a plain NULL, this one is not checked by the domain when an INSERT leaves the column out.
+            null = f"('{{}}'::{column.type.sql}[])[1]" if is_domain(column.type) else None
+            default = defaults[name] if has_default else null
             columns[name] = (
                 column.type.sql
                 + (f" COLLATE {column.collation}" if column.collation else "")
                 + (" NOT NULL" if name in (*plan.target.keys, plan.target.version) else "")
-                + (f" DEFAULT ({defaults[name]})" if has_default else "")
+                + (f" DEFAULT ({default})" if default else "")
             )
     for layout in plan.copy_layouts:
         columns |= layout.carried

@@ -16,6 +16,7 @@ from ybload.loader.pipeline.chunk import Blame, Chunk
 from ybload.loader.pipeline.limit import first_rows
 from ybload.loader.pipeline.replay import ReplayBuffer
 from ybload.loader.plan.copy_layout import DELETING, NULL_KEY, NULL_VERSION, POSITION, CopyLayout, raw_name
+from ybload.loader.plan.domains import check_domains
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.constraints import make_immediate
 from ybload.loader.write.copier import REPORT_ROWS, Copier
@@ -72,6 +73,8 @@ class Writer:
         read_times_as(session, plan.target.settings.values)
         session.expects_partitions = plan.target.expects_partitions
         check_conditions(session, plan)
+        if not into:
+            check_domains(session, plan)
         constraints = {} if into else deferrable_constraints(session, self._table)
         checkable = session.checkable(constraints)
         early = make_immediate(session, [name for name, late in checkable.items() if not (late and defer)])

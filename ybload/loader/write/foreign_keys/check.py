@@ -50,17 +50,18 @@ class ForeignKeyCheck:
     def switch_on(self) -> None:
         self._session.queue(self._role(self._usual))
 
-    def insert(self, statement: str) -> int:
-        """Run an INSERT under the caller's savepoint, and count its rows. Raise if any lacks a parent."""
+    def insert(self, statements: Sequence[str]) -> int:
+        """Run INSERTs under the caller's savepoint, and count their rows. Raise if any lacks a parent."""
         names = quote_all(dict.fromkeys(name for key in self.keys for name in key.names))
-        [(count, orphaned)] = self._session.rows(
-            f"{self.switch_off}WITH ybload$written AS ({statement} RETURNING {names}) "
-            f"SELECT count(*), {self._orphaned('ybload$written')} FROM ybload$written"
+        summary = f"SELECT count(*), {self._orphaned('ybload$written')} FROM ybload$written"
+        self._session.queue(self._role("replica"))
+        results = self._session.rows_of_each(
+            [f"WITH ybload$written AS ({sql} RETURNING {names}) {summary}" for sql in statements]
         )
         self.switch_on()
-        if orphaned:
+        if any(orphaned for [(_, orphaned)] in results):
             raise missing_parent_error()
-        return int(count)
+        return sum(count for [(count, _)] in results)
 
     def confirm(self) -> None:
         """Read the catalog again after the rows, since no lock of ours keeps a partition from joining."""
