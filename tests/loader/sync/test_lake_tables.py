@@ -46,7 +46,8 @@ def test_a_partition_keeps_the_live_rows_that_lie_outside_its_directory(db, old_
     iceberg.append(lake, [{"k": 3, "day": 1, "v": 0}])
     root = iceberg.root_of(lake)
     load(db, root)
-    assert "may still have" in refused(db, root / "data/day=1")
+    for part in ("day=1", "day=*"):
+        assert "may still have" in refused(db, root / "data" / part)
     sync(db, root / "data/day=1", allow_wider_scope=True)
     assert table(db, "k") == [(2,), (3,)]
 

@@ -161,8 +161,6 @@ def _live_files_left_out(
 
     Iceberg leaves the old files where they are when a table's partitioning changes.
     """
-    if scope.is_whole:
-        return
     wanted = _without_columns(target, named_partitions(load.arguments, load.sources))
     read = {(source.lake_table, source.file.path) for source in load.sources if isinstance(source, TableFile)}
     for live in load.finder.live_files:
