@@ -1,8 +1,11 @@
 """Each round trip costs a distant server's whole delay, so their number is part of the product."""
 
+import psycopg
 import pytest
 
+import ybload
 from bench.link import Link
+from tests.support.jobs import job_file
 from tests.support.loading import load, parquet, role
 from ybload.history import record
 from ybload.loader.plan import shared_copy
@@ -284,3 +287,35 @@ def test_foreign_keys_of_many_schemas_are_checked_without_triggers(db, round_tri
     db.run("TRUNCATE m")
     round_trips(mixed_files(5, 2), "m", max_bad_rows=2, **options)
     assert db.rows("SELECT count(*), min(b) FROM m") == [(8, 0)]
+
+
+@pytest.mark.usefixtures("distant")
+def test_a_foreign_table_costs_no_round_trip_for_each_schema_or_refused_row(db, round_trips):
+    columns = "id int, b int CHECK (b >= 0), c int, d int DEFAULT 1 + 1, e int, f int, g int"
+    db.run(f"""CREATE EXTENSION postgres_fdw; CREATE TABLE remote ({columns});
+        CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw
+          OPTIONS (host '127.0.0.1', port '{db.server.port}', dbname '{db.name}');
+        CREATE USER MAPPING FOR CURRENT_USER SERVER s;
+        CREATE FOREIGN TABLE m ({columns}) SERVER s OPTIONS (table_name 'remote')""")
+    counts = [round_trips(mixed_files(count, count), "m", max_bad_rows=-1) for count in (8, 24)]
+    assert counts[0] == counts[1]
+    assert db.rows("SELECT count(*), count(d), min(b) FROM remote") == [(32, 32, 0)]
+
+
+@pytest.mark.usefixtures("distant")
+def test_refused_rows_cost_no_round_trip_each_in_a_callers_job_with_a_cycle(db):
+    db.run("""CREATE TABLE x (id int PRIMARY KEY, other int, b int CHECK (b >= 0));
+        CREATE TABLE y (LIKE x INCLUDING ALL, FOREIGN KEY (other) REFERENCES x DEFERRABLE);
+        ALTER TABLE x ADD FOREIGN KEY (other) REFERENCES y DEFERRABLE""")
+    counts = []
+    for refused in (1, REFUSED):
+        for name in "xy":
+            ids = [*range(-refused, 0), 1, 2]
+            parquet(f"{name}.parquet", {"id": ids, "other": [1] * len(ids), "b": ids})
+        with Link(db.server.port) as link, psycopg.connect(db.uri, port=link.port, host="127.0.0.1") as own:
+            own.execute("LOCK TABLE x, y")
+            ybload.run_job(job_file("xy", max_bad_rows=-1), connection=own, log_level="OFF")
+            assert own.execute("SELECT count(*) FROM x JOIN y USING (id)").fetchone() == (2,)
+            own.rollback()
+        counts.append(len(link.connections[0][1]))
+    assert counts[0] == counts[1]

@@ -27,7 +27,7 @@ _FIRST_CELL = 13
 
 def share_copy(session: Session, plan: Plan) -> None:
     """Give the layouts the same columns to send."""
-    if len(plan.copy_layouts) < 2 or plan.target.table.has_foreign:
+    if len(plan.copy_layouts) < 2:
         return
     small = _small_layouts(session, plan)
     _share_table(session, plan, small)

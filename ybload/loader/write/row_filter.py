@@ -219,6 +219,5 @@ def _stage_operands(session: Session, stage: Stage, rows: pa.Array) -> Iterator[
         stage.copy_in(payload(rows[start:stop]))
 
     if attempt(session, copy, 0, len(rows)):
-        distant = not session.sees_errors and session.distant
-        search = parameter_search(session, stage.sql, rows, lambda _: None) if distant else None
+        search = parameter_search(session, stage.sql, rows, lambda _: None) if session.distant else None
         yield from Isolator().refusals(len(rows), partial(attempt, session, copy), search)

@@ -41,7 +41,7 @@ _LOOP = """
 DECLARE
   places int8[] := {places}; start int := 1; width int := 1024; suspects int := 0; last_bad int := 0;
   tried int; counts int8[]; totals int8[] := array_fill(0, ARRAY[{counts}]); a int8; b int8; c int8;
-  refusals json[]; message text; detail text; name text; violated text;
+  refusals json[]; message text; detail text; name text; violated text; home text;
 BEGIN
   WHILE start <= cardinality(places) AND coalesce(cardinality(refusals), 0) < {most} LOOP
     tried := least(CASE WHEN suspects > 0 THEN (suspects + 1) / 2 ELSE width END,
@@ -54,11 +54,11 @@ BEGIN
       IF suspects > 0 THEN suspects := suspects - tried; ELSE width := 2 * tried; END IF;
     EXCEPTION WHEN data_exception OR integrity_constraint_violation OR raise_exception {also} THEN
       GET STACKED DIAGNOSTICS message = MESSAGE_TEXT, detail = PG_EXCEPTION_DETAIL, name = COLUMN_NAME,
-                              violated = CONSTRAINT_NAME;
+                              violated = CONSTRAINT_NAME, home = SCHEMA_NAME;
       IF {expects_partitions} AND SQLSTATE = '23514' AND violated = '' THEN RAISE; END IF;
       suspects := tried;
       IF tried = 1 THEN
-        refusals := refusals || json_build_array(start - 1, violated, SQLSTATE, message, detail, name);
+        refusals := refusals || json_build_array(start - 1, home, violated, SQLSTATE, message, detail, name);
         width := start - last_bad; last_bad := start; start := start + 1; suspects := 0;
         EXIT WHEN {pause};
       END IF;
@@ -157,8 +157,6 @@ def search_of(
 
     def search(first: int) -> Searched | None:
         nonlocal window, loops
-        if session.sees_errors:
-            return None
         if not loops:
             return pipelined(first) if session.distant else None
         loop = _LOOP.format(
@@ -176,9 +174,11 @@ def search_of(
             return search(first)
         [(done, totals, found)] = answers
         refusals = []
-        for row, violated, *facts in found or ():
+        for row, schema, violated, *facts in found or ():
             error = server_error(*facts)
-            error.constraint = "", violated
+            error.constraint = schema, violated
+            if session.sees_errors:
+                session.sees_errors(error)
             refusals.append((first + row, error))
             if not error.blames_a_row(also):
                 raise error
@@ -205,7 +205,7 @@ def chunk_search(
     """Make a search over a chunk that is meant for `target`, staging it if that can be done."""
     sent = chunk.chunks[0].copy_layout.sent_names
     nulls = left_to_triggers(table, sent) if target.relation == table.sql else {}
-    if table.has_foreign or session.sees_errors or nulls is None:
+    if nulls is None:
         return None
     into = f"{target.relation} ({', '.join([target.columns, *map(quote, nulls)])})"
     rest = "".join(f", {sql}" for sql in nulls.values())
