@@ -14,6 +14,8 @@ from ybload.errors import SourceError
 from ybload.loader.tally import Tally
 from ybload.options.settings import Settings
 from ybload.storage.find import Finder
+from ybload.storage.local import inherited_stream
+from ybload.storage.streams import BLOCK_BYTES
 
 
 def overwrite_keeping_the_time(path):
@@ -108,3 +110,14 @@ def test_an_object_that_google_decompresses(db, ybload, gs, rows):
     assert outcome.code == 1
     assert "Content-Encoding: gzip" in outcome.err
     assert db.rows("TABLE t") == []
+
+
+@pytest.mark.parametrize("size", [4, 3 * BLOCK_BYTES])
+def test_a_redirected_file_may_not_change_while_it_is_read(size):
+    Path("in.csv").write_bytes(b"1\n" * BLOCK_BYTES)
+    with open("in.csv", "rb") as file:
+        source = inherited_stream(f"/dev/fd/{file.fileno()}")
+        source.head(1)
+        os.truncate("in.csv", size)
+        with pytest.raises(SourceError, match="changed during the load"):
+            source.open_stream().read(4 * BLOCK_BYTES)

@@ -67,7 +67,7 @@ class Source(ABC):
         """The stored bytes with random access. Only if `rereadable`."""
 
     def check_unchanged(self) -> None:  # noqa: B027
-        """Raise if the source is no longer what was found. A stream cannot change."""
+        """Raise if the source is no longer what was found. A stream checks as it is read."""
 
     def spooled(self) -> "Source":
         """The same content under the same name, rereadable: a stream is copied to a temporary file."""

@@ -4,6 +4,7 @@ import fcntl
 import io
 import os
 import select
+import stat
 import weakref
 from abc import abstractmethod
 from collections import deque
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from ybload.errors import SourceError
 from ybload.storage.source import Source
+from ybload.storage.tree import changed
 
 ByteBlocks = Generator[bytes, None, None]
 
@@ -133,13 +135,25 @@ class Pipe(Stream):
             with open(self._where, "rb", buffering=0, closefd=isinstance(self._where, str)) as file:
                 with suppress(OSError, AttributeError):
                     fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
-                while (block := file.read(BLOCK_BYTES)) != b"":
+                version = _version(file)
+                while True:
+                    block = file.read(BLOCK_BYTES)
+                    if _version(file) != version:
+                        raise changed(self.name)
                     if block is None:  # The parent left the descriptor non-blocking.
                         select.select([file], [], [])
-                    else:
+                    elif block:
                         yield block
+                    else:
+                        return
         except OSError as error:
             raise SourceError(f"Cannot read {self.name}: {error.strerror}") from None
+
+
+def _version(file: io.FileIO) -> tuple[int, int] | None:
+    """The size and time of a redirected file, which may be cut or rewritten while it is read."""
+    status = os.fstat(file.fileno())
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 class SpooledStream(Source):
