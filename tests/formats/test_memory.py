@@ -41,6 +41,12 @@ def test_a_record_batch():
     assert (found.rows, found.source.rereadable, values(found)) == (2, True, [[1, 2]])
 
 
+def test_a_member_may_be_a_dictionary_of_structs():
+    inner = pa.StructArray.from_arrays([pa.array([1, 2]), pa.array(["x", "y"]).dictionary_encode()], "ab")
+    column = pa.StructArray.from_arrays([pa.DictionaryArray.from_arrays([1, None, 0], inner)], ["c"])
+    assert values(arrow_reader(pa.table({"a": column}))) == [column.to_pylist()]
+
+
 LONG = "x" * 1_000_000
 SHARED = pa.DictionaryArray.from_arrays([0] * 1000 + [1] * 40, ["", LONG])
 LAYOUTS = {

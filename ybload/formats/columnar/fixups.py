@@ -38,6 +38,8 @@ def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
 def apply_fixups(array: pa.Array, fixups: Fixups) -> tuple[pa.Array, RowErrors]:
     if not any(fixups):
         return array, []
+    if pa.types.is_dictionary(array.type) and fixups[0]:  # It is one leaf, even if its values are nested.
+        return fixups[0](plain(array))
     array = plain(array)
     if pa.types.is_struct(array.type):
         if whole := _group_fixup(array.type, fixups):
@@ -107,10 +109,10 @@ def without_nested_dictionaries(column: pa.Array) -> pa.Array:
 
 def _decoding(kind: pa.DataType) -> Fixups:
     if pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or not pa.types.is_nested(kind):
-        return [_unchanged if pa.types.is_dictionary(kind) else None] * len(leaf_types(kind))
+        return [_decoded if pa.types.is_dictionary(kind) else None] * len(leaf_types(kind))
     return [fixup for index in range(kind.num_fields) for fixup in _decoding(kind.field(index).type)]
 
 
-def _unchanged(array: pa.Array) -> tuple[pa.Array, RowErrors]:
-    """A fixup that adds nothing, since `apply_fixups` decodes a dictionary before it calls one."""
-    return array, []
+def _decoded(array: pa.Array) -> tuple[pa.Array, RowErrors]:
+    """`apply_fixups` decodes a dictionary before it calls a fixup, but its values may hold more."""
+    return without_nested_dictionaries(array), []
