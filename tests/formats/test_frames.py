@@ -42,6 +42,13 @@ def test_a_column_of_mixed_objects_is_named(db):
         created(db, pd.DataFrame({"odd": [1, "a"]}))
 
 
+def test_a_number_among_durations_has_no_unit_unless_it_is_zero(db):
+    with pytest.raises(ybload.SourceError, match=r"column odd.*5, which has no unit"):
+        created(db, pd.DataFrame({"odd": [timedelta(hours=1), 5]}))
+    frame = pd.DataFrame({"odd": [timedelta(hours=1), 0, None]})
+    assert [row["odd"] for row in created(db, frame)] == ["00:00:00", "01:00:00", None]
+
+
 EAST = timezone(timedelta(hours=3))
 NOON = datetime(2020, 1, 1, 12)
 

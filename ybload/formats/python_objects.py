@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import MAX_PREC, Context, Decimal, localcontext
 from functools import partial
 from operator import is_not
@@ -74,6 +74,8 @@ def _alteration(kind: pa.DataType, flatten: bool, *, inner: bool = False) -> Tes
         )
     if types.is_time(kind):
         return lambda value: value.tzinfo is not None if isinstance(value, time) else not _missing(value)
+    if types.is_duration(kind):
+        return _refuse_bare_number
     if types.is_floating(kind):
         # In JSON, 1 and 1.0 differ.
         other = int if inner and not flatten else bool
@@ -98,6 +100,13 @@ def _alteration(kind: pa.DataType, flatten: bool, *, inner: bool = False) -> Tes
 
         return alters_dict
     return None
+
+
+def _refuse_bare_number(value: Any) -> bool:
+    """Zero, as `fillna(0)` leaves it, is the same in any unit."""
+    if _is_other(value, timedelta | np.timedelta64) and value != 0:
+        raise ValueError(f"it mixes durations with {value!r}, which has no unit")
+    return False
 
 
 def _is_other(value: Any, usual: Any, but: Any = ()) -> bool:
