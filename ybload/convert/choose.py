@@ -175,9 +175,8 @@ def _refusing_decimal_commas(money: Conversion) -> Conversion:
 
     def convert(array: pa.Array) -> Converted:
         commas = matches(bytes_or_text(array), Clue.COMMA_AMOUNT.value)
-        return with_faults(
-            money.convert(array), faults_where(commas, "has a decimal comma (give --decimal-comma)")
-        )
+        reason = "has a decimal comma (give --decimal-comma, which takes no currency signs)"
+        return with_faults(money.convert(array), faults_where(commas, reason))
 
     return money._replace(convert=convert)
 

@@ -105,7 +105,12 @@ HINTS = [
     ),
     ("a int, b text", '1,"x" \n', "--trim-white", [(1, "x")]),
     ("a int, b text", '1,"x\n2,y\n', "--quote-char off", [(1, '"x'), (2, "y")]),
-    ("a int, b text", "1\x01\\N\n", "--format text --delimiter 0x01", [(1, None)]),
+    (
+        "a int, b text",
+        "1\x01\\N\n2\x01c:\\new\n",
+        "--format text --delimiter 0x01 --escape-char off",
+        [(1, None), (2, "c:\\new")],
+    ),
     ("a int, b text", "a,b\n1,é\n".encode("utf-16"), "--encoding UTF-16", [(1, "é")]),
     ("a int, b text", "a,b\n1,é\n".encode("utf-16-be"), "--encoding UTF-16BE", [(1, "é")]),
 ]

@@ -79,7 +79,8 @@ class DelimiterChoice:
             return
         if any(len(line.fields) == 1 for line in lines) and all(b"\x01" in line.text for line in lines):
             raise SourceError(
-                f"{self.sample.name} seems to have Hive's delimiter; give --format text --delimiter 0x01"
+                f"{self.sample.name} seems to have Hive's delimiter; give --format text --delimiter 0x01 "
+                "--escape-char off (without --escape-char if the Hive table is ESCAPED BY a backslash)"
             )
 
     def _fit(self, lines: list[Line], usual: bool) -> tuple[float, ...]:
