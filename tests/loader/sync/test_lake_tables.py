@@ -84,3 +84,13 @@ def test_a_sync_follows_random_changes_to_a_paimon_table(db, kind, key):
     for step in range(6):
         test_paimon.change_at_random(lake, kind, chance, step, extra)
         follow(db, lake.root, lake.rows())
+
+
+def test_a_paimon_column_that_is_dropped_and_added_again_loses_its_values(db):
+    create(db, "id int PRIMARY KEY, c int")
+    lake = test_paimon.Paimon("(id int, c int)", "(1, 7)")
+    sync(db, lake.root)
+    lake.sql("ALTER TABLE sales DROP COLUMN c")
+    lake.sql("ALTER TABLE sales ADD COLUMN c int")
+    sync(db, lake.root)
+    assert table(db, "id, c") == [(1, None)]

@@ -27,7 +27,11 @@ _KNOWN = {*_PRIMITIVES, "DECIMAL", "TIMESTAMP", "ROW", "ARRAY", "MAP", "MULTISET
 
 
 def arrow_schema(schema: TableSchema) -> pa.Schema:
-    return pa.schema((field["name"], _type(field["type"])) for field in schema["fields"])
+    """By the ids, a sync tells a field that was dropped and added again from the old one. No reader does."""
+    return pa.schema(
+        pa.field(field["name"], _type(field["type"]), metadata={"paimon:id": str(field["id"])})
+        for field in schema["fields"]
+    )
 
 
 def unreadable(schema: TableSchema) -> dict[str, str]:
