@@ -32,6 +32,9 @@ class LiveFiles:
 
     def choose_all(self) -> Chosen:
         self._taken_whole = True
+        return self.all_files()
+
+    def all_files(self) -> Chosen:
         return [(file, places[0]) for file, places in self._files]
 
     def choose(self, reach: Reach) -> Chosen:

@@ -1,7 +1,6 @@
 """Cases in which a sync fails rather than delete a row, because the sources may be incomplete."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cache
 from typing import NamedTuple
 
@@ -165,8 +164,7 @@ def _live_files_left_out(
     read = {(source.lake_table, source.file.path) for source in load.sources if isinstance(source, TableFile)}
     for live in load.finder.live_files:
         left_out: dict[Partitions, str] = {}
-        # On a copy, since the choice is remembered as the load's.
-        for file, place in copy(live).choose_all():
+        for file, place in live.all_files():
             if (live.table.name, file.path) in read:
                 continue
             pairs = (*partitions_of(place.name.rpartition("/")[0]), *as_partitions(file.partition))

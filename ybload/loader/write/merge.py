@@ -18,6 +18,7 @@ from ybload.loader.write.new_rows import NewRows
 from ybload.loader.write.ordering import parents_first, swap_sets
 from ybload.loader.write.ranking import Ranking
 from ybload.loader.write.server_search import REFUSED, TRIED, queries, search_of
+from ybload.loader.write.source_order import refuse_unpadded_numbers
 from ybload.loader.write.stage import Refusal, Stage, among, int8_array, stage_columns
 from ybload.loader.write.statements import MergeStatements
 from ybload.postgres.errors import VALUE_TAKEN, ServerError, blame_option
@@ -92,6 +93,9 @@ class Merge:
             if blocked := departing.first_blocked([statement for _, statement in steps], sets):
                 raise departing.failure(doubted[blocked].reason)
         yield from doubted.items()
+        last_wins = self._target.settings.write.duplicate_handler in (None, "none")
+        if self._target.updates and last_wins and not self._target.version and len(self._plan.inputs) > 1:
+            refuse_unpadded_numbers(self._plan, self.rival_sources())
         if self.fingerprints and self.refused:
             # A refused row does not compete with another connection's.
             self.fingerprints = self.ranking.fingerprints(self.stage, self.refused)
