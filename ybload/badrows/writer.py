@@ -165,6 +165,8 @@ class BadRowFile:
     def _pending(self, spool: "sqlite3.Connection") -> Iterator[bytes]:
         declarations = list(self._declarations)
         last_fields = last_layout = None
+        # Without the index SQLite would sort the lines too, with several copies of a huge one in memory.
+        spool.execute("CREATE INDEX IF NOT EXISTS source_order ON pending (source, number)")
         for source, fields, layout, lines in spool.execute(
             "SELECT source, fields, layout, lines FROM pending ORDER BY source, number, rowid"
         ):
@@ -259,8 +261,9 @@ def _blocks(lines: Iterable[bytes]) -> Iterator[bytes]:
     """Join whole lines into blocks, so that on /dev/stdout a log line cannot land inside a row."""
     block = bytearray()
     for line in lines:
-        block += line
-        if len(block) >= _BLOCK_BYTES:
-            yield bytes(block)
+        if len(block) + len(line) < _BLOCK_BYTES:
+            block += line
+        else:
+            yield from filter(None, (bytes(block), line))
             block.clear()
     yield bytes(block)

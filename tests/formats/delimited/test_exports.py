@@ -43,7 +43,9 @@ def test_rows_that_hold_some_names_are_rows():
     assert len(rows("0,1,2\n2,1,0\n", "0 1 2", parse_header_line=True)) == 1
 
 
-@pytest.mark.parametrize("data", [",0,1,2\n0,5,6,7\n", ",0\n0,5\n", "0,1\nx,y\n", "0,1,2\n5,6,7\n8,1,1\n"])
+@pytest.mark.parametrize(
+    "data", [",0,1,2\n0,5,6,7\n", ",0\n0,5\n", "0,1\nx,y\n", "0,1\n0.5,2.5\n", "0,1,2\n5,6,7\n8,1,1\n"]
+)
 def test_the_header_that_pandas_numbers_is_never_a_row(data):
     columns = list("abcd"[: data.partition("\n")[0].count(",") + 1])
     with pytest.raises(SourceError, match="--num-header-lines 1"):

@@ -159,7 +159,7 @@ def _is_numbering(line: Line, below: Sequence[Line]) -> bool:
 
 def may_be_numbering(line: Line, below: Sequence[Line]) -> bool:
     """Whether 0, 1, 2 above numbers may be pandas' header. It is a row if the first field counts on."""
-    if not (below and _counts_fields(line) and len(line.filled) > 2 and line.fields[0]):
+    if not (below and _counts_fields(line) and len(line.filled) > 1 and line.fields[0]):
         return False
     step = below[0].fields[0]
     steps = (str(int(step) * n) for n in range(1, len(below) + 1)) if step.isdecimal() else ()
