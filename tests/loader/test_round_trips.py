@@ -319,3 +319,20 @@ def test_refused_rows_cost_no_round_trip_each_in_a_callers_job_with_a_cycle(db):
             own.rollback()
         counts.append(len(link.connections[0][1]))
     assert counts[0] == counts[1]
+
+
+@pytest.mark.usefixtures("distant")
+def test_a_role_without_temporary_tables_spends_no_round_trip_for_each_schema(db, round_trips):
+    columns = ", ".join(f"{name} int DEFAULT 1 + 1" for name in "cdefg")
+    db.run(f"CREATE TABLE m (id int, b int CHECK (b >= 0), {columns}, place serial)")
+    db.run(f"REVOKE TEMP ON DATABASE {db.name} FROM PUBLIC")
+    options = {"user": role(db, "INSERT ON m", "USAGE ON m_place_seq"), "max_bad_rows": -1} | SLOW
+    counts = []
+    for count, refused in ((8, 0), (24, 0), (23, 20)):
+        db.run("TRUNCATE m")
+        parquet(f"{count}/99.parquet", {"id": range(100, 2100), "b": [0] * 2000})
+        counts.append(round_trips(mixed_files(count, refused), "m", **options))
+        ids = [n for n in range(2 * count) if n % 2 == 0 or n > 2 * refused] + [*range(100, 2100)]
+        assert db.value("SELECT array_agg(id ORDER BY place) FROM m") == ids
+    assert counts[0] == counts[1] >= counts[2] - 2 * 20
+    assert db.rows("SELECT c, d FROM m WHERE id IN (0, 2) ORDER BY id") == [(0, 0), (2, 1)]

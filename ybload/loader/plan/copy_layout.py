@@ -100,6 +100,8 @@ class CopyLayout:
     """The indexes of the COPY columns that are staged without their domain, which the INSERT then checks."""
     only_shares_stage: bool = False
     """True if the rows need no SQL, and are `computed` only so as to share a COPY with other layouts."""
+    parameter_rows: int = 0
+    """Up to this many rows go sooner as the parameters of INSERTs than by a COPY of their own."""
 
     @property
     def sent_names(self) -> list[str]:

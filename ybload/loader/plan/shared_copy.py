@@ -1,7 +1,8 @@
 """One COPY for sources whose schemas differ, since each change of statement costs two round trips.
 
 Where sending NULL or a literal is the same as leaving a column out, that COPY fills the table. Else it fills
-a staging table, from which one request inserts the rows of each schema in turn.
+a staging table, from which one request inserts the rows of each schema in turn. A role that may not
+make one sends small chunks as the parameters of INSERTs.
 """
 
 import re
@@ -18,6 +19,10 @@ from ybload.postgres.session import Session
 
 DISTANT_BYTES = 64 << 20
 """Past this size, staging or padding the rows takes far longer than even a slow link's round trips."""
+PARAMETER_ROWS_A_SECOND = 50_000
+"""About how fast rows are inserted as parameters."""
+_MIN_PARAMETER_ROWS = 200
+_FEW_ROUND_TRIPS = 8
 _MAX_STAGED_COLUMNS = 1000
 # A literal as the server prints it. Anything more may depend on the moment or on a setting.
 _LITERAL = re.compile(r"""'(?:[^']|'')*'::[\w ."\[\]]+|[\d.]+|true|false""")
@@ -33,6 +38,11 @@ def share_copy(session: Session, plan: Plan) -> None:
     _share_table(session, plan, small)
     if "TEMP" in plan.target.table.privileges:
         _share_stage(session, plan, small)
+    elif not plan.target.keys and _round_trips(plan, ()) > _FEW_ROUND_TRIPS and session.distant:
+        rows = max(_MIN_PARAMETER_ROWS, int(2 * session.latency * PARAMETER_ROWS_A_SECOND))
+        for layout in filter(_is_direct, plan.copy_layouts):
+            if left_to_triggers(plan.target.table, layout.sent_names) is not None:
+                layout.parameter_rows = rows
 
 
 def _small_layouts(session: Session, plan: Plan) -> set[CopyLayout]:

@@ -14,7 +14,8 @@ from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.write.foreign_keys.check import missing_parent_error
 from ybload.loader.write.foreign_keys.copied import CopiedKeys
 from ybload.loader.write.isolate import Isolator, attempt
-from ybload.loader.write.server_search import CopyTarget, chunk_search
+from ybload.loader.write.pipelined_search import insert_in_turn
+from ybload.loader.write.server_search import CopyTarget, chunk_search, into_table
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import ServerError
 from ybload.postgres.session import Session
@@ -75,7 +76,7 @@ class Copier:
         if target != self._target:
             self.settle()
             self._target, self._keys = target, keys
-        if self._isolator:
+        if self._isolator or not target.columns:
             self._hold(chunk)
             return
         if not self._pending:
@@ -139,20 +140,17 @@ class Copier:
         """Each change of schema ends a chunk, and must not cost the round trips of settling one."""
         self._held += filter(len, [chunk])
         self._held_bytes += len(chunk.data())
-        if (
-            self._held_bytes >= HELD_BYTES
-            or len(self._held) >= HELD_CHUNKS
-            or not chunk.copy_layout.shared_names
-        ):
+        shares = chunk.copy_layout.shared_names or not self._target.columns
+        if self._held_bytes >= HELD_BYTES or len(self._held) >= HELD_CHUNKS or not shares:
             self._isolate()
 
     def _isolate(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
-        if not (held and (isolator := self._isolator)):
+        if not held:
             return
         chunk = JoinedChunks(held)
         blames: dict[int, Blame] = {}
-        for row, error in self._refusals(isolator, chunk):
+        for row, error in self._refusals(self._isolator or Isolator(), chunk):
             blames[row] = error.column, error.reason
             if len(blames) == REPORT_ROWS:
                 self._refuse(chunk.refused(blames))
@@ -174,6 +172,14 @@ class Copier:
         def count(rows: Sequence[int]) -> None:
             self.stored += sum(rows)
 
+        if not self._target.columns:
+            intos = []
+            for part in chunk.chunks:
+                into = into_table(self._table, part.copy_layout)
+                assert into
+                intos += [into] * len(part)
+            yield from insert_in_turn(self._session, intos, chunk.rows, count)
+            return
         suspects = np.zeros(len(chunk), np.bool_)
         if self._keys:
             # The first look-up then locks the parents of all.

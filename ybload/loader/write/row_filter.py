@@ -21,7 +21,7 @@ from ybload.loader.pipeline.chunk import Chunk, Positions, Question
 from ybload.loader.plan.copy_layout import POSITION, Condition, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.plan import Plan
 from ybload.loader.write.isolate import INPUT_ERRORS, NOT_OF_ONE_ROW, Isolator, attempt
-from ybload.loader.write.pipelined_search import parameter_search
+from ybload.loader.write.pipelined_search import Into, parameter_search
 from ybload.loader.write.server_search import TRIED, inserts_by_run, search_of, staged_cell
 from ybload.loader.write.stage import Refusal, Stage, among
 from ybload.postgres.catalog import Table
@@ -219,5 +219,5 @@ def _stage_operands(session: Session, stage: Stage, rows: pa.Array) -> Iterator[
         stage.copy_in(payload(rows[start:stop]))
 
     if attempt(session, copy, 0, len(rows)):
-        search = parameter_search(session, stage.sql, rows, lambda _: None) if session.distant else None
+        search = parameter_search(session, Into(stage.sql), rows, lambda _: None) if session.distant else None
         yield from Isolator().refusals(len(rows), partial(attempt, session, copy), search)

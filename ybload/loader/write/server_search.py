@@ -16,14 +16,14 @@ from ybload.loader.pipeline.joined import JoinedChunks
 from ybload.loader.plan.copy_layout import POSITION, CopyColumn, CopyLayout, raw_name
 from ybload.loader.plan.domains import left_to_triggers
 from ybload.loader.write.isolate import Search, Searched, attempt_optional
-from ybload.loader.write.pipelined_search import parameter_search, pipelined_search
+from ybload.loader.write.pipelined_search import Into, parameter_search, pipelined_search
 from ybload.loader.write.stage import copy_in, int8_array
 from ybload.postgres.catalog import Table
 from ybload.postgres.errors import server_error
 from ybload.postgres.modes import set_constraints
 from ybload.postgres.session import Session
 from ybload.postgres.wire import Statement
-from ybload.sql import literal, quote
+from ybload.sql import literal, quote_all
 
 TRIED = f"{POSITION} = ANY ($1)"
 """A condition for the rows of one try."""
@@ -129,6 +129,7 @@ class CopyTarget(NamedTuple):
 
     relation: str
     columns: str
+    """Empty if the rows go by INSERT, each with the columns of its layout."""
 
 
 def search_of(
@@ -195,6 +196,14 @@ def _binary_array(numbers: Sequence[int]) -> bytes:
     return struct.pack(f">5i{'iq' * len(numbers)}", 1, 0, _INT8, len(numbers), 1, *cells)
 
 
+def into_table(table: Table, layout: CopyLayout) -> Into | None:
+    """How an INSERT does what the layout's COPY into the table does, if the role may run one."""
+    if (nulls := left_to_triggers(table, layout.sent_names)) is None:
+        return None
+    rest = "".join(f", {sql}" for sql in nulls.values())
+    return Into(f"{table.sql} ({quote_all([*layout.sent_names, *nulls])})", rest)
+
+
 def chunk_search(
     session: Session,
     table: Table,
@@ -203,12 +212,14 @@ def chunk_search(
     count: Callable[[Sequence[int]], None],
 ) -> Search | None:
     """Make a search over a chunk that is meant for `target`, staging it if that can be done."""
-    sent = chunk.chunks[0].copy_layout.sent_names
-    nulls = left_to_triggers(table, sent) if target.relation == table.sql else {}
-    if nulls is None:
+    own = target.relation == table.sql
+    into = (
+        into_table(table, chunk.chunks[0].copy_layout)
+        if own
+        else Into(f"{target.relation} ({target.columns})")
+    )
+    if not into:
         return None
-    into = f"{target.relation} ({', '.join([target.columns, *map(quote, nulls)])})"
-    rest = "".join(f", {sql}" for sql in nulls.values())
     types, values = zip(*_staged([part.copy_layout for part in chunk.chunks]), strict=True)
     names = [raw_name(number) for number in range(len(types))]
     definitions = ", ".join(map("{} {}".format, names, types))
@@ -224,12 +235,12 @@ def chunk_search(
 
     # A value may be one that even these types cannot read, as inside an array or a geometry.
     if "TEMP" not in table.privileges or attempt_optional(session, fill):
-        return parameter_search(session, into, chunk.rows, count, rest)
+        return parameter_search(session, into, chunk.rows, count)
     # These positions have no gaps. With no statistics, the planner uses the index only for a range.
     tried = f"{POSITION} BETWEEN $1[1] AND $1[cardinality($1)]"
     insert = (
-        f"INSERT INTO {into} OVERRIDING SYSTEM VALUE "
-        f"SELECT {', '.join(map(str.format, values, names))}{rest} FROM {stage} "
+        f"INSERT INTO {into.columns} OVERRIDING SYSTEM VALUE "
+        f"SELECT {', '.join(map(str.format, values, names))}{into.rest} FROM {stage} "
         f"WHERE {tried} ORDER BY {POSITION}"
     )
     return search_of(session, inserts_by_run([[insert]], [0], [0]), range(1, len(chunk) + 1), count)

@@ -110,8 +110,12 @@ class Writer:
     def send(self, chunk: Chunk) -> None:
         assert not chunk.untested
         raw = self._raw_stages.get(chunk.copy_layout)
-        same = chunk.copy_layout is self._copy_layout
-        target = self._target if same else self._copy_target(chunk.copy_layout)
+        if len(chunk) <= chunk.copy_layout.parameter_rows:
+            target = CopyTarget(self._table.sql, "")
+        elif chunk.copy_layout is self._copy_layout and self._target.columns:
+            target = self._target
+        else:
+            target = self._copy_target(chunk.copy_layout)
         if target != self._target or (raw and not raw.takes(chunk)):
             self.flush()
         self._copy_layout, self._target = chunk.copy_layout, target
