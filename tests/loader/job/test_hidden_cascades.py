@@ -184,7 +184,7 @@ def test_an_update_whose_trigger_changes_the_key(db):
     db.run("INSERT INTO t VALUES (1, NULL), (2, 1), (3, NULL)")
     trigger(db, "BEFORE UPDATE", "IF NEW.id = 1 THEN NEW.id := 101; END IF")
     assert UNDONE in refusal(db, parquet("t.parquet", {"id": [2, 1], "p": [1, 3]}), write_op="upsert")
-    load(db, parquet("t.parquet", {"id": [2, 4], "p": [3, 2]}), write_op="upsert", rows_per_transaction=1)
+    load(db, parquet("t.parquet", {"id": [2, 4], "p": [3, 2]}), write_op="upsert")
     assert held(db, "t") == {"t": [(1, None), (2, 3), (3, None), (4, 2)]}
 
 
