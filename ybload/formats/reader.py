@@ -14,9 +14,9 @@ from ybload.convert.result import Fault
 from ybload.errors import SourceError
 from ybload.storage.source import Source
 
-BATCH_BYTES = 5 << 20
+BATCH_BYTES = 4 << 20
 """The decoded size that readers aim at for a batch. At 2.5 MB, TPC-H's lineitem table takes a quarter more
-CPU, and at 6 MB nested data takes over 400 MB of memory."""
+CPU, and at 5 MB float arrays sometimes take over 400 MB of memory."""
 
 FOOTER_REASON = (
     "looks like a total or a note below the rows (--footer skip passes over it, and --footer load stores it)"

@@ -37,7 +37,7 @@ from ybload.options.settings import Settings
 from ybload.storage.source import Source
 
 BLOCK_BYTES = 4 << 20
-"""With their offsets, the strings of this much text come to about BATCH_BYTES."""
+"""With their offsets, the strings of this much text come to a little over BATCH_BYTES."""
 _BLOCK_FIELDS, _BLOCK_ROWS = 1 << 20, 1 << 17
 """Short fields and rows cost more memory than their text, so blocks of them are smaller."""
 _SURROGATE_START = b"\xed"
