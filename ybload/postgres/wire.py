@@ -206,7 +206,9 @@ class Wire:
             try:
                 for sql, values, types in statements:
                     query = (self._tag + sql).encode(errors="backslashreplace")
-                    self._libpq.send_query_params(query, values, types, [1] * len(values))
+                    # psycopg 3.2 takes only a list of values and a tuple of types.
+                    oids = None if types is None else tuple(types)
+                    self._libpq.send_query_params(query, list(values), oids, [1] * len(values))
                 self._libpq.pipeline_sync()
                 self._flush()
                 while not self._read_pipeline(results):
