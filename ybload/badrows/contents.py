@@ -13,7 +13,7 @@ from ybload.badrows.row import DeclaredFields
 from ybload.badrows.source import Origin
 from ybload.convert.notation import NOTATIONS
 from ybload.errors import SourceError, UsageError
-from ybload.formats.reader import Baseline
+from ybload.formats.reader import UNRECORDED, Baseline
 from ybload.storage.source import Source
 
 _BLOCK_BYTES = 1 << 20
@@ -23,8 +23,6 @@ _DIRECTIVE = re.compile(
 )
 _DECIMAL_POINT = re.compile(rb'(?:^|\t)(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:\t|\r?$)|[{\[][^\t"]*\d\.\d)')
 _STATES = re.compile(r"(?:[0-9a-f]{16}:(?:[0-9a-f]{16}(?:@[0-9]+)?|[-?])(?: |$))+")
-UNRECORDED = ""
-"""The server of the baseline that stands in for the one that a file of version 1 lacks."""
 _NO_FIELDS = DeclaredFields((), (), False)
 
 

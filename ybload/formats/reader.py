@@ -66,6 +66,10 @@ class Rival(NamedTuple):
     """Its key and the columns that rows are ranked by, as the server writes them."""
 
 
+UNRECORDED = ""
+"""The server of the baseline that stands in for the one that a `.bad` file of version 1 lacks."""
+
+
 class Baseline(NamedTuple):
     """What a table held for the keys of a load's bad rows, when that load committed."""
 

@@ -103,6 +103,11 @@ class LoadContext:
     def uncommitted(self) -> RowRanges:
         return self.wanted - self.commits.rows
 
+    @property
+    def reloads(self) -> bool:
+        """Whether the sources are `.bad` files."""
+        return any(reader.format == ".bad" for reader in self.readers.values())
+
     def connect(self, cancel_token: CancelToken) -> Session:
         if not self.shared:
             return Session(self.endpoint, cancel_token)

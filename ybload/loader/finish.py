@@ -93,8 +93,7 @@ def finish_step(
     tally.file.flush(load.commits.transaction)
     if load.record:
         with_rows = {index for result in step.results for index in result.sources_with_rows}
-        reloads = any(reader.format == ".bad" for reader in load.readers.values())
-        note = "" if load.settings.cron.sync else note_other_load(table, bad_rows=reloads)
+        note = "" if load.settings.cron.sync else note_other_load(table, bad_rows=load.reloads)
         sources = load.sources_of(step.ranges)
         record_files(session, load.record.id, table.oid, sources, load.digests, with_rows, also=note)
         # Version 1 of the history schema has no syncs.

@@ -120,8 +120,7 @@ def with_sources(load: LoadContext, given: Sequence[str] | Sequence[Reader]) -> 
             load = replace(load, record=replace(load.record, snapshots=snapshots))
         load.log_notes(load.finder.notes)
         load = _reopen_bad_files(load, named_one_by_one=len(load.sources) <= len(given))
-    reloads = any(reader.format == ".bad" for reader in load.readers.values())
-    if load.settings.bad_rows.allow_stale_rows and not reloads:
+    if load.settings.bad_rows.allow_stale_rows and not load.reloads:
         raise UsageError("--allow-stale-rows applies only to a .bad file")
     streams = [source.name for source in load.sources if load.settings.cron.skip_loaded and not source.stamp]
     if streams:

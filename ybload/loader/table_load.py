@@ -76,7 +76,7 @@ def _plan_load(load: LoadContext, session: Session, precautions: Precaution) -> 
         has_work = bool(wanted or (pruning.ruled_out and (oid is None or changes_table)))
     if not has_work:
         return None
-    if oid and load.settings.cron.recorded:
+    if oid and load.settings.cron.recorded and load.reloads:
         refuse_superseded(session, oid, load.sources)
     # A new table then takes its columns from the first source.
     planned = wanted if wanted or oid else RowRanges(islice(pruning.ruled_out, 1))

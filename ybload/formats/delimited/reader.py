@@ -131,7 +131,8 @@ class DelimitedReader(LineReader):
     def _blocks(self, text: TextStream) -> Iterator[tuple[Block, range]]:
         cutter = DelimitedCutter(self.source.name, self.layout)
         blocks = cutter.cut(text, self._block_bytes, self._offset, self._first_line)
-        search = None
+        search, finds_joins = None, self.layout.header and self._settings.bad_rows.allows_any
+        above = self._text_above() if self.layout.footer or finds_joins else b""
         if self.layout.footer:
             skips = self._settings.lines.footer == "skip"
             search = FooterSearch(
@@ -140,11 +141,11 @@ class DelimitedReader(LineReader):
                 skips=skips,
                 unlabelled=skips or self._by_spreadsheet,
                 loads_empty_rows=self._padding is Padding.LOAD,
-                above=self._text_above(),
+                above=above,
             )
             blocks = search.apart(blocks, text, ends=not self._stop)
-        if self.layout.header and self._settings.bad_rows.allows_any:
-            blocks = joins.with_text_above(blocks, self._text_above(), search)
+        if finds_joins:
+            blocks = joins.with_text_above(blocks, above, search)
         return blocks
 
     def _text_above(self) -> bytes:

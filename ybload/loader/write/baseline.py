@@ -13,8 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 
-from ybload.badrows.contents import UNRECORDED
-from ybload.formats.reader import Baseline
+from ybload.formats.reader import UNRECORDED, Baseline
 from ybload.history.later_loads import LaterLoads, later_loads
 from ybload.loader.plan.copy_layout import DELETING, POSITION
 from ybload.loader.plan.plan import Plan

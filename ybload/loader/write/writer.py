@@ -116,6 +116,7 @@ class Writer:
             target = self._target
         else:
             target = self._copy_target(chunk.copy_layout)
+        # To keep source order, the rows of one COPY move on before those of the next.
         if target != self._target or (raw and not raw.takes(chunk)):
             self.flush()
         self._copy_layout, self._target = chunk.copy_layout, target
@@ -130,7 +131,16 @@ class Writer:
 
     def flush(self) -> None:
         """Move on all the rows that have been sent, to the table or, if there is a merge, to its stage."""
-        self._flush_layout()
+        self._copier.settle()
+        copied, self._copier.stored = self._copier.stored, 0
+
+        def count(rows: int) -> None:
+            self._inserted += rows
+
+        if self._copy_layout and (raw := self._raw_stages.get(self._copy_layout)):
+            self._refuse_staged(raw.drain(count, self._also, None if self.merge else self.key_check))
+        else:
+            count(copied)
         self._copy_layout = None
 
     def finish(self, *, alone: bool = True, rivals_wanted: bool = False) -> Counts:
@@ -165,19 +175,6 @@ class Writer:
             self.key_check = check
         except TriggersNeeded as obstacle:
             self.why_triggers = str(obstacle)
-
-    def _flush_layout(self) -> None:
-        """Move on the rows of one COPY before those of the next, to keep them in source order."""
-        self._copier.settle()
-        copied, self._copier.stored = self._copier.stored, 0
-        if not (self._copy_layout and (raw := self._raw_stages.get(self._copy_layout))):
-            self._inserted += copied
-            return
-
-        def count(rows: int) -> None:
-            self._inserted += rows
-
-        self._refuse_staged(raw.drain(count, self._also, None if self.merge else self.key_check))
 
     def _refuse(self, rows: Sequence[BadRow]) -> None:
         self._refused += len(rows)
